@@ -1,0 +1,7 @@
+from .adjustment import PolicyAdjustment as PolicyAdjustment
+from .loading import load as load
+from .mpc import MPC as MPC
+from .mpc import MPCLearner as MPCLearner
+from .mpc import SafetyFilter as SafetyFilter
+from .pilco import PILCO as PILCO
+from .servoing import VisualServo as VisualServo

@@ -1,0 +1,4 @@
+"""One module for each command, with a function of the module's name.
+
+They import torch, CasADi and matplotlib inside that function, so that `mbrl --help` is instant.
+"""

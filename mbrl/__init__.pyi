@@ -1,0 +1,10 @@
+from .episode import Episode as Episode
+from .errors import InputError as InputError
+from .history import Trial as Trial
+from .history import history_table as history_table
+from .interaction import run_episode as run_episode
+from .memory import Memory as Memory
+from .policies.base import Policy as Policy
+from .policies.explorer import Explorer as Explorer
+from .policies.function import FunctionPolicy as FunctionPolicy
+from .spec import SystemSpec as SystemSpec

@@ -1,0 +1,17 @@
+"""Gymnasium environments. Importing this registers them, and imports none of them."""
+
+import gymnasium
+
+_ENVIRONMENTS = {
+    "CartPoleSwingUp-v0": "cart_pole:CartPoleSwingUp",
+    "PendulumSwingUp-v0": "pendulum:PendulumSwingUp",
+    "FurutaSwingUp-v0": "furuta:FurutaSwingUp",
+    "CartDoublePendulumSwingUp-v0": "cart_double_pendulum:CartDoublePendulumSwingUp",
+    "BulletCartPoleSwingUp-v0": "bullet.cart_pole:BulletCartPoleSwingUp",
+    "ArmTracking-v0": "bullet.arm_tracking:ArmTracking",
+    "CarFollowing-v0": "bullet.car_following:CarFollowing",
+    "WristCamera-v0": "bullet.wrist_camera:WristCamera",
+}
+
+for _name, _entry_point in _ENVIRONMENTS.items():
+    gymnasium.register(f"mbrl/{_name}", f"mbrl.envs.{_entry_point}")

@@ -1,0 +1,1 @@
+"""Robots and cameras in PyBullet. They need the extra `bullet`."""

@@ -1,0 +1,64 @@
+"""What a learner records about each trial."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING
+
+from mbrl.storage import Saveable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass
+class Trial(Saveable):
+    """One episode on the plant, and the improvement after it. `None` is for what isn't known.
+
+    Attributes:
+        trial: its number, from 1.
+        steps: its length.
+        cost: the real cost, summed over the steps.
+        predicted_cost: what the model expected of this trial's policy, before it ran.
+        predicted_spread: the standard deviation of that prediction.
+        model_error: the one-step error on this trial of the model fitted before it, as a share
+            of the error of predicting no change.
+        plant_seconds: the time on the plant [s].
+        compute_seconds: the wait for `improve` after it [s].
+        note: in plain words, anything that the user should know.
+        details: figures that belong to one method.
+    """
+
+    trial: int
+    steps: int
+    cost: float | None = None
+    predicted_cost: float | None = None
+    predicted_spread: float | None = None
+    model_error: float | None = None
+    plant_seconds: float | None = None
+    compute_seconds: float = 0.0
+    note: str = ""
+    details: dict[str, float] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        parts = []
+        if self.cost is not None:
+            parts.append(f"cost {self.cost:.4g}")
+        if self.predicted_cost is not None:
+            parts.append(f"predicted {self.predicted_cost:.4g} ± {self.predicted_spread or 0:.2g}")
+        if self.model_error is not None:
+            parts.append(f"model error {self.model_error:.1%}")
+        parts += [f"{name.replace('_', ' ')} {value:.3g}" for name, value in self.details.items()]
+        if self.plant_seconds is not None:
+            parts.append(f"{self.plant_seconds:.1f} s on the plant")
+        parts.append(f"{self.compute_seconds:.1f} s computing")
+        return f"Trial {self.trial}: {', '.join(parts)}" + (f"\n  {self.note}" if self.note else "")
+
+
+def history_table(history: Sequence[Trial]) -> "pd.DataFrame":
+    """A row for each trial, with a column for each field and each detail."""
+    import pandas as pd
+
+    rows = [asdict(trial) for trial in history]
+    for row in rows:
+        row.update(row.pop("details"))
+    return pd.DataFrame(rows)

@@ -1,0 +1,155 @@
+"""The learning loop that every method shares: run, add, improve, report, checkpoint."""
+
+import copy
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from mbrl.episode import Episode
+from mbrl.errors import InputError, NotReadyError, as_count
+from mbrl.history import Trial
+from mbrl.interaction import action_space, run_episode
+from mbrl.policies.base import Policy
+from mbrl.progress import progress_bar, report, say
+from mbrl.storage import PathLike, Saveable
+
+
+class Learner(Saveable, ABC):
+    """A method supplies `policy`, `explorer`, `_assess` and `_improve`; the loop is here.
+
+    All randomness comes from `_rng`, a function of the seed and of how far learning has come.
+    So there is no random state to save, and a loaded learner goes on as if never stopped.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self.seed = as_count("seed", seed, 0)
+        self.episodes: list[Episode] = []
+        self.history: list[Trial] = []
+        self._improvements = 0
+        self._learned_from = 0
+
+    @property
+    @abstractmethod
+    def policy(self) -> Policy:
+        """A fresh copy of the best policy so far, without exploration."""
+
+    @property
+    @abstractmethod
+    def explorer(self) -> Policy:
+        """What the next trial should run."""
+
+    @abstractmethod
+    def _assess(self, episode: Episode, trial: Trial) -> None:
+        """Refuse an episode that doesn't fit, or fill in its record. Change nothing else."""
+
+    @abstractmethod
+    def _improve(self, rng: np.random.Generator) -> None:
+        """Learn from `self.episodes`. Assign results last, so that an error changes nothing."""
+
+    def _keep(self, episode: Episode) -> Episode:
+        """The form in which an episode is stored."""
+        return copy.deepcopy(episode)
+
+    def _check_env(self, env: gym.Env) -> None:
+        """Refuse an environment that doesn't fit, before it is touched."""
+        space, actuators = action_space(env), self.policy.actuators
+        if space.low.size != len(actuators):
+            raise InputError(
+                f"The environment takes actions of shape {space.shape}, but the learner has "
+                f"{len(actuators)}: {', '.join(actuators.names)}. Correct the one or the other."
+            )
+
+    def learn(
+        self,
+        env: gym.Env,
+        trials: int = 1,
+        *,
+        steps: int | None = None,
+        checkpoint: PathLike | None = None,
+        on_trial: Callable[[Trial], object] | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """Run `trials` more episodes on `env`, improving after each.
+
+        Args:
+            steps: a cap on each episode's length.
+            checkpoint: a file to save to after each episode and each improvement.
+            on_trial: called with each finished trial's record.
+            progress: whether to show a bar, and a line for each trial.
+        """
+        trials = as_count("trials", trials, 0)
+        self._check_env(env)
+
+        def finish_trial() -> None:
+            self.improve()
+            if checkpoint is not None:
+                self.save(checkpoint)
+            say(self.history[-1])
+            if on_trial is not None:
+                on_trial(self.history[-1])
+
+        with progress_bar(progress):
+            if self._learned_from < len(self.history):  # stopped between an episode and its lesson
+                finish_trial()
+            elif checkpoint is not None:
+                self.save(checkpoint)  # find out now, not after a trial, if it can't be written
+            for _ in range(trials):
+                report(f"Trial {len(self.history) + 1}: on the plant")
+                self.add(run_episode(env, self.explorer, seed=self._seed("reset"), steps=steps))
+                if checkpoint is not None:
+                    self.save(checkpoint)
+                finish_trial()
+        return self
+
+    def add(self, episodes: Episode | Sequence[Episode]) -> None:
+        """Add an episode from the plant, or a list of them. If one is refused, none is added."""
+        listed = list(episodes) if isinstance(episodes, list | tuple) else [episodes]
+        if not all(isinstance(episode, Episode) and len(episode) for episode in listed):
+            raise InputError(
+                "`add` takes an mbrl.Episode(observations, actions) of at least one step, "
+                "or a list of them."
+            )
+        records = [Trial(len(self.history) + i, len(e)) for i, e in enumerate(listed, 1)]
+        for episode, record in zip(listed, records, strict=True):
+            self._assess(episode, record)
+        self.episodes += [self._keep(episode) for episode in listed]
+        self.history += records
+
+    def improve(self, *, progress: bool = False) -> Trial:
+        """Refit the model and improve the policy. Returns the last trial's record."""
+        if not self.history:
+            raise NotReadyError("There is nothing to learn from yet: `add` an episode first.")
+        started = time.perf_counter()
+        # The matrices are small, and BLAS threads that spin only take cores from torch.
+        with progress_bar(progress), threadpool_limits(1, "blas"):
+            self._improve(self._rng("improve"))
+        self._improvements += 1
+        self._learned_from = len(self.history)
+        self.history[-1].compute_seconds += time.perf_counter() - started
+        return self.history[-1]
+
+    def _rng(self, purpose: str) -> np.random.Generator:
+        position = [len(self.history), self._improvements]
+        return np.random.default_rng([self.seed, *position, *purpose.encode()])
+
+    def _seed(self, purpose: str) -> int:
+        return int(self._rng(purpose).integers(2**31))
+
+    def _state(self, settings: dict[str, Any], *learned: str) -> dict[str, Any]:
+        """For `state`: the constructor's arguments, and the names of attributes set since."""
+        names = ("episodes", "history", "_improvements", "_learned_from", *learned)
+        return {
+            "settings": {**settings, "seed": self.seed},
+            "learned": {name: getattr(self, name) for name in names},
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        learner = cls(**state["settings"])
+        vars(learner).update(state["learned"])
+        return learner

@@ -1,0 +1,1 @@
+"""Regressors, and the adapters that turn them into models of a plant."""

@@ -1,0 +1,1 @@
+"""Minimisers. Each takes an objective, a start and bounds, and returns a `Result`."""

@@ -1,0 +1,76 @@
+"""The look that all plots share, and animations."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import imageio.v3 as iio
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image, ImageDraw, ImageFont
+
+from mbrl.storage import PathLike, write_atomically
+
+BLUE, ORANGE, GREEN, RED, GREY, INK = (
+    "#2a6fb0",
+    "#e08a1e",
+    "#3a9a5c",
+    "#c8453c",
+    "#8a919a",
+    "#22262b",
+)
+
+_STYLE: Any = {
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=[BLUE, ORANGE, GREEN, RED, GREY, INK]),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlelocation": "left",
+    "grid.color": "#e8eaed",
+    "legend.frameon": False,
+    "text.parse_math": False,  # a user's names stay text, dollar signs and all
+}
+
+
+@contextmanager
+def figure(path: PathLike, width: float = 7.0, height: float = 4.0) -> Iterator[Figure]:
+    """A figure of this size [in] to draw on, saved to `path` afterwards. It needs no display."""
+    with matplotlib.rc_context(_STYLE):
+        canvas = Figure(figsize=(width, height), dpi=130, layout="constrained")
+        yield canvas
+        content = io.BytesIO()
+        canvas.savefig(content, format=Path(path).suffix[1:] or "png")
+    write_atomically(path, content.getvalue())
+
+
+def caption(frame: np.ndarray, text: str) -> np.ndarray:
+    """An RGB frame (height, width, 3) with a line of text on a strip above it."""
+    strip = Image.new("RGB", (frame.shape[1], 28), "white")
+    ImageDraw.Draw(strip).text((8, 6), text, fill=INK, font=ImageFont.load_default(15))
+    return np.vstack([np.asarray(strip), frame])
+
+
+def side_by_side(clips: Sequence[Sequence[np.ndarray]], columns: int = 3) -> list[np.ndarray]:
+    """Clips of one frame size, played together in a grid. A short clip holds its last frame."""
+    columns = min(columns, len(clips))
+    blank = [np.full_like(clips[0][0], 255)]
+    cells = [*clips, *[blank] * (-len(clips) % columns)]
+    rows = [cells[i : i + columns] for i in range(0, len(cells), columns)]
+    return [
+        np.vstack([np.hstack([clip[min(t, len(clip) - 1)] for clip in row]) for row in rows])
+        for t in range(max(map(len, clips)))
+    ]
+
+
+def save_gif(path: PathLike, frames: Sequence[np.ndarray], dt: float) -> None:
+    """Write RGB frames `dt` [s] apart as a looping GIF that rests for a second on the last."""
+    stride = int(np.ceil(0.02 / dt))  # viewers slow down frames shorter than 20 ms
+    shown = list(frames[::stride])
+    durations = [1000 * dt * stride] * (len(shown) - 1) + [1000]
+    write_atomically(
+        path, iio.imwrite("<bytes>", shown, extension=".gif", duration=durations, loop=0)
+    )

@@ -1,0 +1,1 @@
+"""Policies: callables from an observation to a finite action inside the limits."""

@@ -1,0 +1,114 @@
+"""The guard that stands between any decision and the motors."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mbrl.actuators import Actuators
+from mbrl.errors import Array, InputError, as_array
+from mbrl.memory import Memory
+from mbrl.storage import Saveable
+
+
+@dataclass(frozen=True)
+class Status:
+    """How a policy's last step went. `halt` asks whoever runs it to end the episode."""
+
+    ok: bool = True
+    reason: str = ""
+    halt: bool = False
+
+
+class NoDecision(Exception):
+    """Raised inside a policy to send the safe action, with this status."""
+
+    def __init__(self, status: Status) -> None:
+        self.status = status
+
+
+class Policy(Saveable, ABC):
+    """A callable from an observation to a finite float64 action (m,) inside the limits."""
+
+    def __init__(self, actuators: Actuators) -> None:
+        self.actuators = actuators
+        self.status = Status()
+
+    def __call__(self, observation: Any) -> Array:
+        self.status = Status()
+        try:
+            action = np.asarray(self.decide(observation), dtype=np.float64)
+            if not np.isfinite(action).all():
+                raise NoDecision(Status(False, "the policy computed a non-finite action"))
+        except NoDecision as refusal:
+            self.status = refusal.status
+            action = self.actuators.safe_action(f"The policy must stop ({self.status.reason})")
+        action = self.actuators.clip(action)
+        self.applied(action)
+        return action
+
+    @abstractmethod
+    def decide(self, observation: Any) -> Array:
+        """The wanted action (m,). It may set `status`, or raise `NoDecision`."""
+
+    def reset(self) -> None:
+        """Forget the episode so far."""
+        self.status = Status()
+
+    def applied(self, action: Array) -> None:
+        """Learn what the plant really got. A wrapper that changes the action calls this again."""
+
+
+class StatePolicy(Policy):
+    """A policy on a vector of states, which keeps the memory that `act` needs."""
+
+    halts_at_limits: ClassVar[bool] = True
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__(memory.spec.actuators)
+        self.memory, self.spec = memory, memory.spec
+        self._observations: list[Array] = []
+        self._actions: list[Array] = []
+        self._missed = 0
+
+    @abstractmethod
+    def act(self, state: Array) -> Array:
+        """The wanted action (m,) in a finite extended state (size,)."""
+
+    def decide(self, observation: Any) -> Array:
+        state = as_array("An observation", observation, finite=False)
+        if np.atleast_1d(state).shape != (self.spec.n_states,):
+            raise InputError(
+                f"An observation must have shape ({self.spec.n_states},), for "
+                f"{', '.join(self.spec.states)}, not {state.shape}."
+            )
+        if not np.isfinite(state).all():
+            self._missed += 1
+            raise NoDecision(Status(False, "the observation holds a NaN or an infinity"))
+        extended = self._remember(np.atleast_1d(state))
+        if self.halts_at_limits and (broken := self.spec.broken_limit(extended)):
+            raise NoDecision(Status(False, broken, halt=True))
+        return self.act(extended)
+
+    def reset(self) -> None:
+        super().reset()
+        self._observations, self._actions, self._missed = [], [], 0
+
+    def applied(self, action: Array) -> None:
+        if self._observations:
+            self._actions[len(self._observations) - 1 :] = [action.copy()]
+
+    def _remember(self, state: Array) -> Array:
+        if self._observations and self._missed:
+            # Bridge unreadable steps by a straight line, lest they look like a burst of speed.
+            pace = self.spec.difference(state, self._observations[-1]) / (self._missed + 1)
+            for back in range(min(self._missed, self.memory.depth), 0, -1):
+                self._observations.append(state - back * pace)
+                self._actions.append(self._actions[-1])
+        self._missed = 0
+        self._observations.append(state)
+        stale = max(0, len(self._observations) - 1 - self.memory.depth)
+        del self._observations[:stale], self._actions[:stale]
+        actions = np.reshape(self._actions, (-1, self.spec.n_actions))
+        return self.memory.extend(np.array(self._observations), actions)[-1]

@@ -1,0 +1,120 @@
+"""The description of a plant that every method starts from."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mbrl.actuators import Actuators, Limits, SafeAction
+from mbrl.errors import Array, InputError, as_array, as_positive, check_names
+from mbrl.storage import Saveable
+
+
+@dataclass
+class SystemSpec(Saveable):
+    """What a plant's observations and actions mean. Any consistent units will do.
+
+    Args:
+        states: names, in the observation's order.
+        actions: (low, high) by name, in the action's order.
+        dt: the control period [s].
+        angles: the states that are angles [rad], wrapped or not.
+        velocities: for a position, the state that is its rate of change.
+        state_limits: (low, high) by name; one side may be infinite. Leaving them ends a trial.
+        safe_action: what to send when something is wrong, by name or in order.
+    """
+
+    states: Sequence[str]
+    actions: Limits
+    dt: float
+    angles: Sequence[str] = ()
+    velocities: Mapping[str, str] = field(default_factory=dict)
+    state_limits: Limits = field(default_factory=dict)
+    safe_action: SafeAction | None = None
+    actuators: Actuators = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        self.actuators = Actuators(self.actions, self.safe_action)
+        self.actions = self.actuators.limits
+        if (safe := self.actuators.stated_safe_action) is not None:
+            self.safe_action = dict(zip(self.actions, safe.tolist(), strict=True))
+        self.states = _read_names("states", self.states)
+        if not self.states:
+            raise InputError("A spec needs at least one state.")
+        _read_names("states and actions", [*self.states, *self.actions])
+        self.dt = as_positive("dt", self.dt)
+        self.angles = _read_names("angles", self.angles or ())
+        check_names("angles", self.angles, self.states)
+        self.velocities = dict(self.velocities or {})
+        paired = _read_names("velocities", [*self.velocities, *self.velocities.values()])
+        check_names("velocities", paired, self.states)
+        if rates := set(self.angles) & set(self.velocities.values()):
+            raise InputError(f"{min(rates)!r} is a velocity, so it can't be among the angles.")
+        self.state_limits = self.read_limits(self.state_limits or {})
+
+    @property
+    def n_states(self) -> int:
+        return len(self.states)
+
+    @property
+    def n_actions(self) -> int:
+        return len(self.actions)
+
+    @property
+    def is_angle(self) -> np.ndarray:
+        """Which states are angles, (n,)."""
+        return np.array([name in self.angles for name in self.states])
+
+    def index(self, names: Iterable[str]) -> list[int]:
+        """Where the named states stand in an observation."""
+        return [self.states.index(name) for name in names]
+
+    def difference(self, later: Array, earlier: Array) -> Array:
+        """`later - earlier` for states (..., n), with angles taken the short way round."""
+        change = later - earlier
+        return change - self.is_angle * 2 * np.pi * np.round(change / (2 * np.pi))
+
+    def unwrap(self, states: Array) -> Array:
+        """A sequence of states (T, n), with the 2π jumps taken out of its angles."""
+        return np.where(self.is_angle, np.unwrap(states, axis=0), states)
+
+    def read_limits(self, limits: Limits) -> dict[str, tuple[float, float]]:
+        """Check limits on states, given by name."""
+        check_names("state_limits", limits, self.states)
+        checked = {}
+        for name, pair in limits.items():
+            low, high = as_array(f"The limits of {name!r}", pair, (2,), finite=False).tolist()
+            if not low < high:
+                raise InputError(f"The limits of {name!r} must be (low, high), not {pair}.")
+            checked[name] = (low, high)
+        return checked
+
+    def state_bounds(self) -> tuple[Array, Array]:
+        """The state limits as vectors (n,), infinite where there is none."""
+        pairs = [self.state_limits.get(name, (-np.inf, np.inf)) for name in self.states]
+        low, high = np.transpose(pairs).copy()
+        return low, high
+
+    def broken_limit(self, state: Array) -> str | None:
+        """A sentence on the first state limit that `state` (n,) is outside of, if there is one.
+
+        An angle whose limits span less than a turn may be wrapped in any way. Wider limits count
+        turns, so they need an unwrapped angle.
+        """
+        for name, (low, high) in self.state_limits.items():
+            value = state[self.states.index(name)]
+            if name in self.angles and high - low < 2 * np.pi:
+                value -= 2 * np.pi * np.round((value - (low + high) / 2) / (2 * np.pi))
+            if not low <= value <= high:
+                return f"{name} = {value:.4g} is outside its limits ({low:g}, {high:g})"
+        return None
+
+
+def _read_names(what: str, names: Iterable[str]) -> tuple[str, ...]:
+    listed = tuple(names)
+    if isinstance(names, str) or not all(isinstance(name, str) and name for name in listed):
+        raise InputError(f"{what} must be a list of names, not {names!r}.")
+    if twice := [name for name, count in Counter(listed).items() if count > 1]:
+        raise InputError(f"{twice[0]!r} stands twice in {what}. Use each name once.")
+    return listed
