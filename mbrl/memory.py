@@ -58,6 +58,11 @@ class Memory(Saveable):
         ]
         return np.concatenate(parts, axis=-1)
 
+    def at_rest(self, states: Array, actions: Array | None = None) -> Array:
+        """The extended state (..., size) of a plant that has stood in `states` under `actions`."""
+        nothing = np.zeros((*states.shape[:-1], 0, self.spec.n_actions))
+        return self.extend(states[..., None, :], nothing, actions)[..., 0, :]
+
     def shift(self) -> tuple[Array, Array]:
         """Matrices that age the memory: s' = carry (s, u) + enter Δx.
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mbrl.actuators import Actuators, Limits, SafeAction
+from mbrl.angles import wrap
 from mbrl.errors import Array, InputError, as_array, as_positive, check_names
 from mbrl.storage import Saveable
 
@@ -72,8 +73,7 @@ class SystemSpec(Saveable):
 
     def difference(self, later: Array, earlier: Array) -> Array:
         """`later - earlier` for states (..., n), with angles taken the short way round."""
-        change = later - earlier
-        return change - self.is_angle * 2 * np.pi * np.round(change / (2 * np.pi))
+        return wrap(later - earlier, self.is_angle)
 
     def unwrap(self, states: Array) -> Array:
         """A sequence of states (T, n), with the 2π jumps taken out of its angles."""

@@ -7,6 +7,8 @@ from typing import Protocol, Self, runtime_checkable
 import numpy as np
 from torch import Tensor
 
+from mbrl.models.expansion import Expansion
+
 
 @runtime_checkable
 class Regressor(Protocol):
@@ -37,6 +39,14 @@ class Drawable(Protocol):
 
     def draw(self, count: int, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
         """A map from (count, i) to (count, o) in which each row follows a function of its own."""
+
+
+@runtime_checkable
+class Expandable(Protocol):
+    """A regressor whose mean is a sum of basis functions, and so can be compiled and exported."""
+
+    def expansion(self) -> Expansion:
+        """The same function as `predict`."""
 
 
 @dataclass(frozen=True)

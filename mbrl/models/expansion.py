@@ -1,0 +1,51 @@
+"""Functions as finite sums of basis functions: the form in which a GP leaves the model layer."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from mbrl.storage import Saveable
+
+
+@dataclass
+class Expansion(Saveable):
+    """p functions from i inputs to o outputs. With d = x − origin and z = d · sharpness, each is
+
+        f(x) = offset + slope · d + Σ bump exp(−½ |z − centre|²) + Σ wave cos(frequency · z + phase)
+
+    The functions share their bases and differ in their weights. A GP's mean is one function
+    without waves; draws from its posterior are many.
+    """
+
+    origin: Tensor  # (i,)
+    sharpness: Tensor  # (o, i): 1 / lengthscale, or 0 for an input that is ignored
+    centres: Tensor  # (o, bumps, i)
+    frequencies: Tensor  # (o, waves, i)
+    phases: Tensor  # (o, waves)
+    offset: Tensor  # (o,)
+    slopes: Tensor  # (p, o, i)
+    bumps: Tensor  # (p, o, bumps)
+    waves: Tensor  # (p, o, waves)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """(..., p, i) to (..., p, o). A single function takes any batch."""
+        rows = x.reshape(-1, x.shape[-1]) if len(self.slopes) == 1 else x
+        d = (rows - self.origin).unsqueeze(-2)
+        z = d * self.sharpness
+        value = self.offset + (self.slopes * d).sum(-1)
+        value = value + (self.bumps * bump_values(z, self.centres)).sum(-1)
+        if self.phases.numel():
+            angles = torch.einsum("...oi,owi->...ow", z, self.frequencies) + self.phases
+            value = value + (self.waves * angles.cos()).sum(-1)
+        return value.reshape(*x.shape[:-1], len(self.offset))
+
+    def to(self, device: torch.device | str) -> Self:
+        return type(self)(*(getattr(self, field.name).to(device) for field in fields(self)))
+
+
+def bump_values(z: Tensor, centres: Tensor) -> Tensor:
+    """exp(−½ |z − centre|²) for points (..., o, i) and centres (o, b, i): (..., o, b)."""
+    overlap = torch.einsum("...oi,obi->...ob", z, centres)
+    return torch.exp(overlap - (z.square().sum(-1, keepdim=True) + centres.square().sum(-1)) / 2)

@@ -1,0 +1,72 @@
+"""What follows from a velocity being the rate of a position, and so needn't be learned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mbrl.errors import Array
+from mbrl.spec import SystemSpec
+from mbrl.storage import Saveable
+
+NEGLIGIBLE = 0.005  # an integration error below this share of the motion isn't worth a model
+
+
+@dataclass
+class Kinematics(Saveable):
+    """The change of state as Δx = drift x + effect y, where y is what the regressor learns.
+
+    A position changes by dt (v + β Δv). β is ½, the trapezoid rule, unless the data clearly shows
+    a simulator's Euler step (0), or its semi-implicit one or a velocity from differences (1).
+    y holds the changes of all other states, and the rule's error where that is more than noise.
+    """
+
+    drift: Array  # (n, n)
+    coupling: Array  # (n, n): the identity, and β dt from each velocity to its position
+    learned: np.ndarray  # (n,): which states have an entry in y
+
+    @classmethod
+    def fit(cls, spec: SystemSpec, states: Sequence[Array]) -> Self:
+        """From each episode's states (T + 1, n), with unwrapped angles."""
+        n = spec.n_states
+        drift, coupling, learned = np.zeros((n, n)), np.eye(n), np.ones(n, bool)
+        for pair in spec.velocities.items():
+            p, v = spec.index(pair)
+
+            def errors(share: float, p: int = p, v: int = v) -> list[Array]:
+                return [
+                    np.diff(x[:, p]) - spec.dt * (x[:-1, v] + share * np.diff(x[:, v]))
+                    for x in states
+                ]
+
+            size = {share: np.square(np.concatenate(errors(share))).mean() for share in (0.5, 1, 0)}
+            share = min(size, key=lambda share: size[share] * (1 if share == 0.5 else 4))
+            drift[p, v], coupling[p, v] = spec.dt, share * spec.dt
+            motion = np.concatenate([np.diff(x[:, p]) for x in states])
+            _, lasting = split_noise(errors(share))
+            chance = 5 / np.sqrt(len(motion)) * size[share]  # about 3.5 sd of that estimate
+            learned[p] = lasting > max(chance, NEGLIGIBLE**2 * np.square(motion).mean())
+        return cls(drift, coupling, learned)
+
+    @property
+    def effect(self) -> Array:
+        """(n, o)."""
+        return self.coupling[:, self.learned]
+
+    def surprises(self, states: Array) -> Array:
+        """What the rule leaves open in each step of `states` (T + 1, n): (T, n), y among it."""
+        changes = np.diff(states, axis=0) - states[:-1] @ self.drift.T
+        return changes @ (2 * np.eye(len(self.drift)) - self.coupling).T  # the coupling's inverse
+
+
+def split_noise(errors: Sequence[Array]) -> tuple[Array, Array]:
+    """The variances of sensor noise and of lasting error, from runs (T, ...) of one-step errors.
+
+    A sensor's error e enters one step as +e and the next as −e, so its variance is minus the
+    errors' covariance at lag 1, and it accounts for twice that of their variance.
+    """
+    total = np.square(np.concatenate(errors)).mean(0)
+    products = np.concatenate([run[1:] * run[:-1] for run in errors])
+    sensor = np.clip(-products.sum(0) / max(len(products), 1), 0, total / 2)
+    return sensor, total - 2 * sensor

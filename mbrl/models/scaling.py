@@ -1,0 +1,48 @@
+"""Standardising data, so that no regressor depends on its units."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.errors import InputError
+from mbrl.storage import Saveable
+
+
+@dataclass
+class Scaling(Saveable):
+    """Each column's mean and standard deviation, (d,). A constant column has the deviation 0."""
+
+    mean: Tensor
+    sd: Tensor
+
+    @classmethod
+    def of(cls, data: Tensor, known: np.ndarray | None = None) -> Self:
+        """From rows (n, d). `known` (d,) replaces the deviations where it isn't NaN."""
+        sd, mean = torch.std_mean(data, dim=0, correction=0)
+        varies = sd > 1e-12 * mean.abs()  # any less is rounding error
+        if known is not None:
+            sd = torch.where(torch.tensor(known).isnan(), sd, torch.tensor(known))
+        return cls(mean, sd * varies)
+
+    @property
+    def gain(self) -> Tensor:
+        """1 / sd, and 0 for a constant column: the data can't say what a change there does."""
+        return torch.where(self.sd > 0, 1 / self.sd, 0)
+
+    def __call__(self, data: Tensor) -> Tensor:
+        return (data - self.mean) * self.gain
+
+
+def training_pair(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Inputs (n, i) and targets (n, o), checked, as float64 on the CPU."""
+    x, y = (torch.as_tensor(part, dtype=torch.float64).detach().cpu() for part in (x, y))
+    if x.ndim != 2 or y.ndim != 2 or not 0 < len(x) == len(y):
+        raise InputError(
+            f"Fit on inputs (n, i) and targets (n, o), not {tuple(x.shape)} and {tuple(y.shape)}."
+        )
+    if not (x.isfinite().all() and y.isfinite().all()):
+        raise InputError("The data to fit holds a NaN or an infinity. Remove those rows.")
+    return x, y

@@ -1,0 +1,35 @@
+"""One step of a model, on the extended state. Rollouts, planners and exports take this form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.angles import embed
+from mbrl.models.expansion import Expansion
+
+
+@dataclass(frozen=True)
+class Transition:
+    """s′ = carry (s, u) + effect function(embed(s, u)), for extended states s and actions u."""
+
+    carry: Tensor  # (size, size + m)
+    effect: Tensor  # (size, o)
+    is_angle: np.ndarray  # (size + m,)
+    function: Callable[[Tensor], Tensor]
+
+    def __call__(self, states: Tensor, actions: Tensor) -> Tensor:
+        """(..., size) and (..., m) to (..., size)."""
+        both = torch.cat([states, actions], dim=-1)
+        return both @ self.carry.T + self.function(embed(both, self.is_angle)) @ self.effect.T
+
+    def to(self, device: torch.device | str) -> Self:
+        function = self.function
+        if isinstance(function, Expansion):
+            function = function.to(device)
+        return replace(
+            self, carry=self.carry.to(device), effect=self.effect.to(device), function=function
+        )
