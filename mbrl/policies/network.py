@@ -1,0 +1,93 @@
+"""A policy made of a torch module, which gradients can improve."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mbrl.angles import embed, on_circle
+from mbrl.errors import Array, InputError
+from mbrl.memory import Memory
+from mbrl.policies.base import StatePolicy
+from mbrl.spec import SystemSpec
+from mbrl.storage import given
+
+
+class NetworkPolicy(StatePolicy):
+    """action = middle + reach · tanh(network(features)), which can't leave the limits.
+
+    The features are (state − origin) / scale, except that each angle gives its sine in its place
+    and its cosine at the end. The network's output is called the *drive*.
+
+    Args:
+        memory: what the policy remembers, or just the spec.
+        network: an `RBFNetwork`, a `LinearNetwork`, or a float64 module, (..., f) to (..., m).
+        origin, scale: (size,); 0 and 1 by default.
+    """
+
+    def __init__(
+        self,
+        memory: Memory | SystemSpec,
+        network: nn.Module,
+        origin: Array | None = None,
+        scale: Array | None = None,
+    ) -> None:
+        super().__init__(memory if isinstance(memory, Memory) else Memory(memory))
+        self.network, self._is_angle = network, self.memory.is_angle
+        self.origin = np.where(self._is_angle, 0.0, 0.0 if origin is None else origin)
+        self.scale = np.where(self._is_angle, 1.0, 1.0 if scale is None else scale)
+
+    @property
+    def n_features(self) -> int:
+        return len(on_circle(self._is_angle))
+
+    def parameters(self) -> list[nn.Parameter]:
+        """Those of the network that may be trained."""
+        return [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+
+    def features(self, states: Tensor) -> Tensor:
+        """(..., size) to (..., f). A policy without memory takes any extended state."""
+        own = states[..., : len(self.scale)]
+        return embed(
+            (own - own.new_tensor(self.origin)) / own.new_tensor(self.scale), self._is_angle
+        )
+
+    def drive(self, states: Tensor) -> Tensor:
+        return self.network(self.features(states))
+
+    def squash(self, drives: Tensor) -> Tensor:
+        """The actions (..., m) for these drives."""
+        middle, reach = map(drives.new_tensor, (self.actuators.middle, self.actuators.reach))
+        return torch.addcmul(middle, reach, drives.tanh())
+
+    def act(self, state: Array) -> Array:
+        with torch.inference_mode():
+            return self.squash(self.drive(torch.tensor(state[None])))[0].numpy()
+
+    def state(self) -> dict[str, Any]:
+        network = given("network", self.network)
+        return {
+            "memory": self.memory,
+            "network": network,
+            "origin": self.origin,
+            "scale": self.scale,
+        }
+
+
+def check_network(network: nn.Module, spec: SystemSpec) -> nn.Module:
+    """A float64 copy of a user's module, once it is seen to map the features to the drives."""
+    inputs = spec.n_states + len(spec.angles)
+    contract = (
+        f"The network must be a torch module from {inputs} features (the states, and one more for "
+        f"each angle) to {spec.n_actions} outputs"
+    )
+    try:
+        own = copy.deepcopy(network).double().eval()
+        shape = own(torch.zeros(2, inputs, dtype=torch.float64)).shape
+    except (AttributeError, RuntimeError, TypeError) as error:
+        raise InputError(f"{contract}, but it failed: {error}") from error
+    if shape != (2, spec.n_actions):
+        raise InputError(f"{contract}, but for 2 rows it returned the shape {tuple(shape)}.")
+    return own

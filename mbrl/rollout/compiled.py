@@ -1,0 +1,152 @@
+"""The compiled rollout, as one operation of torch's autograd.
+
+The cost stays outside it: one batched torch call on the whole path, whose gradient feeds the
+adjoint pass. So a cost that a user writes is as fast as a built-in one.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.errors import Array
+from mbrl.models.expansion import Expansion
+from mbrl.models.transition import Transition
+from mbrl.policies.network import NetworkPolicy
+from mbrl.policies.networks import BlendNetwork
+from mbrl.rollout import kernel
+from mbrl.rollout.lanes import WIDTH
+from mbrl.rollout.particles import Particles, Rollout
+
+
+def can_compile(transition: Transition, policy: NetworkPolicy) -> bool:
+    """Whether the model and the policy are made of the built-in parts."""
+    return isinstance(transition.function, Expansion) and isinstance(policy.network, BlendNetwork)
+
+
+class CompiledSimulator:
+    """A `Simulator` whose blocks of `WIDTH` particles are shared among torch's number of threads.
+
+    No sum crosses blocks until the end, so the result doesn't depend on that number.
+    """
+
+    def __init__(self, particles: Particles) -> None:
+        self.count, self.bounds, self.scale = (
+            len(particles.start),
+            particles.bounds,
+            particles.scale,
+        )
+        self.models = pack(particles.transition, self.count)
+        self.start, self.sensor, self.process = map(
+            to_blocks, (particles.start, particles.sensor, particles.process)
+        )
+
+    def __call__(self, policy: NetworkPolicy, clip: float = torch.inf) -> Rollout:
+        assert isinstance(policy.network, BlendNetwork)
+        return Rollout(*_Rollout.apply(self, policy, clip, *policy.network.blend()))
+
+
+class _Rollout(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any,
+        simulator: CompiledSimulator,
+        policy: NetworkPolicy,
+        clip: float,
+        *blend: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        limits = policy.actuators.middle, policy.actuators.reach
+        control = kernel.Control(policy.origin, 1 / policy.scale, *limits, *map(_plain, blend))
+        blocks, steps, size, _ = simulator.sensor.shape
+        (laws, m, features), outputs = control.gains.shape, len(simulator.models[0].offset)
+        shapes = [
+            (steps + 1, size),
+            (steps, m),
+            (steps, features),
+            (steps, laws),
+            (steps, outputs, size + m),
+        ]
+        tape = kernel.Tape(*(np.empty((blocks, *shape, WIDTH)) for shape in shapes))
+        tape.states[:, 0] = simulator.start
+        tapes = [kernel.Tape(*parts) for parts in zip(*tape, strict=True)]
+
+        def run(b: int) -> None:
+            noise = simulator.sensor[b], simulator.process[b]
+            kernel.forward(simulator.models[b], control, *noise, simulator.bounds, tapes[b])
+
+        _each(run, blocks)
+        context.kept = simulator, control, tapes, simulator.scale / clip
+        states, drives = (from_blocks(part, simulator.count) for part in tape[:2])
+        return torch.from_numpy(states), torch.from_numpy(drives)
+
+    @staticmethod
+    def backward(context: Any, *to_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        simulator, control, tapes, clip = context.kept
+        to_states, to_drives = (to_blocks(part.numpy(), "constant") for part in to_outputs)
+        totals = [np.zeros((len(tapes), *part.shape, WIDTH)) for part in control[-4:]]
+
+        def run(b: int) -> None:
+            own = tuple(total[b] for total in totals)
+            kernel.adjoint(
+                simulator.models[b], control, tapes[b], to_states[b], to_drives[b], clip, own
+            )
+
+        _each(run, len(tapes))
+        return None, None, None, *(torch.from_numpy(total.sum(0).sum(-1)) for total in totals)
+
+
+def pack(transition: Transition, count: int) -> list[kernel.Model]:
+    """The kernel's form of a transition, for each block of `count` particles."""
+    f = transition.function
+    assert isinstance(f, Expansion)
+    shared: tuple[np.ndarray, ...] = (
+        _plain(transition.carry),
+        _plain(transition.effect),
+        np.flatnonzero(transition.is_angle).copy(),
+        *map(_plain, (f.origin, f.sharpness, f.centres, f.frequencies, f.phases, f.offset)),
+    )
+    weights = (to_blocks(w.expand(count, -1, -1).numpy()) for w in (f.slopes, f.bumps, f.waves))
+    return [kernel.Model(*shared, *own) for own in zip(*weights, strict=True)]
+
+
+def to_blocks(rows: Array, fill: Any = "edge") -> Array:
+    """(p, ...) to (blocks, ..., WIDTH). Spare lanes repeat the last row, or are zero."""
+    if spare := -len(rows) % WIDTH:
+        rows = np.pad(rows, [(0, spare)] + [(0, 0)] * (rows.ndim - 1), fill)
+    blocks = rows.reshape(len(rows) // WIDTH, WIDTH, *rows.shape[1:])
+    return blocks.transpose(0, *range(2, blocks.ndim), 1).copy()
+
+
+def from_blocks(blocks: Array, count: int) -> Array:
+    """(blocks, ..., WIDTH) to (count, ...)."""
+    rows = blocks.transpose(0, -1, *range(1, blocks.ndim - 1))
+    return rows.reshape(len(blocks) * WIDTH, *blocks.shape[1:-1])[:count]
+
+
+def _plain(tensor: Tensor) -> Array:
+    return np.ascontiguousarray(tensor.numpy(force=True))
+
+
+def _each(run: Callable[[int], None], blocks: int) -> None:
+    threads = min(blocks, torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+    def share(first: int) -> None:
+        for block in range(first, blocks, threads):
+            run(block)
+
+    others = [_pool(os.getpid()).submit(share, first) for first in range(1, threads)]
+    share(0)
+    for other in others:
+        other.result()
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads don't survive a fork."""
+    return ThreadPoolExecutor(thread_name_prefix="rollout")

@@ -1,0 +1,62 @@
+"""Particles: each follows one plausible plant, from its own start and under its own noise."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.errors import Array
+from mbrl.models.dynamics import Dynamics
+from mbrl.models.transition import Transition
+from mbrl.policies.network import NetworkPolicy
+
+FAR = 1e6  # states are held within this many of their scales, so that no number overflows
+
+
+@dataclass(frozen=True)
+class Particles:
+    """Everything random in p rollouts of T steps, so that these are a function of the policy."""
+
+    transition: Transition
+    start: Array  # (p, size)
+    sensor: Array  # (p, T, size): added to what the policy sees
+    process: Array  # (p, T, size): added to the next state
+    origin: Array  # (size,)
+    scale: Array  # (size,)
+
+    @classmethod
+    def draw(cls, model: Dynamics, start: Array, horizon: int, rng: np.random.Generator) -> Self:
+        """One particle from each extended state in `start` (p, size)."""
+        fit, memory = model.fitted, model.memory
+        shape = len(start), horizon, model.spec.n_states
+        idle = np.zeros((len(start), horizon - 1, model.spec.n_actions))
+        # The policy's memory holds differences of noisy readings, and the actions as they were.
+        sensor = memory.extend(fit.sensor_sd * rng.standard_normal(shape), idle, idle.sum(1))
+        enter = memory.shift()[1] @ fit.kinematics.coupling
+        process = (fit.process_sd * rng.standard_normal(shape)) @ enter.T
+        return cls(model.draw(len(start), rng), start, sensor, process, fit.origin, fit.scale)
+
+    @property
+    def bounds(self) -> Array:
+        """(2, size)."""
+        return self.origin + FAR * np.outer([-1, 1], self.scale)
+
+
+class Rollout(NamedTuple):
+    """Paths that are differentiable in the policy network's parameters."""
+
+    states: Tensor  # (p, T + 1, size)
+    drives: Tensor  # (p, T, m)
+
+
+class Simulator(Protocol):
+    """Rolls policies out on one set of particles."""
+
+    def __call__(self, policy: NetworkPolicy, clip: float = torch.inf) -> Rollout:
+        """`clip` bounds, for each particle and step, the norm of the gradient in state / scale.
+
+        Near a fork, such as a pole that may fall either way, one particle's gradient grows without
+        bound and drowns the others. Clipping trades a little bias for that variance.
+        """

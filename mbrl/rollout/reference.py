@@ -1,0 +1,32 @@
+"""The rollout in plain torch: any policy network, any model, any device."""
+
+import torch
+from torch import Tensor
+
+from mbrl.policies.network import NetworkPolicy
+from mbrl.rollout.particles import Particles, Rollout
+
+
+class TorchSimulator:
+    """A `Simulator` under autograd. The policy's network must be on `device`."""
+
+    def __init__(self, particles: Particles, device: torch.device | str = "cpu") -> None:
+        self.transition = particles.transition.to(device)
+        self.start, self.sensor, self.process, self.bounds, self.scale = (
+            torch.tensor(getattr(particles, name), device=device)
+            for name in ("start", "sensor", "process", "bounds", "scale")
+        )
+
+    def __call__(self, policy: NetworkPolicy, clip: float = torch.inf) -> Rollout:
+        def shorten(gradient: Tensor) -> Tensor:
+            length = (gradient * self.scale).norm(dim=-1, keepdim=True)
+            return gradient / (length / clip).clamp(min=1)
+
+        states, drives = [self.start], []
+        for sensor, process in zip(self.sensor.unbind(1), self.process.unbind(1), strict=True):
+            drives.append(policy.drive(states[-1] + sensor))
+            state = self.transition(states[-1], policy.squash(drives[-1])) + process
+            states.append(state.clamp(*self.bounds))
+            if state.requires_grad and clip < torch.inf:
+                states[-1].register_hook(shorten)
+        return Rollout(torch.stack(states, dim=1), torch.stack(drives, dim=1))
