@@ -1,0 +1,63 @@
+"""Side views of carts and links."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+Point = tuple[float, float]
+SIZE = 400, 240  # [pixels]
+FINE = 3  # drawn this much larger and then reduced, for smooth edges
+CART, LINK, FORCE, GOAL, FAINT, INK = (
+    "#2a6fb0",
+    "#e08a1e",
+    "#c8453c",
+    "#3a9a5c",
+    "#c5cad1",
+    "#22262b",
+)
+
+
+class Sketch:
+    """A picture that shows `reach` [m] above and below the origin. `centre` [m] pans it."""
+
+    def __init__(self, reach: float, centre: float = 0.0) -> None:
+        self.reach, self.centre = reach, centre
+        self._image = Image.new("RGB", (FINE * SIZE[0], FINE * SIZE[1]), "white")
+        self._pen = ImageDraw.Draw(self._image)
+        self._zoom = 0.4 * self._image.height / reach
+
+    @classmethod
+    def of_cart(cls, reach: float, x: float, effort: float) -> "Sketch":
+        """A cart at `x` [m] on a rail, pushed with the share `effort` of its motor's force."""
+        sketch = cls(reach, x - np.clip(x, -1.5 * reach, 1.5 * reach))  # it follows a runaway cart
+        sketch.line((x - 5 * reach, 0), (x + 5 * reach, 0), FAINT, 0.02)
+        for mark in (round(2 * x / reach) + np.arange(-8, 9)) * reach / 2:
+            sketch.line((mark, 0), (mark, -0.05 * reach), FAINT, 0.015)
+        sketch.goal((0, reach))
+        sketch.line((x - 0.22 * reach, 0), (x + 0.22 * reach, 0), CART, 0.22)
+        sketch.line((x, -0.2 * reach), (x + 0.6 * reach * effort, -0.2 * reach), FORCE, 0.04)
+        return sketch
+
+    def line(self, start: Point, end: Point, colour: str, width: float) -> None:
+        """`width` is a share of the reach."""
+        pixels = round(width * self.reach * self._zoom)
+        self._pen.line([self._at(start), self._at(end)], colour, pixels)
+
+    def goal(self, point: Point) -> None:
+        radius = 0.11 * self.reach * self._zoom
+        self._pen.circle(self._at(point), radius, outline=GOAL, width=2 * FINE)
+
+    def link(self, joint: Point, length: float, angle: float) -> Point:
+        """A rod at `angle` [rad] anticlockwise from hanging down. Returns its tip."""
+        tip = joint[0] + length * np.sin(angle), joint[1] - length * np.cos(angle)
+        self.line(joint, tip, LINK, 0.07)
+        self._pen.circle(self._at(tip), 0.05 * self.reach * self._zoom, LINK)
+        self._pen.circle(self._at(joint), 0.04 * self.reach * self._zoom, INK)
+        return tip
+
+    def pixels(self) -> np.ndarray:
+        """(height, width, 3) of uint8."""
+        return np.array(self._image.reduce(FINE))
+
+    def _at(self, point: Point) -> Point:
+        width, height = self._image.size
+        return width / 2 + self._zoom * (point[0] - self.centre), height / 2 - self._zoom * point[1]
