@@ -8,8 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from mbrl.actuators import Actuators
 from mbrl.episode import Episode
 from mbrl.errors import Array, InputError, as_array, as_count
+from mbrl.spec import SystemSpec
 
 MAX_STEPS = 100_000  # where no `steps` is given: an environment may never end by itself
 
@@ -31,7 +33,8 @@ def run_episode(
     limit = MAX_STEPS if steps is None else as_count("steps", steps)
     observation, _ = env.reset(seed=seed)
     getattr(policy, "reset", lambda: None)()
-    observations, actions, rewards = [copy.deepcopy(observation)], [], []
+    observations, rewards = [copy.deepcopy(observation)], []
+    actions: list[Array] = []
     terminated = truncated = False
     while not (terminated or truncated) and len(actions) < limit and _is_finite(observation):
         action = _cast(policy(observation), space)
@@ -63,6 +66,30 @@ def action_space(env: gym.Env) -> gym.spaces.Box:
             "discrete ones. Use an environment whose action space is a Box of floats."
         )
     return space
+
+
+def check_env(env: gym.Env, spec: SystemSpec) -> None:
+    """Refuse an environment whose spaces don't fit `spec`."""
+    for what, space, names in [
+        ("actions", action_space(env), spec.actions),
+        ("observations", env.observation_space, spec.states),
+    ]:
+        if space.shape is None or np.prod(space.shape) != len(names):
+            raise InputError(
+                f"The environment's {what} have shape {space.shape}, but the spec names "
+                f"{len(names)}: {', '.join(names)}. Correct the one or the other."
+            )
+
+
+def describe(env: gym.Env) -> tuple[SystemSpec, Any]:
+    """The environment's own `system_spec`, and its `cost` or `None`."""
+    space = action_space(env)
+    pairs = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
+    Actuators({f"u{i}": pair for i, pair in enumerate(pairs)})
+    if not env.has_wrapper_attr("system_spec"):
+        raise InputError("The environment has no `system_spec`. Describe it with a SystemSpec.")
+    cost = env.get_wrapper_attr("cost") if env.has_wrapper_attr("cost") else None
+    return env.get_wrapper_attr("system_spec"), cost
 
 
 def _cast(action: Any, space: gym.spaces.Box) -> Array:

@@ -108,7 +108,7 @@ class Learner(Saveable, ABC):
 
     def add(self, episodes: Episode | Sequence[Episode]) -> None:
         """Add an episode from the plant, or a list of them. If one is refused, none is added."""
-        listed = list(episodes) if isinstance(episodes, list | tuple) else [episodes]
+        listed = list(episodes) if isinstance(episodes, Sequence) else [episodes]
         if not all(isinstance(episode, Episode) and len(episode) for episode in listed):
             raise InputError(
                 "`add` takes an mbrl.Episode(observations, actions) of at least one step, "

@@ -10,6 +10,7 @@ import imageio.v3 as iio
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from PIL import Image, ImageDraw, ImageFont
 
 from mbrl.storage import PathLike, write_atomically
@@ -24,7 +25,7 @@ BLUE, ORANGE, GREEN, RED, GREY, INK = (
 )
 
 _STYLE: Any = {
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=[BLUE, ORANGE, GREEN, RED, GREY, INK]),
+    "axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, RED, GREY, INK]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

@@ -1,0 +1,59 @@
+"""Where episodes start."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mbrl.episode import Episode
+from mbrl.errors import Array, InputError, as_array, check_names
+from mbrl.models.dynamics import Dynamics
+from mbrl.spec import SystemSpec
+from mbrl.storage import Saveable
+
+ByName = Mapping[str, float] | ArrayLike
+
+
+@dataclass
+class Starts(Saveable):
+    """A Gaussian round each of some states. What is `None` is taken from the episodes."""
+
+    states: Array | None = None  # (k, n)
+    spread: Array | None = None  # (n,): the standard deviation
+
+    @classmethod
+    def read(cls, spec: SystemSpec, start: ByName | None, spread: ByName | None) -> Self:
+        """From a user's state or states, and spread. States that a dict leaves out are 0."""
+        n, starts = spec.n_states, cls()
+        if start is not None:
+            starts.states = as_array("start", np.atleast_2d(_in_order(spec, start)), ("k", n))
+        if spread is not None:
+            values = as_array("start_spread", _in_order(spec, spread))
+            starts.spread = as_array("start_spread", values if values.ndim else [values] * n, (n,))
+            if (starts.spread < 0).any():
+                raise InputError("start_spread is a standard deviation, so it can't be negative.")
+        return starts
+
+    def fitted(self, model: Dynamics, episodes: Sequence[Episode]) -> "Starts":
+        """With the blanks filled in. Starts that differ hint at others further out."""
+        first = np.array([episode.observations[0] for episode in episodes])
+        spread = model.fitted.sensor_sd
+        if self.states is None and len(first) > 1:
+            spread = np.maximum(spread, model.spec.difference(first, first[0]).std(0, ddof=1) / 2)
+        states = first if self.states is None else self.states
+        return Starts(states, spread if self.spread is None else self.spread)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """(count, n), round each of the states in turn."""
+        assert self.states is not None and self.spread is not None
+        centres = np.resize(rng.permutation(self.states), (count, len(self.spread)))
+        return centres + self.spread * rng.standard_normal(centres.shape)
+
+
+def _in_order(spec: SystemSpec, values: ByName) -> ArrayLike:
+    if not isinstance(values, Mapping):
+        return values
+    check_names("the start", values, spec.states)
+    return [values.get(name, 0.0) for name in spec.states]
