@@ -1,0 +1,69 @@
+"""A robot from a URDF whose joints feel the torques that they are given, and nothing hidden."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mbrl.envs.bullet.world import World
+from mbrl.errors import Array
+
+
+class Robot:
+    """A chain of k moving joints on a fixed base, in SI units.
+
+    PyBullet's defaults are undone: it holds every joint with a motor, damps every link, caps every
+    joint's speed, and replaces the file's inertias by those of the collision shapes.
+
+    Attributes:
+        body: its number in `world`.
+        damping: (k,) the viscous friction of each joint [N m s/rad, or N s/m].
+    """
+
+    def __init__(self, world: World, urdf: str, position: ArrayLike = (0, 0, 0)) -> None:
+        self.world = world
+        self.body = world.loadURDF(
+            urdf, position, useFixedBase=True, flags=world.URDF_USE_INERTIA_FROM_FILE
+        )
+        self.joints = list(range(world.getNumJoints(self.body)))
+        for link in [-1, *self.joints]:
+            world.changeDynamics(self.body, link, linearDamping=0, angularDamping=0, jointDamping=0)
+        world.changeDynamics(self.body, -1, maxJointVelocity=1e6)
+        self.set_friction(dry=0.0, viscous=0.0)
+
+    def set_friction(self, dry: ArrayLike, viscous: ArrayLike) -> None:
+        """Each is (k,), or one number for all joints. Dry friction is a torque [N m, or N]."""
+        everywhere = np.ones(len(self.joints))
+        self.damping = everywhere * viscous
+        # A motor that aims at standing still, with no more than this torque, is Coulomb friction.
+        self.world.setJointMotorControlArray(
+            self.body, self.joints, self.world.VELOCITY_CONTROL, forces=(everywhere * dry).tolist()
+        )
+
+    def set_inertia(self, link: int, mass: float, inertia: ArrayLike) -> None:
+        """A link's mass [kg], and its principal moments (3,) about its centre of mass [kg m²]."""
+        self.world.changeDynamics(self.body, link, mass=mass)  # this overwrites the moments
+        self.world.changeDynamics(self.body, link, localInertiaDiagonal=list(np.ravel(inertia)))
+
+    def place(self, positions: ArrayLike, velocities: ArrayLike = 0.0) -> None:
+        """Put the joints there at once, with no physics."""
+        for joint, *state in zip(
+            self.joints, *np.broadcast_arrays(positions, velocities), strict=True
+        ):
+            self.world.resetJointState(self.body, joint, *state)
+
+    def read(self) -> Array:
+        """The joints' positions and velocities, (2, k)."""
+        return np.array([s[:2] for s in self.world.getJointStates(self.body, self.joints)]).T
+
+    def drive(self, torques: Array, seconds: float, substeps: int) -> None:
+        """Step the whole world for this long, with `torques` (k,) held on the joints."""
+        world = self.world
+        world.setTimeStep(seconds / substeps)
+        push, step, mode = (
+            world.setJointMotorControlArray,
+            world.stepSimulation,
+            world.TORQUE_CONTROL,
+        )
+        for _ in range(substeps):  # a torque lasts for one step only
+            net = torques - self.damping * self.read()[1]
+            push(self.body, self.joints, mode, forces=net.tolist())
+            step()
