@@ -1,5 +1,6 @@
 """The record of one trial."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,12 +23,14 @@ class Episode(Saveable):
         actions: (T, m).
         rewards: (T,), if there are any.
         terminated: whether the plant or a limit ended the episode, rather than the clock.
+        derived: the velocities that weren't measured, but taken from differences of positions.
     """
 
     observations: Any
     actions: Array
     rewards: Array | None
     terminated: bool
+    derived: tuple[str, ...]
 
     def __init__(
         self,
@@ -35,13 +38,14 @@ class Episode(Saveable):
         actions: ArrayLike,
         rewards: ArrayLike | None = None,
         terminated: bool = False,
+        derived: Sequence[str] = (),
     ) -> None:
         self.actions = _read_rows("An episode's actions", actions)
         self.observations = _read_observations(observations)
         self.rewards = None
         if rewards is not None:
             self.rewards = as_array("An episode's rewards", rewards, (len(self),))
-        self.terminated = bool(terminated)
+        self.terminated, self.derived = bool(terminated), tuple(derived)
         parts = self.observations.values() if self.has_images else [self.observations]
         for part in parts:
             if len(part) != len(self) + 1:
@@ -56,6 +60,25 @@ class Episode(Saveable):
     @property
     def has_images(self) -> bool:
         return isinstance(self.observations, dict)
+
+    def completed(self, spec: SystemSpec, derived: Sequence[str] = ()) -> "Episode":
+        """The episode, checked, with the velocities that it lacks and the `derived` ones derived.
+
+        Where there is nothing to derive this is the episode itself.
+        """
+        width = spec.n_states if self.has_images else self.observations.shape[1]
+        lacking = spec.lacking(width, derived) or ()
+        episode = self
+        if missing := {*lacking, *derived, *spec.derived} - {*self.derived}:
+            episode = copy.copy(self)
+            episode.derived = spec.read_derived({*missing, *self.derived})
+            if lacking:
+                episode.observations = spec.widen(self.observations, lacking)
+        episode.check(spec)
+        if missing:
+            later = spec.derive(episode.observations, list(missing))[1:]
+            episode.observations = np.vstack([episode.observations[:1], later])
+        return episode
 
     def check(self, spec: SystemSpec) -> None:
         """Refuse an episode that can't be from the plant that `spec` describes."""
@@ -74,7 +97,10 @@ class Episode(Saveable):
 
 
 def as_episodes(episodes: Episode | Sequence[Episode], spec: SystemSpec) -> list[Episode]:
-    """One episode or several as a list, checked against `spec`, with at least one step in all."""
+    """One episode or several as a list, checked against `spec`, with at least one step in all.
+
+    A velocity that is derived in one of them is derived in all, so that it means one thing.
+    """
     listed = [episodes] if isinstance(episodes, Episode) else list(episodes)
     for episode in listed:
         if not isinstance(episode, Episode):
@@ -82,7 +108,9 @@ def as_episodes(episodes: Episode | Sequence[Episode], spec: SystemSpec) -> list
                 f"Expected an Episode, not a {type(episode).__name__}. "
                 "Wrap your arrays: mbrl.Episode(observations, actions)."
             )
-        episode.check(spec)
+    listed = [episode.completed(spec) for episode in listed]
+    derived = spec.read_derived({name for episode in listed for name in episode.derived})
+    listed = [episode.completed(spec, derived) for episode in listed]
     if not any(map(len, listed)):
         raise InputError("There is no step to learn from: give an episode with an action in it.")
     return listed

@@ -1,5 +1,6 @@
 """Recent observations and actions as one vector, for plants with delay or hidden states."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,15 +18,19 @@ class Memory(Saveable):
 
     It holds the observation x, the last `changes` changes of x, and the last `actions` actions.
     With no memory, s is x. Rollouts, planners and exports work on s and need no history.
+
+    A policy computes the `derived` velocities in x by itself, as `SystemSpec.derive` does.
     """
 
     spec: SystemSpec
     changes: int = 0
     actions: int = 0
+    derived: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self.changes = as_count("changes", self.changes, 0)
         self.actions = as_count("actions", self.actions, 0)
+        self.derived = self.spec.read_derived({*self.derived, *self.spec.derived})
 
     @property
     def size(self) -> int:

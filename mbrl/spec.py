@@ -24,6 +24,8 @@ class SystemSpec(Saveable):
         velocities: for a position, the state that is its rate of change.
         state_limits: (low, high) by name; one side may be infinite. Leaving them ends a trial.
         safe_action: what to send when something is wrong, by name or in order.
+        derived: the velocities that the rig doesn't measure, and that are taken from differences
+            of their positions. Observations that lack all of the velocities needn't say so.
     """
 
     states: Sequence[str]
@@ -33,6 +35,7 @@ class SystemSpec(Saveable):
     velocities: Mapping[str, str] = field(default_factory=dict)
     state_limits: Limits = field(default_factory=dict)
     safe_action: SafeAction | None = None
+    derived: Sequence[str] = ()
     actuators: Actuators = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -53,6 +56,7 @@ class SystemSpec(Saveable):
         if rates := set(self.angles) & set(self.velocities.values()):
             raise InputError(f"{min(rates)!r} is a velocity, so it can't be among the angles.")
         self.state_limits = self.read_limits(self.state_limits or {})
+        self.derived = self.read_derived(self.derived or ())
 
     @property
     def n_states(self) -> int:
@@ -78,6 +82,43 @@ class SystemSpec(Saveable):
     def unwrap(self, states: Array) -> Array:
         """A sequence of states (T, n), with the 2π jumps taken out of its angles."""
         return np.where(self.is_angle, np.unwrap(states, axis=0), states)
+
+    def read_derived(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Check the names of velocities to derive, and put them in the states' order."""
+        names = _read_names("derived", names)
+        if stray := set(names) - set(self.velocities.values()):
+            raise InputError(
+                f"{min(stray)!r} can't be derived, since `velocities` doesn't name its position."
+            )
+        return tuple(name for name in self.states if name in names)
+
+    def lacking(self, width: int, derived: Sequence[str] = ()) -> tuple[str, ...] | None:
+        """The velocities that an observation of `width` numbers leaves out; None if it can't fit.
+
+        It may hold every state, all but the `derived` ones, or all but the velocities.
+        """
+        options = (), derived, self.derived, self.read_derived(self.velocities.values())
+        return next((tuple(o) for o in options if len(o) + width == self.n_states), None)
+
+    def widen(self, observations: Array, lacking: Sequence[str]) -> Array:
+        """Observations (..., n), with zeros in the places of the states that they were lacking."""
+        states = np.zeros((*observations.shape[:-1], self.n_states))
+        states[..., [name not in lacking for name in self.states]] = observations
+        return states
+
+    def derive(self, states: Array, derived: Sequence[str]) -> Array:
+        """`states` (..., T, n) with each `derived` velocity as (pₜ − pₜ₋₁) / dt, and 0 at first.
+
+        Logs, models and policies all derive velocities here. It needs no future sample.
+        """
+        states = states.copy()
+        before = np.concatenate([states[..., :1, :], states[..., :-1, :]], axis=-2)
+        for pair in self.velocities.items():
+            if pair[1] in derived:
+                p, v = self.index(pair)
+                change = states[..., p] - before[..., p]
+                states[..., v] = wrap(change, self.is_angle[p]) / self.dt
+        return states
 
     def read_limits(self, limits: Limits) -> dict[str, tuple[float, float]]:
         """Check limits on states, given by name."""

@@ -61,7 +61,11 @@ class Policy(Saveable, ABC):
 
 
 class StatePolicy(Policy):
-    """A policy on a vector of states, which keeps the memory that `act` needs."""
+    """A policy on a vector of states, which keeps the memory that `act` needs.
+
+    Velocities that an observation lacks are derived from its positions. So are those that the
+    policy's model was trained on as derived ones, whatever the observation says of them.
+    """
 
     halts_at_limits: ClassVar[bool] = True
 
@@ -77,16 +81,11 @@ class StatePolicy(Policy):
         """The wanted action (m,) in a finite extended state (size,)."""
 
     def decide(self, observation: Any) -> Array:
-        state = as_array("An observation", observation, finite=False)
-        if np.atleast_1d(state).shape != (self.spec.n_states,):
-            raise InputError(
-                f"An observation must have shape ({self.spec.n_states},), for "
-                f"{', '.join(self.spec.states)}, not {state.shape}."
-            )
+        state, derived = self._read(observation)
         if not np.isfinite(state).all():
             self._missed += 1
             raise NoDecision(Status(False, "the observation holds a NaN or an infinity"))
-        extended = self._remember(np.atleast_1d(state))
+        extended = self._remember(state, derived)
         if self.halts_at_limits and (broken := self.spec.broken_limit(extended)):
             raise NoDecision(Status(False, broken, halt=True))
         return self.act(extended)
@@ -99,16 +98,33 @@ class StatePolicy(Policy):
         if self._observations:
             self._actions[len(self._observations) - 1 :] = [action.copy()]
 
-    def _remember(self, state: Array) -> Array:
+    def _read(self, observation: Any) -> tuple[Array, list[str]]:
+        """The state (n,), with zeros for the velocities to derive, and their names."""
+        spec, given = self.spec, as_array("An observation", observation, finite=False)
+        lacking = spec.lacking(given.size, self.memory.derived)
+        if given.ndim > 1 or lacking is None:
+            raise InputError(
+                f"An observation must have shape ({spec.n_states},), for "
+                f"{', '.join(spec.states)}, not {given.shape}."
+            )
+        state, derived = spec.widen(np.atleast_1d(given), lacking), [*lacking, *self.memory.derived]
+        state[spec.index(derived)] = 0
+        return state, derived
+
+    def _remember(self, state: Array, derived: list[str]) -> Array:
+        depth = self.memory.depth + bool(derived)
         if self._observations and self._missed:
             # Bridge unreadable steps by a straight line, lest they look like a burst of speed.
             pace = self.spec.difference(state, self._observations[-1]) / (self._missed + 1)
-            for back in range(min(self._missed, self.memory.depth), 0, -1):
+            for back in range(min(self._missed, depth), 0, -1):
                 self._observations.append(state - back * pace)
                 self._actions.append(self._actions[-1])
         self._missed = 0
         self._observations.append(state)
-        stale = max(0, len(self._observations) - 1 - self.memory.depth)
+        stale = max(0, len(self._observations) - 1 - depth)
         del self._observations[:stale], self._actions[:stale]
+        states = np.array(self._observations)
         actions = np.reshape(self._actions, (-1, self.spec.n_actions))
-        return self.memory.extend(np.array(self._observations), actions)[-1]
+        if derived:
+            states = self.spec.derive(states, derived)
+        return self.memory.extend(states, actions)[-1]
