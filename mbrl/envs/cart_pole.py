@@ -64,7 +64,6 @@ class CartPoleSwingUp(SwingUp):
         return super().at_goal(state) and bool(abs(state[0]) < 0.1)
 
     def draw(self) -> Sketch:
-        x, effort = self.state[0], self.action[0] / self.system_spec.actuators.reach[0]
-        sketch = Sketch.of_cart(self.pole_length, x, effort)
-        sketch.link((x, 0), self.pole_length, self.state[2])
+        sketch = Sketch.of_cart(self.pole_length, self.state[0], self.effort)
+        sketch.link((self.state[0], 0), self.pole_length, self.state[2])
         return sketch

@@ -49,10 +49,13 @@ class Sketch:
     def link(self, joint: Point, length: float, angle: float) -> Point:
         """A rod at `angle` [rad] anticlockwise from hanging down. Returns its tip."""
         tip = joint[0] + length * np.sin(angle), joint[1] - length * np.cos(angle)
+        self.rod(joint, tip)
+        return tip
+
+    def rod(self, joint: Point, tip: Point) -> None:
         self.line(joint, tip, LINK, 0.07)
         self._pen.circle(self._at(tip), 0.05 * self.reach * self._zoom, LINK)
         self._pen.circle(self._at(joint), 0.04 * self.reach * self._zoom, INK)
-        return tip
 
     def pixels(self) -> np.ndarray:
         """(height, width, 3) of uint8."""

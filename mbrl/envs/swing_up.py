@@ -62,6 +62,11 @@ class SwingUp(gym.Env, ABC):
     def draw(self) -> Sketch:
         """A picture of the present state."""
 
+    @property
+    def effort(self) -> float:
+        """The last action, as a share of its limit."""
+        return float(self.action[0] / self.system_spec.actuators.high[0])
+
     def at_goal(self, state: Array) -> bool:
         """Whether every link is within 10° of upright."""
         spec, target = self.system_spec, self.cost.target[: len(state)]
