@@ -23,5 +23,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev: setup.cfg constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[bullet,vision,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[bullet,vision,dask,dev]"
 	touch $@ .venv/demo

@@ -17,3 +17,6 @@ from .policies.networks import LinearNetwork as LinearNetwork
 from .policies.networks import RBFNetwork as RBFNetwork
 from .rollout.forecast import Forecast as Forecast
 from .spec import SystemSpec as SystemSpec
+from .studies import LearningCurve as LearningCurve
+from .studies import evaluate as evaluate
+from .studies import study as study

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mbrl.storage import Saveable
 
@@ -39,6 +39,12 @@ class Trial(Saveable):
     note: str = ""
     details: dict[str, float] = field(default_factory=dict)
 
+    def row(self) -> dict[str, Any]:
+        """The fields and the details, side by side."""
+        fields = asdict(self)
+        details = fields.pop("details")
+        return fields | details
+
     def __str__(self) -> str:
         parts = []
         if self.cost is not None:
@@ -58,7 +64,4 @@ def history_table(history: Sequence[Trial]) -> "pd.DataFrame":
     """A row for each trial, with a column for each field and each detail."""
     import pandas as pd
 
-    rows = [asdict(trial) for trial in history]
-    for row in rows:
-        row.update(row.pop("details"))
-    return pd.DataFrame(rows)
+    return pd.DataFrame([trial.row() for trial in history])

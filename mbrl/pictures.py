@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageSequence
 
 from mbrl.storage import PathLike, write_atomically
 
@@ -75,3 +75,14 @@ def save_gif(path: PathLike, frames: Sequence[np.ndarray], dt: float) -> None:
     write_atomically(
         path, iio.imwrite("<bytes>", shown, extension=".gif", duration=durations, loop=0)
     )
+
+
+def read_gif(path: PathLike, dt: float) -> list[np.ndarray]:
+    """A GIF's RGB frames, `dt` [s] apart. (A GIF stores a run of equal frames as one long one.)"""
+    frames, ends = [], [0.0]
+    with Image.open(path) as gif:
+        for frame in ImageSequence.Iterator(gif):
+            frames.append(np.asarray(frame.convert("RGB")))
+            ends.append(ends[-1] + frame.info.get("duration", 0) / 1000)
+    times = np.arange(dt / 2, max(ends[-1] - 1, 0) + dt, dt)  # less the rest at the end
+    return [frames[i] for i in np.searchsorted(ends[1:-1], times)]

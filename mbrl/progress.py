@@ -45,3 +45,13 @@ def say(line: object) -> None:
     """Print a line that stays, above the bar."""
     if (bar := _display.get()) is not None:
         bar.console.print(str(line), markup=False, highlight=False, soft_wrap=True)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """Keep the enclosed work's reports off a bar that belongs to a larger job."""
+    token = _display.set(None)
+    try:
+        yield
+    finally:
+        _display.reset(token)

@@ -1,0 +1,80 @@
+"""`mbrl learn`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from controllers.cli.folders import output_folder
+from controllers.cli.plants import CART_POLE, Filmed, make_env
+from mbrl.errors import InputError
+
+TRIALS = 5
+
+
+def learn(
+    env_id: Annotated[
+        str | None, typer.Argument(help="A gymnasium id.", show_default="the cart-pole")
+    ] = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(min=1, help="Episodes on the plant, in all.", show_default=str(TRIALS)),
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="The random seed.", show_default="0")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the results.", show_default="runs/learn-N")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Carry on the run in --out.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the run in --out.")
+    ] = False,
+) -> None:
+    """Learn a policy with PILCO, and save it with its history, plots and a GIF."""
+    from controllers import PILCO, load
+    from controllers.cli.run_folder import RunFolder
+
+    if resume:
+        if out is None or overwrite:
+            raise InputError("--resume needs the run's folder as --out, and no --overwrite.")
+        folder = RunFolder(out)
+        learner, before = load(folder.learner_file), folder.settings()
+        for what, now, then in [
+            ("environment", env_id, before.get("env")),
+            ("seed", seed, learner.seed),
+        ]:
+            if None not in (now, then) and now != then:
+                raise InputError(f"The run in {out} has the {what} {then}, not {now}.")
+        env_id, trials = env_id or before.get("env"), trials or before.get("trials")
+    elif out is not None and RunFolder(out).learner_file.exists() and not overwrite:
+        raise InputError(
+            f"{out} holds an earlier run. Pass --resume to carry it on, --overwrite to replace "
+            "it, or another --out."
+        )
+    env_id, trials = env_id or CART_POLE, trials or TRIALS
+
+    with Filmed(make_env(env_id)) as env:
+        if not resume:
+            learner = PILCO.from_env(env, seed=seed or 0)
+            folder = RunFolder(output_folder(out, "learn", overwrite=overwrite))
+            folder.clear()
+        folder.remember(env=env_id, trials=trials)
+        print(f"Learning on {env_id}, in {folder.path}", flush=True)
+        try:
+            learner.learn(
+                env,
+                max(trials - len(learner.history), 0),
+                checkpoint=folder.learner_file,
+                on_trial=lambda _: folder.record(learner, env.frames),
+            )
+        except KeyboardInterrupt:
+            print(f"Stopped. Carry on with: mbrl learn --resume --out {folder.path}")
+            raise typer.Exit(130) from None
+    print("Drawing the pictures...", flush=True)
+    folder.draw(learner)
+    print(
+        *(f"  {file}" for file in sorted(folder.path.glob("*.*")) if file.suffix != ".json"),
+        sep="\n",
+    )
+    print(f"Replay the policy with: mbrl run {folder.learner_file}")

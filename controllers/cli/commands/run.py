@@ -1,0 +1,49 @@
+"""`mbrl run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from controllers.cli.plants import CART_POLE, Filmed, make_env
+from mbrl.errors import InputError
+
+
+def run(
+    file: Annotated[Path, typer.Argument(help="A saved learner or policy.")],
+    env: Annotated[
+        str | None, typer.Option(help="A gymnasium id.", show_default="the one it learned on")
+    ] = None,
+    episodes: Annotated[int, typer.Option(min=1, help="How many to run.")] = 3,
+    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    gif: Annotated[Path | None, typer.Option(help="Where to save the last episode's film.")] = None,
+) -> None:
+    """Replay a saved policy, without learning."""
+    from controllers import load
+    from controllers.cli.run_folder import RunFolder
+    from mbrl import Policy, evaluate
+    from mbrl.interaction import check_env
+    from mbrl.learner import Learner
+    from mbrl.pictures import save_gif
+
+    saved = load(file)
+    policy = saved.policy if isinstance(saved, Learner) else saved
+    if not isinstance(policy, Policy):
+        raise InputError(f"{file} holds a {type(saved).__name__}, which has no policy to run.")
+    if gif is not None and gif.exists():
+        raise InputError(f"{gif} exists already. Choose another name for --gif.")
+    spec = getattr(policy, "spec", None)
+    env_id = env or RunFolder(file.parent).settings().get("env")
+    with Filmed(make_env(env_id or CART_POLE)) as filmed:
+        if env_id is None and spec != filmed.get_wrapper_attr("system_spec"):
+            raise InputError(f"{file} doesn't say which environment it is for. Name it with --env.")
+        if spec is not None:
+            check_env(filmed, spec)
+        for i in range(episodes):
+            scores = evaluate(filmed if gif else filmed.env, policy, 1, seed * episodes + i)
+            verdict = {1: ", success", 0: ", no success"}.get(int(scores.get("success", -1)), "")
+            outcome = f"return {scores['return']:.4g} in {scores['length']:.0f} steps{verdict}"
+            print(f"Episode {i + 1}: {outcome}")
+        if gif is not None and filmed.frames:
+            save_gif(gif, filmed.frames, 1 / filmed.metadata.get("render_fps", 20))
+            print(f"Saved {gif}")

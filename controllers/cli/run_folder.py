@@ -1,0 +1,76 @@
+"""The files of one `mbrl learn` run."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from controllers.pilco import PILCO
+from controllers.pilco.plots import plot_forecast, plot_learning_curve
+from mbrl.history import history_table
+from mbrl.pictures import caption, read_gif, save_gif, side_by_side
+from mbrl.storage import write_atomically
+from mbrl.tables import save_csv
+
+SHOWN = 6  # trials in the GIF
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.learner_file, self._run_file = (
+            path,
+            path / "learner.mbrl",
+            path / "run.json",
+        )
+
+    def settings(self) -> dict:
+        """What the run was started with, if this is a run's folder."""
+        return json.loads(self._run_file.read_bytes()) if self._run_file.exists() else {}
+
+    def remember(self, **settings: object) -> None:
+        write_atomically(self._run_file, json.dumps(settings).encode())
+
+    def clear(self) -> None:
+        """Remove an earlier run's results, and nothing else."""
+        for pattern in (
+            "trials/trial-*.gif",
+            "learning.gif",
+            "prediction.png",
+            "learning_curve.png",
+        ):
+            for file in self.path.glob(pattern):
+                file.unlink()
+
+    def record(self, learner: PILCO, frames: list[np.ndarray]) -> None:
+        """Keep the last trial's row and film."""
+        save_csv(self.path / "history.csv", history_table(learner.history))
+        if frames:
+            save_gif(self._clip(len(learner.history)), frames, learner.spec.dt)
+
+    def draw(self, learner: PILCO) -> None:
+        """The learning curve, the last prediction, and the trials side by side."""
+        self.record(learner, [])
+        plot_learning_curve(self.path / "learning_curve.png", learner.history)
+        count, picture = len(learner.history), self.path / "prediction.png"
+        if learner.last_forecast is not None:
+            title = f"Trial {count}: what the model predicted, and what happened"
+            plot_forecast(picture, learner.spec, learner.last_forecast, learner.episodes[-1], title)
+        elif learner.forecast is not None:
+            plot_forecast(
+                picture, learner.spec, learner.forecast, title="The prediction for the next trial"
+            )
+
+        filmed = [trial for trial in learner.history if self._clip(trial.trial).exists()]
+        chosen = np.linspace(0, len(filmed) - 1, min(SHOWN, len(filmed))).round()
+        clips = []
+        for trial in (filmed[int(i)] for i in chosen):
+            frames = read_gif(self._clip(trial.trial), learner.spec.dt)
+            clips.append(
+                [caption(f, f"Trial {trial.trial}: cost {trial.cost:.3g}") for f in frames]
+            )
+        if clips:
+            grid = side_by_side(clips, columns=2 if len(clips) == 4 else 3)
+            save_gif(self.path / "learning.gif", grid, learner.spec.dt)
+
+    def _clip(self, trial: int) -> Path:
+        return self.path / "trials" / f"trial-{trial}.gif"

@@ -1,0 +1,73 @@
+"""The usual experiment: a learner's score after each trial."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from mbrl.interaction import run_episode
+from mbrl.learner import Learner
+
+FIRST_TEST_SEED = 2**31  # learners reset their plants with seeds below this
+
+
+def evaluate(
+    env: gym.Env, policy: Callable[[Any], Any], episodes: int = 20, seed: int = 0
+) -> dict[str, float]:
+    """A policy's mean `return` and `length` on fresh episodes.
+
+    Where the environment's `info` has `is_success`, the share of `success` comes too. An episode
+    that ends without that word has failed.
+    """
+    watched, returns, lengths, verdicts = _LastInfo(env), [], [], []
+    for i in range(episodes):
+        episode = run_episode(watched, policy, seed=FIRST_TEST_SEED + seed * episodes + i)
+        returns.append(np.sum(episode.rewards))  # type: ignore[arg-type]
+        lengths.append(len(episode))
+        verdicts.append(watched.info.get("is_success"))
+    scores = {"return": float(np.mean(returns)), "length": float(np.mean(lengths))}
+    if any(verdict is not None for verdict in verdicts):
+        scores["success"] = float(np.mean([bool(verdict) for verdict in verdicts]))
+    return scores
+
+
+@dataclass(frozen=True)
+class LearningCurve:
+    """An experiment for `study`: learn, and after each trial evaluate on a second environment.
+
+    Args:
+        learner: makes one from `(env, seed=..., **setting)`, as `PILCO.from_env` does.
+        env: a gymnasium id, or a function that makes the environment.
+        episodes: how many each evaluation runs. They never reach the learner.
+    """
+
+    learner: Callable[..., Learner]
+    env: str | Callable[[], gym.Env]
+    trials: int = 5
+    episodes: int = 20
+
+    def __call__(self, seed: int, **setting: Any) -> list[dict[str, Any]]:
+        """A row for each trial: its history, its scores, and the CPU time [s] that it took."""
+        with self._make() as env, self._make() as test_env:
+            learner, rows = self.learner(env, seed=seed, **setting), []
+            for _ in range(self.trials):
+                started = time.process_time()
+                learner.learn(env, 1, progress=False)
+                cpu = {"cpu_seconds": time.process_time() - started}
+                scores = evaluate(test_env, learner.policy, self.episodes, seed)
+                rows.append(learner.history[-1].row() | scores | cpu)
+        return rows
+
+    def _make(self) -> gym.Env:
+        return gym.make(self.env) if isinstance(self.env, str) else self.env()
+
+
+class _LastInfo(gym.Wrapper):
+    info: dict[str, Any]
+
+    def step(self, action: Any) -> Any:
+        *outcome, self.info = self.env.step(action)
+        return (*outcome, self.info)
