@@ -1,0 +1,1 @@
+"""Every figure in the docs comes from here. Run one as `python -m benchmarks.NAME [--quick]`."""
