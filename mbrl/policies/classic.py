@@ -1,0 +1,51 @@
+"""The original PILCO's controller, whose moments are known in closed form."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mbrl.storage import Saveable
+
+
+class ClassicNetwork(nn.Module, Saveable):
+    """drive = bias + gain z + Σₖ weightₖ exp(−½ |(z − centreₖ) / width|²).
+
+    A policy with this network squashes by `sine_squash`, in place of tanh.
+    """
+
+    def __init__(
+        self, centres: Tensor, log_width: Tensor, weights: Tensor, gain: Tensor, bias: Tensor
+    ) -> None:
+        super().__init__()
+        self.centres = nn.Parameter(centres)  # (k, f)
+        self.log_width = nn.Parameter(log_width)  # (f,)
+        self.weights = nn.Parameter(weights)  # (m, k)
+        self.gain = nn.Parameter(gain)  # (m, f)
+        self.bias = nn.Parameter(bias)  # (m,)
+
+    def forward(self, features: Tensor) -> Tensor:
+        gaps = (features.unsqueeze(-2) - self.centres) * torch.exp(-self.log_width)
+        bumps = torch.exp(-gaps.square().sum(-1) / 2)
+        return self.bias + features @ self.gain.T + bumps @ self.weights.T
+
+    def bumps(self) -> tuple[Tensor, ...]:
+        """The same function, as the arguments of a `BumpFunction`."""
+        sharpness = torch.exp(-self.log_width).expand_as(self.gain)
+        centres = self.centres * sharpness[:, None]
+        return (
+            torch.zeros_like(self.log_width),
+            sharpness,
+            centres,
+            self.bias,
+            self.gain,
+            self.weights,
+        )
+
+    def state(self) -> dict[str, Any]:
+        return dict(self.state_dict())
+
+
+def sine_squash(drives: Tensor) -> Tensor:
+    """(9 sin d + sin 3d) / 8, which lies in [−1, 1] and is flat at both ends."""
+    return (9 * drives.sin() + torch.sin(3 * drives)) / 8

@@ -1,0 +1,150 @@
+"""The exact moments of a GP, or of an RBF network, at a Gaussian input."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from mbrl.models.gp import GaussianFit
+from mbrl.rollout.moments.gaussian import Gaussian, Moments
+
+
+@dataclass
+class BumpFunction:
+    """o outputs on the bases d = x − origin and φ_b = exp(−½ |d · sharpness − centre_b|²).
+
+    Given x, an output has the mean offset + slopes · d + weights · φ and, if it is a GP's, the
+    variance signal + (d, φ)ᵀ form (d, φ).
+    """
+
+    origin: Tensor  # (i,)
+    sharpness: Tensor  # (o, i)
+    centres: Tensor  # (o, b, i)
+    offset: Tensor  # (o,)
+    slopes: Tensor  # (o, i)
+    weights: Tensor  # (o, b)
+    signal: Tensor | None = None  # (o,)
+    form: Tensor | None = None  # (o, i + b, i + b)
+
+    @classmethod
+    def of_gp(cls, fit: GaussianFit) -> Self:
+        """The latent function of a fitted GP, in its data's units."""
+        posterior, gain, sd = fit.posterior, fit.inputs.gain, fit.targets.sd
+        parts = zip(
+            posterior.slope * gain, posterior.whiten * posterior.signal[:, None, None], strict=True
+        )
+        to_features = (
+            torch.stack([torch.block_diag(s.diag(), w) for s, w in parts]) * sd[:, None, None]
+        )
+        covariance = posterior.root.mT @ posterior.root
+        covariance.diagonal(0, 1, 2)[:, len(gain) :] -= 1  # the prior's share is in the signal
+        both = (posterior.mean[:, None] @ to_features)[:, 0]
+        return cls(
+            origin=fit.inputs.mean,
+            sharpness=posterior.sharpness * gain,
+            centres=posterior.centres,
+            offset=fit.targets.mean,
+            slopes=both[:, : len(gain)],
+            weights=both[:, len(gain) :],
+            signal=posterior.signal * sd**2,
+            form=to_features.mT @ covariance @ to_features,
+        )
+
+    def moments(self, x: Gaussian) -> Moments:
+        """Each φ_b(x) times the Gaussian density is again a Gaussian, whose mass is E[φ_b]."""
+        mean, covariance, inputs = x.mean - self.origin, x.covariance, len(self.origin)
+        gaps = self.centres - (mean * self.sharpness)[:, None]  # (o, b, i)
+        log_at_mean = -gaps.square().sum(-1) / 2
+        pulls = gaps * self.sharpness[:, None]  # the gradients of log φ at the mean
+
+        spread = self._spread(self.sharpness.square(), covariance)
+        eased = torch.linalg.solve(spread, pulls, left=False)
+        shifts = eased @ covariance  # of the product's mean from that of x
+        expected = torch.exp(
+            log_at_mean + ((shifts * pulls).sum(-1) - spread.logdet()[:, None]) / 2
+        )
+        bump_mean = (self.weights * expected).sum(-1)
+        bump_jacobian = ((self.weights * expected)[:, None] @ eased)[:, 0]
+
+        jacobian = self.slopes + bump_jacobian
+        result = jacobian @ covariance @ jacobian.T - bump_jacobian @ covariance @ bump_jacobian.T
+        result = (
+            result + self._products(covariance, log_at_mean, pulls) - bump_mean.outer(bump_mean)
+        )
+        if self.form is not None and self.signal is not None:
+            linear = (self.form[:, :inputs, :inputs] * (covariance + mean.outer(mean))).sum((1, 2))
+            mixed = (self.form[:, inputs:, :inputs] * expected[..., None] * (mean + shifts)).sum(
+                (1, 2)
+            )
+            result = result + torch.diag(self.signal + linear + 2 * mixed)
+        return Moments(self.offset + self.slopes @ mean + bump_mean, result, jacobian)
+
+    def _products(self, covariance: Tensor, log_at_mean: Tensor, pulls: Tensor) -> Tensor:
+        """(o, o): for each pair of outputs, the weighted sum of E[φ_b φ_c] over all b and c.
+
+        log E[φ_b φ_c] is a term in b, one in c and a dot product, so one matrix product gives it.
+        """
+        first, second = self._pairs
+        spread = self._spread(
+            self.sharpness[first].square() + self.sharpness[second].square(), covariance
+        )
+        narrowed = torch.linalg.solve(spread, covariance.expand_as(spread))
+        left, right = pulls[first] @ narrowed, pulls[second]
+        of_left = (
+            log_at_mean[first] + ((left * pulls[first]).sum(-1) - spread.logdet()[:, None]) / 2
+        )
+        of_right = log_at_mean[second] + (right @ narrowed * right).sum(-1) / 2
+        ones = torch.ones_like(of_left)
+        left = torch.cat([left, torch.stack([of_left, ones], -1)], -1)
+        right = torch.cat([right, torch.stack([ones, of_right], -1)], -1)
+        sums = _WeightedExponentials.apply(left, right, self._pair_weights)
+        upper = covariance.new_zeros(len(self.offset), len(self.offset)).index_put(
+            (first, second), sums
+        )
+        return upper + upper.triu(1).T
+
+    @staticmethod
+    def _spread(precision: Tensor, covariance: Tensor) -> Tensor:
+        """I + S diag(precision), for each row of `precision`."""
+        return torch.eye(len(covariance), dtype=covariance.dtype) + covariance * precision[:, None]
+
+    @cached_property
+    def _pairs(self) -> Tensor:
+        return torch.triu_indices(len(self.offset), len(self.offset))
+
+    @cached_property
+    def _pair_weights(self) -> Tensor:
+        first, second = self._pairs
+        weights = self.weights[first, :, None] * self.weights[second, None, :]
+        if self.form is not None:
+            weights[first == second] += self.form[:, len(self.origin) :, len(self.origin) :]
+        return weights
+
+
+class _WeightedExponentials(torch.autograd.Function):
+    """Σ weights ∘ exp(left rightᵀ) for each of a batch.
+
+    This is nearly all the work of moment matching. Taking the gradient at once, while the (b, b)
+    matrix is in the cache, spares autograd from keeping one for every pair and step.
+    """
+
+    @staticmethod
+    def forward(context: Any, left: Tensor, right: Tensor, weights: Tensor) -> Tensor:
+        to_left, to_right = torch.empty_like(left), torch.empty_like(right)
+        context.bare = torch.empty_like(weights) if context.needs_input_grad[2] else None
+        for i, weight in enumerate(weights):
+            terms = (left[i] @ right[i].T).clamp_(min=-200).exp_()  # lower would be subnormal
+            if context.bare is not None:
+                context.bare[i] = terms
+            terms *= weight
+            torch.mm(terms, right[i], out=to_left[i])
+            torch.mm(terms.T, left[i], out=to_right[i])
+        context.slopes = to_left, to_right
+        return to_left[..., -2].sum(-1)  # that column of `right` holds ones
+
+    @staticmethod
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
+        parts = (*context.slopes, context.bare)
+        return tuple(None if part is None else outer[0][:, None, None] * part for part in parts)
