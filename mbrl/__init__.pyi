@@ -5,8 +5,10 @@ from .errors import InputError as InputError
 from .history import Trial as Trial
 from .history import history_table as history_table
 from .interaction import run_episode as run_episode
+from .interaction import spec_of as spec_of
 from .memory import Memory as Memory
 from .models.dynamics import Dynamics as Dynamics
+from .models.ensemble import Ensemble as Ensemble
 from .models.gp import GaussianProcess as GaussianProcess
 from .models.linear import LinearRegressor as LinearRegressor
 from .policies.base import Policy as Policy
@@ -15,6 +17,7 @@ from .policies.function import FunctionPolicy as FunctionPolicy
 from .policies.network import NetworkPolicy as NetworkPolicy
 from .policies.networks import LinearNetwork as LinearNetwork
 from .policies.networks import RBFNetwork as RBFNetwork
+from .rollout.bands import predict_bands as predict_bands
 from .rollout.forecast import Forecast as Forecast
 from .spec import SystemSpec as SystemSpec
 from .studies import LearningCurve as LearningCurve

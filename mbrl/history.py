@@ -24,6 +24,7 @@ class Trial(Saveable):
             of the error of predicting no change.
         plant_seconds: the time on the plant [s].
         compute_seconds: the wait for `improve` after it [s].
+        stalled: if learning has stalled, the part at fault: "model" or "search".
         note: in plain words, anything that the user should know.
         details: figures that belong to one method.
     """
@@ -36,6 +37,7 @@ class Trial(Saveable):
     model_error: float | None = None
     plant_seconds: float | None = None
     compute_seconds: float = 0.0
+    stalled: str = ""
     note: str = ""
     details: dict[str, float] = field(default_factory=dict)
 

@@ -70,26 +70,37 @@ def action_space(env: gym.Env) -> gym.spaces.Box:
 
 def check_env(env: gym.Env, spec: SystemSpec) -> None:
     """Refuse an environment whose spaces don't fit `spec`."""
-    for what, space, names in [
-        ("actions", action_space(env), spec.actions),
-        ("observations", env.observation_space, spec.states),
+    actions, observations = action_space(env).shape, _observation_shape(env)
+    for what, shape, names, fits in [
+        ("actions", actions, spec.actions, np.prod(actions) == spec.n_actions),
+        ("observations", observations, spec.states, spec.lacking(observations[0]) is not None),
     ]:
-        if space.shape is None or np.prod(space.shape) != len(names):
+        if not fits:
             raise InputError(
-                f"The environment's {what} have shape {space.shape}, but the spec names "
+                f"The environment's {what} have shape {shape}, but the spec names "
                 f"{len(names)}: {', '.join(names)}. Correct the one or the other."
             )
 
 
-def describe(env: gym.Env) -> tuple[SystemSpec, Any]:
-    """The environment's own `system_spec`, and its `cost` or `None`."""
+def spec_of(env: gym.Env) -> SystemSpec:
+    """The environment's own `system_spec`, or else one from its spaces: x0, x1, ..., u0, ..."""
     space = action_space(env)
     pairs = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
-    Actuators({f"u{i}": pair for i, pair in enumerate(pairs)})
-    if not env.has_wrapper_attr("system_spec"):
-        raise InputError("The environment has no `system_spec`. Describe it with a SystemSpec.")
-    cost = env.get_wrapper_attr("cost") if env.has_wrapper_attr("cost") else None
-    return env.get_wrapper_attr("system_spec"), cost
+    actions = Actuators({f"u{i}": pair for i, pair in enumerate(pairs)}).limits
+    if env.has_wrapper_attr("system_spec"):
+        return env.get_wrapper_attr("system_spec")
+    dt = env.get_wrapper_attr("dt") if env.has_wrapper_attr("dt") else 1.0
+    return SystemSpec([f"x{i}" for i in range(_observation_shape(env)[0])], actions, dt)
+
+
+def _observation_shape(env: gym.Env) -> tuple[int, ...]:
+    space = env.observation_space
+    if not isinstance(space, gym.spaces.Box) or len(space.shape) != 1:
+        raise InputError(
+            f"The observation space is {space}, but this method needs a vector of numbers. "
+            "Wrap the environment in gymnasium.wrappers.FlattenObservation, or use VisualServo."
+        )
+    return space.shape
 
 
 def _cast(action: Any, space: gym.spaces.Box) -> Array:

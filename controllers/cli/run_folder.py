@@ -45,7 +45,7 @@ class RunFolder:
         """Keep the last trial's row and film."""
         save_csv(self.path / "history.csv", history_table(learner.history))
         if frames:
-            save_gif(self._clip(len(learner.history)), frames, learner.spec.dt)
+            save_gif(self._clip(len(learner.history)), frames, learner.model.spec.dt)
 
     def draw(self, learner: PILCO) -> None:
         """The learning curve, the last prediction, and the trials side by side."""
@@ -54,23 +54,27 @@ class RunFolder:
         count, picture = len(learner.history), self.path / "prediction.png"
         if learner.last_forecast is not None:
             title = f"Trial {count}: what the model predicted, and what happened"
-            plot_forecast(picture, learner.spec, learner.last_forecast, learner.episodes[-1], title)
+            episode = learner.decoding.episode(learner.episodes[-1])
+            plot_forecast(picture, learner.model.spec, learner.last_forecast, episode, title)
         elif learner.forecast is not None:
             plot_forecast(
-                picture, learner.spec, learner.forecast, title="The prediction for the next trial"
+                picture,
+                learner.model.spec,
+                learner.forecast,
+                title="The prediction for the next trial",
             )
 
         filmed = [trial for trial in learner.history if self._clip(trial.trial).exists()]
         chosen = np.linspace(0, len(filmed) - 1, min(SHOWN, len(filmed))).round()
         clips = []
         for trial in (filmed[int(i)] for i in chosen):
-            frames = read_gif(self._clip(trial.trial), learner.spec.dt)
+            frames = read_gif(self._clip(trial.trial), learner.model.spec.dt)
             clips.append(
                 [caption(f, f"Trial {trial.trial}: cost {trial.cost:.3g}") for f in frames]
             )
         if clips:
             grid = side_by_side(clips, columns=2 if len(clips) == 4 else 3)
-            save_gif(self.path / "learning.gif", grid, learner.spec.dt)
+            save_gif(self.path / "learning.gif", grid, learner.model.spec.dt)
 
     def _clip(self, trial: int) -> Path:
         return self.path / "trials" / f"trial-{trial}.gif"

@@ -1,185 +1,233 @@
 """The PILCO learner (after Deisenroth and Rasmussen, ICML 2011)."""
 
 import copy
-import dataclasses
-from collections.abc import Callable
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
-import torch
-from torch import nn
 
-from mbrl.costs import Cost, check_cost, step_costs
-from mbrl.episode import Episode
-from mbrl.errors import Array, InputError, as_count, as_positive, check_names
+from controllers.pilco.diagnosis import diagnose
+from controllers.pilco.improvement import by_moments, by_particles
+from controllers.pilco.settings import Settings
+from mbrl.costs import Cost, GoalCost, check_cost, step_costs
+from mbrl.discovery import Decoding, discover
+from mbrl.episode import Episode, as_episodes
+from mbrl.errors import Array, InputError
 from mbrl.history import Trial
-from mbrl.interaction import check_env, describe
+from mbrl.interaction import check_env, spec_of
 from mbrl.learner import Learner
 from mbrl.models.dynamics import Dynamics
+from mbrl.models.gp import GaussianProcess
 from mbrl.policies.base import Policy
+from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.explorer import Explorer
 from mbrl.policies.function import FunctionPolicy
-from mbrl.policies.network import NetworkPolicy, check_network
+from mbrl.policies.network import NetworkPolicy
+from mbrl.rewards import LearnedCost, failures, infer_limits, learn_cost
 from mbrl.rollout.forecast import Forecast
-from mbrl.search import seeding
-from mbrl.search.search import Engine, PolicySearch
-from mbrl.search.starts import ByName, Starts
+from mbrl.search.search import PolicySearch
+from mbrl.search.starts import Starts
 from mbrl.spec import SystemSpec
 from mbrl.storage import given
 
 LONGEST_HORIZON = 200  # [steps] by default; a policy that holds this long holds for good
-BLIND_EXPLORATION, GUIDED_EXPLORATION = 0.7, 0.1
+SHORTEST_GUESS = 60  # [steps] the horizon while every episode has been cut short
+SCARCE = 8  # data is scarce below this many steps for each state and action
 
 
 class PILCO(Learner):
-    """Learns a feedback policy for `cost` from a few episodes on the plant.
+    """Learns a feedback policy from a few episodes on the plant.
 
     Args:
         cost: a built-in cost, or a torch function of states (..., n) and actions (..., m).
-        first_policy: any callable to run in the first trial. By default that is noise alone.
-        exploration: the noise in the first trial, as a share of half of each action's range:
-            0.7, or 0.1 on top of a first policy. Later trials run the learned policy as it is.
-        horizon: the steps that the search looks ahead; by default, those of the longest episode.
-        start, start_spread: the state (or several) that episodes start in, and the standard
-            deviation round it, by name or in order. By default both come from the episodes.
-        network: "rbf", "linear", or a torch module as `NetworkPolicy` describes it.
+            Without one, it is learned from the episodes' rewards.
         model: a `Dynamics` with another regressor or memory.
-        rollouts, device: "compiled" on the CPU, or "torch" on any device.
-        particles, iterations: of the gradient search.
+        settings: as `Settings` lists them.
 
     Attributes:
         model: the `Dynamics`, as last fitted.
         forecast, last_forecast: what is expected of the next trial, and what was of the last.
+        decoding: from observations to the model's states. They differ only with `discover`.
     """
 
     def __init__(
         self,
         spec: SystemSpec,
-        cost: Cost,
-        *,
+        cost: Cost | None = None,
         seed: int = 0,
-        first_policy: Callable[[Array], Any] | None = None,
-        exploration: float | None = None,
-        horizon: int | None = None,
-        start: ByName | None = None,
-        start_spread: ByName | None = None,
-        network: Literal["rbf", "linear"] | nn.Module = "rbf",
+        *,
         model: Dynamics | None = None,
-        rollouts: Literal["compiled", "torch"] = "compiled",
-        device: str = "cpu",
-        particles: int = Engine.particles,
-        iterations: int = Engine.iterations,
+        **settings: Any,
     ) -> None:
         super().__init__(seed)
-        check_cost(cost, spec)
+        if cost is not None:
+            check_cost(cost, spec)
         if spec.state_limits:
             spec.actuators.safe_action("A trial that leaves the state limits must be stopped")
         self.spec, self.cost, self.model = spec, cost, model or Dynamics(spec)
-        self._first = FunctionPolicy(spec, first_policy, "first_policy")
-        if exploration is None:
-            exploration = BLIND_EXPLORATION if first_policy is None else GUIDED_EXPLORATION
-        self.exploration = as_positive("exploration", exploration, or_zero=True)
-        self.horizon = None if horizon is None else as_count("horizon", horizon)
-        self.starts = Starts.read(spec, start, start_spread)
-        if isinstance(network, str):
-            check_names("network", [network], ["rbf", "linear"])
-        self.network = network if isinstance(network, str) else check_network(network, spec)
-        check_names("rollouts", [rollouts], ["compiled", "torch"])
-        counts = as_count("particles", particles, 2), as_count("iterations", iterations)
-        self.engine = Engine(rollouts, str(torch.device(device)), *counts)
+        self.settings, self.decoding = (
+            Settings.read(spec, cost, **settings),
+            Decoding.identity(spec),
+        )
+        if not self.settings.discover and self.model.spec != spec:
+            raise InputError("The model was made for another spec than the learner's.")
+        if self.settings.propagation == "moments" and not isinstance(
+            self.model.regressor, GaussianProcess
+        ):
+            raise InputError(
+                'Moment matching needs a GaussianProcess. Use propagation="particles".'
+            )
         self._policy: NetworkPolicy | None = None
         self.forecast: Forecast | None = None
         self.last_forecast: Forecast | None = None
+        self._predicts_cost = cost is not None
+        self.policy  # noqa: B018  (it checks the first policy)
 
     @classmethod
     def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
-        """A learner with the environment's own `system_spec` and, unless one is given, `cost`."""
-        spec, own_cost = describe(env)
-        if cost is None and own_cost is None:
-            raise InputError("The environment has no `cost`. Pass one: from_env(env, cost).")
-        return cls(spec, cost or own_cost, **settings)
+        """A learner for any environment with Box spaces.
+
+        It takes the environment's `system_spec` and `cost` if it has them. Otherwise the spec
+        comes from the spaces and the data, and the cost from the rewards.
+        """
+        spec = spec_of(env)
+        if env.has_wrapper_attr("system_spec"):
+            own_cost = env.get_wrapper_attr("cost") if env.has_wrapper_attr("cost") else None
+            return cls(spec, cost or own_cost, **settings)
+        if isinstance(cost, GoalCost):
+            return cls(cost.spec, cost, **settings)
+        plain = settings.get("model") is None and isinstance(settings.get("network", ""), str)
+        return cls(spec, cost, **{"discover": plain, **settings})
 
     @property
     def policy(self) -> Policy:
         """Until the first `improve`, this is the first policy or the safe action."""
-        return copy.copy(self._first) if self._policy is None else copy.deepcopy(self._policy)
+        if self._policy is None:
+            return FunctionPolicy(self.spec, self.settings.first_policy, "first_policy")
+        policy = copy.deepcopy(self._policy)
+        return DecodedPolicy(self.decoding, policy) if self.decoding.joins_columns else policy
 
     @property
     def explorer(self) -> Policy:
+        policy, size = self.policy, self.settings.exploration or 0.0
         if self._policy is None:
-            return Explorer(self.policy, self.exploration, self._seed("explore"))
-        return self.policy
+            return Explorer(policy, size, self._seed("explore"))
+        if isinstance(policy, NetworkPolicy) and self.settings.goals:
+            policy.set_goal(self.settings.goal_of_trial(len(self.history) + 1))
+        scarce = sum(map(len, self.episodes)) < SCARCE * (self.spec.n_states + self.spec.n_actions)
+        if scarce or self.history[-1].stalled == "search":
+            return Explorer(policy, size / 4, self._seed("explore"))
+        return policy
 
     def _check_env(self, env: gym.Env) -> None:
         check_env(env, self.spec)
 
+    def _keep(self, episode: Episode) -> Episode:
+        return copy.deepcopy(episode.completed(self.spec))
+
     def _assess(self, episode: Episode, trial: Trial) -> None:
-        episode.check(self.spec)
-        trial.cost = float(step_costs(self.cost, episode).sum())
-        trial.plant_seconds = len(episode) * self.spec.dt
+        episode = episode.completed(self.spec)
+        trial.cost = float(self._step_costs(episode, trial.trial).sum())
+        trial.plant_seconds = len(episode) * self.model.spec.dt
         if self.forecast is not None:
-            trial.model_error = self.model.error(episode)
-            if (last := len(episode) - 1) < len(self.forecast.cost):
+            trial.model_error = self.model.error(self.decoding.episode(episode))
+            if self._predicts_cost and (last := len(episode) - 1) < len(self.forecast.cost):
                 trial.predicted_cost = float(self.forecast.cost[last])
                 trial.predicted_spread = float(self.forecast.spread[last])
-        for state in episode.observations[-2:]:
-            if not trial.note and (broken := self.spec.broken_limit(state)):
-                trial.note = f"Ended after {len(episode)} steps: {broken}."
+        if broken := next(filter(None, map(self.spec.broken_limit, episode.observations[-2:])), ""):
+            trial.note = f"Ended after {len(episode)} steps: {broken}."
 
     def _improve(self, rng: np.random.Generator) -> None:
-        model = copy.copy(self.model).fit(self.episodes)
-        horizon = self.horizon or self._horizon()
-        search = PolicySearch(
-            model, self.cost, self.episodes, horizon, rng, self.starts, self.engine
-        )
-        policy = search.improve(self._candidates(search))
-        forecast = Forecast.of(search.rollout(policy, 256), policy, self.cost)
-        if self._learned_from < len(self.history):
-            self.last_forecast = self.forecast
-        self.model, self._policy, self.forecast = model, policy, forecast
+        settings, episodes = self.settings, as_episodes(self.episodes, self.spec)
+        failed = failures(episodes, [self._step_costs(e, i) for i, e in enumerate(episodes, 1)])
+        decoding, model = self.decoding, copy.copy(self.model)
+        if settings.discover:
+            decoding = discover(self.spec, episodes)
+            model = Dynamics(decoding.spec, model.regressor)
+        episodes = [decoding.episode(episode) for episode in episodes]
+        model.fit(episodes)
 
-    def _horizon(self) -> int:
-        """An episode that was cut short says little of how long the task is."""
-        lengths = [len(episode) for episode in self.episodes]
-        if all(episode.terminated for episode in self.episodes):
-            lengths.append(max(60, 2 * max(lengths)))
-        return min(max(lengths), LONGEST_HORIZON)
-
-    def _candidates(self, search: PolicySearch) -> list[NetworkPolicy]:
-        """The policy so far, if it still fits the model, and fresh ones from the planner."""
-        old, model = self._policy, search.model
-        kept = [old] if old and (old.memory == model.memory or not old.memory.depth) else []
-        if self.network == "rbf":
-            return [*kept, *search.seeds()]
-        if self.network == "linear":
-            return [*kept, seeding.linear(model, search.planner.hold)]
-        # A foreign network is slow to roll out, so it first copies a policy that was quick to find.
-        assert isinstance(self.network, nn.Module)
-        teacher = search.improve(search.seeds())
-        origin, scale = (part[: self.spec.n_states] for part in (teacher.origin, teacher.scale))
-        pupil = NetworkPolicy(self.spec, copy.deepcopy(self.network), origin, scale)
-        states = search.rollout(teacher, 128, holding=True).states.flatten(0, 1)
-        states = states + torch.tensor(
-            0.03 * teacher.scale * search.rng.standard_normal(states.shape)
+        search = self._search(model, decoding, episodes, failed, rng)
+        if settings.propagation == "moments":
+            policy, forecast = by_moments(search, self._policy)
+        else:
+            policy = by_particles(search, settings.network, self._policy)
+            forecast = self._forecast(search, policy)
+        new_trial = self._learned_from < len(self.history)
+        promised = self.forecast if new_trial else self.last_forecast
+        stalled, advice = diagnose(
+            search, policy, promised, failed, settings.goal_of_trial(len(episodes))
         )
-        seeding.imitate(pupil, states, teacher.drive(states).detach(), search.rng)
-        return [*kept, pupil]
+
+        same_states = decoding.spec.states == self.decoding.spec.states
+        self.model, self.decoding, self._policy = model, decoding, policy
+        self.forecast, self.last_forecast = forecast, promised if same_states else None
+        self._predicts_cost = self.cost is not None or isinstance(
+            search.objective.cost, LearnedCost
+        )
+        trial = self.history[-1]
+        trial.plant_seconds = trial.steps * model.spec.dt
+        if stalled and not trial.stalled:
+            trial.stalled, trial.note = stalled, f"{trial.note} {advice}".strip()
+
+    def _search(
+        self,
+        model: Dynamics,
+        decoding: Decoding,
+        episodes: Sequence[Episode],
+        failed: Sequence[bool],
+        rng: np.random.Generator,
+    ) -> PolicySearch:
+        """The search problem, in the model's states."""
+        settings, own = self.settings, self.cost
+        starts, cost = Starts.read(self.spec, settings.start, settings.start_spread), own
+        if own is None:
+            cost = learn_cost(model.spec, episodes)
+        elif decoding.joins_columns:
+            cost = lambda states, actions: own(decoding.encode(states), actions)  # noqa: E731
+        elif isinstance(own, GoalCost):
+            cost = own.with_goal(settings.middle_goal)
+        assert cost is not None
+        starts = Starts(
+            None if starts.states is None else decoding.decode(starts.states),
+            None if starts.spread is None else starts.spread[decoding.columns],
+        )
+        longest = max(map(len, episodes))
+        horizon = min(max(2 * longest, SHORTEST_GUESS) if all(failed) else longest, LONGEST_HORIZON)
+        limits = infer_limits(model.spec, episodes, failed)
+        return PolicySearch(
+            model,
+            cost,
+            episodes,
+            settings.horizon or horizon,
+            rng,
+            starts,
+            settings.engine,
+            limits,
+            settings.goals,
+        )
+
+    def _forecast(self, search: PolicySearch, policy: NetworkPolicy) -> Forecast:
+        cost, goal = search.objective.cost, self.settings.goal_of_trial(len(self.history) + 1)
+        if goal and isinstance(cost, GoalCost):
+            policy, cost = copy.copy(policy), cost.with_goal(goal)
+            policy.set_goal(goal)
+        return Forecast.of(search.rollout(policy, 256), policy, cost)
+
+    def _step_costs(self, episode: Episode, trial: int) -> Array:
+        if isinstance(self.cost, GoalCost):
+            return step_costs(self.cost.with_goal(self.settings.goal_of_trial(trial)), episode)
+        if self.cost is not None:
+            return step_costs(self.cost, episode)
+        if episode.rewards is None:
+            raise InputError("The episode has no rewards, and the learner no cost. Give either.")
+        return -episode.rewards
 
     def state(self) -> dict[str, Any]:
-        settings = {
-            "spec": self.spec,
-            "cost": given("cost", self.cost),
-            # Once a policy is learned the first one is never run again, so `load` needn't ask.
-            "first_policy": None if self._policy else given("first_policy", self._first.function),
-            "exploration": self.exploration,
-            "horizon": self.horizon,
-            "start": self.starts.states,
-            "start_spread": self.starts.spread,
-            "network": self.network
-            if isinstance(self.network, str)
-            else given("network", self.network),
-            "model": self.model,
-            **dataclasses.asdict(self.engine),
-        }
-        return self._state(settings, "_policy", "forecast", "last_forecast")
+        settings = {"spec": self.spec, "cost": given("cost", self.cost), "model": self.model}
+        settings |= self.settings.state()
+        if self._policy is not None:  # it is never run again, so `load` needn't ask for it
+            settings["first_policy"] = None
+        learned = "_policy", "decoding", "forecast", "last_forecast", "_predicts_cost"
+        return self._state(settings, *learned)

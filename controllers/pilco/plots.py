@@ -14,7 +14,7 @@ from mbrl.storage import PathLike
 
 def plot_learning_curve(path: PathLike, history: Sequence[Trial]) -> None:
     """Each trial's real cost beside the cost that was predicted for it, and the model's error."""
-    table = history_table(history).drop(columns="note").astype(float)
+    table = history_table(history).drop(columns=["stalled", "note"]).astype(float)
     with figure(path, 9, 3.6) as canvas:
         cost, error = canvas.subplots(1, 2, sharex=True, width_ratios=[3, 2])
         cost.plot(table.trial, table.cost, "o-", color=INK, label="on the plant")

@@ -1,6 +1,7 @@
 """A policy made of a torch module, which gradients can improve."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from mbrl.angles import embed, on_circle
 from mbrl.errors import Array, InputError
 from mbrl.memory import Memory
 from mbrl.policies.base import StatePolicy
+from mbrl.policies.classic import ClassicNetwork, sine_squash
+from mbrl.policies.setpoints import SetPoints
 from mbrl.spec import SystemSpec
 from mbrl.storage import given
 
@@ -23,8 +26,10 @@ class NetworkPolicy(StatePolicy):
 
     Args:
         memory: what the policy remembers, or just the spec.
-        network: an `RBFNetwork`, a `LinearNetwork`, or a float64 module, (..., f) to (..., m).
+        network: a built-in network, or any float64 module from (..., f) to (..., m).
         origin, scale: (size,); 0 and 1 by default.
+        setpoints, aims: movable goals, and where they are now: (g,), or (p, g) for p particles.
+            The aims are the last features.
     """
 
     def __init__(
@@ -33,15 +38,23 @@ class NetworkPolicy(StatePolicy):
         network: nn.Module,
         origin: Array | None = None,
         scale: Array | None = None,
+        setpoints: SetPoints | None = None,
+        aims: Array | None = None,
     ) -> None:
         super().__init__(memory if isinstance(memory, Memory) else Memory(memory))
         self.network, self._is_angle = network, self.memory.is_angle
         self.origin = np.where(self._is_angle, 0.0, 0.0 if origin is None else origin)
         self.scale = np.where(self._is_angle, 1.0, 1.0 if scale is None else scale)
+        self.setpoints = setpoints or SetPoints({}, np.zeros((0, self.memory.size)))
+        self.aims = np.zeros(len(self.setpoints)) if aims is None else aims
 
     @property
     def n_features(self) -> int:
-        return len(on_circle(self._is_angle))
+        return len(on_circle(self._is_angle)) + len(self.setpoints)
+
+    def set_goal(self, goal: Mapping[str, float]) -> None:
+        """Move goals within the ranges that the policy was learned for. `reset` keeps them."""
+        self.aims = self.setpoints.aim(goal, self.aims)
 
     def parameters(self) -> list[nn.Parameter]:
         """Those of the network that may be trained."""
@@ -49,10 +62,13 @@ class NetworkPolicy(StatePolicy):
 
     def features(self, states: Tensor) -> Tensor:
         """(..., size) to (..., f). A policy without memory takes any extended state."""
-        own = states[..., : len(self.scale)]
-        return embed(
-            (own - own.new_tensor(self.origin)) / own.new_tensor(self.scale), self._is_angle
+        own, origin = states[..., : len(self.scale)], self.origin + self.aims @ self.setpoints.shift
+        features = embed(
+            (own - own.new_tensor(origin)) / own.new_tensor(self.scale), self._is_angle
         )
+        if not self.setpoints:
+            return features
+        return torch.cat([features, own.new_tensor(self.aims).expand(*own.shape[:-1], -1)], dim=-1)
 
     def drive(self, states: Tensor) -> Tensor:
         return self.network(self.features(states))
@@ -60,20 +76,18 @@ class NetworkPolicy(StatePolicy):
     def squash(self, drives: Tensor) -> Tensor:
         """The actions (..., m) for these drives."""
         middle, reach = map(drives.new_tensor, (self.actuators.middle, self.actuators.reach))
-        return torch.addcmul(middle, reach, drives.tanh())
+        shares = sine_squash(drives) if isinstance(self.network, ClassicNetwork) else drives.tanh()
+        return torch.addcmul(middle, reach, shares)
 
     def act(self, state: Array) -> Array:
         with torch.inference_mode():
             return self.squash(self.drive(torch.tensor(state[None])))[0].numpy()
 
     def state(self) -> dict[str, Any]:
-        network = given("network", self.network)
-        return {
-            "memory": self.memory,
-            "network": network,
-            "origin": self.origin,
-            "scale": self.scale,
+        plain = {
+            name: getattr(self, name) for name in ("memory", "origin", "scale", "setpoints", "aims")
         }
+        return {**plain, "network": given("network", self.network)}
 
 
 def check_network(network: nn.Module, spec: SystemSpec) -> nn.Module:

@@ -73,11 +73,17 @@ class _Rollout(torch.autograd.Function):
             (steps, outputs, size + m),
         ]
         tape = kernel.Tape(*(np.empty((blocks, *shape, WIDTH)) for shape in shapes))
-        tape.states[:, 0] = simulator.start
+        tape.states[:, 0], sensor = simulator.start, simulator.sensor
+        if (
+            policy.setpoints
+        ):  # the aims are the last features, and shift the state like a sensor's bias
+            aims = np.broadcast_to(policy.aims, (simulator.count, len(policy.setpoints)))
+            tape.features[:, :, -aims.shape[1] :] = to_blocks(aims)[:, None]
+            sensor = sensor - to_blocks(aims @ policy.setpoints.shift)[:, None]
         tapes = [kernel.Tape(*parts) for parts in zip(*tape, strict=True)]
 
         def run(b: int) -> None:
-            noise = simulator.sensor[b], simulator.process[b]
+            noise = sensor[b], simulator.process[b]
             kernel.forward(simulator.models[b], control, *noise, simulator.bounds, tapes[b])
 
         _each(run, blocks)
@@ -88,7 +94,7 @@ class _Rollout(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *to_outputs: Tensor) -> tuple[Tensor | None, ...]:
         simulator, control, tapes, clip = context.kept
-        to_states, to_drives = (to_blocks(part.numpy(), "constant") for part in to_outputs)
+        to_states, to_drives = (to_blocks(part.numpy(), fill=0) for part in to_outputs)
         totals = [np.zeros((len(tapes), *part.shape, WIDTH)) for part in control[-4:]]
 
         def run(b: int) -> None:
@@ -115,10 +121,10 @@ def pack(transition: Transition, count: int) -> list[kernel.Model]:
     return [kernel.Model(*shared, *own) for own in zip(*weights, strict=True)]
 
 
-def to_blocks(rows: Array, fill: Any = "edge") -> Array:
-    """(p, ...) to (blocks, ..., WIDTH). Spare lanes repeat the last row, or are zero."""
+def to_blocks(rows: Array, fill: float = 1.0) -> Array:
+    """(p, ...) to (blocks, ..., WIDTH). Spare lanes hold the last row times `fill`."""
     if spare := -len(rows) % WIDTH:
-        rows = np.pad(rows, [(0, spare)] + [(0, 0)] * (rows.ndim - 1), fill)
+        rows = np.concatenate([rows, np.repeat(fill * rows[-1:], spare, axis=0)])
     blocks = rows.reshape(len(rows) // WIDTH, WIDTH, *rows.shape[1:])
     return blocks.transpose(0, *range(2, blocks.ndim), 1).copy()
 

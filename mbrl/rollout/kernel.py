@@ -62,7 +62,7 @@ class Tape(NamedTuple):
 
     states: Array  # (T + 1, size, WIDTH); the first row is given
     drives: Array  # (T, m, WIDTH)
-    features: Array  # (T, f, WIDTH): the policy's inputs
+    features: Array  # (T, f, WIDTH): the policy's inputs; any aims among them are given
     shares: Array  # (T, k, WIDTH): of each of the policy's laws
     jacobians: Array  # (T, o, size + m, WIDTH): of the expansion, in the state and action
 

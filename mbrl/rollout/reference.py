@@ -1,14 +1,17 @@
 """The rollout in plain torch: any policy network, any model, any device."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.particles import Particles, Rollout
 
 
 class TorchSimulator:
-    """A `Simulator` under autograd. The policy's network must be on `device`."""
+    """A `Simulator` under autograd. It computes on `device`, and returns paths on the CPU."""
 
     def __init__(self, particles: Particles, device: torch.device | str = "cpu") -> None:
         self.transition = particles.transition.to(device)
@@ -22,11 +25,17 @@ class TorchSimulator:
             length = (gradient * self.scale).norm(dim=-1, keepdim=True)
             return gradient / (length / clip).clamp(min=1)
 
+        weights = {
+            name: w.to(self.start.device)
+            for name, w in policy.network.state_dict(keep_vars=True).items()
+        }
+        moved = self.start.device.type != "cpu"
+        network = partial(functional_call, policy.network, weights) if moved else policy.network
         states, drives = [self.start], []
         for sensor, process in zip(self.sensor.unbind(1), self.process.unbind(1), strict=True):
-            drives.append(policy.drive(states[-1] + sensor))
+            drives.append(network(policy.features(states[-1] + sensor)))
             state = self.transition(states[-1], policy.squash(drives[-1])) + process
             states.append(state.clamp(*self.bounds))
             if state.requires_grad and clip < torch.inf:
                 states[-1].register_hook(shorten)
-        return Rollout(torch.stack(states, dim=1), torch.stack(drives, dim=1))
+        return Rollout(torch.stack(states, dim=1).cpu(), torch.stack(drives, dim=1).cpu())

@@ -24,7 +24,7 @@ class Goal:
 
     Attributes:
         state, action: the extended state (size,), and the action (m,) that holds it.
-        cost: of a step there.
+        cost, floor: of a step there, and of the cheapest step whether it can be held or not.
         cost_range: how much more a bad step in the data costs. It is the search's unit of cost.
         curvature: (n,) the cost's second derivative in each state, in that unit.
         free: (n,) positions that must keep moving, because the cost asks for a speed.
@@ -33,6 +33,7 @@ class Goal:
     state: Array
     action: Array
     cost: float
+    floor: float
     cost_range: float
     curvature: Array
     free: np.ndarray
@@ -75,8 +76,10 @@ def find_goal(
     curvature = (hessian.diagonal().nan_to_num(0, 0, 0).clamp(min=0).numpy() / space.scale**2)[
         : len(state)
     ]
-    lowest = space.cost(torch.tensor(z[None])).item()
-    return Goal(model.memory.at_rest(state, action), action, lowest, unit, curvature / unit, free)
+    held, floor = space.cost(torch.tensor(np.array([z, cheapest]))).tolist()
+    return Goal(
+        model.memory.at_rest(state, action), action, held, floor, unit, curvature / unit, free
+    )
 
 
 class _Space:
@@ -124,7 +127,8 @@ class _Space:
         """How far a point is from rest, in usual steps. An unsure model counts less."""
         model, memory, step = self.model, self.model.memory, self.model.transition()
         changes = np.vstack([np.diff(model.spec.unwrap(e.observations), axis=0) for e in episodes])
-        doubt = model.predict(*(part.numpy() for part in self.split(torch.tensor(near)))).variance
+        x, u = (part.numpy() for part in self.split(torch.tensor(near)))
+        doubt = model.step(memory.at_rest(x, u), u).variance
         allowed = np.square(changes).mean(0) + 100 * doubt
         weight = torch.tensor(np.divide(~free, allowed, out=np.zeros(self.n), where=allowed > 0))
         basis = np.eye(len(near))

@@ -1,0 +1,60 @@
+"""One round of PILCO's policy search, for each kind of network and of propagation."""
+
+import copy
+from typing import Literal
+
+import torch
+from torch import nn
+
+from mbrl.memory import Memory
+from mbrl.policies.network import NetworkPolicy
+from mbrl.rollout.forecast import Forecast
+from mbrl.search.matching import MomentSearch
+from mbrl.search.search import PolicySearch
+from mbrl.search.seeding import imitate
+
+Network = Literal["rbf", "linear"] | nn.Module
+
+
+def by_particles(
+    search: PolicySearch, network: Network, old: NetworkPolicy | None
+) -> NetworkPolicy:
+    """The best of the policy so far and of fresh ones from the planner, refined."""
+    if network == "rbf":
+        fresh = search.seeds()
+    elif network == "linear":
+        fresh = [search.seeder.linear()]
+    else:
+        teacher, memory = search.improve(search.seeds()), _bare(search.model.memory)
+        origin, scale = teacher.origin[: memory.size], teacher.scale[: memory.size]
+        fresh = [
+            _teach(NetworkPolicy(memory, copy.deepcopy(network), origin, scale), teacher, search)
+        ]
+    return search.improve([*_still_fit(old, search), *fresh])
+
+
+def by_moments(search: PolicySearch, old: NetworkPolicy | None) -> tuple[NetworkPolicy, Forecast]:
+    """As `by_particles`, with the classic network, refined and forecast by moment matching."""
+    matching, teacher = MomentSearch(search), search.improve(search.seeds())
+    fresh = _teach(matching.blank(teacher), teacher, search)
+    kept = [old] if old and old.memory == search.model.memory else []
+    policy = matching.improve([*kept, fresh], max(search.engine.iterations // 10, 1))
+    return policy, matching.forecast(policy)
+
+
+def _teach(pupil: NetworkPolicy, teacher: NetworkPolicy, search: PolicySearch) -> NetworkPolicy:
+    """A network that is slow to roll out starts as the copy of one that was quick to find."""
+    states = search.rollout(teacher, 128, holding=True).states.flatten(0, 1)
+    states = states + torch.tensor(0.03 * teacher.scale * search.rng.standard_normal(states.shape))
+    imitate(pupil, states, teacher.drive(states).detach(), search.rng)
+    return pupil
+
+
+def _still_fit(old: NetworkPolicy | None, search: PolicySearch) -> list[NetworkPolicy]:
+    """The old policy, unless the model's memory has changed under it."""
+    memory = search.model.memory
+    return [old] if old and old.memory in (memory, _bare(memory)) else []
+
+
+def _bare(memory: Memory) -> Memory:
+    return Memory(memory.spec, derived=memory.derived)

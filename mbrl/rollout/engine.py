@@ -1,0 +1,50 @@
+"""The choice between the compiled rollout and the torch one."""
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import torch
+
+from mbrl.errors import Array
+from mbrl.policies.network import NetworkPolicy
+from mbrl.rollout.compiled import CompiledSimulator, can_compile
+from mbrl.rollout.particles import Particles, Rollout
+from mbrl.rollout.reference import TorchSimulator
+
+
+@dataclass(frozen=True)
+class Engine:
+    """How a search computes. "compiled" leaves other devices and users' own parts to torch."""
+
+    rollouts: Literal["compiled", "torch"] = "compiled"
+    device: str = "cpu"
+    particles: int = 32
+    iterations: int = 400
+
+
+@dataclass
+class Batch:
+    """Particles that any policy can run on, each with its own `aims` (p, g) if those are given."""
+
+    particles: Particles
+    engine: Engine
+    aims: Array | None = None
+
+    def run(self, policy: NetworkPolicy, clip: float = torch.inf) -> tuple[Rollout, NetworkPolicy]:
+        """The paths, and the policy as it was aimed."""
+        if self.aims is not None and policy.setpoints:
+            policy = copy.copy(policy)
+            policy.aims = self.aims
+        on_cpu = self.engine.rollouts == "compiled" and self.engine.device == "cpu"
+        compiled = on_cpu and can_compile(self.particles.transition, policy)
+        return (self._compiled if compiled else self._torch)(policy, clip), policy
+
+    @cached_property
+    def _compiled(self) -> CompiledSimulator:
+        return CompiledSimulator(self.particles)
+
+    @cached_property
+    def _torch(self) -> TorchSimulator:
+        return TorchSimulator(self.particles, self.engine.device)
