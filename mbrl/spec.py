@@ -111,6 +111,8 @@ class SystemSpec(Saveable):
 
         Logs, models and policies all derive velocities here. It needs no future sample.
         """
+        if not derived:
+            return states
         states = states.copy()
         before = np.concatenate([states[..., :1, :], states[..., :-1, :]], axis=-2)
         for pair in self.velocities.items():

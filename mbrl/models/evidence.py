@@ -64,6 +64,17 @@ def maximise_evidence(
     return evidence.hyperparameters()
 
 
+def smooth(start: Hyperparameters, x: Tensor, y: Tensor, shortest: float) -> Hyperparameters:
+    """The most probable hyperparameters near `start` with no lengthscale below `shortest`."""
+    evidence = _Evidence(x, y, torch.zeros_like(y))
+    evidence.kept = (start.sharpness > 0).double()
+    lengthscales = torch.where(start.sharpness > 0, 1 / start.sharpness, shortest)
+    evidence.objective.set(np.log([*lengthscales, start.signal, start.slope, start.noise]))
+    evidence.bounds[0][: x.shape[1]] = np.log(shortest)
+    evidence.optimise(iterations=25)
+    return evidence.hyperparameters()
+
+
 class _Evidence:
     def __init__(self, x: Tensor, y: Tensor, label_variance: Tensor) -> None:
         self.x, self.y, self.label_variance = x, y, label_variance
@@ -94,7 +105,9 @@ class _Evidence:
         gram = gram + torch.diag(self.label_variance + self.likelihood.noise)
         marginal = gpytorch.distributions.MultivariateNormal(torch.zeros_like(self.y), gram)
         try:
-            return -marginal.log_prob(self.y)
+            # By default gpytorch trades Cholesky for random estimates on large matrices.
+            with gpytorch.settings.fast_computations(False, False, False):
+                return -marginal.log_prob(self.y)
         except (NanError, NotPSDError):
             return self.likelihood.noise.sum() * torch.inf
 

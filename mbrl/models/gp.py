@@ -1,16 +1,16 @@
 """Gaussian-process regression: a squared-exponential kernel plus a linear one, for each output."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import gpytorch
 import numpy as np
 import torch
 from torch import Tensor
 
 from mbrl.errors import NotReadyError, as_count
 from mbrl.models.base import InputHints
-from mbrl.models.evidence import maximise_evidence
+from mbrl.models.evidence import Hyperparameters, maximise_evidence
 from mbrl.models.expansion import Expansion
 from mbrl.models.posterior import Posterior
 from mbrl.models.scaling import Scaling, training_pair
@@ -49,21 +49,47 @@ class GaussianProcess(Saveable):
 
     def fit(self, x: Tensor, y: Tensor, label_variance: Tensor | None = None) -> Self:
         """Learn from inputs (n, i) and targets (n, o), whose extra variances may be given."""
-        x, y = training_pair(x, y)
-        hints = self._hints or InputHints(np.full(x.shape[1], np.nan), np.ones(x.shape[1], bool))
-        inputs, targets = Scaling.of(x, hints.scale), Scaling.of(y)
-        x, y = inputs(x), targets(y)
-        extra = torch.zeros_like(y) + (0 if label_variance is None else label_variance)
-        some = np.random.default_rng(0).permutation(len(x))[:EVIDENCE_ROWS]
-        outputs = []
-        for i, (target, variance) in enumerate(zip(y.T, (extra * targets.gain**2).T, strict=True)):
-            report("Fitting the model", i / y.shape[1])
-            # By default gpytorch trades Cholesky for random estimates on large matrices.
-            with gpytorch.settings.fast_computations(False, False, False):
-                prior = maximise_evidence(x[some], target[some], variance[some], hints.doubted)
-            outputs.append(Posterior.condition(prior, x, target, variance, self.inducing))
-        self._fit, self._mean = GaussianFit(inputs, targets, Posterior.stack(outputs)), None
+        return self.condition(self.tune(x, y, label_variance), x, y, label_variance)
+
+    def tune(
+        self, x: Tensor, y: Tensor, label_variance: Tensor | None = None
+    ) -> list[Hyperparameters]:
+        """The first half of `fit`: each output's most probable hyperparameters."""
+        _, _, outputs = self._standardise(x, y, label_variance)
+        doubted = np.ones(x.shape[1], bool) if self._hints is None else self._hints.doubted
+        some = evidence_rows(len(x))
+        priors = []
+        for i, (z, target, variance) in enumerate(outputs):
+            report("Fitting the model", i / len(outputs))
+            priors.append(maximise_evidence(z[some], target[some], variance[some], doubted))
+        return priors
+
+    def condition(
+        self,
+        priors: Sequence[Hyperparameters],
+        x: Tensor,
+        y: Tensor,
+        label_variance: Tensor | None = None,
+    ) -> Self:
+        """The second half: the posterior under given hyperparameters."""
+        inputs, targets, outputs = self._standardise(x, y, label_variance)
+        posteriors = [
+            Posterior.condition(prior, *data, self.inducing)
+            for prior, data in zip(priors, outputs, strict=True)
+        ]
+        self._fit, self._mean = GaussianFit(inputs, targets, Posterior.stack(posteriors)), None
         return self
+
+    def _standardise(
+        self, x: Tensor, y: Tensor, label_variance: Tensor | None
+    ) -> tuple[Scaling, Scaling, list[tuple[Tensor, Tensor, Tensor]]]:
+        """The two scalings, and each output's inputs, targets and extra variances under them."""
+        x, y = training_pair(x, y)
+        inputs = Scaling.of(x, None if self._hints is None else self._hints.scale)
+        z, targets = inputs(x), Scaling.of(y)
+        extra = torch.zeros_like(y) + (0 if label_variance is None else label_variance)
+        pairs = zip(targets(y).T, (extra * targets.gain**2).T, strict=True)
+        return inputs, targets, [(z, *pair) for pair in pairs]
 
     @property
     def fitted(self) -> GaussianFit:
@@ -85,7 +111,7 @@ class GaussianProcess(Saveable):
     def expansion(self) -> Expansion:
         """The posterior mean."""
         if self._mean is None:
-            self._mean = self._expand(self.fitted.posterior.mean[None])
+            self._mean = self.expand(self.fitted.posterior.mean[None])
         return self._mean
 
     def draw(self, count: int, rng: np.random.Generator) -> Expansion:
@@ -104,9 +130,9 @@ class GaussianProcess(Saveable):
         frequencies = normal(outputs, WAVES, inputs)
         phases = torch.from_numpy(rng.uniform(0, 2 * np.pi, (outputs, WAVES)))
         waves = normal(count, outputs, WAVES) * (2 * posterior.signal[:, None] / WAVES).sqrt()
-        return self._expand(posterior.mean + spread, (frequencies, phases, waves))
+        return self.expand(posterior.mean + spread, (frequencies, phases, waves))
 
-    def _expand(self, weights: Tensor, prior: tuple[Tensor, ...] | None = None) -> Expansion:
+    def expand(self, weights: Tensor, prior: tuple[Tensor, ...] | None = None) -> Expansion:
         """Functions in the data's units, from weights (p, o, i + b) and a draw from the prior."""
         inputs, targets, posterior = self.fitted.inputs, self.fitted.targets, self.fitted.posterior
         centres, whiten = posterior.centres, posterior.whiten
@@ -138,3 +164,8 @@ class GaussianProcess(Saveable):
         gp = cls(state["inducing"])
         gp._fit = state["fit"]
         return gp
+
+
+def evidence_rows(count: int) -> np.ndarray:
+    """The rows, of `count`, that hyperparameters are fitted on."""
+    return np.random.default_rng(0).permutation(count)[:EVIDENCE_ROWS]

@@ -54,19 +54,26 @@ class Kinematics(Saveable):
         """(n, o)."""
         return self.coupling[:, self.learned]
 
+    @property
+    def uncoupling(self) -> Array:
+        """(n, n): the coupling's inverse."""
+        return 2 * np.eye(len(self.drift)) - self.coupling
+
     def surprises(self, states: Array) -> Array:
         """What the rule leaves open in each step of `states` (T + 1, n): (T, n), y among it."""
-        changes = np.diff(states, axis=0) - states[:-1] @ self.drift.T
-        return changes @ (2 * np.eye(len(self.drift)) - self.coupling).T  # the coupling's inverse
+        return (np.diff(states, axis=0) - states[:-1] @ self.drift.T) @ self.uncoupling.T
 
 
-def split_noise(errors: Sequence[Array]) -> tuple[Array, Array]:
+def split_noise(errors: Sequence[Array], momentum: Array | float = 0.0) -> tuple[Array, Array]:
     """The variances of sensor noise and of lasting error, from runs (T, ...) of one-step errors.
 
-    A sensor's error e enters one step as +e and the next as −e, so its variance is minus the
-    errors' covariance at lag 1, and it accounts for twice that of their variance.
+    A prediction that adds the share ρ = `momentum` of the last change to the last reading turns
+    a sensor's errors e into eₜ₊₁ − (1 + ρ) eₜ + ρ eₜ₋₁. Their covariance at lag 1 is
+    −(1 + ρ)² var e, which gives var e away, and their variance is 2 (1 + ρ + ρ²) var e.
     """
     total = np.square(np.concatenate(errors)).mean(0)
     products = np.concatenate([run[1:] * run[:-1] for run in errors])
-    sensor = np.clip(-products.sum(0) / max(len(products), 1), 0, total / 2)
-    return sensor, total - 2 * sensor
+    covariance = products.sum(0) / max(len(products), 1)
+    gain = 2 * (1 + momentum + momentum**2)
+    sensor = np.clip(-covariance / (1 + momentum) ** 2, 0, total / gain)
+    return sensor, np.maximum(total - gain * sensor, 0)

@@ -61,12 +61,16 @@ class Posterior(Saveable):
 
     def variance(self, x: Tensor) -> Tensor:
         """Of the function, (..., o), at inputs (..., i)."""
+        features, left_out = self.features(x)
+        return torch.einsum("oab,...ob->...oa", self.root, features).square().sum(-1) + left_out
+
+    def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """ψ (..., o, i + b) at inputs (..., i), and the variance (..., o) that it leaves out."""
         x = x.unsqueeze(-2)
         kernel = self.signal[:, None] * bump_values(x * self.sharpness, self.centres)
         white = torch.einsum("oab,...ob->...oa", self.whiten, kernel)
-        features = torch.cat([x * self.slope, white], dim=-1)
-        of_weights = torch.einsum("oab,...ob->...oa", self.root, features).square().sum(-1)
-        return of_weights + (self.signal - white.square().sum(-1)).clamp(min=0)
+        left_out = (self.signal - white.square().sum(-1)).clamp(min=0)
+        return torch.cat([x * self.slope, white], dim=-1), left_out
 
 
 def _pivoted_cholesky(

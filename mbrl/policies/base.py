@@ -123,8 +123,6 @@ class StatePolicy(Policy):
         self._observations.append(state)
         stale = max(0, len(self._observations) - 1 - depth)
         del self._observations[:stale], self._actions[:stale]
-        states = np.array(self._observations)
+        states = self.spec.derive(np.array(self._observations), derived)
         actions = np.reshape(self._actions, (-1, self.spec.n_actions))
-        if derived:
-            states = self.spec.derive(states, derived)
         return self.memory.extend(states, actions)[-1]

@@ -32,8 +32,10 @@ class Particles:
         fit, memory = model.fitted, model.memory
         shape = len(start), horizon, model.spec.n_states
         idle = np.zeros((len(start), horizon - 1, model.spec.n_actions))
-        # The policy's memory holds differences of noisy readings, and the actions as they were.
-        sensor = memory.extend(fit.sensor_sd * rng.standard_normal(shape), idle, idle.sum(1))
+        # The policy's derived velocities and memory hold differences of noisy readings, and the
+        # actions as they were.
+        readings = model.spec.derive(fit.sensor_sd * rng.standard_normal(shape), memory.derived)
+        sensor = memory.extend(readings, idle, idle.sum(1))
         enter = memory.shift()[1] @ fit.kinematics.coupling
         process = (fit.process_sd * rng.standard_normal(shape)) @ enter.T
         return cls(model.draw(len(start), rng), start, sensor, process, fit.origin, fit.scale)

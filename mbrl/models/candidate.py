@@ -1,0 +1,172 @@
+"""A GP on some steps, and what can be asked of it without fitting it again.
+
+In weight space a GP is a linear regression on fixed features. Holding rows out, or trying further
+inputs, then costs a small linear solve.
+"""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.errors import Array
+from mbrl.models.evidence import Hyperparameters, smooth
+from mbrl.models.gp import GaussianProcess, evidence_rows
+from mbrl.models.steps import Mean, Steps, through
+
+FOLDS = 5  # blocks of consecutive steps; a step's neighbours would give it away
+STARTS = 24  # rollouts in each block
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A fitted GP with its data. It has learned `targets` (rows, o): what `mean` leaves over."""
+
+    steps: Steps
+    gp: GaussianProcess
+    priors: Sequence[Hyperparameters]
+    targets: Tensor
+    mean: Mean | None
+
+    @classmethod
+    def fit(
+        cls,
+        steps: Steps,
+        gp: GaussianProcess,
+        mean: Mean | None,
+        priors: Sequence[Hyperparameters] | None = None,
+    ) -> Self:
+        """A copy of `gp` on `steps`. Without `priors` it is tuned, which is the slow part."""
+        gp = copy.copy(gp)
+        gp.hint(steps.hints())
+        targets = steps.remainder(mean)
+        priors = priors or gp.tune(steps.inputs, targets)
+        return cls(steps, gp.condition(priors, steps.inputs, targets), priors, targets, mean)
+
+    def refit(self, steps: Steps, priors: Sequence[Hyperparameters] | None = None) -> Self:
+        return self.fit(steps, self.gp, self.mean, priors)
+
+    def smoother(self, shortest: float, outputs: np.ndarray) -> Self:
+        """A refit in which the marked `outputs` (o,) have no lengthscale below `shortest`."""
+        fit, some = self.gp.fitted, evidence_rows(len(self.targets))
+        x, y = fit.inputs(self.steps.inputs[some]), fit.targets(self.targets[some])
+        priors = [
+            smooth(prior, x, target, shortest) if marked else prior
+            for prior, target, marked in zip(self.priors, y.T, outputs, strict=True)
+        ]
+        return self.refit(self.steps, priors)
+
+    @cached_property
+    def _system(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Features (o, rows, d) and targets (o, rows, 1), each over the noise's sd (o, rows, 1)."""
+        fit = self.gp.fitted
+        features, left_out = fit.posterior.features(fit.inputs(self.steps.inputs))
+        sd = (fit.posterior.noise + left_out).sqrt().T[..., None]
+        return features.transpose(0, 1) / sd, fit.targets(self.targets).T[..., None] / sd, sd
+
+    def left_out_errors(self) -> tuple[Array, Array]:
+        """Each step's error (rows, o) under the fit to all other steps, and its z-score."""
+        features, _, sd = self._system
+        leverage = (features @ self.gp.fitted.posterior.root.mT).square().sum(-1)
+        kept = (1 - leverage).clamp(min=1e-12).T.numpy()
+        gain = (self.gp.fitted.targets.gain / sd[..., 0].T).numpy()
+        errors = (self.targets - self.gp.predict(self.steps.inputs)).numpy()
+        return errors / kept, errors * gain / np.sqrt(kept)
+
+    def scores(self, steps: Steps) -> Array:
+        """The z-scores (rows, o) of other steps in the same layout."""
+        errors = steps.remainder(self.mean) - self.gp.predict(steps.inputs)
+        variance = self.gp.variance(steps.inputs) + self.gp.noise
+        return (errors / variance.sqrt()).nan_to_num().numpy()
+
+    def unexplained(self, columns: Array) -> Array:
+        """Zᵀ C⁻¹ Z (o, c + 1, c + 1), where Z is `columns` (rows, c) beside an output's targets.
+
+        C is the GP's covariance of the targets. So this is the Gram matrix of the regression that
+        asks whether the columns explain anything that the GP can't.
+        """
+        features, targets, sd = self._system
+        both = torch.cat([torch.tensor(columns) / sd, targets], dim=-1)
+        explained = self.gp.fitted.posterior.root @ (features.mT @ both)
+        return (both.mT @ both - explained.mT @ explained).numpy()
+
+    @cached_property
+    def _blocks(self) -> list[np.ndarray]:
+        """Places in `steps.rows`. The cuts lie at the same steps whatever the memory."""
+        block = self.steps.rows * FOLDS // len(self.steps.age)
+        return [np.flatnonzero(block == k) for k in range(FOLDS)]
+
+    @cached_property
+    def _held_out(self) -> tuple[Tensor, Array]:
+        """The weights (folds, o, d) without each block, and each step's z-score under those."""
+        features, targets, _ = self._system
+        grams = torch.stack([features[:, rows].mT @ features[:, rows] for rows in self._blocks])
+        sums = torch.stack([features[:, rows].mT @ targets[:, rows] for rows in self._blocks])
+        prior = torch.eye(features.shape[-1], dtype=features.dtype)
+        weights, scores = [], []
+        for k, rows in enumerate(self._blocks):
+            others = torch.arange(FOLDS) != k
+            factor = torch.linalg.cholesky(prior + grams[others].sum(0))
+            weights.append(torch.cholesky_solve(sums[others].sum(0), factor))
+            doubt = torch.linalg.solve_triangular(factor, features[:, rows].mT, upper=False)
+            error = (targets[:, rows] - features[:, rows] @ weights[-1])[..., 0]
+            scores.append(error / (1 + doubt.square().sum(1)).sqrt())
+        return torch.stack(weights)[..., 0], torch.cat(scores, dim=1).T.numpy()
+
+    @property
+    def held_out_scores(self) -> Array:
+        """(rows, o): each step's z-score under the fit to the other blocks."""
+        return self._held_out[1]
+
+    def rollout_errors(self, starts: np.ndarray, horizon: int) -> Array:
+        """Open-loop errors (horizon, starts, folds, n) from the steps `starts` (starts, folds).
+
+        Column k is predicted by the fit that never saw block k.
+        """
+        steps, learned = self.steps, self.gp.expand(self._held_out[0])
+        advance = through(steps.memory, steps.kinematics, learned, self.mean)
+        state, errors = torch.tensor(steps.states[starts]), []
+        for rows in starts + np.arange(horizon)[:, None, None]:
+            state = advance(state, torch.tensor(steps.actions[rows]))
+            errors.append(state[..., : steps.after.shape[1]].numpy() - steps.after[rows])
+        return np.array(errors)
+
+
+def held_out_losses(candidates: Sequence[Candidate]) -> Array | None:
+    """The log of each one's multi-step error in each block, (candidates, folds).
+
+    It is averaged over states and horizons, so that their units and sizes don't matter. All start
+    from the same steps. None, if the data is too short to hold runs of steps out.
+    """
+    steps = max((c.steps for c in candidates), key=lambda steps: steps.memory.depth)
+    horizon, total = _horizon(steps), len(steps.age)
+    first = steps.rows[steps.starts(horizon)]
+    block = first * FOLDS // total
+    whole = block == (first + horizon - 1) * FOLDS // total
+    choices = [first[whole & (block == k)] for k in range(FOLDS)]
+    used = np.array([len(choice) > 0 for choice in choices])
+    if used.sum() < 3:
+        return None
+    filled = [choice if len(choice) else first for choice in choices]
+    starts = np.transpose([f[np.arange(STARTS) * len(f) // STARTS] for f in filled])
+    spread = steps.after[steps.rows].var(0)
+    moving, losses = spread > 0, []
+    for candidate in candidates:
+        with np.errstate(all="ignore"):  # a rollout may diverge; it then counts as lost
+            shares = np.fmin(candidate.rollout_errors(starts, horizon) ** 2 / spread, 9.0)
+        losses.append(np.log(shares[..., moving].mean(1) + 1e-6).mean((0, 2)) / 2)
+    return np.array(losses)[:, used]
+
+
+def _horizon(steps: Steps) -> int:
+    """About as many steps as the plant takes to move by its own spread, if its runs allow."""
+    rows, pace = steps.rows, steps.pace
+    spans = steps.after[rows].std(0)[pace > 0] / pace[pace > 0]
+    longest = min(np.median([len(sent) for sent in steps.sent]), len(rows) / FOLDS) // 2
+    wanted = 2 * spans.max(initial=0)
+    return int(max(min(np.clip(wanted, 5, 25), longest), 1))

@@ -1,0 +1,90 @@
+"""What a dynamics model knows beside its mean: its layout, its noise, and how far to trust it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.errors import Array
+from mbrl.memory import Memory
+from mbrl.models.kinematics import Kinematics, split_noise
+from mbrl.models.outliers import robust_sd
+from mbrl.models.steps import Steps
+from mbrl.models.transition import Transition
+from mbrl.storage import Saveable
+
+CALIBRATION_ROWS = 100  # with fewer, a quantile of the held-out errors is mostly chance
+
+
+@dataclass
+class DynamicsFit(Saveable):
+    """What a fit finds out, beside the regressor's own state."""
+
+    memory: Memory
+    kinematics: Kinematics
+    noise: Array  # (n,): the variance of each of the kinematics' surprises, round its prediction
+    sensor_sd: Array  # (n,): of the noise that a policy sees
+    process_sd: Array  # (n,): of the rest of each surprise's noise, which moves the state
+    origin: Array  # (size,): the mean of the extended states in the data
+    scale: Array  # (size,): their standard deviation; 1 for an angle or a constant
+    widening: Array  # (n,): the factor on each surprise's variance that held-out steps called for
+    unknown_past: Array  # (n,): the variance that a prediction gains without its history
+    outliers: np.ndarray  # the steps that were left out, counted through all episodes
+
+    @classmethod
+    def measure(
+        cls, steps: Steps, advance: Transition, own_noise: Tensor | None, scores: Array | None
+    ) -> Self:
+        """From a fitted step, the regressor's noise (o,), and its held-out z-scores (rows, o)."""
+        memory, kinematics, n = steps.memory, steps.kinematics, steps.memory.spec.n_states
+        states, actions = steps.states[steps.rows], steps.actions[steps.rows]
+
+        def misses(start: Array) -> Array:
+            with torch.no_grad():
+                predicted = advance(torch.tensor(start), torch.tensor(actions))
+            return steps.after[steps.rows] - predicted[:, :n].numpy()
+
+        errors = misses(states)
+        unknown_past, widening = np.zeros(n), np.ones(n)
+        if memory.depth:
+            blind = misses(memory.at_rest(states[:, :n], actions))
+            unknown_past = (robust_sd(blind) ** 2 - robust_sd(errors) ** 2).clip(min=0)
+        if scores is not None and len(scores) >= CALIBRATION_ROWS:
+            widening[kinematics.learned] = robust_sd(scores).clip(min=1) ** 2
+
+        surprises = errors @ kinematics.uncoupling.T
+        seen = np.square(surprises).mean(0)
+        noise = seen.copy()
+        if own_noise is not None:  # errors on the training data are too small
+            noise[kinematics.learned] = own_noise.numpy(force=True)
+        ratio = np.divide(noise, seen, out=np.zeros_like(seen), where=seen > 0)
+        parts = split_noise(steps.runs(surprises), _momentum(steps, advance))
+        sensor_sd, process_sd = np.sqrt(ratio * parts)
+        for pair in memory.spec.velocities.items():
+            if pair[1] in memory.derived:  # its noise is its position's, differenced
+                p, v = memory.spec.index(pair)
+                sensor_sd[p], sensor_sd[v] = sensor_sd[v] * memory.spec.dt, sensor_sd[v] * 2**0.5
+
+        origin, sd = states.mean(0), states.std(0)
+        scale = np.where(memory.is_angle | (sd <= 1e-12 * abs(origin)), 1.0, sd)
+        noises, trust = (noise, sensor_sd, process_sd), (widening, unknown_past)
+        return cls(
+            memory, kinematics, *noises, origin, scale, *trust, np.flatnonzero(steps.outliers)
+        )
+
+
+def _momentum(steps: Steps, advance: Transition) -> Array:
+    """The share (n,) of its own last change that each state's prediction carries on."""
+    memory, n = steps.memory, steps.memory.spec.n_states
+    momentum = np.zeros(n)
+    if memory.changes:
+        states, actions = (torch.tensor(a[steps.rows[:500]]) for a in (steps.states, steps.actions))
+        for j, nudge in enumerate(0.1 * steps.states[steps.rows, n : 2 * n].std(0)):
+            nudged = states.clone()
+            nudged[:, n + j] += nudge
+            effect = (advance(nudged, actions) - advance(states, actions))[:, j].mean().item()
+            momentum[j] = np.clip(effect / nudge, 0, 1) if nudge else 0
+    momentum[memory.spec.index(memory.derived)] = 1
+    return momentum

@@ -1,0 +1,174 @@
+"""Episodes as one table of steps, in the form that a regressor learns them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.angles import embed, on_circle
+from mbrl.episode import Episode
+from mbrl.errors import Array
+from mbrl.memory import Memory
+from mbrl.models.base import InputHints
+from mbrl.models.kinematics import Kinematics
+from mbrl.models.outliers import find_spikes
+from mbrl.models.transition import Transition
+from mbrl.spec import SystemSpec
+
+MOST_ROWS = 20_000  # of more steps than this, a random sample is learned
+
+Function = Callable[[Tensor], Tensor]
+Mean = Callable[[Memory, Kinematics], Function]
+"""A prior mean: for a layout of a regressor's inputs and targets, the map between them."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """All N steps of some episodes, one after the other.
+
+    Attributes:
+        paths, sent: each episode's unwrapped observations (T + 1, n) and actions (T, m).
+        age: (N,) the steps since the episode began, or since a reading that was a spike.
+        outliers: (N,) steps that are not to be learned.
+    """
+
+    memory: Memory
+    kinematics: Kinematics
+    paths: Sequence[Array]
+    sent: Sequence[Array]
+    age: np.ndarray
+    outliers: np.ndarray
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode], memory: Memory) -> Self:
+        spec, episodes = memory.spec, [episode for episode in episodes if len(episode)]
+        paths = [spec.unwrap(episode.observations) for episode in episodes]
+        ages, spoiled = [], []
+        for spikes in find_spikes(paths, spec.is_angle):
+            index = np.arange(len(spikes))
+            ages.append((index - np.maximum.accumulate(np.where(spikes, index + 1, 0)))[:-1])
+            spoiled.append(spikes[:-1] | spikes[1:])
+        sent, outliers = [episode.actions for episode in episodes], np.concatenate(spoiled)
+        kinematics = _fit_kinematics(spec, paths, outliers)
+        return cls(memory, kinematics, paths, sent, np.concatenate(ages), outliers)
+
+    def without(self, misfits: np.ndarray, kinematics: Kinematics | None = None) -> Self:
+        """With the marked rows (rows,) among the outliers, and kinematics fitted anew."""
+        outliers = self.outliers.copy()
+        outliers[self.rows[misfits]] = True
+        kinematics = kinematics or _fit_kinematics(self.memory.spec, self.paths, outliers)
+        return replace(self, kinematics=kinematics, outliers=outliers)
+
+    def remembering(self, changes: int, actions: int) -> Self:
+        return replace(self, memory=replace(self.memory, changes=changes, actions=actions))
+
+    @cached_property
+    def states(self) -> Array:
+        """(N, size): the extended state before each step."""
+        pairs = zip(self.paths, self.sent, strict=True)
+        return np.vstack([self.memory.extend(*pair)[:-1] for pair in pairs])
+
+    @cached_property
+    def actions(self) -> Array:
+        return np.vstack(self.sent)
+
+    @cached_property
+    def after(self) -> Array:
+        """(N, n): the observation after each step."""
+        return np.vstack([path[1:] for path in self.paths])
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The steps to learn from: no outliers, and none whose history is only assumed."""
+        known = self.age >= self.memory.depth + bool(self.memory.derived)
+        rows = np.flatnonzero(~self.outliers & (known if known.mean() >= 0.5 else True))
+        if len(rows) > MOST_ROWS:  # in stretches, so that most steps keep their neighbours
+            stretches = np.array_split(rows, len(rows) // 50)
+            chosen = np.random.default_rng(0).permutation(len(stretches))[: MOST_ROWS // 50]
+            rows = np.concatenate([stretches[i] for i in np.sort(chosen)])
+        return rows
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        """(rows, i)."""
+        return model_inputs(self.memory, self.states[self.rows], self.actions[self.rows])
+
+    @cached_property
+    def surprises(self) -> Array:
+        """(rows, n)."""
+        return np.vstack([self.kinematics.surprises(path) for path in self.paths])[self.rows]
+
+    @property
+    def targets(self) -> Tensor:
+        """(rows, o)."""
+        return torch.tensor(self.surprises[:, self.kinematics.learned])
+
+    @cached_property
+    def pace(self) -> Array:
+        """(n,): the RMS change of each state in a step."""
+        changes = self.after[self.rows] - self.states[self.rows, : self.after.shape[1]]
+        return np.sqrt(np.square(changes).mean(0))
+
+    def remainder(self, mean: Mean | None) -> Tensor:
+        """The targets, less what a prior `mean` explains."""
+        if mean is None:
+            return self.targets
+        return self.targets - mean(self.memory, self.kinematics)(self.inputs)
+
+    def runs(self, values: Array) -> list[Array]:
+        """`values` (rows, ...), cut wherever one row isn't the step after the last."""
+        breaks = (np.diff(self.rows) > 1) | (self.age[self.rows[1:]] == 0)
+        return np.split(values, np.flatnonzero(breaks) + 1)
+
+    def starts(self, horizon: int) -> np.ndarray:
+        """Which of the rows (as places in `rows`) begin a run of `horizon` steps."""
+        runs = self.runs(np.arange(len(self.rows)))  # type: ignore[arg-type]
+        return np.concatenate([run[: max(len(run) - horizon + 1, 0)] for run in runs])
+
+    def hints(self) -> InputHints:
+        """Angles and actions have a natural range, however little of it the data covers."""
+        memory, spec = self.memory, self.memory.spec
+        circle = on_circle(_is_angle(memory))
+        scale, doubted = np.where(circle, 0.7, np.nan), np.ones(len(circle), bool)
+        for lag in range(1, memory.changes + 1):  # a position's change only repeats its velocity
+            scale[[lag * spec.n_states + p for p in spec.index(spec.velocities)]] = 0
+        actions = slice(memory.size - memory.actions * spec.n_actions, memory.size + spec.n_actions)
+        scale[actions] = np.tile(spec.actuators.reach / 2, memory.actions + 1)
+        doubted[actions] = memory.actions > 0
+        return InputHints(scale, doubted)
+
+
+def model_inputs(memory: Memory, states: Array, actions: Array) -> Tensor:
+    """What a regressor sees (..., i) of extended states (..., size) and actions (..., m)."""
+    return embed(torch.tensor(np.concatenate([states, actions], axis=-1)), _is_angle(memory))
+
+
+def through(
+    memory: Memory, kinematics: Kinematics, learned: Function, mean: Mean | None = None
+) -> Transition:
+    """The step in which `learned`, on top of `mean`, supplies what the kinematics leave open."""
+    prior = None if mean is None else mean(memory, kinematics)
+    function = learned if prior is None else lambda x: prior(x) + learned(x)
+    carry, enter = memory.shift()
+    carry[:, : memory.spec.n_states] += enter @ kinematics.drift
+    effect = torch.tensor(enter @ kinematics.effect)
+    return Transition(torch.tensor(carry), effect, _is_angle(memory), function)
+
+
+def _fit_kinematics(spec: SystemSpec, paths: Sequence[Array], outliers: np.ndarray) -> Kinematics:
+    marks = np.split(outliers, np.cumsum([len(path) - 1 for path in paths])[:-1])
+    pieces = [
+        piece
+        for path, marked in zip(paths, marks, strict=True)
+        for piece in np.split(path, np.flatnonzero(marked) + 1)
+    ]
+    return Kinematics.fit(spec, [piece for piece in pieces if len(piece) > 1])
+
+
+def _is_angle(memory: Memory) -> np.ndarray:
+    """Which of the extended state and the action are angles."""
+    return np.pad(memory.is_angle, (0, memory.spec.n_actions))

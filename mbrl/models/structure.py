@@ -1,0 +1,179 @@
+"""What a real plant asks of a model beyond a fit: a memory, fewer outliers, less detail.
+
+The plain GP comes first. Each addition is screened by cheap linear algebra on that fit, and only
+one that passes costs another. So a plant that needs none of them pays almost nothing.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from mbrl.errors import Array
+from mbrl.models.candidate import Candidate, held_out_losses
+from mbrl.models.outliers import GUILTY, RARE, find_suspects
+from mbrl.progress import report
+
+MOST_CHANGES, MOST_ACTIONS = 3, 10  # the longest memory that is tried [steps]
+ROUNDS = 3
+EXACT = 1e-4  # a fit that leaves less than this share of the variance has nothing left to explain
+SIGNIFICANT = 12.0  # [nats] of one-step evidence, after the price of the added coefficients
+GLARING = 0.4  # the share of the noise that is left; sensor noise alone never gives below a half
+CLEARLY_BETTER = np.log(0.8)  # in held-out multi-step error
+
+ROUGH = 0.01  # the share of unexplained variance at which the likelihood may chase misfit
+ENOUGH_ROWS = 200  # to tell one complexity from another
+SHORTEST_LENGTHSCALES = (2.0, 4.0, 8.0)  # in the inputs' scales
+HEAD_START = np.log(1.1)  # the free fit's hyperparameters have bent to the held-out rows too
+
+
+def choose_structure(plain: Candidate, *, choose_memory: bool) -> Candidate:
+    """The best model that can be reached from the `plain` fit."""
+
+    def remembering(model: Candidate) -> Candidate:
+        for _ in range(ROUNDS if choose_memory else 0):
+            if (longer := with_more_memory(model)) is None:
+                break
+            model = longer
+        return model
+
+    # The steps that an unknown delay spoils look like outliers, and outliers can hide a delay.
+    model = remembering(plain)
+    if (cleaner := without_outliers(model)) is not None:
+        model = remembering(cleaner)
+    return smoothed(model)
+
+
+class Proposal(NamedTuple):
+    """A longer memory, its evidence [nats], and the share (o,) of the noise that it leaves."""
+
+    changes: int
+    actions: int
+    evidence: float
+    left: Array
+
+
+def with_more_memory(model: Candidate) -> Candidate | None:
+    """A refit with a longer memory, where the data clearly calls for one."""
+    if not (proposals := _propose(model)):
+        return None
+    report("Looking for delay and hidden states")
+    sketches = [_with_linear_memory(model, proposal) for proposal in proposals]
+    losses = held_out_losses([model, *sketches])
+    gains = np.zeros(len(sketches)) if losses is None else (losses[1:] - losses[0]).mean(1)
+    # The last proposal adds changes to the first, so it must be clearly better than that too.
+    first, last = proposals[0], proposals[-1]
+    longer = gains[-1] < gains[0] + CLEARLY_BETTER or (last.left / first.left).min() < GLARING
+    choice = -1 if longer else 0
+    glaring = proposals[choice].left.min() < GLARING
+    if not glaring and gains[choice] > CLEARLY_BETTER:
+        return None
+    refit = model.refit(sketches[choice].steps)
+    if (losses := held_out_losses([model, refit])) is None:
+        return refit if glaring else None
+    return refit if (losses[1] - losses[0]).mean() < (0 if glaring else CLEARLY_BETTER) else None
+
+
+def without_outliers(model: Candidate) -> Candidate | None:
+    """A refit without the few steps that all the others contradict."""
+    trimmed = model
+    for _ in range(ROUNDS):  # outliers bend the fit, and so hide each other
+        learned = trimmed.steps.kinematics.learned
+        suspects = find_suspects(*trimmed.left_out_errors(), trimmed.steps.pace[learned])
+        if not suspects.any() or len(trimmed.steps.rows) < (1 - RARE) * len(model.steps.rows):
+            break
+        report("Looking for outliers")
+        trimmed = trimmed.refit(trimmed.steps.without(suspects))
+    if trimmed is model:
+        return None
+    # The fit that never saw the suspects judges them, and those that it can explain come back.
+    steps = replace(trimmed.steps, outliers=model.steps.outliers)
+    guilty = (abs(trimmed.scores(steps)) > GUILTY).any(1) & trimmed.steps.outliers[steps.rows]
+    if not guilty.any():
+        return None
+    return trimmed.refit(steps.without(guilty, steps.kinematics), trimmed.priors)
+
+
+def smoothed(model: Candidate) -> Candidate:
+    """The fit with the lowest held-out multi-step error, among ever smoother ones.
+
+    What a real plant does beyond its states is not independent noise, so the marginal likelihood
+    follows it with short lengthscales that hold nowhere else. One-step errors don't show this.
+    """
+    rough = [prior.noise > ROUGH for prior in model.priors]
+    best, head_start = model, HEAD_START
+    for shortest in SHORTEST_LENGTHSCALES if len(model.steps.rows) >= ENOUGH_ROWS else ():
+        sharp = [bool(prior.sharpness.max() > 1 / shortest) for prior in best.priors]
+        if not (outputs := np.logical_and(rough, sharp)).any():
+            break
+        report("Choosing the model's complexity")
+        smoother = best.smoother(shortest, outputs)
+        losses = held_out_losses([best, smoother])
+        if losses is None or (losses[1] - losses[0]).mean() > head_start:
+            break
+        best, head_start = smoother, 0.0
+    return best
+
+
+def _propose(model: Candidate) -> list[Proposal]:
+    """The memories whose contents, as linear terms, best explain what the GP couldn't.
+
+    First comes the best that adds only actions, and then the best of all, if they are significant.
+    """
+    steps, memory, spec = model.steps, model.steps.memory, model.steps.memory.spec
+    n, m, rows = spec.n_states, spec.n_actions, len(steps.rows)
+    open_outputs = np.array([prior.noise > EXACT for prior in model.priors])
+    reach = int(np.median([len(sent) for sent in steps.sent]) // 4)
+    deepest = steps.remembering(min(MOST_CHANGES, reach), min(MOST_ACTIONS, reach))
+    columns = deepest.states[steps.rows, n:]
+    columns = columns - columns.mean(0)
+    useful = (deepest.hints().scale[n : deepest.memory.size] != 0) & (columns.std(0) > 0)
+    gram = model.unexplained(columns / np.where(useful, columns.std(0), 1))
+    change_lags = np.arange(n * deepest.memory.changes) // n + 1
+    action_lags = np.arange(m * deepest.memory.actions) // m + 1
+
+    options = []
+    for changes in range(memory.changes, deepest.memory.changes + 1):
+        for actions in range(memory.actions, deepest.memory.actions + 1):
+            new_changes = (memory.changes < change_lags) & (change_lags <= changes)
+            new_actions = (memory.actions < action_lags) & (action_lags <= actions)
+            new = np.flatnonzero(np.append(new_changes, new_actions) & useful)
+            if 0 < len(new) < rows / 4:
+                left = np.where(open_outputs, _left_over(gram, new), 1)
+                # Schwarz's criterion, for each output that would keep the terms.
+                nats = -rows / 2 * np.log(left) - len(new) / 2 * np.log(rows)
+                options.append(Proposal(changes, actions, nats.clip(min=0).sum(), left))
+
+    proposals: dict[tuple[int, int], Proposal] = {}
+    for group in [option for option in options if option.changes == memory.changes], options:
+        if (most := max((option.evidence for option in group), default=0)) > SIGNIFICANT:
+            good = (option for option in group if option.evidence > 0.85 * most)
+            shortest = min(good, key=lambda option: 2 * option.changes + option.actions)
+            proposals[shortest.changes, shortest.actions] = shortest
+    return list(proposals.values())
+
+
+def _left_over(gram: Array, columns: np.ndarray) -> Array:
+    """1 − R² (o,) of the last column on these, from Gram matrices (o, c + 1, c + 1)."""
+    cross, total = gram[:, columns, -1:], gram[:, -1, -1]
+    own = gram[:, columns][:, :, columns] + 0.01 * np.eye(len(columns))
+    explained = (cross * np.linalg.solve(own, cross)).sum((1, 2))
+    return (1 - explained / np.maximum(total, 1e-300)).clip(min=1e-6)
+
+
+def _with_linear_memory(model: Candidate, proposal: Proposal) -> Candidate:
+    """A quick sketch of the refit: the new inputs enter linearly, and nothing is tuned."""
+    old, spec = model.steps.memory, model.steps.memory.spec
+    places = [spec.n_states * (1 + old.changes)] * spec.n_states * (proposal.changes - old.changes)
+    places += [old.size] * spec.n_actions * (proposal.actions - old.actions)
+    priors = [
+        replace(
+            prior,
+            sharpness=torch.tensor(np.insert(prior.sharpness.numpy(), places, 1e-3)),
+            slope=max(prior.slope, 10.0),
+            noise=max(prior.noise * left, min(prior.noise, EXACT)),
+        )
+        for prior, left in zip(model.priors, proposal.left, strict=True)
+    ]
+    return model.refit(model.steps.remembering(proposal.changes, proposal.actions), priors)
