@@ -32,14 +32,13 @@ def find_spikes(paths: Sequence[Array], is_angle: np.ndarray) -> list[np.ndarray
 
 
 def find_suspects(errors: Array, scores: Array, pace: Array) -> np.ndarray:
-    """Which steps (n,) may be outliers, from leave-one-out `errors` (n, o) and their z-`scores`.
+    """Which steps (n,) may be outliers, from a fit's `errors` (n, o) and their z-`scores`.
 
-    An error must also be large beside the usual change, `pace` (o,). Otherwise the worst steps of a
-    nearly perfect fit would count.
+    An error must also be large beside the usual change, `pace` (o,). Otherwise the hardest steps
+    of a good fit would count, and those are the ones that it can least spare.
     """
-    return np.asarray(
-        ((abs(scores) > SUSPECT * robust_sd(scores)) & (abs(errors) > pace / 2)).any(1)
-    )
+    unlikely = abs(scores) > SUSPECT * robust_sd(scores)
+    return np.any(unlikely & (abs(errors) > pace / 3), axis=1)
 
 
 def robust_sd(errors: Array) -> Array:
