@@ -69,14 +69,14 @@ class Candidate:
         sd = (fit.posterior.noise + left_out).sqrt().T[..., None]
         return features.transpose(0, 1) / sd, fit.targets(self.targets).T[..., None] / sd, sd
 
-    def residuals(self) -> tuple[Array, Array]:
-        """Each step's error (rows, o), and its z-score under the fit to all other steps."""
+    def residuals(self) -> tuple[Array, Array, Array]:
+        """Each step's error (rows, o), that under the fit to all other steps, and its z-score."""
         features, _, sd = self._system
         leverage = (features @ self.gp.fitted.posterior.root.mT).square().sum(-1)
         kept = (1 - leverage).clamp(min=1e-12).T.numpy()
         gain = (self.gp.fitted.targets.gain / sd[..., 0].T).numpy()
         errors = (self.targets - self.gp.predict(self.steps.inputs)).numpy()
-        return errors, errors * gain / np.sqrt(kept)
+        return errors, errors / kept, errors * gain / np.sqrt(kept)
 
     def scores(self, steps: Steps) -> Array:
         """The z-scores (rows, o) of other steps in the same layout."""

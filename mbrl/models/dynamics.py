@@ -16,7 +16,8 @@ from mbrl.models.base import Drawable, Expandable, Hintable, Regressor, Uncertai
 from mbrl.models.candidate import Candidate
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.gp import GaussianProcess
-from mbrl.models.steps import Function, Steps, model_inputs, through
+from mbrl.models.physics import LONGEST_DELAY, Physics
+from mbrl.models.steps import Function, Mean, Steps, model_inputs, through
 from mbrl.models.structure import choose_structure
 from mbrl.models.transition import Transition
 from mbrl.spec import SystemSpec
@@ -41,12 +42,19 @@ class Dynamics(Saveable):
         regressor: learns the change of state; a `GaussianProcess` by default. It is copied.
         memory: what the model remembers of earlier steps. By default a GP chooses it from the
             data, and another regressor remembers nothing.
+        physics: equations of motion to start from. The regressor then learns only what they miss.
     """
 
     def __init__(
-        self, spec: SystemSpec, regressor: Regressor | None = None, memory: Memory | None = None
+        self,
+        spec: SystemSpec,
+        regressor: Regressor | None = None,
+        memory: Memory | None = None,
+        physics: Physics | None = None,
     ) -> None:
-        self.spec, self._memory = spec, memory
+        self.spec, self._memory, self.physics = spec, memory, physics
+        if not isinstance(physics, Physics | None):
+            raise InputError("Wrap your equations: physics=mbrl.Physics(equations, parameters).")
         self.regressor = GaussianProcess() if regressor is None else regressor
         if isinstance(self.regressor, type) or not isinstance(self.regressor, Regressor):
             raise InputError("A regressor is an object with `fit(x, y)` and `predict(x)`.")
@@ -73,20 +81,25 @@ class Dynamics(Saveable):
             steps = steps.remembering(changes=0, actions=1)
 
         model, scores = copy.copy(self), None
+        if self.physics is not None:
+            longest = LONGEST_DELAY if self._memory is None else memory.actions
+            model.physics = self.physics.fit(steps, longest)
+            actions = max(steps.memory.actions, model.physics.delay)
+            steps = steps.remembering(memory.changes, actions)
         if type(self.regressor) is GaussianProcess:
-            plain = Candidate.fit(steps, self.regressor, None)
+            plain = Candidate.fit(steps, self.regressor, model._mean)
             best = choose_structure(plain, choose_memory=self._memory is None)
             steps, model.regressor, scores = best.steps, best.gp, best.held_out_scores
         else:
             model.regressor = copy.deepcopy(self.regressor)
             if isinstance(model.regressor, Hintable):
                 model.regressor.hint(steps.hints())
-            model.regressor.fit(steps.inputs, steps.targets)
+            model.regressor.fit(steps.inputs, steps.remainder(model._mean))
 
-        advance = through(steps.memory, steps.kinematics, model._learned())
+        advance = through(steps.memory, steps.kinematics, model._learned(), model._mean)
         own_noise = model.regressor.noise if isinstance(model.regressor, Uncertain) else None
         self._fit = DynamicsFit.measure(steps, advance, own_noise, scores)
-        self.regressor = model.regressor
+        self.regressor, self.physics = model.regressor, model.physics
         return self
 
     def predict(self, states: ArrayLike, actions: ArrayLike) -> Prediction:
@@ -155,19 +168,28 @@ class Dynamics(Saveable):
             return self._through(self.regressor.draw(count, rng))
         return self.transition()
 
+    @property
+    def _mean(self) -> Mean | None:
+        return None if self.physics is None else self.physics.mean
+
     def _learned(self) -> Function:
         regressor = self.regressor
         return regressor.expansion() if isinstance(regressor, Expandable) else regressor.predict
 
     def _through(self, function: Function) -> Transition:
-        return through(self.memory, self.fitted.kinematics, function)
+        return through(self.memory, self.fitted.kinematics, function, self._mean)
 
     def state(self) -> dict[str, Any]:
-        regressor = given("regressor", self.regressor)
-        return {"spec": self.spec, "regressor": regressor, "memory": self._memory, "fit": self._fit}
+        return {
+            "spec": self.spec,
+            "regressor": given("regressor", self.regressor),
+            "memory": self._memory,
+            "physics": self.physics,
+            "fit": self._fit,
+        }
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
-        model = cls(state["spec"], state["regressor"], state["memory"])
+        model = cls(state["spec"], state["regressor"], state["memory"], state["physics"])
         model._fit = state["fit"]
         return model

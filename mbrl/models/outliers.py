@@ -3,44 +3,71 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.integrate import cumulative_trapezoid
 
 from mbrl.angles import wrap
 from mbrl.errors import Array
+from mbrl.spec import SystemSpec
 
 SPIKE = 8.0  # times the usual change, out and straight back
+ECHO = 12  # [steps] for this long, a pulse in an action may explain a spike in a state
 SUSPECT, GUILTY = 3.5, 6.0  # standard deviations, under a fit with and without the suspects
 RARE = 0.1  # what happens more often than this is how the plant behaves
 NINETY = 1.645  # 90% of a standard normal lies within this of 0
 
 
-def find_spikes(paths: Sequence[Array], is_angle: np.ndarray) -> list[np.ndarray]:
+def find_spikes(
+    spec: SystemSpec, paths: Sequence[Array], sent: Sequence[Array]
+) -> list[np.ndarray]:
     """Which readings (T + 1,) of each path (T + 1, n) leap away from both of their neighbours.
 
     This needs no model, which matters: one wild reading can ruin the fit that should expose it.
     """
-    changes = [np.diff(path, axis=0) for path in paths]
-    # A plant that mostly rests, or a coarse encoder, would make any motion look unusual.
-    sizes = abs(np.vstack(changes)).T
-    usual = [np.quantile(size[size > 0], 1 - 2 * RARE) if size.any() else 0 for size in sizes]
-    spikes = [np.zeros(len(path), bool) for path in paths]
-    for found, change in zip(spikes, changes, strict=True):
-        out, back = change[:-1], change[1:]
-        leap, net = np.minimum(abs(out), abs(back)), abs(wrap(out + back, is_angle))
-        found[1:-1] = ((leap > SPIKE * np.array(usual)) & (net < leap / 2)).any(1)
+    p, v = spec.index(spec.velocities), spec.index(spec.velocities.values())
+    # A position's spike stands out more once the motion that its velocity explains is taken off.
+    slips = [x[:, p] - cumulative_trapezoid(x[:, v], dx=spec.dt, axis=0, initial=0) for x in paths]
+    usual = _usual_change(paths)
+    slip_limit = np.maximum(SPIKE * _usual_change(slips), usual[p])
+    spikes = []
+    for path, slip, actions in zip(paths, slips, sent, strict=True):
+        found = _leaps(path, SPIKE * usual, spec.is_angle)
+        found |= _leaps(slip, slip_limit, spec.is_angle[p])
+        if found.any() and len(actions) > 2:
+            quiet = np.quantile(abs(np.diff(actions, axis=0)), 1 - 2 * RARE, axis=0)
+            pulses = _leaps(actions, SPIKE * quiet, np.zeros(spec.n_actions, bool))
+            found &= np.convolve(pulses, np.ones(ECHO))[: len(found)] == 0
+        spikes.append(found)
     rare = np.concatenate(spikes).mean() <= RARE
     return [found & rare for found in spikes]
 
 
-def find_suspects(errors: Array, scores: Array, pace: Array) -> np.ndarray:
-    """Which steps (n,) may be outliers, from a fit's `errors` (n, o) and their z-`scores`.
+def find_suspects(errors: Array, left_out: Array, scores: Array, pace: Array) -> np.ndarray:
+    """Which steps (n,) may be outliers, from a fit's errors (n, o) with and without each step.
 
-    An error must also be large beside the usual change, `pace` (o,). Otherwise the hardest steps
-    of a good fit would count, and those are the ones that it can least spare.
+    `scores` are z-scores of the latter. An error must also be large beside the usual change, `pace`
+    (o,). Otherwise the hardest steps of a good fit would count, and it can least spare those.
     """
-    unlikely = abs(scores) > SUSPECT * robust_sd(scores)
-    return np.any(unlikely & (abs(errors) > pace / 3), axis=1)
+    surprise = abs(scores) / np.maximum(robust_sd(scores), 1e-300)
+    unexplained = (surprise > SUSPECT) & (abs(errors) > pace / 3)
+    swallowed = (surprise > 2 * SUSPECT) & (abs(left_out) > pace / 3)  # the fit bent to reach it
+    return np.any(unexplained | swallowed, axis=1)
 
 
 def robust_sd(errors: Array) -> Array:
     """The sd of the normal whose 90% interval holds 90% of `errors` (n, ...)."""
     return np.quantile(abs(errors), 0.9, axis=0) / NINETY
+
+
+def _usual_change(series: Sequence[Array]) -> Array:
+    """(d,). Steps without any change don't count, lest a coarse encoder's every tick stand out."""
+    sizes = abs(np.vstack([np.diff(rows, axis=0) for rows in series])).T
+    return np.array([np.quantile(s[s > 0], 1 - 2 * RARE) if s.any() else 0 for s in sizes])
+
+
+def _leaps(rows: Array, limit: Array, is_angle: np.ndarray) -> np.ndarray:
+    """Which of `rows` (T, d) are further than `limit` (d,) from two neighbours that agree."""
+    change, found = np.diff(rows, axis=0), np.zeros(len(rows), bool)
+    out, back = change[:-1], change[1:]
+    leap, net = np.minimum(abs(out), abs(back)), abs(wrap(out + back, is_angle))
+    found[1:-1] = ((leap > limit) & (net < leap / 2)).any(1)
+    return found

@@ -47,19 +47,22 @@ class Steps:
     def of(cls, episodes: Sequence[Episode], memory: Memory) -> Self:
         spec, episodes = memory.spec, [episode for episode in episodes if len(episode)]
         paths = [spec.unwrap(episode.observations) for episode in episodes]
-        ages, spoiled = [], []
-        for spikes in find_spikes(paths, spec.is_angle):
+        sent, ages, spoiled = [episode.actions for episode in episodes], [], []
+        for spikes in find_spikes(spec, paths, sent):
             index = np.arange(len(spikes))
             ages.append((index - np.maximum.accumulate(np.where(spikes, index + 1, 0)))[:-1])
             spoiled.append(spikes[:-1] | spikes[1:])
-        sent, outliers = [episode.actions for episode in episodes], np.concatenate(spoiled)
+        outliers = np.concatenate(spoiled)
         kinematics = _fit_kinematics(spec, paths, outliers)
         return cls(memory, kinematics, paths, sent, np.concatenate(ages), outliers)
 
     def without(self, misfits: np.ndarray, kinematics: Kinematics | None = None) -> Self:
-        """With the marked rows (rows,) among the outliers, and kinematics fitted anew."""
-        outliers = self.outliers.copy()
-        outliers[self.rows[misfits]] = True
+        """With the marked rows (rows,) among the outliers, and kinematics fitted anew.
+
+        The step after each goes too, since it may start from the reading that was wrong.
+        """
+        outliers, marked = self.outliers.copy(), self.rows[misfits]
+        outliers[marked] = outliers[np.minimum(marked + 1, len(outliers) - 1)] = True
         kinematics = kinematics or _fit_kinematics(self.memory.spec, self.paths, outliers)
         return replace(self, kinematics=kinematics, outliers=outliers)
 
