@@ -1,0 +1,31 @@
+"""The units that a spec fixes: seconds, radians, and radians per second."""
+
+import math
+
+DEGREE, TURN = math.pi / 180, 2 * math.pi
+
+
+def _table(*rows: tuple[float, str]) -> dict[str, float]:
+    return {name: size for size, names in rows for name in names.split()}
+
+
+TIME = _table(
+    (1.0, "s sec secs second seconds"),
+    (1e-3, "ms msec millis millisecond milliseconds"),
+    (1e-6, "us µs μs usec micros microsecond microseconds"),
+    (1e-9, "ns nsec nanosecond nanoseconds"),
+    (60.0, "min mins minute minutes"),
+    (3600.0, "h hr hour hours"),
+)
+ANGLE = _table(
+    (1.0, "rad rads radian radians"),
+    (1e-3, "mrad"),
+    (DEGREE, "deg degs degree degrees ° º"),
+    (TURN, "rev revs turn turns"),
+)
+RATE = {
+    f"{angle}{per}{second}": size
+    for angle, size in ANGLE.items()
+    for per in ("/", "_", "_per_", " per ")
+    for second in ("s", "sec", "second")
+} | _table((DEGREE, "dps"), (TURN / 60, "rpm"), (TURN, "rps"))
