@@ -137,6 +137,8 @@ class Steps:
         memory, spec = self.memory, self.memory.spec
         circle = on_circle(_is_angle(memory))
         scale, doubted = np.where(circle, 0.7, np.nan), np.ones(len(circle), bool)
+        # Scarce data covers a short arc, on which the cosine could pass for the sine.
+        doubted[np.flatnonzero(_is_angle(memory))] = False
         for lag in range(1, memory.changes + 1):  # a position's change only repeats its velocity
             scale[[lag * spec.n_states + p for p in spec.index(spec.velocities)]] = 0
         actions = slice(memory.size - memory.actions * spec.n_actions, memory.size + spec.n_actions)
