@@ -11,6 +11,7 @@ from .models.dynamics import Dynamics as Dynamics
 from .models.ensemble import Ensemble as Ensemble
 from .models.gp import GaussianProcess as GaussianProcess
 from .models.linear import LinearRegressor as LinearRegressor
+from .models.mechanics.rigid_body import RigidBody as RigidBody
 from .policies.base import Policy as Policy
 from .policies.explorer import Explorer as Explorer
 from .policies.function import FunctionPolicy as FunctionPolicy

@@ -19,6 +19,7 @@ from mbrl.interaction import check_env, spec_of
 from mbrl.learner import Learner
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.gp import GaussianProcess
+from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.explorer import Explorer
@@ -47,6 +48,7 @@ class PILCO(Learner):
 
     Attributes:
         model: the `Dynamics`, as last fitted.
+        rigid_body: the model that the search used in its place, if the plant seems to be one.
         forecast, last_forecast: what is expected of the next trial, and what was of the last.
         decoding: from observations to the model's states. They differ only with `discover`.
     """
@@ -78,6 +80,7 @@ class PILCO(Learner):
             raise InputError(
                 'Moment matching needs a GaussianProcess. Use propagation="particles".'
             )
+        self.rigid_body: RigidBody | None = None
         self._policy: NetworkPolicy | None = None
         self.forecast: Forecast | None = None
         self.last_forecast: Forecast | None = None
@@ -131,7 +134,9 @@ class PILCO(Learner):
         trial.cost = float(self._step_costs(episode, trial.trial).sum())
         trial.plant_seconds = len(episode) * self.model.spec.dt
         if self.forecast is not None:
-            trial.model_error = self.model.error(self.decoding.episode(episode))
+            trial.model_error = (self.rigid_body or self.model).error(
+                self.decoding.episode(episode)
+            )
             if self._predicts_cost and (last := len(episode) - 1) < len(self.forecast.cost):
                 trial.predicted_cost = float(self.forecast.cost[last])
                 trial.predicted_spread = float(self.forecast.spread[last])
@@ -148,7 +153,10 @@ class PILCO(Learner):
         episodes = [decoding.episode(episode) for episode in episodes]
         model.fit(episodes)
 
-        search = self._search(model, decoding, episodes, failed, rng)
+        # While learning is stalled the two models take turns.
+        its_turn = not (self.rigid_body and any(trial.stalled for trial in self.history[-2:]))
+        body = rigid_body_if_it_fits(model, episodes) if settings.rigid_body and its_turn else None
+        search = self._search(body or model, decoding, episodes, failed, rng)
         if settings.propagation == "moments":
             policy, forecast = by_moments(search, self._policy)
         else:
@@ -161,7 +169,7 @@ class PILCO(Learner):
         )
 
         same_states = decoding.spec.states == self.decoding.spec.states
-        self.model, self.decoding, self._policy = model, decoding, policy
+        self.model, self.rigid_body, self.decoding, self._policy = model, body, decoding, policy
         self.forecast, self.last_forecast = forecast, promised if same_states else None
         self._predicts_cost = self.cost is not None or isinstance(
             search.objective.cost, LearnedCost
@@ -229,5 +237,5 @@ class PILCO(Learner):
         settings |= self.settings.state()
         if self._policy is not None:  # it is never run again, so `load` needn't ask for it
             settings["first_policy"] = None
-        learned = "_policy", "decoding", "forecast", "last_forecast", "_predicts_cost"
+        learned = "_policy", "rigid_body", "decoding", "forecast", "last_forecast", "_predicts_cost"
         return self._state(settings, *learned)

@@ -35,6 +35,8 @@ class Settings:
             deviation round it, by name or in order. By default both come from the episodes.
         goals: (low, high) for states whose goal the policy's `set_goal` may then move.
         discover: whether to look for angles and velocities that the spec doesn't name.
+        rigid_body: whether to search through a rigid-body model, for as long as one explains the
+            data as well as the GP. Moment matching always uses the GP.
         network: "rbf", "linear", or a torch module as `NetworkPolicy` describes it.
         propagation: "particles", or "moments" for the original PILCO's moment matching.
         rollouts, device: "compiled" on the CPU, or "torch" on any device.
@@ -48,6 +50,7 @@ class Settings:
     start_spread: ByName | None = None
     goals: Limits | None = None
     discover: bool = False
+    rigid_body: bool = True
     network: Network = "rbf"
     propagation: Literal["particles", "moments"] = "particles"
     rollouts: Literal["compiled", "torch"] = Engine.rollouts
@@ -92,6 +95,7 @@ class Settings:
             raise InputError(
                 "`discover` is for a spec without angles, velocities, limits or `goals`."
             )
+        own.rigid_body = own.rigid_body and own.propagation == "particles"
         own.device = str(torch.empty(0, device=own.device).device)
         own.particles = as_count("particles", own.particles, 2)
         own.iterations = as_count("iterations", own.iterations)

@@ -17,17 +17,21 @@ from torch import Tensor
 
 from mbrl.errors import Array
 from mbrl.models.expansion import Expansion
+from mbrl.models.mechanics.mechanism import Mechanism
 from mbrl.models.transition import Transition
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.networks import BlendNetwork
 from mbrl.rollout import kernel
-from mbrl.rollout.lanes import WIDTH
+from mbrl.rollout.lanes import WIDTH, from_blocks, to_blocks
 from mbrl.rollout.particles import Particles, Rollout
+from mbrl.rollout.step_kernel import Body, Model, Sum
+
+Compilable = Expansion | Mechanism
 
 
 def can_compile(transition: Transition, policy: NetworkPolicy) -> bool:
     """Whether the model and the policy are made of the built-in parts."""
-    return isinstance(transition.function, Expansion) and isinstance(policy.network, BlendNetwork)
+    return isinstance(transition.function, Compilable) and isinstance(policy.network, BlendNetwork)
 
 
 class CompiledSimulator:
@@ -49,7 +53,11 @@ class CompiledSimulator:
 
     def __call__(self, policy: NetworkPolicy, clip: float = torch.inf) -> Rollout:
         assert isinstance(policy.network, BlendNetwork)
-        return Rollout(*_Rollout.apply(self, policy, clip, *policy.network.blend()))
+        return Rollout(
+            *_Rollout.apply(
+                self, policy, clip if torch.is_grad_enabled() else None, *policy.network.blend()
+            )
+        )
 
 
 class _Rollout(torch.autograd.Function):
@@ -58,19 +66,19 @@ class _Rollout(torch.autograd.Function):
         context: Any,
         simulator: CompiledSimulator,
         policy: NetworkPolicy,
-        clip: float,
+        clip: float | None,  # None: no gradient will be asked for
         *blend: Tensor,
     ) -> tuple[Tensor, Tensor]:
         limits = policy.actuators.middle, policy.actuators.reach
         control = kernel.Control(policy.origin, 1 / policy.scale, *limits, *map(_plain, blend))
         blocks, steps, size, _ = simulator.sensor.shape
-        (laws, m, features), outputs = control.gains.shape, len(simulator.models[0].offset)
+        (laws, m, features), outputs = control.gains.shape, simulator.models[0].effect.shape[1]
         shapes = [
             (steps + 1, size),
             (steps, m),
             (steps, features),
             (steps, laws),
-            (steps, outputs, size + m),
+            (steps, 0 if clip is None else outputs, size + m),
         ]
         tape = kernel.Tape(*(np.empty((blocks, *shape, WIDTH)) for shape in shapes))
         tape.states[:, 0], sensor = simulator.start, simulator.sensor
@@ -87,7 +95,7 @@ class _Rollout(torch.autograd.Function):
             kernel.forward(simulator.models[b], control, *noise, simulator.bounds, tapes[b])
 
         _each(run, blocks)
-        context.kept = simulator, control, tapes, simulator.scale / clip
+        context.kept = simulator, control, tapes, clip
         states, drives = (from_blocks(part, simulator.count) for part in tape[:2])
         return torch.from_numpy(states), torch.from_numpy(drives)
 
@@ -100,39 +108,33 @@ class _Rollout(torch.autograd.Function):
         def run(b: int) -> None:
             own = tuple(total[b] for total in totals)
             kernel.adjoint(
-                simulator.models[b], control, tapes[b], to_states[b], to_drives[b], clip, own
+                simulator.models[b],
+                control,
+                tapes[b],
+                to_states[b],
+                to_drives[b],
+                simulator.scale / clip,
+                own,
             )
 
         _each(run, len(tapes))
         return None, None, None, *(torch.from_numpy(total.sum(0).sum(-1)) for total in totals)
 
 
-def pack(transition: Transition, count: int) -> list[kernel.Model]:
+def pack(transition: Transition, count: int) -> list[Model]:
     """The kernel's form of a transition, for each block of `count` particles."""
-    f = transition.function
+    f, angles = transition.function, np.flatnonzero(transition.is_angle).copy()
+    frame = _plain(transition.carry), _plain(transition.effect), angles
+    if isinstance(f, Mechanism):
+        coefficients = np.broadcast_to(f.coefficients, (count, f.coefficients.shape[1]))
+        return [Body(*frame, f.form, own) for own in to_blocks(coefficients)]
     assert isinstance(f, Expansion)
-    shared: tuple[np.ndarray, ...] = (
-        _plain(transition.carry),
-        _plain(transition.effect),
-        np.flatnonzero(transition.is_angle).copy(),
-        *map(_plain, (f.origin, f.sharpness, f.centres, f.frequencies, f.phases, f.offset)),
-    )
+    bases = [
+        _plain(part)
+        for part in (f.origin, f.sharpness, f.centres, f.frequencies, f.phases, f.offset)
+    ]
     weights = (to_blocks(w.expand(count, -1, -1).numpy()) for w in (f.slopes, f.bumps, f.waves))
-    return [kernel.Model(*shared, *own) for own in zip(*weights, strict=True)]
-
-
-def to_blocks(rows: Array, fill: float = 1.0) -> Array:
-    """(p, ...) to (blocks, ..., WIDTH). Spare lanes hold the last row times `fill`."""
-    if spare := -len(rows) % WIDTH:
-        rows = np.concatenate([rows, np.repeat(fill * rows[-1:], spare, axis=0)])
-    blocks = rows.reshape(len(rows) // WIDTH, WIDTH, *rows.shape[1:])
-    return blocks.transpose(0, *range(2, blocks.ndim), 1).copy()
-
-
-def from_blocks(blocks: Array, count: int) -> Array:
-    """(blocks, ..., WIDTH) to (count, ...)."""
-    rows = blocks.transpose(0, -1, *range(1, blocks.ndim - 1))
-    return rows.reshape(len(blocks) * WIDTH, *blocks.shape[1:-1])[:count]
+    return [Sum(*frame, *bases, *own) for own in zip(*weights, strict=True)]
 
 
 def _plain(tensor: Tensor) -> Array:

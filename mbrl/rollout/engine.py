@@ -21,7 +21,7 @@ class Engine:
     rollouts: Literal["compiled", "torch"] = "compiled"
     device: str = "cpu"
     particles: int = 32
-    iterations: int = 400
+    iterations: int = 240
 
 
 @dataclass

@@ -7,41 +7,21 @@ lanes. `reference.py` computes the same in torch, and is the place to start read
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from mbrl.errors import Array
 from mbrl.rollout.lanes import (
+    compiled,
     exp,
     higher,
     inlined,
-    internal,
     lower,
-    sincos,
     splat,
     sqrt,
     tanh,
     vector,
     view,
 )
-
-compiled: Any = njit(cache=True, nogil=True, error_model="numpy")
-
-
-class Model(NamedTuple):
-    """A `Transition` through an `Expansion`, with the particles last in its weights."""
-
-    carry: Array
-    effect: Array
-    angles: np.ndarray  # their places in the extended state
-    origin: Array
-    sharpness: Array
-    centres: Array
-    frequencies: Array
-    phases: Array
-    offset: Array
-    slopes: Array
-    bumps: Array
-    waves: Array
+from mbrl.rollout.step_kernel import Model, advance, distance, dot, embed, scratch_for, unembed
 
 
 class Control(NamedTuple):
@@ -64,92 +44,7 @@ class Tape(NamedTuple):
     drives: Array  # (T, m, WIDTH)
     features: Array  # (T, f, WIDTH): the policy's inputs; any aims among them are given
     shares: Array  # (T, k, WIDTH): of each of the policy's laws
-    jacobians: Array  # (T, o, size + m, WIDTH): of the expansion, in the state and action
-
-
-@inlined
-def _embed(values: Any, size: int, angles: np.ndarray) -> None:
-    """In place, as `mbrl.angles.embed` on the first `size` values."""
-    for k in range(len(angles)):
-        values[angles[k]], values[size + k] = sincos(values[angles[k]])
-
-
-@inlined
-def _unembed(gradient: Any, embedded: Any, size: int, angles: np.ndarray) -> None:
-    """In place, a gradient in the embedded values to one in the first `size` plain ones."""
-    for k in range(len(angles)):
-        sine, cosine = angles[k], size + k
-        gradient[sine] = gradient[sine] * embedded[cosine] - gradient[cosine] * embedded[sine]
-
-
-@inlined
-def _dot(numbers: Array, values: Any, total: Any) -> Any:
-    for i in range(len(numbers)):
-        total += numbers[i] * values[i]
-    return total
-
-
-@inlined
-def _distance(centre: Array, z: Any) -> Any:
-    total = splat(0.0)
-    for i in range(len(centre)):
-        total += (z[i] - centre[i]) * (z[i] - centre[i])
-    return total
-
-
-@inlined
-def _output(model: Model, o: int, x: Any, gradient: Any, z: Any, terms: Any) -> Any:
-    """Output `o` of the expansion at `x`, with its gradient. `z` and `terms` are scratch."""
-    slopes, bumps, waves = view(model.slopes)[o], view(model.bumps)[o], view(model.waves)[o]
-    centres, frequencies, n_bumps = model.centres[o], model.frequencies[o], len(bumps)
-    value, height = splat(model.offset[o]), splat(0.0)
-    for i in range(len(x)):
-        value += slopes[i] * (x[i] - model.origin[i])
-        z[i] = (x[i] - model.origin[i]) * model.sharpness[o, i]
-    # Short loops without long chains of dependence keep the processor's pipelines full.
-    for b in range(n_bumps):
-        terms[b] = _distance(centres[b], z)
-    for w in range(len(waves)):
-        terms[n_bumps + w] = _dot(frequencies[w], z, splat(model.phases[o, w]))
-    for b in range(n_bumps):
-        terms[b] = bumps[b] * exp(-0.5 * terms[b])
-        height += terms[b]
-    for w in range(len(waves)):
-        sine, cosine = sincos(terms[n_bumps + w])
-        terms[n_bumps + w] = waves[w] * sine
-        value += waves[w] * cosine
-    for i in range(len(x)):
-        total = splat(0.0)
-        if model.sharpness[o, i]:
-            total = _dot(centres[:, i], terms, total) - _dot(
-                frequencies[:, i], terms[n_bumps:], z[i] * height
-            )
-        gradient[i] = slopes[i] + total * model.sharpness[o, i]
-    return value + height
-
-
-@internal
-def _advance(model: Model, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
-    """The next state from the state and action in `both`, and the expansion's Jacobian."""
-    width, inputs = len(both), len(model.origin)
-    x, gradient = scratch[:inputs], scratch[inputs : 2 * inputs]
-    for i in range(width):
-        x[i] = both[i]
-    _embed(x, width, model.angles)
-    for j in range(len(after)):
-        after[j] = _dot(model.carry[j], both, splat(0.0))
-    for o in range(len(model.offset)):
-        value = _output(model, o, x, gradient, scratch[2 * inputs :], scratch[3 * inputs :])
-        _unembed(gradient, x, width, model.angles)
-        for i in range(width):
-            jacobian[o, i] = gradient[i]
-        for j in range(len(after)):
-            after[j] += model.effect[j, o] * value
-
-
-@inlined
-def _scratch(model: Model) -> Any:
-    return vector(3 * len(model.origin) + model.bumps.shape[1] + model.waves.shape[1])
+    jacobians: Array  # (T, o, size + m, WIDTH): of the model's function; o = 0 if not wanted
 
 
 @inlined
@@ -158,7 +53,7 @@ def _blend(control: Control, features: Any, shares: Any, drives: Any, z: Any) ->
         z[i] = features[i] * control.sharpness[i]
     nearest, total = splat(np.inf), splat(0.0)
     for k in range(len(shares)):
-        shares[k] = _distance(control.centres[k], z)
+        shares[k] = distance(control.centres[k], z)
         nearest = lower(shares[k], nearest)
     for k in range(len(shares)):
         shares[k] = exp(0.5 * (nearest - shares[k]))
@@ -169,16 +64,8 @@ def _blend(control: Control, features: Any, shares: Any, drives: Any, z: Any) ->
     for a in range(len(drives)):
         drive = splat(0.0)
         for k in range(len(shares)):
-            drive += shares[k] * _dot(control.gains[k, a], features, splat(control.offsets[k, a]))
+            drive += shares[k] * dot(control.gains[k, a], features, splat(control.offsets[k, a]))
         drives[a] = drive
-
-
-@compiled
-def step(model: Model, both: Array, after: Array, jacobians: Array) -> None:
-    """One step of a single function, for blocks (blocks, ..., WIDTH) of states and actions."""
-    scratch = _scratch(model)
-    for block in range(len(both)):
-        _advance(model, view(both)[block], view(after)[block], view(jacobians)[block], scratch)
 
 
 @compiled
@@ -188,19 +75,19 @@ def forward(
     """Fill `tape`, under sensor and process noise (T, size, WIDTH) and `bounds` (2, size)."""
     states, drives, features = view(tape.states), view(tape.drives), view(tape.features)
     size, m, seen = states.shape[1], drives.shape[1], len(control.origin)
-    scratch, both, z = _scratch(model), vector(size + m), vector(features.shape[1])
+    scratch, both, z = scratch_for(model), vector(size + m), vector(features.shape[1])
     for t in range(len(drives)):
         for j in range(seen):
             features[t, j] = (states[t, j] + view(sensor)[t, j] - control.origin[j]) * control.gain[
                 j
             ]
-        _embed(features[t], seen, model.angles)
+        embed(features[t], seen, model.angles)
         _blend(control, features[t], view(tape.shares)[t], drives[t], z)
         for j in range(size):
             both[j] = states[t, j]
         for a in range(m):
             both[size + a] = control.middle[a] + control.reach[a] * tanh(drives[t, a])
-        _advance(model, both, states[t + 1], view(tape.jacobians)[t], scratch)
+        advance(model, both, states[t + 1], view(tape.jacobians)[t], scratch)
         for j in range(size):
             moved = states[t + 1, j] + view(process)[t, j]
             states[t + 1, j] = lower(higher(moved, bounds[0, j]), bounds[1, j])
@@ -232,9 +119,9 @@ def adjoint(
             length += (costate[j] * clip[j]) * (costate[j] * clip[j])
         shrink = 1.0 / higher(sqrt(length), 1.0)
         for i in range(size + m):
-            back[i] = shrink * _dot(model.carry[:, i], costate, splat(0.0))
-        for o in range(len(model.offset)):
-            weight = shrink * _dot(model.effect[:, o], costate, splat(0.0))
+            back[i] = shrink * dot(model.carry[:, i], costate, splat(0.0))
+        for o in range(model.effect.shape[1]):
+            weight = shrink * dot(model.effect[:, o], costate, splat(0.0))
             for i in range(size + m):
                 back[i] += weight * jacobians[t, o, i]
         for a in range(m):
@@ -244,7 +131,7 @@ def adjoint(
         _blend_adjoint(
             control, features, view(tape.shares)[t], drives[t], push, to_features, to_z, totals
         )
-        _unembed(to_features, features, seen, model.angles)
+        unembed(to_features, features, seen, model.angles)
         for j in range(seen):
             back[j] += to_features[j] * control.gain[j]
 
@@ -273,7 +160,7 @@ def _blend_adjoint(
         to_nearness = splat(0.0)
         for a in range(len(drives)):
             to_law = shares[k] * push[a]
-            law = _dot(control.gains[k, a], features, splat(control.offsets[k, a]))
+            law = dot(control.gains[k, a], features, splat(control.offsets[k, a]))
             to_nearness += to_law * (law - drives[a])
             offsets[k, a] += to_law
             for i in range(len(features)):

@@ -17,15 +17,18 @@ from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from mbrl.errors import Array
+
 WIDTH = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 
 # Lanes have no Python form, so the functions that take them get no Python wrapper.
-_INTERNAL: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+INTERNAL: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 intrinsic: Any = extending.intrinsic
-internal: Any = njit(**_INTERNAL)
-inlined: Any = njit(forceinline=True, **_INTERNAL)
+internal: Any = njit(**INTERNAL)
+compiled: Any = njit(cache=True, nogil=True, error_model="numpy")
+inlined: Any = njit(forceinline=True, **INTERNAL)
 
 
 class Lanes(types.Type):
@@ -172,3 +175,17 @@ def sincos(x: Any) -> tuple[Any, Any]:
 @inlined
 def tanh(x: Any) -> Any:
     return 1.0 - 2.0 / (exp(lower(2.0 * x, 200.0)) + 1.0)
+
+
+def to_blocks(rows: Array, fill: float = 1.0) -> Array:
+    """(p, ...) to (blocks, ..., WIDTH). Spare lanes hold the last row times `fill`."""
+    if spare := -len(rows) % WIDTH:
+        rows = np.concatenate([rows, np.repeat(fill * rows[-1:], spare, axis=0)])
+    blocks = rows.reshape(len(rows) // WIDTH, WIDTH, *rows.shape[1:])
+    return blocks.transpose(0, *range(2, blocks.ndim), 1).copy()
+
+
+def from_blocks(blocks: Array, count: int) -> Array:
+    """(blocks, ..., WIDTH) to (count, ...)."""
+    rows = blocks.transpose(0, -1, *range(1, blocks.ndim - 1))
+    return rows.reshape(len(blocks) * WIDTH, *blocks.shape[1:-1])[:count]

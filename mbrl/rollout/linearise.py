@@ -6,18 +6,17 @@ import numpy as np
 import torch
 
 from mbrl.errors import Array
-from mbrl.models.expansion import Expansion
 from mbrl.models.transition import Transition
-from mbrl.rollout import kernel
-from mbrl.rollout.compiled import from_blocks, pack, to_blocks
-from mbrl.rollout.lanes import WIDTH
+from mbrl.rollout.compiled import Compilable, pack
+from mbrl.rollout.lanes import WIDTH, from_blocks, to_blocks
+from mbrl.rollout.step_kernel import step
 
 Linearised = Callable[[Array, Array], tuple[Array, Array]]
 """States (b, size) and actions (b, m) to the next states and the Jacobians (b, size, size + m)."""
 
 
 def linearise(transition: Transition) -> Linearised:
-    """Compiled where the model is an `Expansion`, and by autograd otherwise."""
+    """Compiled where the model is made of built-in parts, and by autograd otherwise."""
     size, outputs = transition.effect.shape
 
     def by_autograd(states: Array, actions: Array) -> tuple[Array, Array]:
@@ -28,7 +27,7 @@ def linearise(transition: Transition) -> Linearised:
             (rows,) = torch.autograd.grad(after.diagonal(0, 0, 2).sum(), both)
         return after[0].numpy(force=True), rows.unflatten(0, (size, -1)).transpose(0, 1).numpy()
 
-    if not isinstance(transition.function, Expansion):
+    if not isinstance(transition.function, Compilable):
         return by_autograd
     (model,) = pack(transition, WIDTH)
 
@@ -36,7 +35,7 @@ def linearise(transition: Transition) -> Linearised:
         both = to_blocks(np.concatenate([states, actions], axis=1))
         after = np.empty((len(both), size, WIDTH))
         slopes = np.empty((len(both), outputs, *both.shape[1:]))
-        kernel.step(model, both, after, slopes)
+        step(model, both, after, slopes)
         jacobians = model.carry + model.effect @ from_blocks(slopes, len(states))
         return from_blocks(after, len(states)), jacobians
 

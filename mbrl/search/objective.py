@@ -27,25 +27,26 @@ class Objective:
 
     def __call__(self, rollout: Rollout, policy: NetworkPolicy) -> Tensor:
         """(p,). From where a rollout diverges, each step costs more than any sound step."""
-        states, drives = rollout.states[:, :-1, : self.n], rollout.drives
-        far = DIVERGED * self.scale[: self.n]
-        sound = (
-            states.detach() - states.new_tensor(self.origin[: self.n])
-        ).abs() < states.new_tensor(far)
-        actions = policy.squash(drives)
-        offsets = policy.setpoints.offsets(list(policy.spec.states), policy.aims)
-        moved = states.new_tensor(offsets).unsqueeze(-2)  # moving the goal is moving the state back
-        loss = self.cost(states - moved, actions)
-        if not (sound.all() and loss.isfinite().all()):
+        states, drives, goal = rollout.states[:, :-1, : self.n], rollout.drives, self.goal
+        loss = self._costs(states, drives, policy)
+        near = (
+            abs(states.numpy(force=True) - self.origin[: self.n]) < DIVERGED * self.scale[: self.n]
+        )
+        finite = np.isfinite(loss.numpy(force=True))
+        if not (near.all() and finite.all()):
             # The cost is taken again at safe points, since even a masked NaN spoils the gradient.
-            lost = (~(sound.all(-1) & loss.isfinite())).cumsum(1).bool()
-            states = torch.where(
-                lost[..., None], states.new_tensor(self.goal.state[: self.n]), states
-            )
-            actions = torch.where(lost[..., None], states.new_tensor(self.goal.action), actions)
-            loss = self.cost(states - moved, actions)
-            worst = loss.detach().nan_to_num(self.goal.cost).max() + 10 * self.goal.cost_range
-            loss, drives = torch.where(lost, worst, loss), torch.where(lost[..., None], 0, drives)
-        total = (loss.sum(1) - self.goal.cost * loss.shape[1]) / self.goal.cost_range
-        total = total + 0.01 * torch.nn.functional.softshrink(drives, SATURATED).abs().sum((1, 2))
+            lost = torch.tensor(np.logical_or.accumulate(~(near.all(-1) & finite), axis=1))
+            states = torch.where(lost[..., None], torch.tensor(goal.state[: self.n]), states)
+            drives = torch.where(lost[..., None], 0, drives)
+            loss = self._costs(states, drives, policy)
+            worst = loss.detach().nan_to_num(goal.cost, goal.cost).max() + 10 * goal.cost_range
+            loss = torch.where(lost, worst, loss)
+        excess = torch.nn.functional.softshrink(drives, SATURATED).abs().sum((1, 2))
+        total = (loss.sum(1) - goal.cost * loss.shape[1]) / goal.cost_range + 0.01 * excess
         return total + self.limits.loss(states) if self.limits.columns else total
+
+    def _costs(self, states: Tensor, drives: Tensor, policy: NetworkPolicy) -> Tensor:
+        if policy.setpoints:  # moving the goal is moving the state the other way
+            offsets = policy.setpoints.offsets(list(policy.spec.states), policy.aims)
+            states = states - torch.tensor(offsets).unsqueeze(-2)
+        return self.cost(states, policy.squash(drives))

@@ -1,0 +1,127 @@
+"""Finding the coefficients of Lagrange's equations, by sparse Bayesian least squares."""
+
+import itertools
+
+import numpy as np
+
+from mbrl.errors import Array
+from mbrl.models.mechanics.equations import Form, next_states
+from mbrl.progress import report
+from mbrl.rollout.lanes import WIDTH, from_blocks, to_blocks
+from mbrl.spec import SystemSpec
+
+ROWS = 400  # the most that are used
+ROUNDS = 30
+SUBSTEPS = 2
+TAILS = 4.0  # the degrees of freedom of the errors' Student distribution
+
+
+def form_of(spec: SystemSpec, rows: Array) -> Form:
+    """For a plant with states and actions like `rows` (n, 2k + m).
+
+    The harmonics are each angle, twice each, and the sums and differences of two: all that two
+    joints in a row produce, whether their angles are absolute or relative.
+    """
+    positions, velocities = (
+        np.array(spec.index(names)) for names in zip(*spec.velocities.items(), strict=True)
+    )
+    angles = np.eye(len(positions))[spec.is_angle[positions]]
+    pairs = [a + sign * b for a, b in itertools.combinations(angles, 2) for sign in (1, -1)]
+    harmonics = np.reshape([*angles, *2 * angles, *pairs], (-1, len(positions)))
+    spread = np.where(
+        spec.is_angle | (np.ptp(rows, axis=0)[: spec.n_states] == 0),
+        1,
+        rows.std(0)[: spec.n_states],
+    )
+    return Form(
+        positions, velocities, harmonics, spec.dt, SUBSTEPS, np.append(spread, spec.actuators.reach)
+    )
+
+
+def identify(
+    form: Form, is_angle: np.ndarray, rows: Array, after: Array
+) -> tuple[Array, Array, Array]:
+    """From steps `rows` (n, 2k + m) to `after` (n, 2k): coefficients (c,), a root (c, c) of their
+    covariance, and the variance (2k,) of a usual step's error.
+
+    Levenberg-Marquardt steps alternate with new estimates of the noise and of each coefficient's
+    prior variance (Tipping, JMLR 2001). The latter takes out the terms that the mechanism lacks.
+    """
+    change = after - rows[:, : after.shape[1]]
+    usual = np.maximum(np.sqrt(np.square(change).mean(0)), 1e-9 * form.scale[: after.shape[1]])
+    centre, unit = _prior(form, is_angle, usual)
+    # The calmest steps come first: on violent ones a poor guess is too far off to be corrected.
+    some = np.random.default_rng(0).permutation(len(rows))[:ROWS]
+    order = some[np.argsort(np.square(rows[some] / form.scale)[:, form.velocities].sum(1))]
+
+    def errors(weights: Array, used: np.ndarray) -> Array:
+        """(sets, rows, 2k) for sets of standardised coefficients (sets, c)."""
+        error = (_predict(form, centre + unit * weights, rows[used]) - after[used]) / usual
+        return np.nan_to_num(error, nan=1e3).clip(-1e3, 1e3)
+
+    weights, variance = np.zeros(len(unit)), np.ones(len(unit))
+    noise, root = np.ones(len(usual)), np.zeros((len(unit), len(unit)))
+    for done in np.linspace(0, 1, ROUNDS):
+        report("Fitting a rigid-body model", done)
+        used, live = (
+            order[: int(np.ceil(len(order) * min(0.5 + done, 1)))],
+            (unit > 0) & (variance > 1e-9),
+        )
+        weights[~live] = 0
+        nudges = 1e-6 * np.eye(len(unit))[live]
+        error, *nudged = errors(np.vstack([weights, weights + nudges]), used)
+        trust = (TAILS + len(noise)) / (TAILS + (error**2 / noise).sum(1, keepdims=True))
+        noise = np.maximum((trust * error**2).sum(0) / trust.sum(), 1e-8)
+        gain = np.sqrt(trust / noise)
+        jacobian = (gain * (np.array(nudged) - error) / 1e-6).reshape(len(nudges), -1).T * np.sqrt(
+            variance[live]
+        )
+        curvatures, axes = np.linalg.eigh(jacobian.T @ jacobian)
+        curvatures = curvatures.clip(min=0) + 1
+        slope = axes.T @ (
+            jacobian.T @ (gain * error).ravel() + weights[live] / np.sqrt(variance[live])
+        )
+
+        # Every damping is tried at once, in the lanes. The last one stays put.
+        dampings = np.append(np.geomspace(1e-2, 1e8, WIDTH - 1), np.inf)[:, None]
+        tried = np.tile(weights, (WIDTH, 1))
+        tried[:, live] -= slope / (curvatures + dampings) @ axes.T * np.sqrt(variance[live])
+        misfit = (TAILS + len(noise)) * np.log1p((errors(tried, used) ** 2 / noise).sum(-1) / TAILS)
+        weights = tried[(misfit.sum(1) + (tried**2 / variance).sum(1)).argmin()]
+        root[:] = 0
+        root[np.ix_(live, live)] = np.sqrt(variance[live])[:, None] * axes / np.sqrt(curvatures)
+        if done > 0.4:
+            determined = 1 - np.square(root).sum(1) / variance
+            variance = np.where(live, weights**2 / determined.clip(min=1e-6), 0).clip(1e-12, 10)
+    return centre + unit * weights, unit[:, None] * root, noise * usual**2
+
+
+def fewest_substeps(form: Form, coefficients: Array, rows: Array, noise: Array) -> Form:
+    """`form` with a single substep, if on `rows` the difference is lost in the `noise`."""
+    coarse, some = form._replace(substeps=1), rows[:: -(-len(rows) // ROWS)].copy()
+    gap = _predict(form, coefficients[None], some) - _predict(coarse, coefficients[None], some)
+    return coarse if (np.square(gap).mean((0, 1)) < 0.02 * noise).all() else form
+
+
+def _predict(form: Form, coefficients: Array, rows: Array) -> Array:
+    """The next states (sets, n, 2k) after `rows`, for sets of coefficients (sets, c)."""
+    blocks = to_blocks(coefficients)
+    after = np.empty((len(blocks), len(rows), 2 * len(form.positions), WIDTH))
+    next_states(form, blocks, rows, after)
+    return from_blocks(after, len(coefficients))
+
+
+def _prior(form: Form, is_angle: np.ndarray, usual: Array) -> tuple[Array, Array]:
+    """Each coefficient's mean and sd (c,), in an energy unit that makes M about the identity."""
+    speed, acceleration = form.scale[form.velocities], usual[form.velocities] / form.dt
+    rows, columns = np.tril_indices(len(speed))
+    inertia = 1 / (speed[rows] * speed[columns])
+    force = acceleration / speed**2
+    potentials = [force[harmonic != 0].min() for harmonic in form.harmonics]
+    series = [np.repeat([potential, *inertia / 2], 2) for potential in potentials]
+    on_inputs = np.append(~np.pad(is_angle, (0, len(form.scale) - len(is_angle))) / form.scale, 1)
+    sd = np.concatenate([inertia, *series, np.outer(force, on_inputs).ravel()])
+    mean = np.zeros_like(sd)
+    mean[: len(inertia)] = inertia * (rows == columns)
+    sd[0] = 0  # scaling every coefficient alike changes nothing, so one of them is fixed
+    return mean, sd
