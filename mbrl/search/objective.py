@@ -1,5 +1,6 @@
 """What the search minimises: the cost, with state limits and diverged rollouts accounted for."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
