@@ -91,7 +91,7 @@ def _matches(options: Sequence[str], row: Sequence[str]) -> list[int]:
 
 
 def _plain(header: str) -> str:
-    return re.sub(r"[\s_-]+", " ", header.casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", header.casefold().lstrip("'")).strip()
 
 
 def _listed(row: Sequence[str]) -> str:

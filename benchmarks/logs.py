@@ -1,0 +1,232 @@
+"""Models of real rigs from their logs, PILCO on a crude rig, and the speed of reading and fitting.
+
+    python -m benchmarks.logs [real_rigs] [crude_cart_pole] [reading] [fitting] [--quick]
+
+`real_rigs` needs the recordings in the folder that MBRL_REAL_LOGS names: see docs/logs.md.
+"""
+
+import math
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import torch
+
+import mbrl
+from benchmarks.common import main, show
+from controllers import PILCO
+from mbrl.models.candidate import Candidate
+from mbrl.models.outliers import NINETY
+from mbrl.models.steps import Steps
+from mbrl.report.open_loop import Windows
+from mbrl.tables import save_csv
+
+TWO_LINKS = {
+    "states": ["pos1", "pos2", "vel1", "vel2"],
+    "angles": ["pos1", "pos2"],
+    "velocities": {"pos1": "vel1", "pos2": "vel2"},
+}
+# Rough figures for 0.6 kg at the ends of links of 0.3 m and 0.2 m, not the published fit.
+GUESSES = {
+    **{"inertia1": 0.1, "inertia2": 0.025, "coupling": 0.03, "rotor": 1e-4},
+    **{"weight1": 3.5, "weight2": 1.0},
+    **{"viscous1": 0.001, "viscous2": 0.001, "coulomb1": 0.1, "coulomb2": 0.1},
+}
+GEAR = 6
+
+
+def rigid_body(states, actions, **p):
+    """Two links with geared motors and joint friction, in the fewest parameters that matter."""
+    q1, q2, v1, v2 = states.unbind(-1)
+    aligned, across = p["coupling"] * q2.cos(), p["coupling"] * q2.sin()
+    m11 = p["inertia1"] + p["inertia2"] + 2 * aligned + (GEAR**2 + 1) * p["rotor"]
+    m12 = p["inertia2"] + aligned - GEAR * p["rotor"]
+    m22 = p["inertia2"] + GEAR**2 * p["rotor"]
+    outer = p["weight2"] * (q1 + q2).sin()
+    f1 = actions[..., 0] + across * (2 * v1 + v2) * v2 - p["weight1"] * q1.sin() - outer
+    f2 = actions[..., 1] - across * v1**2 - outer
+    f1 = f1 - p["viscous1"] * v1 - p["coulomb1"] * (100 * v1).atan()
+    f2 = f2 - p["viscous2"] * v2 - p["coulomb2"] * (100 * v2).atan()
+    mass = m11 * m22 - m12**2
+    return torch.stack([v1, v2, (m22 * f1 - m12 * f2) / mass, (m11 * f2 - m12 * f1) / mass], -1)
+
+
+def double_pendulum(folder):
+    """Each rig gives its spec, training and test episodes, and the steps to predict."""
+    spec = mbrl.SystemSpec(**TWO_LINKS, actions={"tau1": (-10, 10), "tau2": (-10, 10)}, dt=0.02)
+    first, second, test = (
+        mbrl.read_log(folder / f"double-pendulum/20220812-{name}-PM_measured.csv", spec)
+        for name in ("055640", "060143", "060440")
+    )
+    return spec, first + second, test, 25
+
+
+def pendubot(folder):
+    spec = mbrl.SystemSpec(**TWO_LINKS, actions={"tau1": (-6, 6), "tau2": (-6, 6)}, dt=0.03)
+    columns = {f"{kind}{j}": f"{kind}_meas{j}" for kind in ("pos", "vel") for j in (1, 2)}
+    columns |= {"tau1": "tau_con1", "tau2": "tau_con2"}
+    frames = (pd.read_csv(folder / f"pendubot/experiment{i:02}.csv")[2:69] for i in range(1, 11))
+    runs = [mbrl.read_log(frame, spec, time=False, columns=columns)[0] for frame in frames]
+    return spec, runs[:7], runs[7:], 5
+
+
+def simple_pendulum(folder):
+    spec = mbrl.SystemSpec(
+        ["position", "velocity"], {"torque": (-3, 3)}, 0.05, ["position"], {"position": "velocity"}
+    )
+    (swing,), planned, test = (
+        mbrl.read_log(folder / f"simple-pendulum/{name}_measured.csv", spec)
+        for name in ("energy_shaping", "direct_collocation", "ddp")
+    )
+    return spec, [mbrl.Episode(swing.observations[:121], swing.actions[:120]), *planned], test, 10
+
+
+def coverage(predictions, episodes):
+    """The share (n,) of steps inside their 90% intervals."""
+    misses = [
+        abs(e.observations[1:] - p.mean) / p.variance**0.5
+        for p, e in zip(predictions, episodes, strict=True)
+    ]
+    return (np.vstack(misses) <= NINETY).mean(0)
+
+
+def real_rigs(bench):
+    if not (folder := os.environ.get("MBRL_REAL_LOGS")):
+        print("Skipping the real rigs: MBRL_REAL_LOGS doesn't name the folder of their logs.")
+        return
+    for rig in [simple_pendulum] if bench.quick else [double_pendulum, pendubot, simple_pendulum]:
+        spec, training, test, horizon = rig(Path(folder))
+        plain = Windows.of(test, mbrl.Memory(spec), horizon)
+        rows = {
+            "hold": plain.error(plain.by_holding())[-1],
+            "linear": plain.error(plain.by_least_squares(training))[-1],
+        }
+        models = {"default": mbrl.Dynamics(spec)}
+        if rig is double_pendulum:
+            models["rigid-body prior"] = mbrl.Dynamics(
+                spec, physics=mbrl.Physics(rigid_body, GUESSES)
+            )
+        for name, model in models.items():
+            started = time.process_time()
+            memory = model.fit(training).memory
+            print(
+                f"\n{rig.__name__}, {name}: {time.process_time() - started:.1f} s of CPU; "
+                f"remembers {memory.actions} actions and {memory.changes} changes; "
+                f"{len(model.fitted.outliers)} outliers"
+            )
+            windows = Windows.of(test, memory, horizon)
+            rows[name] = windows.error(windows.by_model(model))[-1]
+            rows[f"{name}: coverage"] = coverage(map(model.predict_episode, test), test)
+            bare = (model.predict(e.observations[:-1], e.actions) for e in test)
+            rows[f"{name}: coverage from a bare state"] = coverage(bare, test)
+            if rig is double_pendulum:
+                far = mbrl.read_log(
+                    Path(folder, "double-pendulum/20220812-061705-PM_measured.csv"), spec
+                )
+                rows[f"{name}: coverage on a swing-up"] = coverage(
+                    map(model.predict_episode, far), far
+                )
+        table = pd.DataFrame(rows, spec.states).T.reset_index(names="model")
+        show(f"{rig.__name__}: RMS error {horizon} steps ahead, and one-step coverage", table)
+        save_csv(bench.folder / f"{rig.__name__}.csv", table)
+        report = mbrl.ModelReport(models["default"], training, test)
+        report.plot(bench.folder / f"{rig.__name__}.png")
+        print(*report.verdict, sep="\n")
+
+
+class CrudeCartPole(gym.Wrapper):
+    """The cart-pole behind encoders of 1 mm and 1,024 counts, with a motor one step late."""
+
+    TICKS = np.array([1e-3, 2 * math.pi / 1024])
+
+    def __init__(self):
+        super().__init__(gym.make("mbrl/CartPoleSwingUp-v0", measurement_noise=0))
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+    def reset(self, **options):
+        state, info = self.env.reset(**options)
+        self.pending = np.zeros(1)
+        return self.encode(state), info
+
+    def step(self, action):
+        state, *outcome = self.env.step(self.pending)
+        self.pending = np.array(action)
+        return self.encode(state), *outcome
+
+    def encode(self, state):
+        return np.round(state[::2] / self.TICKS) * self.TICKS
+
+
+def crude_learner(env, seed, velocities, **settings):
+    spec, cost = env.unwrapped.system_spec, env.unwrapped.cost
+    if not velocities:
+        spec = mbrl.SystemSpec(["x", "theta"], spec.actions, spec.dt, angles=["theta"])
+    return PILCO(spec, mbrl.SaturatingCost(spec, cost.goal, cost.width), seed=seed, **settings)
+
+
+def crude_cart_pole(bench):
+    learner = partial(crude_learner, iterations=8) if bench.quick else crude_learner
+    curve = mbrl.LearningCurve(learner, CrudeCartPole, *((1, 1) if bench.quick else (8, 20)))
+    settings = {"velocities named": {"velocities": True}, "positions only": {"velocities": False}}
+    table = bench.study("crude_cart_pole", curve, 10, settings).table
+    means = table.groupby(["setting", "trial"], as_index=False)[["success", "cpu_seconds"]].mean()
+    show("Cart-pole with encoders alone and one step of delay", means)
+
+
+READER = """
+import resource, sys, time, mbrl
+states, velocities = ["x", "v", "theta", "omega"], {"x": "v", "theta": "omega"}
+spec = mbrl.SystemSpec(states, {"u": (-1, 1)}, 0.01, ["theta"], velocities)
+read, peak = mbrl.read_log, lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+before, started = peak(), time.process_time()
+read(sys.argv[1], spec)
+print(time.process_time() - started, peak() - before)
+"""
+
+
+def reading(bench):
+    """Each size is read in a process of its own, to see its peak memory."""
+    rows, rng, path = [], np.random.default_rng(0), bench.folder / "long.csv"
+    bench.folder.mkdir(parents=True, exist_ok=True)
+    for size in [10_000] if bench.quick else [100_000, 1_000_000, 10_000_000]:
+        with path.open("w") as file:
+            file.write("time,x,v,theta,omega,u\n")
+            for block in np.split(np.arange(size), 100):
+                t = 0.002 * (block + rng.uniform(-0.2, 0.2, len(block)))
+                columns = t, np.sin(t), np.cos(t), np.sin(3 * t), 3 * np.cos(3 * t), np.sin(7 * t)
+                file.write(
+                    "%.6f,%.6f,%.6f,%.6f,%.6f,%.6f\n" * len(t) % (*np.ravel(columns, "F").tolist(),)
+                )
+        figures = subprocess.check_output([sys.executable, "-c", READER, path], text=True).split()
+        rows.append([size, path.stat().st_size / 2**20, *map(float, figures)])
+        path.unlink()
+    show("read_log", pd.DataFrame(rows, columns=["rows", "file [MiB]", "CPU [s]", "memory [MiB]"]))
+
+
+def fitting(bench):
+    """What choosing a structure costs on a plant that needs none."""
+    env, rows = gym.make("mbrl/CartPoleSwingUp-v0"), []
+    spec = env.unwrapped.system_spec
+    explorer = mbrl.Explorer(mbrl.FunctionPolicy(spec), 0.7, seed=0)
+    episodes = [mbrl.run_episode(env, explorer, seed=i) for i in range(1 if bench.quick else 167)]
+    mbrl.Dynamics(spec).fit(episodes[0])  # the first fit imports
+    for count in [1] if bench.quick else [1, 4, 17, 167]:
+        started = time.process_time()
+        model = mbrl.Dynamics(spec).fit(episodes[:count])
+        whole, steps = time.process_time() - started, Steps.of(episodes[:count], mbrl.Memory(spec))
+        started = time.process_time()
+        Candidate.fit(steps, mbrl.GaussianProcess(), None)
+        plain = time.process_time() - started
+        rows.append([60 * count, plain, whole, model.memory.depth, len(model.fitted.outliers)])
+    columns = ["steps", "plain GP [s]", "Dynamics [s]", "memory", "outliers"]
+    show("CPU time of a fit to the clean cart-pole", pd.DataFrame(rows, columns=columns))
+
+
+if __name__ == "__main__":
+    main("logs", __doc__, [real_rigs, crude_cart_pole, reading, fitting])

@@ -1,0 +1,55 @@
+"""`mbrl fit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from controllers.cli.folders import output_folder
+from mbrl.errors import InputError
+
+
+def fit(
+    logs: Annotated[list[Path], typer.Argument(help="CSV, TSV or NPZ files.")],
+    spec: Annotated[Path, typer.Option(help="The rig's TOML file.")],
+    test: Annotated[
+        list[Path] | None,
+        typer.Option(help="A log to judge on; repeat for more.", show_default="a held-out quarter"),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the results.", show_default="runs/fit-N")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the results in --out.")
+    ] = False,
+) -> None:
+    """Fit a model to a rig's logs, and say how far it can be trusted."""
+    from mbrl import Dynamics
+    from mbrl.hardware.rig import read_rig
+    from mbrl.progress import progress_bar
+    from mbrl.report.model_report import report_model
+    from mbrl.storage import write_atomically
+    from mbrl.tables import save_csv
+
+    paths = [path.resolve() for path in [*logs, *(test or [])]]
+    if len(set(paths)) < len(paths):
+        raise InputError(
+            f"{max(paths, key=paths.count)} is named twice, which would spoil the test."
+        )
+    rig = read_rig(spec)
+    with progress_bar():
+        training, held = ([rig.read_log(path) for path in part] for part in (logs, test or []))
+    reading = "\n".join(map(str, training + held))
+    print(reading, end="\n\n", flush=True)
+    folder = output_folder(out, "fit", overwrite=overwrite)
+
+    episodes = [episode for log in training for episode in log]
+    report = report_model(rig.spec, episodes, [episode for log in held for episode in log] or None)
+    print(report, end="\n\n", flush=True)
+    write_atomically(folder / "report.txt", f"{reading}\n\n{report}\n".encode())
+    save_csv(folder / "errors.csv", report.table)
+    report.plot(folder / "report.png")
+    with progress_bar():  # the saved model learns from the held-out quarter too
+        model = report.model if held else Dynamics(rig.spec).fit(episodes)
+    model.save(folder / "model.mbrl")
+    print(f"Saved in {folder}: model.mbrl, report.png, report.txt and errors.csv")

@@ -1,0 +1,32 @@
+"""`mbrl new`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from controllers.cli.folders import output_folder
+from mbrl.errors import InputError
+
+
+def new(
+    spec: Annotated[Path, typer.Argument(help="The rig's TOML file, with a cost in it.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The learner's folder.", show_default="runs/rig-N")
+    ] = None,
+) -> None:
+    """Make a learner for a real rig, and the policy for its first trial."""
+    from controllers import PILCO
+    from controllers.cli.rig_folder import RigFolder
+    from mbrl.hardware.rig import read_rig
+
+    rig = read_rig(spec)
+    if rig.cost is None:
+        raise InputError(f"{spec} has no [cost], so there is nothing to learn. Add one.")
+    learner = PILCO(rig.spec, rig.cost, **rig.learner)
+    if out is not None and out.exists() and any(out.iterdir()):
+        raise InputError(f"{out} already holds files. Choose another --out.")
+    folder = RigFolder(output_folder(out, "rig"))
+    folder.rig_file.write_bytes(spec.read_bytes())
+    folder.save(learner)
+    print(f"Run {folder.next_file} on the rig. Then: mbrl add {folder.path} LOG")

@@ -1,0 +1,104 @@
+"""Open-loop predictions of held-out episodes, by a model and by the baselines it should beat."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+
+from mbrl.episode import Episode
+from mbrl.errors import Array
+from mbrl.memory import Memory
+from mbrl.models.dynamics import Dynamics
+from mbrl.rollout.particles import Particles
+
+PARTICLES = 32  # from each start
+
+
+@dataclass(frozen=True)
+class Windows:
+    """k stretches of H steps: how each starts, what was sent, and what was measured."""
+
+    memory: Memory
+    starts: Array  # (k, size)
+    actions: Array  # (H, k, m)
+    measured: Array  # (H, k, n), with angles continued from the start
+
+    @classmethod
+    def of(
+        cls,
+        episodes: Sequence[Episode],
+        memory: Memory,
+        horizon: int,
+        skip: int = 0,
+        stride: int = 1,
+    ) -> Self:
+        """One from every `stride`th step of each episode, after its first `skip`."""
+        parts = []
+        for episode in episodes:
+            path = memory.spec.unwrap(episode.observations)
+            first = np.arange(skip, len(episode) - horizon + 1, stride)
+            rows = first + np.arange(horizon)[:, None]
+            starts = memory.extend(path, episode.actions)[first]
+            parts.append((starts, episode.actions[rows], path[rows + 1]))
+        return cls(memory, *(np.concatenate(part, axis=-2) for part in zip(*parts, strict=True)))
+
+    def thinned(self, most: int) -> Self:
+        """At most this many of the stretches, evenly spread."""
+        some = slice(None, None, -(-len(self.starts) // most))
+        return type(self)(
+            self.memory, self.starts[some], self.actions[:, some], self.measured[:, some]
+        )
+
+    def holding(self, action: int, value: float) -> Self:
+        """As if this action had been `value` throughout, in the memory too."""
+        starts, actions, memory = self.starts.copy(), self.actions.copy(), self.memory
+        n, m = memory.spec.n_states, memory.spec.n_actions
+        starts[:, n * (1 + memory.changes) + action :: m] = actions[..., action] = value
+        return replace(self, starts=starts, actions=actions)
+
+    def error(self, predicted: Array) -> Array:
+        """The RMS error (H, n) of predictions (H, k, n). One that diverged is infinitely wrong."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors = np.sqrt(np.square(predicted - self.measured).mean(1))
+        return np.where(np.isnan(errors), np.inf, errors)
+
+    def by_holding(self) -> Array:
+        """(H, k, n): no change at all."""
+        return np.broadcast_to(self.starts[:, : self.memory.spec.n_states], self.measured.shape)
+
+    def by_least_squares(self, training: Sequence[Episode]) -> Array:
+        """(H, k, n): a step's change as an affine function of the plain state and action."""
+        paths = [self.memory.spec.unwrap(episode.observations) for episode in training]
+        inputs = np.vstack([np.c_[x[:-1], e.actions] for x, e in zip(paths, training, strict=True)])
+        changes = np.vstack([np.diff(path, axis=0) for path in paths])
+        slopes = np.linalg.lstsq(inputs - inputs.mean(0), changes, rcond=None)[0]
+        offset, states = changes.mean(0) - inputs.mean(0) @ slopes, [self.by_holding()[0]]
+        with np.errstate(over="ignore", invalid="ignore"):
+            for actions in self.actions:
+                states.append(states[-1] + np.c_[states[-1], actions] @ slopes + offset)
+        return np.array(states[1:])
+
+    @torch.no_grad()
+    def by_model(self, model: Dynamics) -> Array:
+        """(H, k, n): the model's mean, step after step."""
+        advance, states = model.transition(), [torch.tensor(self.starts)]
+        for actions in torch.tensor(self.actions):
+            states.append(advance(states[-1], actions))
+        return torch.stack(states[1:])[..., : model.spec.n_states].numpy()
+
+    @torch.no_grad()
+    def spread(self, model: Dynamics) -> Array:
+        """The standard deviation (H, k, n) that the model expects of its own errors."""
+        (horizon, count, n), rng = self.measured.shape, np.random.default_rng(0)
+        starts = np.repeat(self.starts, PARTICLES, axis=0)
+        particles = Particles.draw(model, starts, horizon + 1, rng)
+        state, spreads = torch.tensor(starts + particles.sensor[:, -1]), []
+        for t, actions in enumerate(torch.tensor(np.repeat(self.actions, PARTICLES, axis=1))):
+            state = particles.transition(state, actions) + torch.tensor(particles.process[:, t])
+            state = state.clamp(*torch.tensor(particles.bounds))
+            spreads.append(state[:, :n].reshape(count, PARTICLES, n).std(1).numpy())
+        spread = np.hypot(spreads, model.fitted.sensor_sd)
+        spread[0] = np.sqrt(model.step(self.starts, self.actions[0]).variance)
+        return spread

@@ -1,0 +1,137 @@
+"""A model report's figures in plain words."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mbrl.episode import Episode
+from mbrl.errors import Array
+from mbrl.models.dynamics import Dynamics
+from mbrl.report.measures import Measures
+
+GOOD, USELESS = 0.5, 0.9  # the model's error, as a share of that of holding the state
+NOTICEABLE = 1.1  # the factor in an error that is more than chance
+COVERAGE = 0.8, 0.97
+
+
+class Verdict:
+    """Judges a model at its best horizon.
+
+    No fixed horizon would do. On an unstable plant even a good model soon loses to holding the
+    state, and on a slow one every model ties with it until the motion rises above the noise.
+
+    Attributes:
+        trusted: whether the model predicts well, and knows what the actions do.
+        horizon: the most steps at which its error is below half of holding's; 0 if it never is.
+        sentences: the judgement first, and then the findings.
+    """
+
+    def __init__(self, model: Dynamics, training: Sequence[Episode], measures: Measures) -> None:
+        self._model, self._spec, self._measures = model, model.spec, measures
+        self._states = np.vstack([model.spec.unwrap(e.observations)[:-1] for e in training])
+        self._actions = np.vstack([episode.actions for episode in training])
+        self._idle = self._idle_states()
+        self._judged = ~self._idle & (measures.hold > 0).all(0)
+        self._shares = measures.model[:, self._judged] / measures.hold[:, self._judged]
+        good = np.flatnonzero(self._shares.mean(1) < GOOD) if self._judged.any() else []
+        self.horizon = int(good[-1]) + 1 if len(good) else 0
+        faults = [*self._state_faults(), *self._action_faults()]
+        self.trusted = self.horizon > 0 and not faults
+        self.sentences = [self._judgement(), *faults, *self._remarks()]
+
+    def _judgement(self) -> str:
+        if not self._judged.any():
+            return "Don't trust this model: nothing moves in the held-out data to test it on."
+        best = int(self._shares.mean(1).argmin())
+        figure = f"{self._shares[best].mean():.0%} of that of holding the state"
+        if not self.horizon:
+            return (
+                f"Don't trust this model: at best, {self._ahead(best + 1)}, its error is {figure}."
+            )
+        reach = "at least" if self.horizon == len(self._shares) else "up to"
+        predicts = f"predicts well {reach} {self._ahead(self.horizon)}"
+        start = "This model" if self.trusted else "Don't control with this model yet, though it"
+        return f"{start} {predicts}. At its best, {self._ahead(best + 1)}, its error is {figure}."
+
+    def _idle_states(self) -> np.ndarray:
+        """(n,): constant, or nothing but noise that no model foresees."""
+        spread, pace = self._states.std(0), np.diff(self._states, axis=0).std(0)
+        constant = np.ptp(self._states, axis=0) <= 1e-9 * abs(self._states).max(0)
+        idle = constant | ((pace > 1.2 * spread) & (self._measures.model[0] > 0.7 * spread))
+        for pair in self._spec.velocities.items():
+            p, v = self._spec.index(pair)
+            idle[v] |= idle[p]
+        return idle
+
+    def _state_faults(self) -> Iterator[str]:
+        names = np.array(self._spec.states)
+        for name in names[self._idle]:
+            yield (
+                f"{name} was never excited: it is constant or only noise, so the model can't know "
+                "how it moves. Record a run in which it does."
+            )
+        for name in names[self._judged][self._shares.min(0) > USELESS]:
+            yield f"{name} is predicted no better than by holding it, at any horizon."
+
+    def _action_faults(self) -> Iterator[str]:
+        measures, actuators = self._measures, self._spec.actuators
+        inputs = np.c_[self._states, np.ones(len(self._states))]
+        unexplained = self._actions - inputs @ np.linalg.lstsq(inputs, self._actions, rcond=None)[0]
+        for a, name in enumerate(actuators.names):
+            spread = self._actions[:, a].std()
+            if spread < 1e-6 * actuators.reach[a]:
+                yield f"{name} never varied, so its effect is unknown. Vary it in the next run."
+            elif unexplained[:, a].std() < 0.05 * spread:
+                yield (
+                    f"{name} follows from the state by feedback, so its effect can't be told from "
+                    "the plant's own motion. Add noise to it in the next run."
+                )
+            elif not (measures.without[a] > NOTICEABLE * measures.model)[:, self._judged].any():
+                yield (
+                    f"{name} has no measurable effect on the held-out steps. Check that the "
+                    "actuator was on and that the column is right, or drive it harder."
+                )
+
+    def _remarks(self) -> Iterator[str]:
+        memory, measures, judged = self._model.memory, self._measures, self._judged
+        if memory.actions > bool(memory.derived):
+            yield (
+                f"The actions act late or linger: the model remembers them for "
+                f"{self._span(memory.actions)}."
+            )
+        if memory.changes:
+            yield (
+                "The states don't tell all: the model also uses their changes over the last "
+                f"{self._span(memory.changes)}."
+            )
+        if count := len(self._model.fitted.outliers):
+            yield f"{count} of {len(self._states)} training steps were left out as outliers."
+        if not judged.any():
+            return
+        if self.horizon and (self._shares[-1] > 1).any():
+            yield (
+                "Far ahead it loses to holding the state. Where a plant is unstable or chaotic any "
+                "model does, and feedback makes up for it."
+            )
+        within = slice(self.horizon or None)
+        if _typical(measures.linear[within, judged]) < NOTICEABLE * _typical(
+            measures.model[within, judged]
+        ):
+            yield "A linear model predicts about as well, or better."
+        covered = measures.coverage[0, judged].mean()
+        low, high = COVERAGE
+        how = "too narrow" if covered < low else "wide" if covered > high else "about right"
+        yield f"Its 90% intervals are {how}: they hold {covered:.0%} of the held-out steps."
+        if covered >= low and (later := measures.coverage[within, judged][-1].mean()) < 0.7:
+            yield f"Far ahead they are too narrow, and hold only {later:.0%}."
+
+    def _span(self, steps: int) -> str:
+        return f"{steps} step{'s' * (steps != 1)} ({steps * self._spec.dt:.3g} s)"
+
+    def _ahead(self, steps: int) -> str:
+        return f"{self._span(steps)} ahead"
+
+
+def _typical(errors: Array) -> float:
+    """The geometric mean, which the states' units don't tilt."""
+    return float(np.exp(np.log(errors + 1e-300).mean()))
