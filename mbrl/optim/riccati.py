@@ -1,0 +1,107 @@
+"""The linear-quadratic problem along a path, solved by the Riccati recursion.
+
+    minimise  Σₜ ½ zₜᵀ Hₜ zₜ + gₜᵀ zₜ   over zₜ = (sₜ, uₜ),   with s₀ = 0 and sₜ₊₁ = Jₜ zₜ + cₜ
+
+There are T stages and T − 1 steps between them. With uₜ = Kₜ sₜ + kₜ + Rₜ vₜ the objective is its
+minimum plus ½ |v|². Constraints can then be added in terms of v, and the feedback K keeps them
+well conditioned on an unstable plant, however long the path.
+Reference: Rossiter, Kouvaritakis and Rice, Automatica 1998.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from mbrl.errors import Array
+
+compiled: Any = njit(cache=True, nogil=True, error_model="numpy")
+
+
+@njit("void(f8[:, :], f8[:, :], f8[:, :])", cache=True)  # one version for every layout
+def _add_product(total: Array, left: Array, right: Array) -> None:
+    """total += left @ right. At these sizes a loop beats BLAS, and it compiles much sooner."""
+    for i in range(left.shape[0]):
+        for k in range(left.shape[1]):
+            for j in range(right.shape[1]):
+                total[i, j] += left[i, k] * right[k, j]
+
+
+@compiled
+def _sweep_back(steps: Array, stages: Array, laws: Array) -> None:
+    """Fill `laws`, in the terms of `feedback`. `stages` (T, 1 + w, 1 + w) is used up."""
+    width, kept = stages.shape[1], steps.shape[1]
+    for t in range(len(stages) - 1, -1, -1):
+        stage = stages[t]
+        if t < len(steps):
+            half = np.zeros((kept, width))
+            _add_product(half, stages[t + 1, :kept, :kept], steps[t])
+            _add_product(stage, steps[t].T, half)
+        # Completing the square in each action leaves the cost to go in the top left corner.
+        for a in range(width - 1, kept - 1, -1):
+            for i in range(a):
+                for j in range(i + 1):
+                    stage[i, j] -= stage[a, i] * stage[a, j] / stage[a, a]
+                    stage[j, i] = stage[i, j]
+        for a in range(kept, width):
+            for j in range(kept):
+                laws[t, a - kept, j] = -stage[a, j] / stage[a, a]
+            laws[t, a - kept, a] = 1 / np.sqrt(stage[a, a])
+            for b in range(kept, a):
+                for j in range(width):
+                    laws[t, a - kept, j] -= stage[a, b] / stage[a, a] * laws[t, b - kept, j]
+
+
+@compiled
+def _sweep_forward(jacobians: Array, defects: Array, laws: Array, paths: Array) -> None:
+    size, m = jacobians.shape[1], laws.shape[1]
+    for t in range(len(paths)):
+        _add_product(paths[t, size:], laws[t, :, 1 : 1 + size], paths[t, :size])
+        for a in range(m):
+            paths[t, size + a, 0] += laws[t, a, 0]
+            for b in range(m):
+                paths[t, size + a, 1 + t * m + b] += laws[t, a, 1 + size + b]
+        if t < len(jacobians):
+            _add_product(paths[t + 1, :size], jacobians[t], paths[t])
+            for i in range(size):
+                paths[t + 1, i, 0] += defects[t, i]
+
+
+@compiled
+def _sweep_slopes(jacobians: Array, laws: Array, totals: Array) -> None:
+    size = jacobians.shape[1]
+    for t in range(len(totals) - 1, -1, -1):
+        if t < len(jacobians):
+            _add_product(totals[t], totals[t + 1, :, :size], jacobians[t])
+        _add_product(totals[t, :, :size], totals[t, :, size:], laws[t, :, 1 : 1 + size])
+
+
+def feedback(jacobians: Array, defects: Array, gradients: Array, hessians: Array) -> Array:
+    """The laws (T, m, 1 + size + m), each of which is the matrix [k K R].
+
+    J is `jacobians` (T − 1, size, size + m), c is `defects` (T − 1, size), g is `gradients`
+    (T, size + m) and H is `hessians`. Where the problem has no minimum, the laws aren't finite.
+    """
+    (count, width), size = gradients.shape, jacobians.shape[1]
+    # With a constant 1 before the state, one matrix holds both parts of a step or a cost.
+    steps, stages = np.zeros((count - 1, 1 + size, 1 + width)), np.zeros((count, *[1 + width] * 2))
+    steps[:, 0, 0], steps[:, 1:, 0], steps[:, 1:, 1:] = 1, defects, jacobians
+    stages[:, 0, 1:], stages[:, 1:, 0], stages[:, 1:, 1:] = gradients, gradients, hessians
+    laws = np.zeros((count, width - size, 1 + width))
+    _sweep_back(steps, stages, laws)
+    return laws
+
+
+def responses(jacobians: Array, defects: Array, laws: Array) -> Array:
+    """The matrices (T, size + m, 1 + T m) that turn (1, v) into each zₜ under `laws`."""
+    count, m, width = laws.shape
+    paths = np.zeros((count, width - 1, 1 + count * m))
+    _sweep_forward(np.ascontiguousarray(jacobians), np.ascontiguousarray(defects), laws, paths)
+    return paths
+
+
+def costates(jacobians: Array, laws: Array, slopes: Array) -> Array:
+    """How Σₜ slopesₜ · zₜ changes with each state (T, size), when later actions follow `laws`."""
+    totals = slopes[:, None].copy()
+    _sweep_slopes(np.ascontiguousarray(jacobians), laws, totals)
+    return totals[:, 0, : jacobians.shape[1]]

@@ -1,0 +1,181 @@
+"""Nonlinear programs along a path, by Gauss-Newton SQP with multiple shooting.
+
+    minimise  cost(z₀, …, z_T₋₁)   over zₜ = (sₜ, uₜ),   with s₀ given and sₜ₊₁ = step(sₜ, uₜ)
+
+and under linear constraints. The states are unknowns too, so one batched call linearises every
+step, and a start needn't obey the steps. Reference: Bock and Plitt, IFAC 1984.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mbrl.errors import Array, NumericalError
+from mbrl.optim import riccati
+from mbrl.optim.base import Bounds, Result
+from mbrl.optim.least_distance import least_distance
+
+RIDGE = 1e-11  # on the actions: keeps the step unique where the cost doesn't care
+LEAST_DAMPING = 1e-8  # below this it is dropped
+STRIDES = (1.0, 0.4, 0.1, 0.02)
+
+
+class Quadratic(NamedTuple):
+    """A cost near a path: its value, gradient (T, w) and positive semidefinite Hessians."""
+
+    value: float
+    gradients: Array
+    hessians: Array  # (T, w, w)
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """low ≤ matrix x ≤ high, for the flat path x. An excess e costs ½ (e / softness)².
+
+    A row with softness 0 is hard, and the start must meet it.
+    """
+
+    matrix: csr_array  # (k, T w)
+    low: Array
+    high: Array
+    softness: Array
+
+    def penalty(self, x: Array) -> Array:
+        """(...,) for flat paths (T w,) or (batch, T w)."""
+        values = (self.matrix @ x.T).T
+        excess = np.maximum(np.maximum(self.low - values, values - self.high), 0)
+        return np.square(excess / np.where(self.softness > 0, self.softness, np.inf)).sum(-1) / 2
+
+
+@dataclass(frozen=True)
+class PathProblem:
+    """An objective on paths (T, w), whose rows hold a state and then an action.
+
+    Attributes:
+        size: of a state.
+        step: states (b, size) and actions to the next states and the Jacobians (b, size, w).
+        cost: in a unit in which a bad stage costs about 1.
+        scale: (w,) the size of a large change in each entry of a row.
+    """
+
+    size: int
+    step: Callable[[Array, Array], tuple[Array, Array]]
+    cost: Callable[[Array], Quadratic]
+    scale: Array
+    constraints: Constraints
+
+
+class _Point(NamedTuple):
+    path: Array
+    cost: Quadratic
+    value: float  # with the constraints' penalty
+    defects: Array  # (T − 1, size): where each step leads, less where the path goes
+    jacobians: Array
+
+    def merit(self, prices: Array) -> float:
+        """The value with each defect at its price, which no true path's can be far above."""
+        merit = self.value + float((prices * abs(self.defects)).sum())
+        return merit if math.isfinite(merit) else math.inf
+
+
+@dataclass(frozen=True)
+class SQP:
+    """Takes a flat path to start from, whose first state stays. Bounds are for its actions.
+
+    It stops when a step gains less than `tolerance` of the value, or just what was foreseen. At
+    `deadline`, a reading of `time.perf_counter`, it fails with the best path so far.
+    """
+
+    iterations: int = 50
+    tolerance: float = 1e-9
+    deadline: float = math.inf
+
+    @np.errstate(all="ignore")  # a path that diverges has an infinite merit, and is refused
+    def minimize(
+        self, objective: PathProblem, start: Array, bounds: Bounds | None = None
+    ) -> Result:
+        low, high = bounds or (np.full(len(start), -np.inf), np.full(len(start), np.inf))
+        point = _evaluate(objective, np.clip(start, low, high))
+        prices, damping = np.zeros_like(point.defects), 0.0
+        if point.merit(prices) == math.inf:
+            message = "the model or the cost isn't finite"
+            return Result(point.path.ravel(), math.inf, "failed", 0, message)
+
+        for iteration in range(1, self.iterations + 1):
+            x = point.path.ravel()
+            try:
+                move, foreseen, costates = _direction(objective, point, (low, high), damping)
+            except NumericalError as error:
+                if damping >= 1 or iteration == self.iterations:
+                    return Result(x, point.merit(prices), "failed", iteration, str(error))
+                damping = max(100 * damping, 1e-2)  # a flat cost may be all that is wrong
+                continue
+            prices = np.maximum(1.1 * abs(costates), prices / 2)
+            merit = point.merit(prices)
+            gain, small = merit - foreseen, self.tolerance * abs(merit) + 1e-14
+            for stride in STRIDES:
+                tried = _evaluate(objective, np.clip(x + stride * move, low, high))
+                if tried.merit(prices) <= merit - 0.05 * stride * gain + 1e-14:
+                    point = tried
+                    break
+            if time.perf_counter() > self.deadline:
+                message = "it ran out of time"
+                return Result(point.path.ravel(), point.merit(prices), "failed", iteration, message)
+            exact = not damping and abs(point.merit(prices) - foreseen) < small
+            if gain < small or exact:
+                return Result(point.path.ravel(), point.merit(prices), "converged", iteration)
+            if stride == 1:
+                damping = damping / 4 if damping > LEAST_DAMPING else 0.0
+            else:  # about as much as would have shortened the step to that stride
+                length = np.square(move.reshape(point.path.shape) / objective.scale).sum()
+                damping = max(2 * damping, 0.3 * gain / length / stride)
+        return Result(point.path.ravel(), point.merit(prices), "budget", self.iterations)
+
+
+def _evaluate(problem: PathProblem, x: Array) -> _Point:
+    path, size = x.reshape(-1, len(problem.scale)), problem.size
+    after, jacobians = problem.step(path[:-1, :size], path[:-1, size:])
+    cost = problem.cost(path)
+    value = cost.value + float(problem.constraints.penalty(x))
+    return _Point(path, cost, value, after - path[1:, :size], jacobians)
+
+
+def _direction(
+    problem: PathProblem, point: _Point, bounds: Bounds, damping: float
+) -> tuple[Array, float, Array]:
+    """The QP's flat step, the value that it foresees, and the value's slope in each defect."""
+    x, rules = point.path.ravel(), problem.constraints
+    _, gradients, hessians = point.cost
+    stiffness = damping / problem.scale**2
+    stiffness[problem.size :] += RIDGE / problem.scale[problem.size :] ** 2
+    laws = riccati.feedback(
+        point.jacobians, point.defects, gradients, hessians + np.diag(stiffness)
+    )
+    response = riccati.responses(point.jacobians, point.defects, laws).reshape(len(x), -1)
+    if not np.isfinite(response).all():
+        raise NumericalError("the slopes of the model or the cost aren't finite")
+
+    free, basis = x + response[:, 0], response[:, 1:]
+    bounded = np.flatnonzero(np.isfinite(bounds[0]) | np.isfinite(bounds[1]))
+    values = np.concatenate([rules.matrix @ free, free[bounded]])
+    v, multipliers = least_distance(
+        np.vstack([rules.matrix @ basis, basis[bounded]]),
+        np.concatenate([rules.low, bounds[0][bounded]]) - values,
+        np.concatenate([rules.high, bounds[1][bounded]]) - values,
+        np.concatenate([rules.softness, np.zeros(len(bounded))]),
+    )
+    move = (response[:, 0] + basis @ v).reshape(gradients.shape)
+    bend = (hessians @ move[..., None])[..., 0]
+    foreseen = point.cost.value + ((gradients + bend / 2) * move).sum()
+    foreseen += rules.penalty(x + move.ravel())
+
+    slopes = gradients + bend + stiffness * move
+    if multipliers.any():
+        slopes -= (multipliers[: len(rules.low)] @ rules.matrix).reshape(slopes.shape)
+        slopes.ravel()[bounded] -= multipliers[len(rules.low) :]
+    return move.ravel(), float(foreseen), riccati.costates(point.jacobians, laws, slopes)[1:]
