@@ -1,0 +1,107 @@
+"""Models and costs as CasADi functions, for a solver of your own."""
+
+import dataclasses
+
+import casadi
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.costs import Cost, GoalCost, check_cost
+from mbrl.errors import Array, InputError
+from mbrl.models.dynamics import Dynamics
+from mbrl.models.expansion import Expansion
+from mbrl.models.transition import Transition
+from mbrl.spec import SystemSpec
+from mbrl.symbolic.tracing import from_torch
+
+
+def dynamics_function(model: Dynamics) -> casadi.Function:
+    """(state, action) → the mean of the next state, with the present fit as constants.
+
+    States are extended ones, which for a model without memory are the observations.
+    """
+    step = model.transition()
+    return from_torch("step", lambda s, u: step(s[None], u[None]), _typical(model))
+
+
+class ParametricDynamics:
+    """A GP or linear model whose fit is a vector, so that a solver outlives a refit.
+
+    Attributes:
+        function: (state, action, parameters) → the mean of the next state. It has room for as many
+            inducing points as the GP may ever have, and for an output for every state.
+    """
+
+    def __init__(self, model: Dynamics) -> None:
+        self._memory, self._bumps = model.memory, getattr(model.regressor, "inducing", 0)
+        parts, is_angle = self._parts(model), model.transition().is_angle
+
+        def step(state: Tensor, action: Tensor, parameters: Tensor) -> Tensor:
+            pieces = parameters.split([part.numel() for part in parts])
+            carry, effect, *rest = map(Tensor.view_as, pieces, parts)
+            return Transition(carry, effect, is_angle, Expansion(*rest))(state[None], action[None])
+
+        examples = {**_typical(model), "parameters": self.parameters(model)}
+        self.function = from_torch("step", step, examples)
+
+    def parameters(self, model: Dynamics) -> Array:
+        """The vector for this fit of the model."""
+        return torch.cat([part.ravel() for part in self._parts(model)]).numpy()
+
+    def _parts(self, model: Dynamics) -> list[Tensor]:
+        step = model.transition()
+        if not isinstance(f := step.function, Expansion):
+            raise InputError(
+                "Only a GP or a linear model has a fit of fixed size. Use `dynamics_function`."
+            )
+        if model.memory != self._memory or f.bumps.shape[-1] > self._bumps:
+            raise InputError(
+                "This fit has another memory, or more inducing points, than the function was made "
+                "for. Make a new one, and give `Dynamics` a `memory` so that refits keep it."
+            )
+        o, b = model.spec.n_states, self._bumps
+        padded = Expansion(
+            origin=f.origin,
+            sharpness=_pad(f.sharpness, o),
+            centres=_pad(f.centres, o, b),
+            frequencies=_pad(f.frequencies, o),
+            phases=_pad(f.phases, o),
+            offset=_pad(f.offset, o),
+            slopes=_pad(f.slopes, 1, o),
+            bumps=_pad(f.bumps, 1, o, b),
+            waves=_pad(f.waves, 1, o),
+        )
+        return [step.carry, _pad(step.effect, len(step.effect), o), *dataclasses.astuple(padded)]
+
+
+def cost_function(cost: Cost, spec: SystemSpec | None = None) -> casadi.Function:
+    """(state, action, target) → a built-in cost, where `cost.target` is the present goal.
+
+    A torch cost of your own needs `spec`, and gives (state, action) → cost.
+    """
+    if isinstance(cost, GoalCost):
+        spec = cost.spec
+    if spec is None:
+        raise InputError("A cost of your own needs the spec too: cost_function(cost, spec).")
+    check_cost(cost, spec)
+    examples = {"state": np.linspace(0.3, 0.7, spec.n_states), "action": spec.actuators.middle}
+    if not isinstance(cost, GoalCost):
+        return from_torch("cost", lambda x, u: cost(x[None, None], u[None, None]), examples)
+    centred, n = cost.with_goal(dict.fromkeys(cost.goal, 0.0)), spec.n_states
+
+    def value(state: Tensor, action: Tensor, target: Tensor) -> Tensor:
+        return centred(state - target[:n], action - target[n:])
+
+    return from_torch("cost", value, {**examples, "target": cost.target})
+
+
+def _typical(model: Dynamics) -> dict[str, Array]:
+    return {"state": model.fitted.origin, "action": model.spec.actuators.middle}
+
+
+def _pad(tensor: Tensor, *sizes: int) -> Tensor:
+    """With zeros added, until the first axes have these sizes."""
+    padded = tensor.new_zeros((*sizes, *tensor.shape[len(sizes) :]))
+    padded[tuple(map(slice, tensor.shape))] = tensor
+    return padded

@@ -1,0 +1,216 @@
+"""Any torch function of fixed shapes as a CasADi function, so that no formula is written twice.
+
+torch records the function as a graph of its primitive operations. Each tensor that depends on the
+inputs then becomes a CasADi column of its entries, and each operation one of the rules below.
+"""
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import casadi
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_aggregate
+
+from mbrl.errors import Array, InputError
+
+
+def _clamp(x: Any, low: Any = None, high: Any = None) -> Any:
+    x = x if low is None else casadi.fmax(x, low)
+    return x if high is None else casadi.fmin(x, high)
+
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    **{name: getattr(casadi, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
+    **{name: getattr(casadi, name) for name in ("atan2", "sinh", "cosh", "tanh", "atanh", "erf")},
+    **{name: getattr(casadi, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "sign")},
+    **{name: getattr(operator, name) for name in ("neg", "mul", "pow")},
+    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
+    "add": lambda a, b, alpha=1: a + alpha * b,
+    "sub": lambda a, b, alpha=1: a - alpha * b,
+    "div": operator.truediv,
+    "reciprocal": lambda x: 1 / x,
+    "abs": casadi.fabs,
+    "floor": casadi.floor,
+    "round": lambda x: x - casadi.remainder(x, 1),
+    "remainder": lambda x, y: x - y * casadi.floor(x / y),
+    "minimum": casadi.fmin,
+    "maximum": casadi.fmax,
+    "clamp": _clamp,
+    "hardtanh": lambda x, low=-1, high=1: _clamp(x, low, high),
+    "relu": lambda x: casadi.fmax(x, 0),
+    "leaky_relu": lambda x, slope=0.01: casadi.if_else(x > 0, x, slope * x),
+    "elu": lambda x, a=1, b=1, c=1: b * casadi.if_else(x > 0, x, a * casadi.expm1(c * x)),
+    "gelu": lambda x: x * (1 + casadi.erf(x / 2**0.5)) / 2,
+    "sigmoid": lambda x: (1 + casadi.tanh(x / 2)) / 2,
+    "where": casadi.if_else,
+}
+
+# These only move entries about, so torch can run them on the entries' numbers.
+REARRANGING = {
+    *("view", "_unsafe_view", "permute", "expand", "squeeze", "unsqueeze", "repeat"),
+    *("select", "slice", "index", "index_select", "split_with_sizes", "diagonal", "flip", "cat"),
+    *("select_scatter", "slice_scatter", "clone", "copy", "alias", "detach"),
+}
+
+
+@dataclass
+class _Symbolic:
+    """A tensor's entries in C order, with an example that gives its shape."""
+
+    column: casadi.MX
+    example: Tensor
+
+
+def from_torch(
+    name: str, function: Callable[..., Tensor], examples: Mapping[str, Array]
+) -> casadi.Function:
+    """`function` from vectors to a tensor, as a CasADi function from columns to a column.
+
+    `examples` names the arguments and gives a typical value of each. The two are compared near
+    these, which catches a function that leaves torch, draws random numbers or branches.
+    """
+    tensors = [torch.tensor(example, dtype=torch.float64) for example in examples.values()]
+    symbols = [casadi.MX.sym(key, len(example)) for key, example in examples.items()]
+    with torch.no_grad():
+        try:
+            pure = torch.func.functionalize(lambda *inputs: function(*inputs))
+            graph = make_fx(pure, torch.export.default_decompositions().materialize())(*tensors)
+        except (RuntimeError, TypeError) as error:
+            raise InputError(
+                f"The {name} can't be exported: it must be torch operations alone, with no branch "
+                f"on a value. torch says: {str(error).splitlines()[0]}"
+            ) from error
+        result = _Translator(graph, name).run(*map(_Symbolic, symbols, tensors))
+        translated = casadi.Function(name, symbols, [_column(result)], list(examples), [name])
+        for shift in (0.0, 0.013):
+            near = [tensor + shift * (1e-3 + tensor.abs()) for tensor in tensors]
+            expected = function(*near).numpy().ravel()
+            found = translated(*(tensor.numpy() for tensor in near)).full().ravel()
+            if not np.allclose(found, expected, rtol=1e-6, atol=1e-6 * abs(expected).max()):
+                raise InputError(
+                    f"The {name} can't be exported: its translation gives other values than it "
+                    "does. It must be torch operations alone, with no state or randomness."
+                )
+    return translated
+
+
+class _Translator(torch.fx.Interpreter):
+    def __init__(self, graph: torch.fx.GraphModule, name: str) -> None:
+        super().__init__(graph)
+        self.what, self.extra_traceback = name, False
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target is operator.getitem:
+            return target(*args)
+        parts: list[Any] = []
+        map_aggregate(args, parts.append)
+        example = target(*map_aggregate(args, _example), **kwargs)
+        name = target.__name__.partition(".")[0].removesuffix("_copy")
+        if not any(isinstance(part, _Symbolic) for part in parts) or name.endswith("_like"):
+            return example
+        if name in REARRANGING:
+            return _rearrange(target, args, kwargs, name.startswith("index"))
+        if name in ELEMENTWISE and (not kwargs or "alpha" in kwargs):
+            spread = (_column(arg, example.shape) for arg in args)
+            return _Symbolic(ELEMENTWISE[name](*spread, **kwargs), example)
+        if name == "_to":  # a change of type
+            return _Symbolic(args[0].column, example)
+        if name in REDUCING:
+            return _Symbolic(REDUCING[name](*args), example)
+        raise InputError(f"The {self.what} can't be exported: torch's `{name}` has no CasADi form.")
+
+
+def _example(value: Any) -> Any:
+    return value.example if isinstance(value, _Symbolic) else value
+
+
+def _numbers(shape: torch.Size, first: int = 0) -> Tensor:
+    return torch.arange(first, first + shape.numel()).reshape(shape)
+
+
+def _column(value: Any, shape: torch.Size | None = None) -> Any:
+    """The entries of a tensor or a `_Symbolic`, broadcast to `shape`. A number stays as it is."""
+    if isinstance(value, Tensor):
+        value = value if shape is None else value.expand(shape)
+        return casadi.MX(casadi.DM(value.double().numpy(force=True).ravel()))
+    if not isinstance(value, _Symbolic):
+        return value
+    own = value.example.shape
+    return _pick(value.column, _numbers(own).expand(own if shape is None else shape))
+
+
+def _pick(column: casadi.MX, numbers: Tensor) -> casadi.MX:
+    return column[numbers.ravel().tolist(), 0]
+
+
+def _rearrange(target: Any, args: Any, kwargs: Any, indexed: bool) -> Any:
+    columns: list[casadi.MX] = []
+
+    def number(value: Any) -> Any:
+        if not isinstance(value, Tensor | _Symbolic):
+            return value
+        first = sum(column.numel() for column in columns)
+        columns.append(_column(value))
+        return _numbers(_example(value).shape, first)
+
+    def gather(numbers: Tensor, example: Tensor) -> _Symbolic:
+        return _Symbolic(_pick(casadi.vertcat(*columns), numbers), example)
+
+    numbered = (number(args[0]), *args[1:]) if indexed else map_aggregate(args, number)
+    moved, example = target(*numbered, **kwargs), target(*map_aggregate(args, _example), **kwargs)
+    return gather(moved, example) if isinstance(moved, Tensor) else [*map(gather, moved, example)]
+
+
+def _product(left: Any, right: Any) -> casadi.MX:
+    """Of matrices, or batches of them. CasADi's order is Fortran's, so it sees the transposes."""
+    (*batch, rows, inner), columns = _example(left).shape, _example(right).shape[-1]
+    count = int(np.prod(batch))
+    if not inner * rows * columns:
+        return casadi.MX.zeros(count * rows * columns)
+    lefts = casadi.horzsplit_n(casadi.reshape(_column(left), inner, count * rows), count)
+    rights = casadi.horzsplit_n(casadi.reshape(_column(right), columns, count * inner), count)
+    return casadi.vertcat(*(casadi.vec(b @ a) for a, b in zip(lefts, rights, strict=True)))
+
+
+def _groups(value: _Symbolic, dims: Any) -> Tensor:
+    """The entries' numbers (groups, members), in a row for each result of a sum over `dims`."""
+    numbers = _numbers(value.example.shape)
+    dims = dims or range(numbers.ndim)
+    members = int(np.prod([numbers.shape[dim] for dim in dims]))
+    moved = numbers.movedim(tuple(dims), tuple(range(-len(dims), 0)))
+    return moved.reshape(moved.shape[: numbers.ndim - len(dims)].numel(), members)
+
+
+def _sum(value: _Symbolic, dims: Any = None, *_: Any) -> casadi.MX:
+    groups = _groups(value, dims)
+    if not groups.numel():
+        return casadi.MX.zeros(len(groups))
+    return casadi.sum1(casadi.reshape(_pick(value.column, groups), *groups.T.shape)).T
+
+
+def _softmax(value: _Symbolic, dim: int, *_: Any) -> casadi.MX:
+    groups = _groups(value, [dim])
+    rows = [_pick(value.column, group) for group in groups]
+    powers = [casadi.exp(row - casadi.mmax(row)) for row in rows]
+    shares = casadi.vertcat(*(power / casadi.sum1(power) for power in powers))
+    return _pick(shares, groups.ravel().argsort())
+
+
+def _affine(offset: Any, left: Any, right: Any) -> casadi.MX:
+    shape = torch.Size([len(_example(left)), _example(right).shape[1]])
+    return _column(offset, shape) + _product(left, right)
+
+
+REDUCING: dict[str, Callable[..., casadi.MX]] = {
+    "mm": _product,
+    "bmm": _product,
+    "addmm": _affine,
+    "sum": _sum,
+    "mean": lambda value, dims=None, *_: _sum(value, dims) / _groups(value, dims).shape[1],
+    "_softmax": _softmax,
+}
