@@ -1,0 +1,128 @@
+"""The MPC policy."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self
+
+import torch
+from numpy.typing import ArrayLike
+
+from controllers.mpc.planners import PLANNERS, Planner
+from controllers.mpc.receding import RecedingHorizon, Task
+from controllers.mpc.targets import Targets, read_reference
+from controllers.mpc.terms import GoalTerms, Terms, TorchTerms
+from mbrl.costs import Cost, GoalCost, QuadraticCost, SaturatingCost, check_cost
+from mbrl.errors import Array, InputError, as_count, check_names
+from mbrl.models.dynamics import Dynamics
+from mbrl.optim.base import Result
+from mbrl.optim.sqp import Constraints
+from mbrl.spec import SystemSpec
+from mbrl.storage import given
+
+
+class MPC(RecedingHorizon):
+    """At each step, minimises Σ cost(xₜ, uₜ) over t = 0 … horizon, and sends the first action.
+
+    Args:
+        model: a fitted `Dynamics`. When it is fitted again, the next step uses the new fit.
+        cost: a built-in cost, or a torch function of states (..., n) and actions (..., m).
+        planner: "sqp" goes downhill from the last plan, and "sampling" needs no slope of the
+            cost. "auto" is SQP, with sampling to find what that misses, such as a swing-up.
+        settings: `state_limits`, `rate_limits` and the others that `Settings` describes.
+
+    Attributes:
+        plan: the last `Plan` that was found, with its `states` and `actions`.
+        status: not `ok`, with a `reason`, after a failed solve or an unreadable observation, when
+            a state limit is broken or about to be, and outside the model's data.
+    """
+
+    def __init__(
+        self,
+        model: Dynamics,
+        cost: Cost,
+        horizon: int = 20,
+        *,
+        planner: Literal["auto", "sqp", "sampling"] = "auto",
+        seed: int = 0,
+        **settings: Any,
+    ) -> None:
+        self.cost, self.planner, self.seed = cost, planner, as_count("seed", seed, 0)
+        self.reference: dict[str, Array] = {}
+        super().__init__(model, horizon=horizon, **settings)
+        self._make_planner = choose_planner(planner, cost, self.spec)
+        self.reset()
+
+    def set_goal(self, goal: Mapping[str, float]) -> None:
+        """Change these goals from the next step on. They replace any reference of theirs."""
+        self.cost = self._built_in().with_goal(goal)
+        self.reference = {name: rest for name, rest in self.reference.items() if name not in goal}
+
+    def set_reference(self, reference: Mapping[str, ArrayLike]) -> None:
+        """Follow a series of goals for each name, and hold the last. It replaces any other.
+
+        Entry 0 is the goal at the next observation, entry 1 that of a step later, and so on. The
+        plan sees `horizon` entries ahead. `reset` starts the series again.
+        """
+        self.reference, self._clock = read_reference(self._built_in(), reference), 0
+
+    def reset(self) -> None:
+        super().reset()
+        self._planner = self._make_planner(self.seed)
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._targets: Targets | None = None
+        self._torch_terms: TorchTerms | None = None
+
+    def _terms(self, state: Array, constraints: Constraints) -> Terms:
+        if type(self.cost) not in (QuadraticCost, SaturatingCost):
+            self._torch_terms = self._torch_terms or TorchTerms(self._predictor, self.cost)
+            return self._torch_terms
+        cost = self._built_in()
+        self._targets = self._targets or Targets(self._predictor, cost, self.settings.horizon + 1)
+        targets = self._targets.at(self._predictor, cost, self.reference, self._clock, state)
+        targets = self._limits.admissible(targets, state, constraints)
+        saturating = isinstance(cost, SaturatingCost)
+        return GoalTerms(self._predictor, targets, self._targets.weights, saturating)
+
+    def _solve(self, task: Task) -> Result:
+        return self._planner(task)
+
+    def _built_in(self) -> GoalCost:
+        if type(self.cost) not in (QuadraticCost, SaturatingCost):
+            raise InputError(
+                "Only a QuadraticCost or a SaturatingCost has a goal that MPC can move. "
+                "A cost of your own can read its goal from a variable that you change."
+            )
+        assert isinstance(self.cost, GoalCost)
+        return self.cost
+
+    def state(self) -> dict[str, Any]:
+        own = {"cost": given("cost", self.cost), "planner": self.planner, "seed": self.seed}
+        return {
+            "settings": {"model": self.model} | vars(self.settings) | own,
+            "reference": self.reference,
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        mpc = cls(**state["settings"])
+        mpc.reference = state["reference"]
+        return mpc
+
+
+def choose_planner(planner: str, cost: Cost, spec: SystemSpec) -> Callable[[int], Planner]:
+    """Refuse an unknown planner, or a cost that it can't use."""
+    check_names("planner", [planner], PLANNERS)
+    if planner == "sqp" or isinstance(cost, GoalCost):
+        check_cost(cost, spec)
+        return PLANNERS[planner]
+    sloped = []
+
+    def with_a_slope(states: torch.Tensor, actions: torch.Tensor) -> Any:
+        if not isinstance(value := cost(states, actions), torch.Tensor):
+            return value
+        sloped.append(value.requires_grad)
+        return value + 0 * states.sum()
+
+    check_cost(with_a_slope, spec)
+    return PLANNERS[planner if all(sloped) else "sampling"]

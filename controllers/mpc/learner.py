@@ -1,0 +1,117 @@
+"""MPC as a learner: run, add, refit. There is no policy to train."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+
+from controllers.mpc.controller import MPC, choose_planner
+from controllers.mpc.explorers import ExploringMPC, RateLimited
+from controllers.mpc.settings import Settings
+from mbrl.costs import Cost, GoalCost, step_costs
+from mbrl.episode import Episode
+from mbrl.errors import Array, InputError, as_positive
+from mbrl.history import Trial
+from mbrl.interaction import check_env, spec_of
+from mbrl.learner import Learner
+from mbrl.models.dynamics import Dynamics
+from mbrl.policies.base import Policy
+from mbrl.policies.explorer import Explorer
+from mbrl.policies.function import FunctionPolicy
+from mbrl.spec import SystemSpec
+from mbrl.storage import given
+
+BLIND_EXPLORATION, GUIDED_EXPLORATION = 0.7, 0.1
+
+
+class MPCLearner(Learner):
+    """Fits a model after each trial, and plans through it in the next.
+
+    Args:
+        first_policy: any callable to run in the first trial. By default that is noise alone.
+        exploration: the noise in the first trial, as a share of half of each action's range:
+            0.7, or 0.1 on top of a first policy.
+        model: a `Dynamics` with another regressor or memory.
+        settings: `MPC`'s, such as `horizon`, `state_limits` and `rate_limits`. The first trial has
+            no model to plan with, so it keeps the rate limits and ends at a state limit.
+
+    Attributes:
+        model: the `Dynamics`, as last fitted.
+    """
+
+    def __init__(
+        self,
+        spec: SystemSpec,
+        cost: Cost,
+        *,
+        seed: int = 0,
+        first_policy: Callable[[Array], Any] | None = None,
+        exploration: float | None = None,
+        model: Dynamics | None = None,
+        planner: Any = "auto",
+        **settings: Any,
+    ) -> None:
+        super().__init__(seed)
+        choose_planner(planner, cost, spec)
+        self.spec, self.cost, self.model = spec, cost, model or Dynamics(spec)
+        if self.model.spec != spec:
+            raise InputError("The model was made for another spec than the learner's.")
+        self.planner, self.settings = planner, Settings.read(spec, **settings)
+        self._limited = dataclasses.replace(spec, state_limits=self.settings.state_limits)
+        if self._limited.state_limits:
+            spec.actuators.safe_action("A trial that leaves the state limits must be stopped")
+        self._first = FunctionPolicy(self._limited, first_policy, "first_policy")
+        if exploration is None:
+            exploration = BLIND_EXPLORATION if first_policy is None else GUIDED_EXPLORATION
+        self.exploration = as_positive("exploration", exploration, or_zero=True)
+
+    @classmethod
+    def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
+        """A learner with the environment's own `system_spec` and, unless one is given, `cost`."""
+        if cost is None and not env.has_wrapper_attr("cost"):
+            raise InputError("The environment has no `cost`. Pass one: from_env(env, cost).")
+        spec = cost.spec if isinstance(cost, GoalCost) else spec_of(env)
+        return cls(spec, cost or env.get_wrapper_attr("cost"), **settings)
+
+    @property
+    def policy(self) -> Policy:
+        """An `MPC`. Until the first `improve`, it is the first policy or the safe action."""
+        return self._controller(MPC) if self._improvements else copy.copy(self._first)
+
+    @property
+    def explorer(self) -> Policy:
+        """After the first trial, an `MPC` whose GP learns from each step as it goes."""
+        if not self._improvements:
+            noisy = Explorer(self.policy, self.exploration, self._seed("explore"))
+            return RateLimited(noisy, self.settings.rate_limits)
+        return self._controller(ExploringMPC)
+
+    def _controller(self, kind: type[MPC]) -> MPC:
+        own: dict[str, Any] = {"planner": self.planner, "seed": self._seed("plan")}
+        return kind(copy.copy(self.model), self.cost, **own, **vars(self.settings))
+
+    def _check_env(self, env: gym.Env) -> None:
+        check_env(env, self.spec)
+
+    def _assess(self, episode: Episode, trial: Trial) -> None:
+        episode = episode.completed(self.spec)
+        trial.cost = float(step_costs(self.cost, episode).sum())
+        trial.plant_seconds = len(episode) * self.spec.dt
+        if self._improvements:
+            trial.model_error = self.model.error(episode)
+        for step, state in enumerate(episode.observations):
+            if not trial.note and (broken := self._limited.broken_limit(state)):
+                trial.note = f"At step {step}, {broken}."
+
+    def _improve(self, rng: np.random.Generator) -> None:
+        self.model = copy.copy(self.model).fit(self.episodes)
+
+    def state(self) -> dict[str, Any]:
+        # Once there is a model the first policy is never run again, so `load` needn't ask for it.
+        first = None if self._improvements else given("first_policy", self._first.function)
+        own = {name: getattr(self, name) for name in ("spec", "exploration", "model", "planner")}
+        code = {"cost": given("cost", self.cost), "first_policy": first}
+        return self._state(own | code | vars(self.settings))

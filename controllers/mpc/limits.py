@@ -1,0 +1,161 @@
+"""Limits on states, actions and rates, as the bounds and constraints of a path."""
+
+import dataclasses
+from collections.abc import Mapping
+from statistics import NormalDist
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from controllers.mpc import tube
+from controllers.mpc.predictor import Predictor
+from controllers.mpc.settings import Settings
+from mbrl.actuators import Actuators
+from mbrl.angles import wrap
+from mbrl.errors import Array
+from mbrl.optim.base import Bounds
+from mbrl.optim.sqp import Constraints
+
+# All as shares of a limited state's scale, which is at most half of the room between its limits.
+SOFTNESS = 3e-3  # an excess of this size costs as much as half of a bad step
+CLEARANCE = 2e-3  # kept from each limit, since a soft one gives a little
+WIDEST = 0.8  # the largest margin for uncertainty
+
+YIELD = 0.3  # the share of the uncertainty, or of a present excess, that adds to the softness
+
+
+class Rates:
+    """The largest change of each action in a step: `limits` (m,), infinite where there is none.
+
+    Attributes:
+        first: what the first action follows: the safe action, or `None` if that isn't known.
+    """
+
+    def __init__(self, actuators: Actuators, limits: Mapping[str, float]) -> None:
+        self._actuators = actuators
+        self.limits = np.array([limits.get(name, np.inf) for name in actuators.names])
+        self.limited = np.flatnonzero(self.limits < np.inf)
+        self.first = actuators.safe_action() if actuators.has_safe_action else None
+
+    def reachable(self, last: Array | None) -> Bounds:
+        """The lowest and the highest action (m,) that may follow the action `last`."""
+        actuators = self._actuators
+        if last is None or not len(self.limited):
+            return actuators.low, actuators.high
+        # The limit holds even for a plant that rounds both actions to float32.
+        rates = np.minimum(self.limits, 4 * actuators.reach)
+        rates = np.maximum(rates - np.spacing(np.float32(abs(last) + rates)), rates / 2)
+        return actuators.clip(last - rates), actuators.clip(last + rates)
+
+    def obey(self, actions: Array, last: Array | None) -> Array:
+        """Plans (..., H + 1, m), clipped step by step to the limits of actions and rates."""
+        actions = self._actuators.clip(actions)
+        if len(self.limited):
+            low, high = self.reachable(last)
+            for action in np.moveaxis(actions, -2, 0)[:-1]:
+                np.minimum(np.maximum(action, low), high, out=action)
+                low, high = action - self.limits, action + self.limits
+        return actions
+
+
+class PathLimits:
+    """Hard limits on actions and their rates, and soft ones on states.
+
+    With `coast`, the last step's motion must stay inside too if kept up for another horizon.
+    """
+
+    def __init__(self, predictor: Predictor, settings: Settings, coast: bool) -> None:
+        horizon, state_limits = settings.horizon, settings.state_limits
+        self._size, self._horizon, self._coast = predictor.size, horizon, coast
+        self.spec = spec = dataclasses.replace(predictor.spec, state_limits=state_limits)
+        self.rates = Rates(spec.actuators, settings.rate_limits)
+        self._columns = spec.index(state_limits)
+        self._low, self._high = (bound[self._columns] for bound in spec.state_bounds())
+        self._turning = spec.is_angle[self._columns] & (self._high - self._low < 2 * np.pi)
+        self._scale = predictor.scale.copy()
+        self._scale[self._columns] = self._scale[self._columns].clip(
+            0, (self._high - self._low) / 2
+        )
+        self._deviations = 0.0
+        if settings.confidence is not None and self._columns:
+            risk = (1 - settings.confidence) / horizon  # for each step, by Boole's inequality
+            self._deviations = NormalDist().inv_cdf(1 - risk)
+
+        width, size = len(self._scale), predictor.size
+        entries = np.eye((horizon + 1) * width).reshape(horizon + 1, width, -1)
+        states, actions = entries[1:, self._columns], entries[:-1, size + self.rates.limited]
+        if coast:
+            last, before = entries[-1, self._columns], entries[-2, self._columns]
+            states = np.vstack([states, [last + horizon * (last - before)]])
+        self._matrix = csr_array(np.vstack([*states, *np.diff(actions, axis=0)]))
+
+    @property
+    def tightens(self) -> bool:
+        """Whether the constraints depend on the model's doubt."""
+        return self._deviations > 0
+
+    def in_turn(self, rows: Array) -> Array:
+        """States or rows (..., size or w), with each angle in the turn that its limits are in."""
+        rows, columns = rows.copy(), np.compress(self._turning, self._columns).astype(int)
+        middle = (self._low[self._turning] + self._high[self._turning]) / 2
+        rows[..., columns] = middle + wrap(rows[..., columns] - middle, np.array(True))
+        return rows
+
+    def bounds(self, last: Array | None) -> Bounds:
+        """On a flat path."""
+        size, actuators = self._size, self.spec.actuators
+        high = np.full((self._horizon + 1, len(self._scale)), np.inf)
+        low = -high
+        low[:, size:], high[:, size:] = actuators.low, actuators.high
+        low[0, size:], high[0, size:] = self.rates.reachable(last)
+        return low.ravel(), high.ravel()
+
+    def constraints(self, predictor: Predictor, path: Array, doubt: Array) -> Constraints:
+        """For paths near `path`, along which the model has this `doubt` (H, n)."""
+        scale, now = self._scale[self._columns], path[0, self._columns]
+        spread = np.zeros((self._horizon, len(scale)))
+        if self.tightens:
+            spread = tube.spread(predictor, path, doubt, self._scale)[:, self._columns]
+            spread = np.minimum(spread, WIDEST * scale / self._deviations)
+        if self._coast:
+            spread = np.vstack([spread, spread[-1]])
+        margins = self._deviations * spread + CLEARANCE * scale
+        # Were it stiff, a limit that is already broken would be mended at any cost to the task.
+        excess = abs(now - now.clip(self._low, self._high))
+        softness = SOFTNESS * scale + YIELD * (spread + excess)
+        rates = np.tile(self.rates.limits[self.rates.limited], self._horizon - 1)
+        return Constraints(
+            self._matrix,
+            np.append(self._low + margins, -rates),
+            np.append(self._high - margins, rates),
+            np.append(softness, 0 * rates),
+        )
+
+    def admissible(self, targets: Array, state: Array, constraints: Constraints) -> Array:
+        """`targets` (T, w), moved to where the plant can rest once `state` is near a limit.
+
+        Pulled on towards a goal that it mustn't reach, the plant would chatter at the margin.
+        Reference: Limon et al., Automatica 2008.
+        """
+        if not self.tightens:
+            return targets
+        count, now = len(self._columns), state[self._columns]
+        low, high = (b[: self._horizon * count] for b in (constraints.low, constraints.high))
+        margins = np.fmin(low.reshape(-1, count) - self._low, self._high - high.reshape(-1, count))
+        rest = np.minimum(margins[-1], 3 * margins[0])
+        targets = self.in_turn(targets)
+        targets[:, self._columns] = targets[:, self._columns].clip(
+            np.where(now < self._low + 2 * rest, self._low + rest, -np.inf),
+            np.where(now > self._high - 2 * rest, self._high - rest, np.inf),
+        )
+        return targets
+
+    def trouble(self, path: Array) -> str | None:
+        """A sentence if `path` starts outside the state limits, or leaves them."""
+        values = path[:, self._columns]
+        outside = ((values < self._low) | (values > self._high)).any(1)
+        if not outside.any():
+            return None
+        step = outside.argmax()
+        broken = self.spec.broken_limit(path[step])
+        return f"no plan keeps the limits: at step {step}, {broken}" if step else broken

@@ -1,0 +1,187 @@
+"""What MPC and the safety filter share: plan, send the first action, and keep the rest in hand."""
+
+import math
+import time
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from controllers.mpc.limits import PathLimits
+from controllers.mpc.load import LoadObserver
+from controllers.mpc.predictor import Predictor
+from controllers.mpc.settings import Settings
+from controllers.mpc.terms import Terms
+from mbrl.angles import wrap
+from mbrl.errors import Array, InputError
+from mbrl.models.dynamics import Dynamics
+from mbrl.optim import riccati
+from mbrl.optim.base import Result
+from mbrl.optim.sqp import SQP, Constraints, PathProblem, Quadratic
+from mbrl.policies.base import NoDecision, StatePolicy, Status
+
+JUMP = 1.0  # a state this many scales from where the plan had it makes the plan useless
+TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the model expects: `states` (H + 1, n) from the present one on, and `actions` (H, m)."""
+
+    states: Array
+    actions: Array
+
+
+@dataclass(frozen=True)
+class Task:
+    """One step's problem. `guess` (H + 1, w) is the last plan moved on, unless it is `fresh`."""
+
+    predictor: Predictor
+    limits: PathLimits
+    terms: Terms
+    constraints: Constraints
+    guess: Array
+    fresh: bool
+    last_action: Array | None
+    unit: float  # of the cost
+    deadline: float
+
+    def refine(self, path: Array, iterations: int) -> Result:
+        """The nearest minimum to `path`, by SQP."""
+
+        def cost(path: Array) -> Quadratic:
+            value, gradients, hessians = self.terms.expand(path)
+            return Quadratic(value / self.unit, gradients / self.unit, hessians / self.unit)
+
+        model = self.predictor
+        problem = PathProblem(model.size, model.step, cost, model.scale, self.constraints)
+        solver = SQP(iterations, TOLERANCE, self.deadline)
+        return solver.minimize(problem, path.ravel(), self.limits.bounds(self.last_action))
+
+
+class RecedingHorizon(StatePolicy):
+    """A policy that solves a problem on `model` at each step."""
+
+    halts_at_limits = False
+    coasts: ClassVar[bool] = False
+
+    def __init__(self, model: Dynamics, **settings: Any) -> None:
+        if not isinstance(model, Dynamics):
+            raise InputError(f"The model must be a fitted Dynamics, not a {type(model).__name__}.")
+        super().__init__(model.memory)
+        self.model, self.settings = model, Settings.read(self.spec, **settings)
+        self._adopt_fit()
+        self._warm_up()
+        RecedingHorizon.reset(self)
+
+    @abstractmethod
+    def _terms(self, state: Array, constraints: Constraints) -> Terms:
+        """This step's cost."""
+
+    @abstractmethod
+    def _solve(self, task: Task) -> Result:
+        """The best flat path that can be found."""
+
+    def __call__(self, observation: Any) -> Array:
+        if self.model.fitted is not self._predictor.fit:
+            self._adopt_fit()
+        action = super().__call__(observation)
+        self._clock += 1
+        if self._missed:  # the safe action went out, so the plan no longer starts from here
+            self._backup, self._state = [], None
+        if self._path is not None:
+            self._path = np.vstack([self._path[1:], self._path[-1]])
+            self._path[-2, self.memory.size :] = self._path[-3:][0, self.memory.size :]
+        return action
+
+    def act(self, state: Array) -> Array:
+        with np.errstate(all="ignore"):  # a wild reading fails the solve, and is reported by it
+            task, doubt = self._task(self._limits.in_turn(state))
+            result = self._solve(task)
+        path, size = result.x.reshape(task.guess.shape), self.memory.size
+        self._path = path if math.isfinite(result.value) else None
+        if result.ok:
+            self.plan = Plan(path[:, : self.spec.n_states].copy(), path[:-1, size:].copy())
+            self._backup = list(self.plan.actions)
+            reasons = [self._limits.trouble(path), self._predictor.beyond_data(path[0], doubt)]
+        else:
+            rest = "the last plan goes on" if self._backup else "no plan is left"
+            reasons = [f"the solve failed ({result.message}), and {rest}"]
+            reasons.append(self._limits.trouble(task.guess[:1]))
+        if any(reasons):
+            self.status = Status(False, "; ".join(filter(None, reasons)))
+        if not self._backup:
+            raise NoDecision(self.status)
+        return np.clip(self._backup.pop(0), *self._limits.rates.reachable(self._last_action))
+
+    def reset(self) -> None:
+        super().reset()
+        self.plan: Plan | None = None
+        self._clock = 0
+        self._last_action = self._limits.rates.first
+        self._backup: list[Array] = []
+        self._forget()
+
+    def applied(self, action: Array) -> None:
+        super().applied(action)
+        self._last_action = np.array(action, dtype=np.float64)
+
+    def _warm_up(self) -> None:
+        """Load the compiled code now, lest the first step on the plant wait for it."""
+        size, path = self.memory.size, np.tile(self._predictor.origin, (2, 1))
+        _, jacobians = self._predictor.step(path[:1, :size], path[:1, size:])
+        laws = riccati.feedback(jacobians, path[:1, :size], path, np.eye(path.shape[1]))
+        riccati.responses(jacobians, path[:1, :size], laws)
+        riccati.costates(jacobians, laws, path)
+
+    def _adopt_fit(self) -> None:
+        """Follow a model that was fitted again."""
+        self._predictor, self.memory = Predictor(self.model), self.model.memory
+        self._limits = PathLimits(self._predictor, self.settings, self.coasts)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._path: Array | None = None
+        self._state: Array | None = None
+        self._observer = LoadObserver(self._predictor.noise)
+        self._predictor.load = np.zeros(self.memory.size)
+
+    def _task(self, state: Array) -> tuple[Task, Array]:
+        """The problem from `state`, and the model's doubt (n,) about the first step."""
+        deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
+        before, self._state = self._state, state
+        if before is not None and self._last_action is not None:
+            self._observe(before, self._last_action, state)
+        guess, fresh = self._guess(state)
+        doubt = self._predictor.doubt(guess[:-1] if self._limits.tightens else guess[:1])
+        constraints = self._limits.constraints(self._predictor, guess, doubt)
+        terms = self._terms(state, constraints)
+        unit = max(terms.typical, abs(terms.values(guess)).max()) or 1.0
+        parts = self._predictor, self._limits, terms, constraints, guess, fresh, self._last_action
+        return Task(*parts, unit, deadline), doubt[0]
+
+    def _observe(self, before: Array, action: Array, after: Array) -> None:
+        """Learn from the step that the plant just took."""
+        if self.settings.offset_free:
+            predictor = self._predictor
+            expected = predictor.step(before[None], action[None])[0][0] - predictor.load
+            error = wrap(after - expected, self.memory.is_angle)[: self.spec.n_states]
+            predictor.load = predictor.enter @ self._observer.update(error)
+
+    def _guess(self, state: Array) -> tuple[Array, bool]:
+        """The last plan if it leads here, and else standing still; and whether it is the latter."""
+        size, path = len(state), self._path
+        if path is not None:
+            gap = state - path[0, :size]
+            miss = wrap(gap, self.memory.is_angle)
+            path[:, :size] += gap - miss  # whole turns
+            if (abs(miss) > JUMP * self._predictor.scale[:size])[: self.spec.n_states].any():
+                path = None
+        if fresh := path is None:
+            row = np.append(state, self.actuators.resting_action)
+            path = np.tile(row, (self.settings.horizon + 1, 1))
+        assert path is not None
+        path[0, :size] = state
+        path[:, size:] = self._limits.rates.obey(path[:, size:], self._last_action)
+        return path, fresh

@@ -1,0 +1,97 @@
+"""A safety filter: any policy's action, changed as little as the state limits allow.
+
+    minimise  |u₀ − the policy's action|²   such that a plan from u₀ keeps the limits
+
+Reference: Wabersich and Zeilinger, Automatica 2021.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from controllers.mpc.planners import COLD
+from controllers.mpc.receding import RecedingHorizon, Task
+from controllers.mpc.terms import GoalTerms, Terms
+from mbrl.errors import Array, InputError
+from mbrl.models.dynamics import Dynamics
+from mbrl.optim.base import Result
+from mbrl.optim.sqp import Constraints
+from mbrl.policies.base import Policy, Status
+from mbrl.policies.function import FunctionPolicy
+from mbrl.storage import given
+
+LATER = 1e-4  # the weight of later actions: enough to choose the gentlest way out
+UNCHANGED = 5e-3  # a change below this share of an action's reach is that weight's doing
+
+
+class SafetyFilter(RecedingHorizon):
+    """Wraps `policy`, which is any callable. `Settings` describes the keywords.
+
+    The horizon should be long enough for the plant to brake in.
+
+    Attributes:
+        wanted: the policy's own last action (m,).
+        intervened: whether the last action differs from it.
+    """
+
+    coasts = True
+
+    def __init__(
+        self,
+        policy: Callable[[Any], Any],
+        model: Dynamics,
+        horizon: int = 20,
+        **settings: Any,
+    ) -> None:
+        super().__init__(model, horizon=horizon, **settings)
+        if not (self.settings.state_limits or self.settings.rate_limits):
+            raise InputError("There is no limit to keep. Give `state_limits`, here or in the spec.")
+        self.policy = policy if isinstance(policy, Policy) else _Unhalting(self.spec, policy)
+        if len(self.policy.actuators) != len(self.actuators):
+            raise InputError(
+                f"The policy's actions are {', '.join(self.policy.actuators.names)}, but the "
+                f"model's are {', '.join(self.actuators.names)}. They must be for one plant."
+            )
+        self.wanted, self.intervened = self.actuators.resting_action, False
+
+    def __call__(self, observation: Any) -> Array:
+        self._read(observation)  # a wrong shape is refused before the policy remembers it
+        self.wanted = self.policy(observation)
+        action = super().__call__(observation)
+        self.intervened = not np.array_equal(action, self.wanted)
+        if not (inner := self.policy.status).ok:
+            reasons = dict.fromkeys(filter(None, [inner.reason, self.status.reason]))
+            self.status = Status(False, "; ".join(reasons), inner.halt)
+        return action
+
+    def reset(self) -> None:
+        super().reset()
+        self.policy.reset()
+
+    def applied(self, action: Array) -> None:
+        super().applied(action)
+        self.policy.applied(action)
+
+    def _terms(self, state: Array, constraints: Constraints) -> Terms:
+        size = len(state)
+        targets, weights = np.zeros((2, self.settings.horizon + 1, len(self._predictor.scale)))
+        targets[:, size:], weights[:, size:] = self.actuators.resting_action, LATER
+        targets[0, size:], weights[0, size:] = self.wanted, 1.0
+        return GoalTerms(self._predictor, targets, weights / self._predictor.scale**2)
+
+    def _solve(self, task: Task) -> Result:
+        result = task.refine(task.guess, COLD)
+        first = result.x.reshape(task.guess.shape)[0, self.memory.size :]
+        if (abs(first - self.wanted) < UNCHANGED * self.actuators.reach).all():
+            first[:] = self.wanted
+        return result
+
+    def state(self) -> dict[str, Any]:
+        return {"policy": given("policy", self.policy), "model": self.model} | vars(self.settings)
+
+
+class _Unhalting(FunctionPolicy):
+    """Outside the limits the filter steers back, so a bare function has no reason to halt."""
+
+    halts_at_limits = False

@@ -1,0 +1,122 @@
+"""What a built-in cost aims at in each stage: its goal, a reference, and the action that holds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from controllers.mpc.predictor import Predictor
+from mbrl.costs import GoalCost, SaturatingCost
+from mbrl.errors import Array, InputError, as_array
+
+RIDGE = (1e-4, 1e-8)  # against moving a state or an action that hardly helps to hold the goal
+SETTLING = 6  # Gauss-Newton steps for a new goal; one a step keeps up after that
+EFFORT = (1e-4, 0.3)  # the least and the most that a full action costs, as shares of a bad stage
+
+
+def read_reference(cost: GoalCost, reference: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """Check a series of goals for each name."""
+    if not isinstance(reference, Mapping):
+        raise InputError('Give a reference by name, like {"x": [0.0, 0.1, 0.2]}.')
+    cost.with_goal(dict.fromkeys(reference, 0.0))
+    series = {n: as_array(f"The reference of {n!r}", reference[n], ("steps",)) for n in reference}
+    if empty := [name for name in series if not len(series[name])]:
+        raise InputError(f"The reference of {empty[0]!r} is empty. Give at least one value.")
+    return series
+
+
+class Targets:
+    """Fills in what a goal leaves open.
+
+    A velocity without a goal follows its position's reference. An action without a goal is measured
+    from the value that holds the plant at the goal: measured from zero, it would trade an offset
+    for less effort.
+    """
+
+    def __init__(self, predictor: Predictor, cost: GoalCost, stages: int) -> None:
+        self._stages, self._spec = stages, predictor.spec
+        n, size, m = self._spec.n_states, predictor.size, self._spec.n_actions
+        self._columns = np.r_[:n, size : size + m]
+        self.weights = np.zeros(size + m)
+        self.weights[self._columns] = cost.weight
+        unnamed = np.array([name not in cost.weights for name in self._spec.actions])
+        self.weights[size:] += unnamed * _effort(predictor, cost) / predictor.scale[size:] ** 2
+        basis = np.eye(n + m)
+        at_rest = predictor.fit.memory.at_rest(basis[:, :n], basis[:, n:])
+        self._at_rest = np.hstack([at_rest, basis[:, n:]])  # (state, action) to a path's row
+        self._held: Array | None = None
+
+    def at(
+        self,
+        predictor: Predictor,
+        cost: GoalCost,
+        reference: Mapping[str, Array],
+        clock: int,
+        state: Array,
+    ) -> Array:
+        """The targets (stages, w) from step `clock` of `reference` on, seen from `state`."""
+        spec, n = self._spec, self._spec.n_states
+        goals = np.tile(cost.target, (self._stages, 1))
+        named = np.array([name in cost.goal or name in reference for name in cost.names])
+        times = clock + np.arange(-1, self._stages + 1)
+        for name, series in reference.items():
+            values = series.take(times, mode="clip")
+            goals[:, cost.names.index(name)] = values[1:-1]
+            if (rate := spec.velocities.get(name)) and not named[v := spec.states.index(rate)]:
+                values = np.unwrap(values) if name in spec.angles else values
+                goals[:, v] = (values[2:] - values[:-2]) / (2 * spec.dt)
+
+        free = ~named & np.append(cost.weight[:n] == 0, np.ones(spec.n_actions, bool))
+        if (free & (self.weights[self._columns] > 0)).any():
+            wanted = goals if reference else goals[:1]
+            home = np.append(state[:n], spec.actuators.clip(cost.target[n:]))
+            goals[:, n:] = self._hold(predictor, np.where(free, home, wanted), free)[:, n:]
+        targets = np.zeros((self._stages, len(self.weights)))
+        targets[:, self._columns] = goals
+        return targets
+
+    def _hold(self, predictor: Predictor, wanted: Array, free: np.ndarray) -> Array:
+        """The points (k, n + m) of least drift that differ from `wanted` only where `free`."""
+        n, scale, held = self._spec.n_states, predictor.scale[self._columns], self._held
+        same = held is not None and held.shape == wanted.shape
+        if same and (abs(held - wanted) < scale / 4)[:, ~free].all():
+            held, steps = np.where(free, held, wanted), 1
+        else:
+            held, steps = wanted.copy(), SETTLING
+        ridge = np.where(np.arange(len(free)) < n, *RIDGE)[free]
+        for _ in range(steps):
+            drift, slopes = self._drift(predictor, held, free)
+            pull = (drift[..., None] * slopes).sum(1) + ridge * ((held - wanted) / scale)[:, free]
+            move = np.linalg.solve(slopes.mT @ slopes + np.diag(ridge), pull[..., None])[..., 0]
+            held[:, free] -= np.nan_to_num(move).clip(-1, 1) * scale[free]
+            held[:, n:] = self._spec.actuators.clip(held[:, n:])
+        self._held = held
+        return held
+
+    def _drift(self, predictor: Predictor, points: Array, free: np.ndarray) -> tuple[Array, Array]:
+        """Each state's change (k, n) from rest, and its slopes in the free entries' scales.
+
+        Each change is divided by the length of its gradient, so that slow states count too.
+        """
+        n, size, scale = self._spec.n_states, predictor.size, predictor.scale[self._columns]
+        rows = points @ self._at_rest
+        after, jacobians = predictor.step(rows[:, :size], rows[:, size:])
+        slopes = (jacobians[:, :n] @ self._at_rest.T - np.eye(n, len(free))) * scale
+        gain = 1 / np.linalg.norm(slopes, axis=-1).clip(1e-9 * scale[:n])
+        for pair in self._spec.velocities.items():
+            p, v = self._spec.index(pair)
+            gain[:, p] *= free[v]  # else the goal has settled how that position moves
+        return (after[:, :n] - points[:, :n]) * gain, slopes[..., free] * gain[..., None]
+
+
+def _effort(predictor: Predictor, cost: GoalCost) -> Array:
+    """What a full action costs if the cost doesn't name it: as much as ten times the noise does.
+
+    Were it free, the best plan would answer every flicker of a sensor with full force.
+    """
+    n = predictor.spec.n_states
+    typical = cost.weight[:n] @ predictor.scale[:n] ** 2
+    if isinstance(cost, SaturatingCost):
+        typical = min(typical, 1.0)
+    noise = cost.weight[:n] @ predictor.noise
+    return np.clip(10**2 * noise, *np.multiply(EFFORT, typical))

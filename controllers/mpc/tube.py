@@ -1,0 +1,40 @@
+"""How far the plant may stray from a plan, by linear propagation of the model's uncertainty.
+
+Later steps will be planned again, which an LQR gain K along the path stands in for:
+
+    δₜ₊₁ = (Aₜ + Bₜ Kₜ) δₜ + Bₜ Kₜ (sensor noise) + (process noise) + (model error)
+
+The model's error changes slowly along a path, so it is taken to be one draw that persists, sized
+by the doubt at each step. Reference: Hewing, Kabzan and Zeilinger, IEEE TCST 2020.
+"""
+
+import numpy as np
+
+from controllers.mpc.predictor import Predictor
+from mbrl.errors import Array
+from mbrl.optim import riccati
+
+
+def spread(predictor: Predictor, path: Array, doubt: Array, scale: Array) -> Array:
+    """The standard deviation (H, n) of the readings after each step of `path` (H + 1, w).
+
+    `doubt` (H, n) is the model's along the path. The gain weighs errors by `scale` (w,).
+    """
+    fit, size, n = predictor.fit, predictor.size, predictor.spec.n_states
+    _, jacobians = predictor.step(path[:-1, :size], path[:-1, size:])
+    weights = scale**-2
+    weights[n:size] = 0
+    laws = riccati.feedback(jacobians, 0 * path[1:, :size], 0 * path, np.diag(weights))
+    steering = jacobians[..., size:] @ laws[:-1, :, 1 : 1 + size]
+    steering[0] = 0  # the first action is settled by the reading in hand
+    closed, enter = jacobians[..., :size] + steering, predictor.enter @ fit.kinematics.coupling
+
+    sensor, process = np.eye(size, n) * fit.sensor_sd, enter * fit.process_sd * fit.widening**0.5
+    heard = steering @ sensor
+    noises, errors = heard @ heard.mT + process @ process.T, enter * doubt[:, None]
+    covariance, bias = sensor @ sensor.T, np.zeros((size, n))
+    for t, loop in enumerate(closed):
+        covariance = noises[t] = loop @ covariance @ loop.T + noises[t]
+        bias = errors[t] = loop @ bias + errors[t]
+    variance = noises.diagonal(0, 1, 2) + np.square(errors).sum(-1)
+    return np.sqrt(np.nan_to_num(variance[:, :n], nan=np.inf) + fit.sensor_sd**2)
