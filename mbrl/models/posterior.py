@@ -19,7 +19,6 @@ from mbrl.models.evidence import Hyperparameters
 from mbrl.models.expansion import bump_values
 from mbrl.storage import Saveable
 
-LEFT_OUT = 1e-3  # the variance left out, summed over the data, as a share of the noise
 ROUNDING = 1e-12  # below this share of the signal, a pivot is rounding error
 
 
@@ -38,11 +37,14 @@ class Posterior(Saveable):
 
     @classmethod
     def condition(
-        cls, prior: Hyperparameters, x: Tensor, y: Tensor, label_variance: Tensor, limit: int
+        cls, prior: Hyperparameters, x: Tensor, y: Tensor, label_variance: Tensor, limit: int, tolerance: float = 1e-3
     ) -> Self:
-        """One output's posterior, from inputs (n, i), targets (n,) and at most `limit` points."""
+        """One output's posterior, from inputs (n, i), targets (n,) and at most `limit` points.
+
+        `tolerance` is the variance left out, summed over the data, as a share of the noise.
+        """
         z = x * prior.sharpness
-        factor, chosen, left_out = _pivoted_cholesky(z.numpy(), prior, limit)
+        factor, chosen, left_out = _pivoted_cholesky(z.numpy(), prior, limit, tolerance)
         slope = prior.slope**0.5 * (prior.sharpness > 0).double()
         sd = (prior.noise + label_variance + left_out).sqrt()
         features = torch.cat([x * slope, factor], dim=1) / sd[:, None]
@@ -74,7 +76,7 @@ class Posterior(Saveable):
 
 
 def _pivoted_cholesky(
-    z: np.ndarray, prior: Hyperparameters, limit: int
+    z: np.ndarray, prior: Hyperparameters, limit: int, tolerance: float
 ) -> tuple[Tensor, list[int], Tensor]:
     """A factor (n, b) of the bump kernel, its pivots, and the variance (n,) that it leaves out."""
     rows = np.zeros((min(limit, len(z)), len(z)))
@@ -83,7 +85,7 @@ def _pivoted_cholesky(
     for rank, row in enumerate(rows):
         pivot = int(left_out.argmax())
         enough = (
-            left_out.sum() < LEFT_OUT * prior.noise or left_out[pivot] < ROUNDING * prior.signal
+            left_out.sum() < tolerance * prior.noise or left_out[pivot] < ROUNDING * prior.signal
         )
         if chosen and enough:
             break

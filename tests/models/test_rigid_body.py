@@ -1,0 +1,43 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import mbrl
+from controllers import load
+from mbrl.models.mechanics.rigid_body import rigid_body_if_it_fits
+from tests.support import CART_POLE, PENDULUM, explore, fitted
+
+
+@pytest.mark.parametrize("env_id", [CART_POLE, "mbrl/FurutaSwingUp-v0"])
+def test_it_predicts_round_the_upright(env_id):
+    model, plant = fitted(env_id, mbrl.RigidBody)[0], gym.make(env_id).unwrapped
+    rng = np.random.default_rng(0)
+    states = [0, 0, np.pi, 0] + 0.3 * rng.standard_normal((50, 4))
+    actions = plant.system_spec.actuators.high * rng.uniform(-1, 1, (50, 1))
+    truth = np.array(list(map(plant.advance, states, actions)))
+    error = model.predict(states, actions).mean - truth
+    assert (error.std(0) < 0.05 * (truth - states).std(0)).all()
+
+
+def test_a_mechanism_is_recognised():
+    assert isinstance(rigid_body_if_it_fits(*fitted(PENDULUM)), mbrl.RigidBody)
+
+
+def test_a_motor_with_a_dead_band_is_left_to_the_gp():
+    env = gym.make(PENDULUM)
+    env = gym.wrappers.TransformAction(env, lambda u: u - u.clip(-1, 1), env.action_space)
+    episodes = explore(env, 3)
+    assert rigid_body_if_it_fits(mbrl.Dynamics(mbrl.spec_of(env)).fit(episodes), episodes) is None
+
+
+def test_it_saves_and_loads(tmp_path):
+    model, (episode, _) = fitted(CART_POLE, mbrl.RigidBody)
+    model.save(tmp_path / "model.mbrl")
+    before, after = (m.predict_episode(episode) for m in (model, load(tmp_path / "model.mbrl")))
+    assert np.array_equal(before.mean, after.mean)
+    assert np.array_equal(before.variance, after.variance)
+
+
+def test_it_needs_positions_with_velocities():
+    with pytest.raises(mbrl.InputError, match="Use Dynamics"):
+        mbrl.RigidBody(mbrl.SystemSpec(["level"], {"pump": (0, 1)}, 1))

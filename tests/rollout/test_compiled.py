@@ -1,0 +1,127 @@
+import functools
+import itertools
+
+import numba
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mbrl
+from mbrl.models.transition import Transition
+from mbrl.optim.base import TorchObjective
+from mbrl.policies.setpoints import SetPoints
+from mbrl.rollout import lanes
+from mbrl.rollout.compiled import CompiledSimulator
+from mbrl.rollout.lanes import view
+from mbrl.rollout.linearise import linearise
+from mbrl.rollout.particles import Particles
+from mbrl.rollout.reference import TorchSimulator
+from tests.support import CART_POLE, fitted, tensor
+
+
+@functools.cache
+def odd_model():
+    """Two motors with uneven limits, two angles, and a memory."""
+    spec = mbrl.SystemSpec(["a", "b", "c"], {"u": (0, 3), "w": (-2, 1)}, 0.1, angles=["a", "c"])
+    actions = np.random.default_rng(0).uniform([0, -2], [3, 1], (40, 2))
+
+    def step(x, u):
+        return x + 0.2 * np.sin([x[1] + u[0], u[1] - x[2], x[0] * u[1]])
+
+    states = list(itertools.accumulate(actions, step, initial=np.zeros(3)))
+    return mbrl.Dynamics(spec, memory=mbrl.Memory(spec, 1, 2)).fit(mbrl.Episode(states, actions))
+
+
+MODELS = {
+    "gp": lambda: fitted()[0],
+    "rigid body": lambda: fitted(CART_POLE, mbrl.RigidBody)[0],
+    "linear": lambda: mbrl.Dynamics(fitted()[0].spec, mbrl.LinearRegressor()).fit(fitted()[1]),
+    "odd sizes": odd_model,
+}
+
+
+def problem(model, network, count=19):
+    rng, fit, goals = np.random.default_rng(0), model.fitted, int(network == "set-points")
+
+    def random(*shape):
+        return tensor(0.3 * rng.standard_normal(shape))
+
+    m, f = model.spec.n_actions, fit.memory.size + len(model.spec.angles) + goals
+    module = mbrl.RBFNetwork(random(7, f), random(7, m), random(7, m, f), random(f))
+    if network == "linear":
+        module = mbrl.LinearNetwork(random(m, f), random(m))
+    policy = mbrl.NetworkPolicy(fit.memory, module, fit.origin, fit.scale)
+    if goals:
+        policy.setpoints = SetPoints({"b": (0, 1)}, random(1, fit.memory.size).numpy())
+        policy.aims = rng.uniform(-1, 1, (count, 1))
+    start = fit.origin + fit.scale * random(count, fit.memory.size).numpy()
+    return policy, Particles.draw(model, start, 10, rng)
+
+
+def objective(simulate, policy, clip=torch.inf):
+    def loss():
+        states, drives = simulate(policy, clip)
+        return states.sin().sum() + drives.square().sum()
+
+    return TorchObjective(loss, policy.parameters())
+
+
+@pytest.mark.parametrize("clip", [torch.inf, 3.0])
+@pytest.mark.parametrize("network", ["rbf", "linear", "set-points"])
+@pytest.mark.parametrize("name", MODELS)
+def test_compiled_equals_torch(name, network, clip):
+    policy, particles = problem(MODELS[name](), network)
+    ours, plain = (
+        objective(s(particles), policy, clip) for s in (CompiledSimulator, TorchSimulator)
+    )
+    (value, gradient), (expected, expected_gradient) = ours(ours.get()), plain(ours.get())
+    tolerance = 1e-5 if name == "rigid body" else 1e-7  # its Jacobian is a finite difference
+    assert value == pytest.approx(expected, rel=1e-8)
+    assert np.linalg.norm(gradient - expected_gradient) < tolerance * np.linalg.norm(gradient)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_gradient_matches_finite_differences(name):
+    policy, particles = problem(MODELS[name](), "rbf")
+    loss = objective(CompiledSimulator(particles), policy)
+    x = loss.get()
+    for direction in 1e-5 * np.random.default_rng(1).standard_normal((3, len(x))):
+        difference = (loss(x + direction)[0] - loss(x - direction)[0]) / 2
+        assert loss(x)[1] @ direction == pytest.approx(difference, rel=1e-4)
+
+
+def test_threads_change_nothing(monkeypatch):
+    policy, particles = problem(fitted()[0], "rbf", count=70)
+    loss, gradients = objective(CompiledSimulator(particles), policy), []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        gradients.append(loss(loss.get())[1])
+    assert np.array_equal(*gradients)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_compiled_jacobian_equals_autograds(name):
+    model = MODELS[name]()
+    step, states = model.transition(), problem(model, "rbf")[1].start
+    opaque = Transition(step.carry, step.effect, step.is_angle, lambda x: step.function(x))
+    actions = np.full((len(states), model.spec.n_actions), 0.4)
+    results = (linearise(transition)(states, actions) for transition in (step, opaque))
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@numba.njit
+def elementary(rows):
+    x = view(rows)
+    x[1], x[2] = lanes.exp(x[0]), lanes.tanh(x[0])
+    x[3], x[4] = lanes.sincos(x[0])
+
+
+@given(st.lists(st.floats(-190, 190), min_size=lanes.WIDTH, max_size=lanes.WIDTH))
+def test_the_vector_functions_equal_numpys(x):
+    elementary(rows := np.tile(x, (5, 1)))
+    np.testing.assert_allclose(rows[1], np.exp(x), rtol=1e-12)
+    np.testing.assert_allclose(rows[2:], [np.tanh(x), np.sin(x), np.cos(x)], atol=1e-12)

@@ -1,0 +1,85 @@
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mbrl
+from controllers import load
+from mbrl.storage import FORMAT_VERSION
+from mbrl.tables import save_csv
+
+EPISODE = mbrl.Episode(np.arange(12.0).reshape(6, 2), np.ones((5, 1)), np.zeros(5), True)
+
+
+def forged(root=None, version=FORMAT_VERSION):
+    header = {"format": "mbrl-control", "version": str(version), "root": json.dumps(root)}
+    return safetensors.numpy.save({}, header)
+
+
+@given(
+    names=st.lists(st.text(min_size=1), min_size=2, max_size=4, unique=True),
+    dt=st.floats(1e-9, 1e9),
+)
+def test_any_names_survive(tmp_path_factory, names, dt):
+    spec = mbrl.SystemSpec(names[1:], {names[0]: (-1, 2)}, dt, state_limits={names[1]: (0, np.inf)})
+    spec.save(path := tmp_path_factory.getbasetemp() / "spec.mbrl")
+    assert load(path) == spec
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "cut short, damaged or not from"),
+        (b"t,x\n0,1\n", "cut short, damaged or not from"),
+        (pickle.dumps({"a": 1}), "cut short, damaged or not from"),
+        (safetensors.numpy.save({"w": np.ones(2)}), "didn't write it"),
+        (forged(version=FORMAT_VERSION + 1), "newer than this release"),
+        (forged({"kind": "Popen", "state": {"dict": {"args": "true"}}}), "unknown to this release"),
+    ],
+    ids=["empty", "text", "pickle", "weights", "newer", "other class"],
+)
+def test_a_foreign_file_is_refused_by_name(tmp_path, content, message):
+    (tmp_path / "odd.mbrl").write_bytes(content)
+    with pytest.raises(mbrl.InputError, match=f"odd.mbrl.*{message}"):
+        load(tmp_path / "odd.mbrl")
+
+
+def test_a_file_cut_anywhere_is_refused_by_name(tmp_path):
+    EPISODE.save(path := tmp_path / "cut.mbrl")
+    whole = path.read_bytes()
+    for length in range(0, len(whole), 7):
+        path.write_bytes(whole[:length])
+        with pytest.raises(mbrl.InputError, match=r"cut\.mbrl.*cut short"):
+            load(path)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    EPISODE.save(path := tmp_path / "kept.mbrl")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        mbrl.Episode([[0], [1]], [[0]]).save(path)
+    assert np.array_equal(load(path).observations, EPISODE.observations)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_own_code_is_asked_for_again(tmp_path):
+    spec = mbrl.SystemSpec(["x"], {"u": (-1, 1)}, 0.1)
+    mbrl.FunctionPolicy(spec, np.sin).save(path := tmp_path / "policy.mbrl")
+    with pytest.raises(mbrl.InputError, match=r"load\(path, policy=\.\.\.\)"):
+        load(path)
+    assert load(path, policy=np.sin)([0.5]) == np.sin(0.5)
+
+
+def test_text_in_a_table_is_no_formula(tmp_path):
+    table = mbrl.history_table([mbrl.Trial(1, 5, cost=-2, note="=1+1", details={"@a": 1})])
+    save_csv(tmp_path / "history.csv", table)
+    header, row = (line.split(",") for line in (tmp_path / "history.csv").read_text().splitlines())
+    assert (header[-1], row[-2], row[2]) == ("'@a", "'=1+1", "-2")
