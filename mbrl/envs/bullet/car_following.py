@@ -1,0 +1,117 @@
+"""A drone that follows a car by sight (Lee, Levine and Abbeel, ICLR 2017)."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mbrl.envs.bullet.camera_env import CameraEnv
+from mbrl.envs.bullet.solids import add_solid, block, make_shapes, place
+from mbrl.envs.bullet.town import Town
+from mbrl.envs.bullet.traffic import CARS, PITCH, clearances, drive
+from mbrl.envs.bullet.world import Camera
+from mbrl.errors import Array, as_count, check_names
+
+SPEED, YAW_RATE = 10.0, np.pi / 2  # at full action [m/s], [rad/s]
+DISTANCE, TILT, FOV = 30.0, np.radians(30), 26.0  # [m], [rad], [deg]
+NEAREST, FARTHEST = 4.0, 45.0  # [m]
+CAR_CENTRE = 0.7  # above the street [m]
+
+
+class CarFollowing(CameraEnv):
+    """Keep a car where the episode's first frame shows it, for 100 steps of 0.1 s.
+
+    The actions, each in [−1, 1], are velocities to the right, forward and up (10 m/s at most) and
+    the yaw rate to the left (π/2 rad/s). With the car at (x, y, z) in the camera's frame, the
+    cost is √((x/z)² + (y/z)² + (1/z − 1/z₀)²). The car is lost when its centre leaves the view,
+    or is nearer than 4 m or farther than 45 m. That terminates the episode, and the last cost
+    counts once for every step that was left.
+
+    `info` holds that `position` [m], and the car's `box` (left, top, right, bottom) as shares of
+    the image.
+
+    Args:
+        split: "train" or "novel", two sets of five cars with no shape or colour in common.
+        distractors: the number of other cars, from the same set, so some look just the same.
+        town: the seed of the town. Each episode starts at one of its nine inner junctions.
+        size: of the images [pixels].
+    """
+
+    actions: ClassVar = dict.fromkeys(["sideways", "forward", "up", "yaw"], (-1.0, 1.0))
+    steps = 100
+
+    def __init__(
+        self,
+        split: str = "train",
+        distractors: int = 6,
+        town: int = 0,
+        size: int = 128,
+        render_mode: str | None = None,
+    ) -> None:
+        check_names("split", [split], CARS)
+        self.split, self.distractors = split, as_count("distractors", distractors, 0)
+        super().__init__(size, render_mode)
+        self._town = Town(self.world, np.random.default_rng(as_count("town", town, 0)))
+        self._shapes = {car: make_shapes(self.world, car.parts()) for car in CARS[split]}
+        self._bodies: list[int] = []
+
+    @property
+    def camera(self) -> Camera:
+        ahead = np.array([np.cos(self._yaw), np.sin(self._yaw), -np.tan(TILT)])
+        return Camera.looking_at(self._drone + ahead, self._drone, FOV)
+
+    def _begin(self) -> np.ndarray:
+        rng = self.np_random
+        self._routes = self._plan_routes(rng)
+        self._models = [CARS[self.split][i] for i in rng.integers(5, size=len(self._routes))]
+        self._yaw = self._routes[0][0, 2]
+        back = -np.cos(TILT) * np.array([np.cos(self._yaw), np.sin(self._yaw), -np.tan(TILT)])
+        self._drone = self._car() + DISTANCE * back
+        for body in self._bodies:
+            self.world.removeBody(body)
+        self._bodies = [add_solid(self.world, self._shapes[car]) for car in self._models]
+        return self._look()
+
+    def _plan_routes(self, rng: np.random.Generator) -> list[Array]:
+        """The target's route, then those of cars that pass near it and hit nobody."""
+        start = PITCH * rng.integers(-1, 2, 2)
+        routes = [drive(rng, start, rng.integers(4), self.steps, self.dt, rng.uniform(0, 6))]
+        for _ in range(100 * self.distractors):
+            if len(routes) > self.distractors:
+                break
+            junction = start + PITCH * rng.integers(-1, 2, 2)
+            route = drive(rng, junction, rng.integers(4), self.steps, self.dt, rng.uniform(0, 16))
+            gaps = clearances(route, np.array(routes))
+            if gaps.min() > 0 and gaps[0] < 15:
+                routes.append(route)
+        return routes
+
+    def _move(self, action: Array) -> tuple[float, bool]:
+        sideways, forward, up = SPEED * self.dt * action[:3]
+        cos, sin = np.cos(self._yaw), np.sin(self._yaw)
+        self._drone += [forward * cos + sideways * sin, forward * sin - sideways * cos, up]
+        self._drone[2] = max(self._drone[2], 1.0)  # the ground is solid
+        self._yaw += YAW_RATE * self.dt * action[3]
+        x, y, z = position = self.camera.locate(self._car())
+        in_view = max(abs(x), abs(y)) <= z * np.tan(np.radians(FOV / 2))
+        lost = not (in_view and NEAREST <= np.linalg.norm(position) <= FARTHEST)
+        z = max(z, 1.0)  # the cost stays finite with the car beside or behind the camera
+        cost = float(np.linalg.norm([x / z, y / z, 1 / z - 1 / DISTANCE]))
+        return cost * (max(self.steps - self.time, 0) + 1 if lost else 1), lost
+
+    def _look(self) -> np.ndarray:
+        for body, route in zip(self._bodies, self._routes, strict=True):
+            place(self.world, body, *route[min(self.time, self.steps)])
+        return self._town.photograph(self.camera, self.size)
+
+    def _truth(self) -> dict[str, Any]:
+        car, camera = self._models[0], self.camera
+        x, y, heading = self._routes[0][min(self.time, self.steps)]
+        corners = block(0, 0, 0, car.height, car.length, car.width)
+        flat = (corners[:, 0] + 1j * corners[:, 1]) * np.exp(1j * heading) + complex(x, y)
+        seen = camera.locate(np.column_stack([flat.real, flat.imag, corners[:, 2]]))
+        shares = 0.5 + seen[:, :2] / seen[:, 2:] / (2 * np.tan(np.radians(FOV / 2)))
+        box = np.r_[shares.min(axis=0), shares.max(axis=0)]
+        return {"position": camera.locate(self._car()), "box": box}
+
+    def _car(self) -> Array:
+        return np.array([*self._routes[0][min(self.time, self.steps), :2], CAR_CENTRE])

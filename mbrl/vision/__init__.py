@@ -1,0 +1,1 @@
+"""From camera frames to feature maps, and how actions change those maps."""

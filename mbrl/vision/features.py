@@ -1,0 +1,84 @@
+"""The choice of features: pixels, a layer of an ImageNet network, or your own module."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mbrl.errors import InputError, check_names
+from mbrl.storage import PathLike, Saveable, given
+from mbrl.vision.networks import LAYERS, Weights, read_weights, run_network
+
+CELL = 4  # finer maps are averaged down until a cell covers this many pixels a side
+ALIASES = {"resnet18": "resnet18.layer2", "vgg16": "vgg16.conv4_3"}
+NAMES = ("pixels", *ALIASES, *(f"{net}.{layer}" for net in LAYERS for layer in LAYERS[net]))
+
+
+class Features(Saveable):
+    """A frozen map from frames (n, height, width, 3) uint8 to features (n, channels, h, w).
+
+    Args:
+        source: "pixels", "resnet18" (its layer2), "vgg16" (its conv4_3), a layer by name such as
+            "vgg16.conv3_3", or a torch module. That gets RGB (n, 3, height, width) in [0, 1].
+        weights: for a network, a safetensors file or a name on Hugging Face. Left out, ImageNet's
+            are downloaded once. They are saved with whatever uses them.
+        device: where the network runs. The maps come back on the CPU.
+    """
+
+    def __init__(
+        self,
+        source: str | torch.nn.Module = "resnet18",
+        weights: PathLike | Weights | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.weights: Weights = {}
+        if isinstance(source, torch.nn.Module):
+            source = copy.deepcopy(source).eval().requires_grad_(False)
+        else:
+            check_names("features", [source], NAMES)
+            source = ALIASES.get(source, source)
+        if isinstance(source, str) and source != "pixels":
+            network, _, layer = source.partition(".")
+            stored = isinstance(weights, dict)
+            self.weights = weights if stored else read_weights(network, layer, weights)  # type: ignore[assignment, arg-type]
+        elif weights:
+            raise InputError("`weights` are for resnet18 and vgg16. Leave them out.")
+        self.source = source
+        self.to(device)
+
+    def to(self, device: str) -> Self:
+        """Run on `device` from now on. Loaded features start on the CPU."""
+        try:
+            torch.empty(1, device=device)
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"The device {device!r} can't be used: {error}") from error
+        self.device = device
+        for name, tensor in self.weights.items():
+            layout = torch.channels_last if tensor.ndim == 4 else torch.contiguous_format
+            self.weights[name] = tensor.to(device).contiguous(memory_format=layout)
+        if isinstance(self.source, torch.nn.Module):
+            self.source.to(device, torch.float32)
+        return self
+
+    @torch.no_grad()
+    def __call__(self, frames: np.ndarray) -> Tensor:
+        maps = images = torch.tensor(frames, device=self.device).permute(0, 3, 1, 2).float() / 255
+        if isinstance(self.source, torch.nn.Module):
+            maps = self.source(images.contiguous())
+            if not isinstance(maps, Tensor) or maps.ndim != 4 or min(maps.shape[2:]) < 4:
+                raise InputError(
+                    "Your feature module must return maps (n, channels, h, w) of at least 4 × 4 "
+                    f"cells, not {getattr(maps, 'shape', type(maps).__name__)}."
+                )
+        elif self.source != "pixels":
+            maps = run_network(self.source.partition(".")[0], self.weights, images)
+        excess = CELL * maps.shape[2] // images.shape[2]
+        return (F.avg_pool2d(maps, excess) if excess > 1 else maps).float().cpu()
+
+    def state(self) -> dict[str, Any]:
+        named = isinstance(self.source, str)
+        source = self.source if named else given("features", self.source)
+        return {"source": source, "weights": self.weights}

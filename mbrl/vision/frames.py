@@ -1,0 +1,67 @@
+"""Reading camera frames: what can be converted safely is, and the rest is refused."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from mbrl.errors import InputError
+
+SIDE = 128  # frames are resized to about the area of this square [pixels]
+MULTIPLE = 32  # of each side, so that strides of 8 and two more halvings divide it
+
+
+def as_frame(what: str, frame: Any) -> np.ndarray:
+    """A frame as (height, width, 3) uint8, from RGB, RGBA or grey, in uint8 or floats in [0, 1].
+
+    A frame with a NaN or an infinity in it comes back blank.
+    """
+    array = np.asarray(frame)
+    if array.ndim == 2:
+        array = array[..., None]
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or min(array.shape[:2]) < 8:
+        raise InputError(
+            f"{what} must have shape (height, width, 3), with 1 or 4 channels allowed too and at "
+            f"least 8 pixels a side, not {np.shape(frame)}."
+        )
+    if np.issubdtype(array.dtype, np.floating):
+        array = array if np.isfinite(array).all() else np.zeros_like(array)
+        if array.min() < 0 or array.max() > 1:
+            raise InputError(
+                f"{what} holds floats from {array.min():.3g} to {array.max():.3g}. "
+                "Give floats in [0, 1], or uint8."
+            )
+        array = np.rint(255 * array).astype(np.uint8)
+    if array.dtype != np.uint8:
+        raise InputError(
+            f"{what} has dtype {array.dtype}, whose white level can't be known. "
+            "Give uint8, or floats in [0, 1]."
+        )
+    return array.repeat(3, axis=2) if array.shape[2] == 1 else array[..., :3]
+
+
+def image_and_goal(observation: Any) -> tuple[Any, Any]:
+    if not isinstance(observation, Mapping) or not {"image", "goal"} <= observation.keys():
+        raise InputError('A servoing observation must be a dict {"image": ..., "goal": ...}.')
+    return observation["image"], observation["goal"]
+
+
+def working_size(aspect: float) -> tuple[int, int]:
+    """The (height, width) to which frames of this width-to-height ratio are resized."""
+    height, width = (MULTIPLE * max(1, round(SIDE * aspect**p / MULTIPLE)) for p in (-0.5, 0.5))
+    return height, width
+
+
+def fit_frame(what: str, frame: Any, aspect: float) -> np.ndarray:
+    """A frame at the working size. It must have the proportions `aspect`, or be resized already."""
+    array, size = as_frame(what, frame), working_size(aspect)
+    height, width = array.shape[:2]
+    if (height, width) == size and abs(width / height / aspect - 1) <= 0.02:
+        return array
+    if abs(width / height / aspect - 1) > 0.02:
+        raise InputError(
+            f"{what} is {width} wide and {height} high, but the frames so far were {aspect:.3g} "
+            "times as wide as high. It shows another field of view: crop it, or learn anew."
+        )
+    return np.asarray(Image.fromarray(array).resize(size[::-1], Image.Resampling.BILINEAR))
