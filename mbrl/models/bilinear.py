@@ -18,6 +18,7 @@ from mbrl.errors import InputError, NotReadyError, as_count, as_positive
 from mbrl.storage import Saveable
 
 WORKSPACE = 4_000_000  # numbers in one temporary array, which sets the size of a batch
+EVERYWHERE = slice(None)
 MOST_BYTES = 8e9  # for the normal equations
 
 
@@ -67,13 +68,16 @@ class Bilinear(Saveable):
         """J u + d (..., positions, channels), for such maps and actions (..., m)."""
         return (self.linearize(maps) * _with_one(actions)[..., None, :, None]).sum(-2)
 
-    def linearize(self, maps: Tensor) -> Tensor:
-        """J with d after it (..., positions, m + 1, channels), at maps (..., positions, channels)."""
+    def linearize(self, maps: Tensor, at: Tensor | slice = EVERYWHERE) -> Tensor:
+        """J and then d (..., positions, m + 1, channels), at maps (..., positions, channels).
+
+        `at` picks the positions of the result.
+        """
         if self.weights is None:
             raise NotReadyError("The bilinear model has not been fitted yet.")
-        weights, patches = self.weights.to(maps.dtype), self._patches(maps)
+        weights, patches = self.weights[at].to(maps.dtype), self._patches(maps, at)
         if self.shared:
-            return weights[:, 0, :, :-1] @ patches + weights[:, 0, :, -1:]
+            return (weights[:, 0, :, :-1] @ patches).add_(weights[:, 0, :, -1:])
         return torch.einsum("pcjt,...ptc->...pjc", weights, _with_one(patches, -2))
 
     def accumulate(self, maps: Tensor, actions: Tensor, changes: Tensor) -> None:
@@ -128,9 +132,10 @@ class Bilinear(Saveable):
         model.weights, model._sums = state["weights"], state["sums"]
         return model
 
-    def _patches(self, maps: Tensor) -> Tensor:
-        rows = maps.index_select(-2, self.neighbours.flatten())
-        return rows.unflatten(-2, self.neighbours.shape)  # (..., positions, taps, channels)
+    def _patches(self, maps: Tensor, at: Tensor | slice = EVERYWHERE) -> Tensor:
+        """What each filter reads, (..., positions, taps, channels)."""
+        neighbours = self.neighbours[at]
+        return maps.index_select(-2, neighbours.flatten()).unflatten(-2, neighbours.shape)
 
     def _split(self, x: Tensor) -> tuple[Tensor, Tensor]:
         shape = len(self.neighbours), self.channels

@@ -3,7 +3,6 @@
 import copy
 from typing import Any, Self
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,11 +17,11 @@ NAMES = ("pixels", *ALIASES, *(f"{net}.{layer}" for net in LAYERS for layer in L
 
 
 class Features(Saveable):
-    """A frozen map from frames (n, height, width, 3) uint8 to features (n, channels, h, w).
+    """A frozen map from RGB images (n, 3, height, width) in [0, 1] to maps (n, channels, h, w).
 
     Args:
         source: "pixels", "resnet18" (its layer2), "vgg16" (its conv4_3), a layer by name such as
-            "vgg16.conv3_3", or a torch module. That gets RGB (n, 3, height, width) in [0, 1].
+            "vgg16.conv3_3", or a torch module that is such a map.
         weights: for a network, a safetensors file or a name on Hugging Face. Left out, ImageNet's
             are downloaded once. They are saved with whatever uses them.
         device: where the network runs. The maps come back on the CPU.
@@ -49,6 +48,11 @@ class Features(Saveable):
         self.source = source
         self.to(device)
 
+    @property
+    def origin(self) -> float:
+        """How far into the image the first cell is centred [cells]. ResNet's is at the corner."""
+        return 0.1 if isinstance(self.source, str) and self.source.startswith("resnet") else 0.5
+
     def to(self, device: str) -> Self:
         """Run on `device` from now on. Loaded features start on the CPU."""
         try:
@@ -64,8 +68,8 @@ class Features(Saveable):
         return self
 
     @torch.no_grad()
-    def __call__(self, frames: np.ndarray) -> Tensor:
-        maps = images = torch.tensor(frames, device=self.device).permute(0, 3, 1, 2).float() / 255
+    def __call__(self, images: Tensor) -> Tensor:
+        maps = images = images.to(self.device, torch.float32)
         if isinstance(self.source, torch.nn.Module):
             maps = self.source(images.contiguous())
             if not isinstance(maps, Tensor) or maps.ndim != 4 or min(maps.shape[2:]) < 4:

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mbrl.episode import Episode
 from mbrl.errors import InputError
 
 SIDE = 128  # frames are resized to about the area of this square [pixels]
-MULTIPLE = 32  # of each side, so that strides of 8 and two more halvings divide it
+BLANK = 8  # [grey levels] between the darkest and the brightest patch
+MULTIPLE = 16  # of each side, so that a network's strides divide it
 
 
 def as_frame(what: str, frame: Any) -> np.ndarray:
@@ -54,14 +56,53 @@ def working_size(aspect: float) -> tuple[int, int]:
 
 
 def fit_frame(what: str, frame: Any, aspect: float) -> np.ndarray:
-    """A frame at the working size. It must have the proportions `aspect`, or be resized already."""
-    array, size = as_frame(what, frame), working_size(aspect)
+    """A frame at the working size. It must have the proportions `aspect`."""
+    array = as_frame(what, frame)
     height, width = array.shape[:2]
-    if (height, width) == size and abs(width / height / aspect - 1) <= 0.02:
-        return array
     if abs(width / height / aspect - 1) > 0.02:
         raise InputError(
             f"{what} is {width} wide and {height} high, but the frames so far were {aspect:.3g} "
             "times as wide as high. It shows another field of view: crop it, or learn anew."
         )
-    return np.asarray(Image.fromarray(array).resize(size[::-1], Image.Resampling.BILINEAR))
+    size = working_size(aspect)[::-1]
+    return np.asarray(_reduced(array).resize(size, Image.Resampling.BILINEAR))
+
+
+def thumbnail(frame: np.ndarray) -> np.ndarray:
+    """A frame averaged down to 32 × 32, in floats from 0 to 255. That removes most noise."""
+    return np.asarray(Image.fromarray(frame).resize((32, 32), Image.Resampling.BOX), dtype=float)
+
+
+def is_blank(frame: np.ndarray) -> bool:
+    """Whether a frame, or its thumbnail, is all one colour but for noise."""
+    small = frame if frame.dtype == float else thumbnail(frame)
+    return bool(np.ptp(small.reshape(-1, 3).T.copy(), axis=1).max() < BLANK)
+
+
+def shrink_episode(episode: Episode) -> Episode:
+    """A copy without the detail that `fit_frame` would drop, and with a constant goal held once."""
+    images, goals = (
+        np.stack([_reduced(as_frame("A frame", frame)) for frame in frames])
+        for frames in image_and_goal(episode.observations)
+    )
+    parts = {"image": images, "goal": goals}
+    return unpack(**pack(Episode(parts, episode.actions, episode.rewards, episode.terminated)))
+
+
+def pack(episode: Episode) -> dict[str, Any]:
+    """An episode's parts, for saving, with one row for the goal if it never changes."""
+    images, goals = image_and_goal(episode.observations)
+    goals = goals[:1].copy() if (goals == goals[0]).all() else goals
+    rest = {name: getattr(episode, name) for name in ("actions", "rewards", "terminated")}
+    return {"images": images, "goals": goals, **rest}
+
+
+def unpack(images: np.ndarray, goals: np.ndarray, **rest: Any) -> Episode:
+    episode = Episode({"image": images}, **rest)
+    episode.observations["goal"] = np.broadcast_to(goals, (len(images), *goals.shape[1:]))
+    return episode
+
+
+def _reduced(frame: np.ndarray) -> Image.Image:
+    """Averaged over the largest whole blocks of pixels that leave both sides at least `SIDE`."""
+    return Image.fromarray(frame).reduce(max(1, min(frame.shape[:2]) // SIDE))

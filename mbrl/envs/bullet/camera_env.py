@@ -26,6 +26,7 @@ class CameraEnv(gym.Env, ABC):
         self.observation_space = gym.spaces.Dict(image=frame, goal=frame)
         self._low, self._high = np.transpose(list(self.actions.values()))
         self.action_space = gym.spaces.Box(self._low, self._high, dtype=np.float64)
+        self.action_names = list(self.actions)
         self.world = World()
         self.time = 0  # [steps]
         self._frames: dict[str, np.ndarray] = {}

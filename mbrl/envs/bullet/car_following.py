@@ -54,18 +54,12 @@ class CarFollowing(CameraEnv):
         self._shapes = {car: make_shapes(self.world, car.parts()) for car in CARS[split]}
         self._bodies: list[int] = []
 
-    @property
-    def camera(self) -> Camera:
-        ahead = np.array([np.cos(self._yaw), np.sin(self._yaw), -np.tan(TILT)])
-        return Camera.looking_at(self._drone + ahead, self._drone, FOV)
-
     def _begin(self) -> np.ndarray:
         rng = self.np_random
         self._routes = self._plan_routes(rng)
         self._models = [CARS[self.split][i] for i in rng.integers(5, size=len(self._routes))]
         self._yaw = self._routes[0][0, 2]
-        back = -np.cos(TILT) * np.array([np.cos(self._yaw), np.sin(self._yaw), -np.tan(TILT)])
-        self._drone = self._car() + DISTANCE * back
+        self._aim(self._car() - DISTANCE * self._ahead())
         for body in self._bodies:
             self.world.removeBody(body)
         self._bodies = [add_solid(self.world, self._shapes[car]) for car in self._models]
@@ -88,9 +82,10 @@ class CarFollowing(CameraEnv):
     def _move(self, action: Array) -> tuple[float, bool]:
         sideways, forward, up = SPEED * self.dt * action[:3]
         cos, sin = np.cos(self._yaw), np.sin(self._yaw)
-        self._drone += [forward * cos + sideways * sin, forward * sin - sideways * cos, up]
-        self._drone[2] = max(self._drone[2], 1.0)  # the ground is solid
+        up = max(up, 1.0 - self.camera.position[2])  # the ground is solid
+        move = np.array([forward * cos + sideways * sin, forward * sin - sideways * cos, up])
         self._yaw += YAW_RATE * self.dt * action[3]
+        self._aim(self.camera.position + move)
         x, y, z = position = self.camera.locate(self._car())
         in_view = max(abs(x), abs(y)) <= z * np.tan(np.radians(FOV / 2))
         lost = not (in_view and NEAREST <= np.linalg.norm(position) <= FARTHEST)
@@ -112,6 +107,12 @@ class CarFollowing(CameraEnv):
         shares = 0.5 + seen[:, :2] / seen[:, 2:] / (2 * np.tan(np.radians(FOV / 2)))
         box = np.r_[shares.min(axis=0), shares.max(axis=0)]
         return {"position": camera.locate(self._car()), "box": box}
+
+    def _aim(self, position: Array) -> None:
+        self.camera = Camera.looking_at(position + self._ahead(), position, FOV)
+
+    def _ahead(self) -> Array:
+        return np.cos(TILT) * np.array([np.cos(self._yaw), np.sin(self._yaw), -np.tan(TILT)])
 
     def _car(self) -> Array:
         return np.array([*self._routes[0][min(self.time, self.steps), :2], CAR_CENTRE])

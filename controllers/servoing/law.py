@@ -1,0 +1,95 @@
+"""The servo law: the effort u that minimises the weighted error predicted for the next frame.
+
+    Q(u) = Σ w (e + J u)² + Σⱼ λⱼ uⱼ²
+
+The sum is over levels, positions and channels. Q is held as a matrix G, with Q = [u, 1]ᵀ G [u, 1].
+Reference: Lee, Levine and Abbeel, "Learning Visual Servoing with Deep Features and Fitted
+Q-Iteration", ICLR 2017.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from controllers.servoing.tracker import Sighting
+from mbrl.errors import Array
+from mbrl.optim.least_squares import BoundedLeastSquares, Squares
+from mbrl.vision.dynamics import FeatureDynamics
+
+
+@dataclass(frozen=True)
+class AlignedLaw:
+    """Compares the goal with the maps where the target is now, not where it should be.
+
+    The shift between the two places enters e through the maps' slope, so e grows with it in
+    proportion, where a plain difference would level off after a cell. J is taken halfway between
+    the maps and the goal (Malis, ICRA 2004). The model's drift is left out: it is mostly a blur,
+    which would move the point of rest off the goal. λ is relative to the size of J.
+    """
+
+    dynamics: FeatureDynamics
+    first_penalty: ClassVar[float] = 0.03
+
+    def terms(self, seen: Sighting, at: Tensor) -> Tensor:
+        """J and then e (positions, m + 1, channels), at these positions of the pyramid."""
+        stack = self.dynamics.pyramid.stack
+        halfway = torch.lerp(seen.aligned, seen.goal, 0.5)
+        down, across = torch.gradient(halfway, dim=(0, 1))
+        terms = self.dynamics.regressor.linearize(stack(halfway), at)
+        error = (seen.aligned - seen.goal).sub_(down, alpha=seen.shift[0])
+        terms[:, -1] = stack(error.sub_(across, alpha=seen.shift[1]))[at]
+        return terms
+
+    def penalties(self, gram: Array, weights: Array) -> Array:
+        """λ (..., m), beside the features' part of G (..., m + 1, m + 1)."""
+        typical = self.dynamics.typical_effort**2
+        effect = np.mean(gram.diagonal(0, -2, -1)[..., :-1] * typical, axis=-1, keepdims=True)
+        return weights * effect / typical
+
+
+@dataclass(frozen=True)
+class PublishedLaw:
+    """The paper's: e = y + d − y*, with J and the drift d at the present maps y."""
+
+    dynamics: FeatureDynamics
+    first_penalty: ClassVar[float] = 1.0
+
+    def terms(self, seen: Sighting, at: Tensor) -> Tensor:
+        stack = self.dynamics.pyramid.stack
+        terms = self.dynamics.regressor.linearize(stack(seen.maps), at)
+        terms[:, -1] += stack(seen.maps - seen.goal)[at]
+        return terms
+
+    def penalties(self, gram: Array, weights: Array) -> Array:
+        return weights
+
+
+Law = AlignedLaw | PublishedLaw
+LAWS: dict[str, type[Law]] = {"aligned": AlignedLaw, "published": PublishedLaw}
+
+
+def penalized(grams: Any, penalties: Array) -> Array:
+    """G (..., m + 1, m + 1), from its features' part and λ (..., m)."""
+    actions = penalties.shape[-1]
+    padded = penalties @ np.eye(actions, actions + 1)
+    return grams + padded[..., None] * np.eye(actions + 1)
+
+
+def best_efforts(grams: Array, dynamics: FeatureDynamics) -> Array:
+    """The minimum (n, m) of each Q (n, m + 1, m + 1) inside the actions' limits."""
+    low, high = dynamics.effort(dynamics.actuators.low), dynamics.effort(dynamics.actuators.high)
+    efforts = free_efforts(grams)
+    for i in np.flatnonzero(((efforts < low) | (efforts > high)).any(axis=1)):
+        objective = Squares.from_gram(grams[i])
+        efforts[i] = BoundedLeastSquares().minimize(objective, efforts[i], (low, high)).x
+    return efforts
+
+
+def free_efforts(grams: Array) -> Array:
+    """The minimum (..., m) of each Q with no limits. An action without effect stays at rest."""
+    curvature = grams[..., :-1, :-1]
+    curvature = curvature + (1e-12 * curvature + 1e-100) * np.eye(curvature.shape[-1])
+    return -np.linalg.solve(curvature, grams[..., :-1, -1:])[..., 0]

@@ -1,0 +1,223 @@
+"""The learner: explores for the feature dynamics, then learns from rewards what matters."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from controllers.servoing import attention, sparing
+from controllers.servoing.experience import Experience, digest
+from controllers.servoing.exploration import Jitter, Wanderer, explore
+from controllers.servoing.law import LAWS, PublishedLaw
+from controllers.servoing.policy import ServoPolicy
+from controllers.servoing.tuning import mean_effect, tune, tune_as_published
+from controllers.servoing.weights import Box, Weights, as_box, window
+from mbrl.actuators import Actuators, Limits, SafeAction
+from mbrl.episode import Episode
+from mbrl.errors import Array, InputError, as_count, check_names
+from mbrl.history import Trial
+from mbrl.interaction import action_space
+from mbrl.learner import Learner
+from mbrl.policies.base import Policy
+from mbrl.progress import progress_bar, report, say
+from mbrl.vision.dynamics import FeatureDynamics
+from mbrl.vision.features import Features
+from mbrl.vision.frames import pack, shrink_episode, unpack
+
+WANDERING = 300  # [steps] that the first trials spend on the dynamics, if nothing else has
+SETTLED = 8  # [episodes] after which a box that was found stays
+POOL = {"aligned": 30, "published": 10}  # the latest episodes, on which Q is fitted
+NOISE = 0.5  # in trials, as a share of a typical exploring step
+
+
+class VisualServo(Learner):
+    """Learns to move a camera until it sees a goal image, with no calibration and no gains.
+
+    Call `learn_dynamics` first. The policy then works, with equal weights on the whole image.
+    Where there is a reward, `learn` finds where to look and which features to trust.
+
+    Args:
+        actions: the limits of each action. They must be velocities or steps, not positions.
+        features: a `Features`, or its `source`: a name or your own torch module.
+        box: where the target is in the goal image: (left, top, right, bottom), as shares of it.
+        safe_action: the action that stops the camera, if that isn't zero.
+        method: "aligned", or "published" for the paper's servo law and fitted Q-iteration.
+        shared, kernel: of the `Bilinear` model. The paper has False and 5.
+        device: where features given by `source` are computed.
+    """
+
+    def __init__(
+        self,
+        actions: Limits,
+        features: Features | str | torch.nn.Module = "resnet18",
+        *,
+        box: Box | None = None,
+        safe_action: SafeAction | None = None,
+        method: str = "aligned",
+        shared: bool = True,
+        kernel: int = 3,
+        device: str = "cpu",
+        seed: int = 0,
+    ) -> None:
+        super().__init__(seed)
+        check_names("method", [method], LAWS)
+        self.method, self.actuators = method, Actuators(actions, safe_action)
+        self.actuators.safe_action("A servo must stop when it is lost")
+        self.box = None if box is None else as_box(box)
+        if not isinstance(features, Features):
+            features = Features(features, device=device)
+        self.dynamics = FeatureDynamics(self.actuators, features, kernel=kernel, shared=shared)
+        self._box_given, self._explored = box is not None, False
+        self._weights: Weights | None = None
+        self._spared = self._trying = sparing.NONE
+        self._record: list[list[int]] = []
+        self._wanderer = Wanderer(self.actuators, self._seed("wander"))
+        # By the episode's number. Both follow from the episodes, so they aren't saved.
+        self._experiences: dict[int, Experience] = {}
+        self._misfits: dict[int, Array] = {}
+
+    @classmethod
+    def from_env(cls, env: gym.Env, **settings: Any) -> Self:
+        """Take the limits from the action space, and the names from the toolkit's own cameras."""
+        space = action_space(env)
+        numbered = [f"u{i}" for i in range(space.low.size)]
+        names = getattr(env.unwrapped, "action_names", numbered)
+        limits = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
+        return cls(dict(zip(names, limits, strict=True)), **settings)
+
+    @property
+    def policy(self) -> ServoPolicy:
+        return self._servo(self._spared)
+
+    @property
+    def explorer(self) -> Policy:
+        if self._wandering:
+            return self._wanderer
+        return Jitter(self._servo(self._trying), NOISE, self._seed("noise"))
+
+    def learn_dynamics(
+        self,
+        source: gym.Env | Episode | Sequence[Episode],
+        steps: int = 2000,
+        *,
+        progress: bool = True,
+    ) -> Self:
+        """Learn how the actions move the image. It needs no reward, and counts as no trial.
+
+        Args:
+            source: an environment, to explore for `steps` steps. Or recorded episodes, in which
+                every action has been varied.
+        """
+        if isinstance(source, Episode | Sequence):
+            batches: Any = [[source] if isinstance(source, Episode) else list(source)]
+        else:
+            self._check_env(source)
+            rng = self._rng(f"dynamics {self.dynamics.steps}")
+            batches = explore(source, self.actuators, as_count("steps", steps), rng)
+        with progress_bar(progress):
+            for episodes in batches:
+                self._update_dynamics(episodes)
+                self._explored = True
+            say(f"Feature dynamics: learned from {self.dynamics.steps} steps")
+        return self
+
+    def state(self) -> dict[str, Any]:
+        settings = {
+            "actions": self.actuators.limits,
+            "features": "pixels",  # a stand-in: the real ones come back with the dynamics
+            "safe_action": self.actuators.stated_safe_action,
+            "method": self.method,
+        }
+        learned = "_box_given", "_explored", "_weights", "_spared", "_trying", "_record"
+        state = self._state(settings, "dynamics", "box", "_wanderer", *learned)
+        state["learned"]["episodes"] = [pack(episode) for episode in self.episodes]
+        return state
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        learner = super().restore(state)
+        learner.episodes = [unpack(**packed) for packed in state["learned"]["episodes"]]
+        return learner
+
+    @property
+    def _wandering(self) -> bool:
+        return not self._explored and self.dynamics.steps < WANDERING
+
+    def _servo(self, spared: int) -> ServoPolicy:
+        weights = sparing.spare(self._weights or self._prior(self.box), spared)
+        return ServoPolicy(self.dynamics.frozen(), weights, self.method)
+
+    def _prior(self, box: Array | None) -> Weights:
+        penalties = np.full(len(self.actuators), LAWS[self.method].first_penalty)
+        return Weights.uniform(self.dynamics.pyramid, penalties, box)
+
+    def _check_env(self, env: gym.Env) -> None:
+        space, names = action_space(env), self.actuators.names
+        if space.low.size != len(names):
+            raise InputError(
+                f"The environment takes actions of shape {space.shape}, but the servo has "
+                f"{len(names)}: {', '.join(names)}. Correct the one or the other."
+            )
+
+    def _assess(self, episode: Episode, trial: Trial) -> None:
+        self.dynamics.check([*self.episodes[:1], episode])
+        trial.cost = None if episode.rewards is None else -float(episode.rewards.sum())
+
+    def _keep(self, episode: Episode) -> Episode:
+        return shrink_episode(episode)
+
+    def _update_dynamics(self, episodes: Sequence[Episode]) -> None:
+        self.dynamics.update(episodes)
+        self._experiences = {}
+
+    def _improve(self, rng: np.random.Generator) -> None:
+        new = self.episodes[self._learned_from :]
+        # Trials that follow a moving target would teach that actions change nothing.
+        if new and self._wandering:
+            self._update_dynamics(new)
+        rewarded = [i for i, e in enumerate(self.episodes) if e.rewards is not None]
+        if not rewarded or not np.ptp(np.concatenate([self.episodes[i].rewards for i in rewarded])):
+            self.history[-1].note = "No reward to learn from: the weights stay equal."
+            return
+        law, rewarded = LAWS[self.method](self.dynamics), rewarded[-POOL[self.method] :]
+        box = self.box if isinstance(law, PublishedLaw) else self._find_box(rewarded)
+        known = self._experiences if box is self.box else {}
+        prior, experiences = self._prior(box), {}
+        for done, i in enumerate(rewarded):
+            report(f"Trial {len(self.history)}: weighing the features", done / len(rewarded))
+            experiences[i] = known.get(i) or digest(self.episodes[i], law, prior)
+        pool = list(experiences.values())
+        if isinstance(law, PublishedLaw):
+            self._weights = tune_as_published(pool, law, self._weights or prior)
+        else:
+            self._weights = tune(pool, law, prior)
+            self._choose_spared(new, box, mean_effect(pool))
+        if box is not self.box:
+            where = "the whole image" if box is None else f"the box {box.round(2).tolist()}"
+            self.history[-1].note += f"Now looking at {where}."
+        self.box, self._experiences = box, experiences
+
+    def _find_box(self, rewarded: Sequence[int]) -> Array | None:
+        """`self.box` itself, unless the episodes point to quite another."""
+        if self._box_given or (self.box is not None and len(self._record) >= SETTLED):
+            return self.box
+        report(f"Trial {len(self.history)}: finding where to look")
+        for i in set(rewarded) - set(self._misfits):
+            self._misfits[i] = attention.misfits(self.episodes[i], self.dynamics)
+        box = attention.find_target([self._misfits[i] for i in rewarded])
+        pyramid = self.dynamics.pyramid
+        overlap = np.minimum(window(pyramid, box), window(pyramid, self.box)).sum()
+        return self.box if overlap > 0.85 else box
+
+    def _choose_spared(self, new: Sequence[Episode], box: Array | None, effect: Array) -> None:
+        if box is None or self.box is None:  # the trials so far say nothing about this target
+            self._record, self._spared, self._trying = [], sparing.NONE, sparing.NONE
+            return
+        self._record += [[self._trying, sparing.failed(episode)] for episode in new]
+        before = self._trying
+        self._spared, self._trying = sparing.choose(effect, self._record)
+        if self._trying != before:
+            names = [*self.actuators.names, "no action"]
+            self.history[-1].note += f"The next trial leaves {names[self._trying]} alone. "

@@ -1,0 +1,72 @@
+"""What the servo cares about: the parameters of its Q-function."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.errors import Array, InputError, as_array
+from mbrl.storage import Saveable
+from mbrl.vision.pyramid import Pyramid
+
+Box = Sequence[float] | Array
+"""(left, top, right, bottom), as shares of the goal image's width and height."""
+
+NARROWEST = 0.7  # the least standard deviation of a window [cells]
+
+
+@dataclass(frozen=True, eq=False)
+class Weights(Saveable):
+    """All are zero or more.
+
+    Attributes:
+        channels: (levels, channels).
+        cells: (h, w) over the finest level, with sum 1. A coarser cell gets the sum of its parts.
+        penalties: (m,) on the squared efforts.
+        lead: the share of its recent motion that the target is expected to repeat.
+    """
+
+    channels: Array
+    cells: Array
+    penalties: Array
+    lead: float = 0.0
+
+    @classmethod
+    def uniform(cls, pyramid: Pyramid, penalties: Array, box: Box | None = None) -> Self:
+        channels = np.ones((len(pyramid.sizes), len(pyramid.mean)))
+        return cls(channels, window(pyramid, box), penalties)
+
+    def spread(self, pyramid: Pyramid) -> Tensor:
+        """The weight of each feature in the pyramid's stack, (positions, channels)."""
+        positions = pyramid.covers @ torch.tensor(self.cells).float().flatten()
+        return positions[:, None] * torch.tensor(self.channels.repeat(pyramid.counts, 0)).float()
+
+
+def as_box(box: Box) -> Array:
+    checked = as_array("box", box, (4,))
+    middle = (checked[:2] + checked[2:]) / 2
+    if (checked[:2] >= checked[2:]).any() or (abs(middle - 0.5) > 0.5).any() or checked.max() > 2:
+        raise InputError(
+            f"box must be (left, top, right, bottom) as shares of the image, from 0 to 1, not "
+            f"{checked.tolist()}. Divide pixels by the image's width and height."
+        )
+    return checked
+
+
+def window(pyramid: Pyramid, box: Box | None) -> Array:
+    """Weights (h, w) with sum 1: a Gaussian that fills `box`, or without one all the same."""
+    height, width = pyramid.sizes[0]
+    if box is None:
+        return np.full((height, width), 1 / (height * width))
+
+    def bell(cells: int, start: float, end: float) -> Array:
+        offsets = np.arange(cells) + pyramid.features.origin - cells * (start + end) / 2
+        return np.exp(-0.5 * (offsets / max(cells * (end - start) / 3, NARROWEST)) ** 2)
+
+    left, top, right, bottom = box
+    weights = np.outer(bell(height, top, bottom), bell(width, left, right))
+    weights[weights < 1e-3 * weights.max()] = 0
+    return weights / weights.sum()
