@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from controllers.servoing.policy import ServoPolicy
+from controllers.servoing.sparing import SPARED_PENALTY
 from mbrl.actuators import Actuators
 from mbrl.episode import Episode
 from mbrl.errors import Array
@@ -39,11 +40,12 @@ def explore(
 
 
 class Jitter(Explorer):
-    """A servo with noise on each action, of this `share` of a typical exploring step."""
+    """A servo with noise on the actions in use, of this `share` of a typical exploring step."""
 
     def __init__(self, policy: ServoPolicy, share: float, seed: int) -> None:
         super().__init__(policy, share, seed)
-        self.share, self.size = share, share * policy.dynamics.typical_effort  # type: ignore[assignment]
+        self.share, free = share, policy.weights.penalties != SPARED_PENALTY
+        self.size = share * policy.dynamics.typical_effort * free  # type: ignore[assignment]
 
     def state(self) -> dict[str, Any]:
         return {"policy": self.policy, "share": self.share, "seed": self.seed}

@@ -27,7 +27,7 @@ from mbrl.vision.features import Features
 from mbrl.vision.frames import pack, shrink_episode, unpack
 
 WANDERING = 300  # [steps] that the first trials spend on the dynamics, if nothing else has
-SETTLED = 8  # [episodes] after which a box that was found stays
+SETTLED = 6  # trials that must succeed with a box before it is kept for good
 POOL = {"aligned": 30, "published": 10}  # the latest episodes, on which Q is fitted
 NOISE = 0.5  # in trials, as a share of a typical exploring step
 
@@ -201,18 +201,20 @@ class VisualServo(Learner):
 
     def _find_box(self, rewarded: Sequence[int]) -> Array | None:
         """`self.box` itself, unless the episodes point to quite another."""
-        if self._box_given or (self.box is not None and len(self._record) >= SETTLED):
+        if self._box_given or sum(not failed for _, failed in self._record) >= SETTLED:
             return self.box
         report(f"Trial {len(self.history)}: finding where to look")
         for i in set(rewarded) - set(self._misfits):
             self._misfits[i] = attention.misfits(self.episodes[i], self.dynamics)
         box = attention.find_target([self._misfits[i] for i in rewarded])
+        return self.box if self._overlap(box) > 0.85 else box
+
+    def _overlap(self, box: Array | None) -> float:
         pyramid = self.dynamics.pyramid
-        overlap = np.minimum(window(pyramid, box), window(pyramid, self.box)).sum()
-        return self.box if overlap > 0.85 else box
+        return float(np.minimum(window(pyramid, box), window(pyramid, self.box)).sum())
 
     def _choose_spared(self, new: Sequence[Episode], box: Array | None, effect: Array) -> None:
-        if box is None or self.box is None:  # the trials so far say nothing about this target
+        if box is None or self._overlap(box) < 0.6:  # the trials so far say nothing about this target
             self._record, self._spared, self._trying = [], sparing.NONE, sparing.NONE
             return
         self._record += [[self._trying, sparing.failed(episode)] for episode in new]

@@ -17,7 +17,7 @@ from mbrl.vision.dynamics import FeatureDynamics
 from mbrl.vision.frames import image_and_goal, is_blank, thumbnail
 
 PACE_RATE = 0.2  # at which the running mean of the efforts forgets, in one step
-CLOSE = 0.1  # converged: the correction left is below this share of a typical exploring step,
+CLOSE = 0.2  # converged: the correction left is below this share of a typical exploring step,
 ALIKE = 0.5  # and the squared error below this share of the goal's own variance
 PATIENCE = 10  # [steps] without a change of view before the servo has stalled
 

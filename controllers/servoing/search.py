@@ -47,13 +47,16 @@ class Search:
         return self._windows @ table.scatter_(1, self._numbers, pairs)
 
 
-def refine(scores: Array, row: int, column: int) -> Array:
-    """The shift (2,) of the peak at this entry, to a fraction of a cell, from two parabolas."""
-    steps = np.array([-1, 0, 1])
-    lines = scores[:, column].take(row + steps, mode="clip"), scores[row].take(column + steps, mode="clip")
-    before, peak, after = np.transpose(lines)
-    offset = (after - before) / (2 * np.maximum(2 * peak - before - after, 1e-9))
-    return [row, column] + offset.clip(-0.5, 0.5) - np.array(scores.shape) // 2
+def refine(scores: Array, peaks: np.ndarray) -> Array:
+    """The shifts (n, 2) of peaks in `scores` (n, a, b), to a fraction of a cell, by parabolas.
+
+    `peaks` (n,) are indices into each flattened table.
+    """
+    count, height, width = scores.shape
+    neighbours = peaks[:, None] + np.multiply.outer([-1, 0, 1], [width, 1])[:, None]
+    before, peak, after = scores.take(neighbours + height * width * np.arange(count)[:, None], mode="clip")
+    offsets = (after - before) / (2 * np.maximum(2 * peak - before - after, 1e-9))
+    return np.transpose(divmod(peaks, width)) - [height // 2, width // 2] + offsets.clip(-0.5, 0.5)
 
 
 def shifted(maps: Tensor, shift: Array, outside: Tensor) -> Tensor:

@@ -49,12 +49,11 @@ class Tracker:
         self._last: Array | None = None
 
     def locate(self, maps: Tensor) -> Sighting:
-        scores = self._search(torch.lerp(self._recent, self.goal, ANCHOR), maps)[0]
+        scores = self._search(torch.lerp(self._recent, self.goal, ANCHOR), maps)
         ranked = scores * self._plausibility(self._search.shifts)
-        row, column = divmod(int(ranked.argmax()), ranked.shape[1])
-        score = float(ranked[row, column])
+        score = float(ranked.max())
         found = score >= LOST
-        shift = refine(scores, row, column) if found else np.zeros(2)
+        shift = refine(scores, ranked.argmax()[None])[0] if found else np.zeros(2)
         aligned = shifted(maps, shift, self.goal)
         if found:
             self._last, self._recent = shift, torch.lerp(self._recent, aligned, FORGETTING)

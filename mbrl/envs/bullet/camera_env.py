@@ -11,22 +11,24 @@ from mbrl.errors import Array, InputError, NotReadyError, as_array, as_count
 
 
 class CameraEnv(gym.Env, ABC):
-    """Observes {"image", "goal"}, each (size, size, 3) uint8. The reward is the negative cost."""
+    """Observes {"image", "goal"}, each (size, size, 3) uint8. The reward is the negative cost.
+
+    Args:
+        reaches: each action's name, and its limit in either direction.
+    """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
-    actions: ClassVar[dict[str, tuple[float, float]]]
     dt: ClassVar[float] = 0.1
     steps: ClassVar[int]
 
-    def __init__(self, size: int, render_mode: str | None) -> None:
+    def __init__(self, reaches: dict[str, float], size: int, render_mode: str | None) -> None:
         if render_mode not in (None, "rgb_array"):
             raise InputError(f'render_mode must be None or "rgb_array", not {render_mode!r}.')
         self.size, self.render_mode = as_count("size", size, 16), render_mode
         frame = gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
         self.observation_space = gym.spaces.Dict(image=frame, goal=frame)
-        self._low, self._high = np.transpose(list(self.actions.values()))
-        self.action_space = gym.spaces.Box(self._low, self._high, dtype=np.float64)
-        self.action_names = list(self.actions)
+        self.action_names, self._reach = list(reaches), np.float32(list(reaches.values()))
+        self.action_space = gym.spaces.Box(-self._reach, self._reach)
         self.world = World()
         self.time = 0  # [steps]
         self._frames: dict[str, np.ndarray] = {}
@@ -37,7 +39,7 @@ class CameraEnv(gym.Env, ABC):
 
     @abstractmethod
     def _move(self, action: Array) -> tuple[float, bool]:
-        """Advance by `dt`, to `time`. Returns the cost, and whether the episode has failed."""
+        """Advance by `dt`, to `time`. Returns the step's cost, and whether the episode has failed."""
 
     @abstractmethod
     def _look(self) -> np.ndarray:
@@ -58,9 +60,11 @@ class CameraEnv(gym.Env, ABC):
     def step(self, action: Any) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
         if not self._frames:
             raise NotReadyError("Call `reset` before `step`.")
-        action = as_array("The action", action, (len(self.actions),))
+        action = as_array("The action", action, self._reach.shape)
         self.time += 1
-        cost, failed = self._move(np.clip(action, self._low, self._high))
+        cost, failed = self._move(np.clip(action, -self._reach, self._reach))
+        if failed:  # giving up early must not pay
+            cost *= max(self.steps - self.time, 0) + 1
         return self._observe(), -cost, failed, self.time >= self.steps, self._truth()
 
     def render(self) -> Any:

@@ -1,6 +1,6 @@
 """A drone that follows a car by sight (Lee, Levine and Abbeel, ICLR 2017)."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +36,6 @@ class CarFollowing(CameraEnv):
         size: of the images [pixels].
     """
 
-    actions: ClassVar = dict.fromkeys(["sideways", "forward", "up", "yaw"], (-1.0, 1.0))
     steps = 100
 
     def __init__(
@@ -49,7 +48,7 @@ class CarFollowing(CameraEnv):
     ) -> None:
         check_names("split", [split], CARS)
         self.split, self.distractors = split, as_count("distractors", distractors, 0)
-        super().__init__(size, render_mode)
+        super().__init__(dict.fromkeys(["sideways", "forward", "up", "yaw"], 1.0), size, render_mode)
         self._town = Town(self.world, np.random.default_rng(as_count("town", town, 0)))
         self._shapes = {car: make_shapes(self.world, car.parts()) for car in CARS[split]}
         self._bodies: list[int] = []
@@ -90,8 +89,7 @@ class CarFollowing(CameraEnv):
         in_view = max(abs(x), abs(y)) <= z * np.tan(np.radians(FOV / 2))
         lost = not (in_view and NEAREST <= np.linalg.norm(position) <= FARTHEST)
         z = max(z, 1.0)  # the cost stays finite with the car beside or behind the camera
-        cost = float(np.linalg.norm([x / z, y / z, 1 / z - 1 / DISTANCE]))
-        return cost * (max(self.steps - self.time, 0) + 1 if lost else 1), lost
+        return float(np.linalg.norm([x / z, y / z, 1 / z - 1 / DISTANCE])), lost
 
     def _look(self) -> np.ndarray:
         for body, route in zip(self._bodies, self._routes, strict=True):

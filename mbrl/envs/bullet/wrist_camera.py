@@ -1,0 +1,157 @@
+"""A camera on an arm's wrist, which must return to a view of objects on a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
+
+from mbrl.envs.bullet.arm import HOME, Arm
+from mbrl.envs.bullet.camera_env import CameraEnv
+from mbrl.envs.bullet.solids import Part, add_solid, block, make_shapes, place, ring, slab
+from mbrl.envs.bullet.world import Camera, World
+from mbrl.errors import Array, InputError, as_array, as_positive, check_names
+
+AXES = {"x": 0.15, "y": 0.15, "z": 0.15, "roll": 0.5, "pitch": 0.5, "yaw": 0.5}  # [m/s], [rad/s]
+START = 0.05, np.radians(10)  # the largest errors of a start [m], [rad]
+TOLERANCE = 0.003, np.radians(1)
+BOUNDS = 0.15, np.radians(45)  # beyond these the episode is terminated
+HEIGHT, FOV = 0.35, 55.0  # of the flange over the table [m]; [deg]
+OBJECTS, NOISE = 9, 2.0  # on the table; of the sensor [grey levels]
+
+
+class WristCamera(CameraEnv):
+    """Bring the flange back to where the goal image was taken, in 50 steps of 0.1 s.
+
+    The actions are the flange's velocities in its own frame [m/s, rad/s], with z towards the
+    table. An episode starts up to 5 cm and 10° off on the controlled axes, over new objects. The
+    cost is √((distance / 5 cm)² + (angle / 10°)²). Straying 15 cm or 45° terminates the episode,
+    and the last cost counts once for every step that was left.
+
+    `info` holds the `distance` [m], the `angle` [rad], and `success`: within 3 mm and 1°.
+
+    Args:
+        axes: those controlled, of x, y, z, roll, pitch and yaw.
+        mount_rotation: the camera's on the flange, as a rotation vector [deg]; 30° by default.
+        mount_position: the camera's, in the flange's frame [m].
+        light_change: after the goal image, the light goes up or down by this share.
+        size: of the images [pixels].
+    """
+
+    steps = 50
+
+    def __init__(
+        self,
+        axes: Sequence[str] = ("x", "y", "z", "yaw"),
+        mount_rotation: ArrayLike = (10.0, 20.0, 20.0),
+        mount_position: ArrayLike = (0.0, 0.05, 0.03),
+        light_change: float = 0.3,
+        size: int = 128,
+        render_mode: str | None = None,
+    ) -> None:
+        check_names("axes", axes, AXES)
+        if not axes or len(set(axes)) < len(axes):
+            raise InputError(f"axes must name at least one axis, and each once, not {axes!r}.")
+        self.light_change = as_positive("light_change", light_change, or_zero=True)
+        self._controlled = np.array([list(AXES).index(axis) for axis in axes])
+        turn = Rotation.from_rotvec(as_array("mount_rotation", mount_rotation, (3,)), degrees=True)
+        self._mount = as_array("mount_position", mount_position, (3,)), turn.as_matrix()
+        super().__init__({axis: AXES[axis] for axis in axes}, size, render_mode)
+
+        self.arm = Arm(World())  # apart: it is behind the camera, and its meshes are slow to draw
+        base = [0, 0, HEIGHT - self.arm.flange()[0][2]]  # so that the table's top is at z = 0
+        self.arm.world.resetBasePositionAndOrientation(self.arm.body, base, [0, 0, 0, 1])
+        rng = np.random.default_rng(0)
+        add_solid(self.world, make_shapes(self.world, _table(rng)))
+        self._shapes = [make_shapes(self.world, _object(rng)) for _ in range(4 * OBJECTS)]
+        self._bodies: list[int] = []
+
+    @property
+    def camera(self) -> Camera:
+        position, axes = self.arm.flange()
+        return Camera(position + axes @ self._mount[0], axes @ self._mount[1], FOV)
+
+    def close(self) -> None:
+        super().close()
+        self.arm.world.close()
+
+    def _begin(self) -> np.ndarray:
+        rng = self.np_random
+        self.arm.place(HOME)
+        self._goal = self.arm.flange()
+        self._lay_table(rng)
+        self._light, self._lamp = 1.0, [*rng.uniform(-1, 1, 2), 1.5]
+        goal = self._look()
+
+        self._light += rng.choice([-1, 1]) * self.light_change
+        twist = np.zeros(6)
+        for group, radius in zip((self._controlled < 3, self._controlled >= 3), START, strict=True):
+            if count := group.sum():  # uniform in a ball
+                direction = rng.standard_normal(count)
+                length = radius * rng.random() ** (1 / count)
+                twist[self._controlled[group]] = length * direction / np.linalg.norm(direction)
+        self._displace(twist)
+        return goal
+
+    def _lay_table(self, rng: np.random.Generator) -> None:
+        for body in self._bodies:
+            self.world.removeBody(body)
+        chosen = rng.choice(len(self._shapes), OBJECTS, replace=False)
+        self._bodies = [add_solid(self.world, self._shapes[i]) for i in chosen]
+        origin, ahead = self.camera.position, self.camera.rotation[:, 2]
+        middle = (origin + ahead * origin[2] / max(-ahead[2], 0.3))[:2]
+        for body, spot in zip(self._bodies, rng.choice(16, OBJECTS, replace=False), strict=True):
+            x, y = middle + 0.095 * (np.array(divmod(spot, 4)) - 1.5) + rng.uniform(-0.015, 0.015, 2)
+            place(self.world, body, x, y, rng.uniform(0, 2 * np.pi))
+
+    def _move(self, action: Array) -> tuple[float, bool]:
+        twist = np.zeros(6)
+        twist[self._controlled] = action * self.dt
+        self._displace(twist)
+        return float(np.linalg.norm(self._errors() / START)), bool((self._errors() > BOUNDS).any())
+
+    def _displace(self, twist: Array) -> None:
+        position, axes = self.arm.flange()
+        turn = Rotation.from_rotvec(twist[3:]).as_matrix()
+        self.arm.reach(position + axes @ twist[:3], axes @ turn)
+
+    def _look(self) -> np.ndarray:
+        image = self.camera.render(
+            self.world,
+            self.size,
+            self.size,
+            lightDirection=self._lamp,
+            lightAmbientCoeff=0.45 * self._light,
+            lightDiffuseCoeff=0.4 * self._light,
+            lightSpecularCoeff=0.0,
+        )
+        noisy = image + NOISE * self.np_random.standard_normal(image.shape, dtype=np.float32)
+        return noisy.round().clip(0, 255).astype(np.uint8)
+
+    def _truth(self) -> dict[str, Any]:
+        distance, angle = errors = self._errors()
+        return {"distance": distance, "angle": angle, "success": bool((errors <= TOLERANCE).all())}
+
+    def _errors(self) -> Array:
+        position, axes = self.arm.flange()
+        angle = Rotation.from_matrix(self._goal[1].T @ axes).magnitude()
+        return np.array([np.linalg.norm(position - self._goal[0]), angle])
+
+
+def _table(rng: np.random.Generator) -> list[Part]:
+    wood = np.array([0.8, 0.64, 0.45])
+    return [
+        (wood * rng.uniform(0.85, 1.05), [block(0.6, y, -0.02, 0, 1.6, 0.12)])
+        for y in np.arange(-0.78, 0.8, 0.12)
+    ]
+
+
+def _object(rng: np.random.Generator) -> list[Part]:
+    """A box or a many-sided jar, with a label on top."""
+    height, (length, width) = rng.uniform(0.015, 0.07), rng.uniform(0.03, 0.065, 2)
+    sides = int(rng.choice([3, 6, 12]))
+    jar = np.vstack([ring(0, length / 2, sides), ring(height, length * rng.uniform(0.35, 0.5), sides)])
+    body = jar if rng.random() < 0.5 else block(0, 0, 0, height, length, width)
+    label = np.vstack([slab(0, 0, height + lift, 0.4 * length, 0.25 * width) for lift in (0, 0.002)])
+    return [(rng.uniform(0.05, 1, 3), [body]), (rng.uniform(0.05, 1, 3), [label])]
