@@ -26,8 +26,8 @@ class CarFollowing(CameraEnv):
     or is nearer than 4 m or farther than 45 m. That terminates the episode, and the last cost
     counts once for every step that was left.
 
-    `info` holds that `position` [m], and the car's `box` (left, top, right, bottom) as shares of
-    the image.
+    `info` holds that `position` [m], the car's `box` (left, top, right, bottom) as shares of the
+    image, and `is_success`: the car isn't lost.
 
     Args:
         split: "train" or "novel", two sets of five cars with no shape or colour in common.
@@ -86,10 +86,8 @@ class CarFollowing(CameraEnv):
         self._yaw += YAW_RATE * self.dt * action[3]
         self._aim(self.camera.position + move)
         x, y, z = position = self.camera.locate(self._car())
-        in_view = max(abs(x), abs(y)) <= z * np.tan(np.radians(FOV / 2))
-        lost = not (in_view and NEAREST <= np.linalg.norm(position) <= FARTHEST)
         z = max(z, 1.0)  # the cost stays finite with the car beside or behind the camera
-        return float(np.linalg.norm([x / z, y / z, 1 / z - 1 / DISTANCE])), lost
+        return float(np.linalg.norm([x / z, y / z, 1 / z - 1 / DISTANCE])), not _kept(position)
 
     def _look(self) -> np.ndarray:
         for body, route in zip(self._bodies, self._routes, strict=True):
@@ -104,7 +102,8 @@ class CarFollowing(CameraEnv):
         seen = camera.locate(np.column_stack([flat.real, flat.imag, corners[:, 2]]))
         shares = 0.5 + seen[:, :2] / seen[:, 2:] / (2 * np.tan(np.radians(FOV / 2)))
         box = np.r_[shares.min(axis=0), shares.max(axis=0)]
-        return {"position": camera.locate(self._car()), "box": box}
+        position = camera.locate(self._car())
+        return {"position": position, "box": box, "is_success": _kept(position)}
 
     def _aim(self, position: Array) -> None:
         self.camera = Camera.looking_at(position + self._ahead(), position, FOV)
@@ -114,3 +113,8 @@ class CarFollowing(CameraEnv):
 
     def _car(self) -> Array:
         return np.array([*self._routes[0][min(self.time, self.steps), :2], CAR_CENTRE])
+
+
+def _kept(position: Array) -> bool:
+    in_view = abs(position[:2]).max() <= position[2] * np.tan(np.radians(FOV / 2))
+    return bool(in_view and NEAREST <= np.linalg.norm(position) <= FARTHEST)

@@ -1,5 +1,6 @@
 """A camera on an arm's wrist, which must return to a view of objects on a table."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,7 +30,7 @@ class WristCamera(CameraEnv):
     cost is √((distance / 5 cm)² + (angle / 10°)²). Straying 15 cm or 45° terminates the episode,
     and the last cost counts once for every step that was left.
 
-    `info` holds the `distance` [m], the `angle` [rad], and `success`: within 3 mm and 1°.
+    `info` holds the `distance` [m], the `angle` [rad], and `is_success`: within 3 mm and 1°.
 
     Args:
         axes: those controlled, of x, y, z, roll, pitch and yaw.
@@ -131,7 +132,8 @@ class WristCamera(CameraEnv):
 
     def _truth(self) -> dict[str, Any]:
         distance, angle = errors = self._errors()
-        return {"distance": distance, "angle": angle, "success": bool((errors <= TOLERANCE).all())}
+        close = bool((errors <= TOLERANCE).all())
+        return {"distance": distance, "angle": angle, "is_success": close}
 
     def _errors(self) -> Array:
         position, axes = self.arm.flange()
@@ -141,9 +143,9 @@ class WristCamera(CameraEnv):
 
 def _table(rng: np.random.Generator) -> list[Part]:
     wood = np.array([0.8, 0.64, 0.45])
-    return [
-        (wood * rng.uniform(0.85, 1.05), [block(0.6, y, -0.02, 0, 1.6, 0.12)])
-        for y in np.arange(-0.78, 0.8, 0.12)
+    return [  # short boards: long, thin triangles are slow to draw
+        (wood * rng.uniform(0.85, 1.05), [block(0.3 * i, 0.15 * j, -0.001, 0, 0.3, 0.15)])
+        for i, j in itertools.product(range(5), range(-5, 6))
     ]
 
 

@@ -1,0 +1,1 @@
+"""Visual servoing: car following, the wrist camera, and their baselines."""
