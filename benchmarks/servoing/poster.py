@@ -69,6 +69,8 @@ class Poster(gym.Env):
         turn = np.exp(-self.pose[2] + 1j * self.pose[3])
         linear = np.array([[turn.real, -turn.imag], [turn.imag, turn.real]])
         affine = np.c_[linear, SIDE / 2 + self.pose[:2] - linear @ size / 2].ravel()
-        view = scene.transform(tuple(size), Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR)
+        view = scene.transform(
+            tuple(size), Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR
+        )
         noise = self.np_random.integers(-2, 3, (*self.shape, 3))
         return (np.asarray(view) + noise).clip(0, 255).astype(np.uint8)

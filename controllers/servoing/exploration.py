@@ -12,9 +12,9 @@ from mbrl.actuators import Actuators
 from mbrl.episode import Episode
 from mbrl.errors import Array
 from mbrl.interaction import run_episode
+from mbrl.policies.base import NoDecision, Policy, Status
 from mbrl.policies.explorer import Explorer
 from mbrl.progress import report
-from mbrl.policies.base import NoDecision, Policy, Status
 from mbrl.vision.frames import as_frame, image_and_goal, is_blank, shrink_episode, thumbnail
 
 SMALLEST = 1 / 128  # the first effort tried on each axis

@@ -214,7 +214,9 @@ class VisualServo(Learner):
         return float(np.minimum(window(pyramid, box), window(pyramid, self.box)).sum())
 
     def _choose_spared(self, new: Sequence[Episode], box: Array | None, effect: Array) -> None:
-        if box is None or self._overlap(box) < 0.6:  # the trials so far say nothing about this target
+        if (
+            box is None or self._overlap(box) < 0.6
+        ):  # the trials so far say nothing about this target
             self._record, self._spared, self._trying = [], sparing.NONE, sparing.NONE
             return
         self._record += [[self._trying, sparing.failed(episode)] for episode in new]

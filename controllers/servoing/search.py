@@ -54,7 +54,9 @@ def refine(scores: Array, peaks: np.ndarray) -> Array:
     """
     count, height, width = scores.shape
     neighbours = peaks[:, None] + np.multiply.outer([-1, 0, 1], [width, 1])[:, None]
-    before, peak, after = scores.take(neighbours + height * width * np.arange(count)[:, None], mode="clip")
+    before, peak, after = scores.take(
+        neighbours + height * width * np.arange(count)[:, None], mode="clip"
+    )
     offsets = (after - before) / (2 * np.maximum(2 * peak - before - after, 1e-9))
     return np.transpose(divmod(peaks, width)) - [height // 2, width // 2] + offsets.clip(-0.5, 0.5)
 

@@ -84,9 +84,13 @@ class FeatureDynamics(Saveable):
     def update(self, episodes: Sequence[Episode]) -> Self:
         """Learn from more episodes, which aren't kept. Steps with a blank frame are skipped."""
         aspect = self.check(episodes)
-        clips = [[fit_frame("A frame", f, aspect) for f in e.observations["image"]] for e in episodes]
+        clips = [
+            [fit_frame("A frame", f, aspect) for f in e.observations["image"]] for e in episodes
+        ]
         usable = [_usable(clip) for clip in clips]
-        frames = [clip[t] for clip, ok in zip(clips, usable, strict=True) for t in np.flatnonzero(ok)]
+        frames = [
+            clip[t] for clip, ok in zip(clips, usable, strict=True) for t in np.flatnonzero(ok)
+        ]
         if not frames:
             raise InputError("The frames are blank. Check the camera.")
         pyramid, regressor = self._parts or self._start(frames[:: -(-len(frames) // SAMPLE)])

@@ -39,7 +39,7 @@ class CameraEnv(gym.Env, ABC):
 
     @abstractmethod
     def _move(self, action: Array) -> tuple[float, bool]:
-        """Advance by `dt`, to `time`. Returns the step's cost, and whether the episode has failed."""
+        """Advance by `dt`, to `time`. Returns the step's cost, and whether the episode failed."""
 
     @abstractmethod
     def _look(self) -> np.ndarray:

@@ -48,7 +48,9 @@ class CarFollowing(CameraEnv):
     ) -> None:
         check_names("split", [split], CARS)
         self.split, self.distractors = split, as_count("distractors", distractors, 0)
-        super().__init__(dict.fromkeys(["sideways", "forward", "up", "yaw"], 1.0), size, render_mode)
+        super().__init__(
+            dict.fromkeys(["sideways", "forward", "up", "yaw"], 1.0), size, render_mode
+        )
         self._town = Town(self.world, np.random.default_rng(as_count("town", town, 0)))
         self._shapes = {car: make_shapes(self.world, car.parts()) for car in CARS[split]}
         self._bodies: list[int] = []

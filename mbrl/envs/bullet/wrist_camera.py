@@ -103,7 +103,9 @@ class WristCamera(CameraEnv):
         origin, ahead = self.camera.position, self.camera.rotation[:, 2]
         middle = (origin + ahead * origin[2] / max(-ahead[2], 0.3))[:2]
         for body, spot in zip(self._bodies, rng.choice(16, OBJECTS, replace=False), strict=True):
-            x, y = middle + 0.095 * (np.array(divmod(spot, 4)) - 1.5) + rng.uniform(-0.015, 0.015, 2)
+            x, y = (
+                middle + 0.095 * (np.array(divmod(spot, 4)) - 1.5) + rng.uniform(-0.015, 0.015, 2)
+            )
             place(self.world, body, x, y, rng.uniform(0, 2 * np.pi))
 
     def _move(self, action: Array) -> tuple[float, bool]:
@@ -153,7 +155,11 @@ def _object(rng: np.random.Generator) -> list[Part]:
     """A box or a many-sided jar, with a label on top."""
     height, (length, width) = rng.uniform(0.015, 0.07), rng.uniform(0.03, 0.065, 2)
     sides = int(rng.choice([3, 6, 12]))
-    jar = np.vstack([ring(0, length / 2, sides), ring(height, length * rng.uniform(0.35, 0.5), sides)])
+    jar = np.vstack(
+        [ring(0, length / 2, sides), ring(height, length * rng.uniform(0.35, 0.5), sides)]
+    )
     body = jar if rng.random() < 0.5 else block(0, 0, 0, height, length, width)
-    label = np.vstack([slab(0, 0, height + lift, 0.4 * length, 0.25 * width) for lift in (0, 0.002)])
+    label = np.vstack(
+        [slab(0, 0, height + lift, 0.4 * length, 0.25 * width) for lift in (0, 0.002)]
+    )
     return [(rng.uniform(0.05, 1, 3), [body]), (rng.uniform(0.05, 1, 3), [label])]
