@@ -18,10 +18,16 @@ class Robot:
         damping: (k,) the viscous friction of each joint [N m s/rad, or N s/m].
     """
 
-    def __init__(self, world: World, urdf: str, position: ArrayLike = (0, 0, 0)) -> None:
+    def __init__(
+        self, world: World, urdf: str, position: ArrayLike = (0, 0, 0), scale: float = 1.0
+    ) -> None:
         self.world = world
         self.body = world.loadURDF(
-            urdf, position, useFixedBase=True, flags=world.URDF_USE_INERTIA_FROM_FILE
+            urdf,
+            position,
+            useFixedBase=True,
+            flags=world.URDF_USE_INERTIA_FROM_FILE,
+            globalScaling=scale,
         )
         self.joints = list(range(world.getNumJoints(self.body)))
         for link in [-1, *self.joints]:
@@ -31,11 +37,11 @@ class Robot:
 
     def set_friction(self, dry: ArrayLike, viscous: ArrayLike) -> None:
         """Each is (k,), or one number for all joints. Dry friction is a torque [N m, or N]."""
-        everywhere = np.ones(len(self.joints))
-        self.damping = everywhere * viscous
+        torques = np.full(len(self.joints), dry, float)
+        self.damping = np.full(len(self.joints), viscous, float)
         # A motor that aims at standing still, with no more than this torque, is Coulomb friction.
         self.world.setJointMotorControlArray(
-            self.body, self.joints, self.world.VELOCITY_CONTROL, forces=(everywhere * dry).tolist()
+            self.body, self.joints, self.world.VELOCITY_CONTROL, forces=torques.tolist()
         )
 
     def set_inertia(self, link: int, mass: float, inertia: ArrayLike) -> None:
