@@ -13,6 +13,7 @@ from .memory import Memory as Memory
 from .models.dynamics import Dynamics as Dynamics
 from .models.ensemble import Ensemble as Ensemble
 from .models.gp import GaussianProcess as GaussianProcess
+from .models.inverse import InverseDynamics as InverseDynamics
 from .models.linear import LinearRegressor as LinearRegressor
 from .models.mechanics.rigid_body import RigidBody as RigidBody
 from .models.physics import Physics as Physics

@@ -1,0 +1,100 @@
+"""The terms that a machine's equations of motion are made of.
+
+In M(q) q̈ + C(q, q̇) q̇ + g(q) + friction(q̇) = u, each term is a function of the positions times
+one *factor*: 1, an action or acceleration, a speed, a product of two speeds, or a speed's sign.
+"""
+
+import itertools
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from mbrl.models.expansion import bump_values
+from mbrl.models.scaling import Scaling
+from mbrl.spec import SystemSpec
+from mbrl.storage import Saveable
+
+ON_CIRCLE = 0.7  # the size of a sine, however little of the circle the data covers
+STEEP = 20.0  # tanh(STEEP · speed / its usual size) stands for the speed's sign
+ONE = -1  # where the constant is, among the values that factors are products of
+
+
+class Terms(NamedTuple):
+    """The basis at some points."""
+
+    z: Tensor  # (..., i): the standardised inputs
+    factors: Tensor  # (..., j)
+    products: Tensor  # (..., k): each factor times 1, and times each position, sine and cosine
+
+
+@dataclass
+class Basis(Saveable):
+    """Terms for inputs `embed(state, pushes)`, where the pushes are actions or changes of state.
+
+    Attributes:
+        lead: [s] positions are taken this far ahead, along their velocities.
+        pairs: (j, 2) each factor's two places in (z, tanh(STEEP z), 1).
+        sharpness: (c, i) of the c bumps: over each position, all positions, and all inputs.
+    """
+
+    spec: SystemSpec
+    lead: float
+    scaling: Scaling
+    pairs: Tensor
+    positions: list[int]
+    sharpness: Tensor
+
+    @classmethod
+    def of(cls, spec: SystemSpec, lead: float, x: Tensor) -> Self:
+        """A basis scaled to inputs (n, i). A state of unknown role is a position and a speed."""
+        width, first_cosine = x.shape[1], x.shape[1] - len(spec.angles)
+        velocities, cosines = spec.index(spec.velocities.values()), _cosines(spec, width)
+        groups = [
+            [i, cosines[i]] if i in cosines else [i]
+            for i in range(spec.n_states)
+            if i not in velocities
+        ]
+        positions = [i for group in groups for i in group]
+        speeds = spec.index(s for s in spec.states if s not in (*spec.velocities, *spec.angles))
+        signs = [width + i for i in velocities]
+        singles = [ONE, *range(spec.n_states, first_cosine), *speeds, *signs]
+        pairs = [*((i, ONE) for i in singles), *itertools.combinations_with_replacement(speeds, 2)]
+
+        scaling, circle = Scaling.of(_ahead(spec, lead, x)), [*cosines, *cosines.values()]
+        scaling.sd[velocities] = x[:, velocities].square().mean(0).sqrt()
+        scaling.mean[velocities + circle], scaling.sd[circle] = 0, ON_CIRCLE
+        spans = [*groups, positions, list(range(width))]
+        sharpness = x.new_zeros(len(spans), width)
+        for row, span in zip(sharpness, spans, strict=True):
+            row[span] = len(span) ** -0.5
+        return cls(spec, lead, scaling, torch.tensor(pairs), positions, sharpness.unique(dim=0))
+
+    def __call__(self, x: Tensor) -> Terms:
+        z = self.scaling(_ahead(self.spec, self.lead, x))
+        one = torch.ones_like(z[..., :1])
+        values = torch.cat([z, (STEEP * z).tanh(), one], -1)
+        factors = values[..., self.pairs[:, 0]] * values[..., self.pairs[:, 1]]
+        places = torch.cat([one, z[..., self.positions]], -1)
+        return Terms(z, factors, (places[..., :, None] * factors[..., None, :]).flatten(-2))
+
+    def bumps(self, z: Tensor, centres: Tensor) -> Tensor:
+        """exp(−½ |(z − centre) · sharpness|²) for (..., i) and (n, i): (..., c, n)."""
+        return bump_values(z[..., None, :] * self.sharpness, centres * self.sharpness[:, None])
+
+
+def _cosines(spec: SystemSpec, width: int) -> dict[int, int]:
+    """For each angle's column, where its sine is, the column of its cosine."""
+    return {i: width - len(spec.angles) + k for k, i in enumerate(sorted(spec.index(spec.angles)))}
+
+
+def _ahead(spec: SystemSpec, lead: float, x: Tensor) -> Tensor:
+    columns, cosines = list(x.unbind(-1)), _cosines(spec, x.shape[-1])
+    for p, v in map(spec.index, spec.velocities.items()):
+        if p in cosines:
+            angle = torch.atan2(columns[p], columns[cosines[p]]) + lead * columns[v]
+            columns[p], columns[cosines[p]] = angle.sin(), angle.cos()
+        else:
+            columns[p] = columns[p] + lead * columns[v]
+    return torch.stack(columns, -1)

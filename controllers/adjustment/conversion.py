@@ -1,0 +1,62 @@
+"""From the source's actions to the target's, as far as units, signs and wiring explain it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from controllers.adjustment.labels import Labels
+from mbrl.actuators import Actuators
+from mbrl.errors import Array
+from mbrl.storage import Saveable
+
+RIDGE = 1e-3  # of the standardised actions
+PLAUSIBLE = 4.0  # a load or a worn motor may change an action by this factor; beyond it, units do
+UNEXPLAINED = 0.3  # the share of the labels' variance that a new conversion may leave
+
+
+@dataclass
+class Conversion(Saveable):
+    """u = offset + gain uₛ. It is what the policy does where the models know nothing."""
+
+    offset: Array  # (m,)
+    gain: Array  # (m, mₛ)
+
+    @classmethod
+    def guess(cls, target: Actuators, source: Actuators, sent: Array) -> Self:
+        """Before any trial, from the actions (T, mₛ) that the source was sent.
+
+        They pass unchanged, unless the target's limits would cut most of one off: then its units
+        must differ, and range maps to range. With another number of actuators nothing is known.
+        """
+        if len(target) != len(source):
+            return cls(target.resting_action, np.zeros((len(target), len(source))))
+        foreign = np.square(target.clip(sent) - sent).sum(0) > 0.3 * np.square(sent).sum(0)
+        # A motor that pushes both ways is taken to do so equally, though one way went unused.
+        two_way = (source.low < 0) & (source.high > 0)
+        middle = np.where(two_way, 0, source.middle)
+        gain = np.where(foreign, target.reach / (source.reach + abs(source.middle - middle)), 1)
+        return cls(foreign * (target.middle - gain * middle), np.diag(gain))
+
+    def refitted(self, labels: Labels) -> Self:
+        """A copy, with each action fitted anew whose sign or size the labels flatly contradict."""
+        offset, gain, x = self.offset.copy(), self.gain.copy(), labels.source_actions
+        for i, (y, variance) in enumerate(zip(labels.actions.T, labels.variance.T, strict=True)):
+            weights = 1 / (variance + (variance.mean() or 1))
+            weights /= weights.sum()
+            converted = x @ gain[i]
+            agreement, size = weights @ (converted * (y - offset[i])), weights @ converted**2
+            if size / PLAUSIBLE < agreement < size * PLAUSIBLE:
+                continue
+            dx, dy = x - weights @ x, y - weights @ y
+            gram = dx.T * weights @ dx
+            slope = np.linalg.lstsq(gram + RIDGE * np.diag(gram.diagonal()), dx.T * weights @ dy)[0]
+            if weights @ (dy - dx @ slope) ** 2 < UNEXPLAINED * weights @ dy**2:
+                offset[i], gain[i] = weights @ (y - x @ slope), slope
+        return type(self)(offset, gain)
+
+    def __call__(self, source_actions: Tensor) -> Tensor:
+        """(..., mₛ) to (..., m)."""
+        return torch.from_numpy(self.offset) + source_actions @ torch.from_numpy(self.gain).T

@@ -1,0 +1,77 @@
+"""A built-in network that acts like any policy, for where gradients or export need one."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from controllers.adjustment.regressor import representative
+from mbrl.episode import Episode
+from mbrl.errors import Array
+from mbrl.memory import Memory
+from mbrl.policies.network import NetworkPolicy
+from mbrl.policies.networks import RBFNetwork
+from mbrl.search import seeding
+
+LAWS = 32
+SAMPLES = 2000
+JITTER = (0.02, 0.05, 0.15)  # how far from the paths the teacher is asked, in the states' spread
+RIDGE = 1e-3
+FULL = 0.99  # of an action's range: tanh reaches the limit itself only at infinity
+
+
+def imitate(
+    teacher: Callable[[Array], Array],
+    memory: Memory,
+    episodes: Sequence[Episode],
+    rng: np.random.Generator,
+    *,
+    polish: bool = False,
+) -> NetworkPolicy:
+    """An RBF policy that acts like `teacher` on and near the paths of `episodes`.
+
+    With its centres fixed the network is linear in its laws, so least squares fits it. `polish`
+    then moves the centres too, by gradient descent.
+    """
+    actuators, seen = memory.spec.actuators, np.vstack([e.observations for e in episodes])
+    spread = np.where(memory.spec.is_angle, seen.std(0).clip(max=1), seen.std(0))
+    states, actions = _ask(teacher, memory, episodes, spread, rng)
+    drives = torch.tensor((actions - actuators.middle) / actuators.reach).clamp(-FULL, FULL).atanh()
+    scale = np.where(states.std(0) > 0, states.std(0), 1)
+    pupil = NetworkPolicy(memory, torch.nn.Identity(), states.mean(0), scale)
+    features = pupil.features(torch.tensor(states))
+
+    anchors = features[representative(features.numpy(), 3 * LAWS // 4)[:LAWS]]
+    distances = torch.cdist(features, anchors)
+    width = distances.min(1).values.quantile(0.9).clamp(min=0.05)
+    shares = (-0.5 * (distances / width) ** 2).softmax(1)
+    local = torch.nn.functional.pad(features[:, None] - anchors, (1, 0), value=1.0)
+    design = (shares[..., None] * local).flatten(1)
+    gram = design.T @ design + RIDGE * torch.eye(design.shape[1], dtype=design.dtype)
+    laws = torch.linalg.solve(gram, design.T @ drives).unflatten(0, (len(anchors), -1))
+    offsets, gains = laws[:, 0].contiguous(), laws[:, 1:].mT.contiguous()
+    pupil.network = RBFNetwork(anchors, offsets, gains, width.log().repeat(features.shape[1]))
+    if polish:
+        seeding.imitate(pupil, torch.tensor(states), drives, rng)
+    return pupil
+
+
+def _ask(
+    teacher: Callable[[Array], Array],
+    memory: Memory,
+    episodes: Sequence[Episode],
+    spread: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    """Extended states and the teacher's actions, along shaken copies of the episodes."""
+    states, actions, count = [], [], 0
+    while count < SAMPLES:
+        for episode in episodes:
+            path = episode.observations
+            path = path + rng.choice(JITTER, (len(path), 1)) * spread * rng.normal(size=path.shape)
+            getattr(teacher, "reset", lambda: None)()
+            actions.append(np.array([teacher(state) for state in path[:-1]]))
+            states.append(memory.extend(path, np.nan_to_num(actions[-1]))[:-1])
+            count += len(episode)
+    answered = np.isfinite(np.vstack(actions)).all(1)
+    return np.vstack(states)[answered], np.vstack(actions)[answered]

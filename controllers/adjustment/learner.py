@@ -1,0 +1,231 @@
+"""The policy-adjustment learner (after Gamboa Higuera, Meger and Dudek, ICRA 2017)."""
+
+import copy
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+
+from controllers.adjustment.conversion import Conversion
+from controllers.adjustment.ending import ending_cost, tail
+from controllers.adjustment.excitation import check_excitation, unidentified
+from controllers.adjustment.feasibility import Feasibility
+from controllers.adjustment.labels import Labels
+from controllers.adjustment.policy import AdjustedPolicy, Correction
+from controllers.adjustment.regressor import MechanicalGP
+from controllers.adjustment.search import CostSearch
+from controllers.adjustment.source import Source
+from mbrl.costs import Cost, check_cost, step_costs
+from mbrl.episode import Episode, as_episodes
+from mbrl.errors import InputError, as_positive
+from mbrl.history import Trial
+from mbrl.interaction import check_env
+from mbrl.learner import Learner
+from mbrl.memory import Memory
+from mbrl.models.base import Regressor
+from mbrl.models.dynamics import Dynamics
+from mbrl.models.inverse import InverseDynamics, transitions
+from mbrl.models.mechanics.rigid_body import rigid_body_if_it_fits
+from mbrl.policies.base import Policy
+from mbrl.policies.explorer import Explorer
+from mbrl.policies.network import NetworkPolicy
+from mbrl.spec import SystemSpec
+from mbrl.storage import given
+
+GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
+LATER = 0.2  # the share of the exploration that is kept once there is an adjustment
+DOUBT = 0.3  # of the forward model, away from its data
+PATIENCE = 3  # [trials] spent on looking for an action's effect
+MISSED = 0.15  # the stand-in cost above which a trial has not ended where the source's do
+
+
+class PolicyAdjustment(Learner):
+    """Makes the target move as `source_policy` moved its own robot in `source_episodes`.
+
+    Args:
+        target_spec: its states and `dt` are the source's too. Its actions may differ in limits,
+            units, signs and number.
+        source_policy: any callable from an observation to an action, or a Stable-Baselines3 model.
+        cost: lets the policy leave the source's paths, where they are infeasible or dear.
+        exploration: the noise in the first trial, as a share of half of each action's range: 0.1,
+            or 0.3 with another number of actuators. Later trials have a fifth of it.
+        imitation: with a cost, the price of a step far from the source's paths, as a share of the
+            cost of a bad step.
+        regressor: for the target's models, such as an `Ensemble`; a `MechanicalGP` by default.
+
+    Attributes:
+        adjusted: the source policy with its correction. It is `policy` until a search beats it.
+        inverse: the target's `InverseDynamics`, as last fitted.
+        feasibility: how much of the source's motion the target can reproduce.
+    """
+
+    def __init__(
+        self,
+        target_spec: SystemSpec,
+        source_policy: Any,
+        source_episodes: Episode | Sequence[Episode],
+        cost: Cost | None = None,
+        seed: int = 0,
+        *,
+        exploration: float | None = None,
+        imitation: float = 0.1,
+        regressor: Regressor | None = None,
+    ) -> None:
+        super().__init__(seed)
+        if cost is not None:
+            check_cost(cost, target_spec)
+        if target_spec.state_limits:
+            target_spec.actuators.safe_action("A trial that leaves the state limits must stop")
+        Dynamics(target_spec, regressor)  # it checks the regressor, before a trial is spent
+        self.spec, self.cost, self.regressor = target_spec, cost, regressor
+        self.source = Source.read(target_spec, source_policy, source_episodes)
+        if exploration is None:
+            alike = self.source.spec.n_actions == target_spec.n_actions
+            exploration = GUIDED_EXPLORATION if alike else BLIND_EXPLORATION
+        self.exploration = as_positive("exploration", exploration, or_zero=True)
+        self.imitation = as_positive("imitation", imitation, or_zero=True)
+        self.adjusted = AdjustedPolicy(Memory(target_spec), self.source, self._guess(), None)
+        self.inverse: InverseDynamics | None = None
+        self.feasibility: Feasibility | None = None
+        self._searched: NetworkPolicy | None = None
+
+    @property
+    def policy(self) -> Policy:
+        """Until the first `improve`, this is the source policy inside the target's limits."""
+        if self._searched is not None:
+            return copy.deepcopy(self._searched)
+        return AdjustedPolicy.restore(self.adjusted.state())
+
+    @property
+    def explorer(self) -> Policy:
+        if self._searched is not None:
+            return self.policy
+        # While the actions' effect is unknown, each trial tries twice as hard as the last.
+        share = LATER if self.inverse else 2 ** min(self._learned_from, 2)
+        return Explorer(self.policy, share * self.exploration, self._seed("explore"))
+
+    def _check_env(self, env: gym.Env) -> None:
+        check_env(env, self.spec)
+
+    def _keep(self, episode: Episode) -> Episode:
+        return copy.deepcopy(episode.completed(self.spec))
+
+    def _assess(self, episode: Episode, trial: Trial) -> None:
+        episode = episode.completed(self.spec)
+        trial.plant_seconds = len(episode) * self.spec.dt
+        if self.cost is not None:
+            trial.cost = float(step_costs(self.cost, episode).sum())
+        for state in episode.observations[-2:]:
+            if not trial.note and (broken := self.spec.broken_limit(state)):
+                trial.note = f"Ended after {len(episode)} steps: {broken}."
+
+    def _improve(self, rng: np.random.Generator) -> None:
+        spec, episodes = self.spec, as_episodes(self.episodes, self.spec)
+        self._check_source(episodes[-1])
+        states, actions, _ = transitions(episodes)
+        try:
+            check_excitation(spec, states, actions)
+        except InputError:
+            self._learned_from = len(self.history)  # so that `learn` goes on to a new trial
+            raise
+        regressor = self.regressor or MechanicalGP(spec, spec.dt / 2, DOUBT)
+        forward = Dynamics(spec, regressor, Memory(spec)).fit(episodes)
+        if hidden := unidentified(forward, states, actions):
+            self._warn(
+                f"Too little excitation to identify the effect of {', '.join(hidden)}: it is lost "
+                "in the noise. Run another trial with `learner.explorer`, which explores more."
+            )
+            if len(episodes) < PATIENCE:  # after that, it may truly have none
+                return
+
+        inverse = InverseDynamics(spec, self.regressor or MechanicalGP(spec)).fit(episodes)
+        labels = Labels.of(self.source.episodes, inverse, forward)
+        conversion = self._guess().refitted(labels)
+        correction = Correction.fit(spec, labels, conversion)
+        memory = Memory(spec, derived=episodes[0].derived)
+        adjusted = AdjustedPolicy(memory, self.source, conversion, correction)
+        feasibility = Feasibility.judge(forward, labels)
+        searched = self._search(forward, adjusted, feasibility, episodes, rng)
+
+        self.inverse, self.feasibility = inverse, feasibility
+        self.adjusted, self._searched = adjusted, searched
+        self.history[-1].details["infeasible_share"] = feasibility.infeasible
+        if not feasibility.ok and self.cost is None:
+            self._warn(f"{feasibility} Give a `cost`, to say what matters on other paths.")
+        elif not feasibility.ok:
+            self._note(f"{feasibility} The policy follows the cost instead.")
+
+    def _search(
+        self,
+        model: Dynamics,
+        adjusted: AdjustedPolicy,
+        feasibility: Feasibility,
+        episodes: Sequence[Episode],
+        rng: np.random.Generator,
+    ) -> NetworkPolicy | None:
+        """A policy that does the job better than `adjusted`, if one is called for and found."""
+        cost = self._stand_in(feasibility, episodes) if self.cost is None else self.cost
+        # Feasible paths get a trial first: it is the best guess, and shows the model the way.
+        if cost is None or (feasibility.ok and self.inverse is None):
+            return None
+        if self.regressor is None:  # the models that the compiled rollout takes
+            model = Dynamics(self.spec).fit(episodes)
+            model = rigid_body_if_it_fits(model, episodes) or model
+        search = CostSearch(model, adjusted, cost, self.imitation, episodes, rng)
+        on_track = feasibility.ok and search.kept_up(episodes[-1])
+        policy = search.find(self._searched, replan=not on_track)
+        if feasibility.ok and self._searched is None and not search.is_worthwhile(policy):
+            return None
+        if self.cost is None:
+            self._note("Trials missed the source's final state, so a search now aims for it.")
+        return policy
+
+    def _stand_in(self, feasibility: Feasibility, episodes: Sequence[Episode]) -> Cost | None:
+        """A cost from where the source comes to rest, once adjusted trials have failed to."""
+        ending = ending_cost(self.spec, self.source.episodes, episodes)
+        if ending is None or self._searched is not None:
+            return ending
+        chances = 2 if feasibility.ok else 1
+        tried = episodes[1:][-chances:]
+        missed = sum(ending(tail(episode)).mean() > MISSED for episode in tried)
+        return ending if missed == chances else None
+
+    def _guess(self) -> Conversion:
+        sent = transitions(self.source.episodes)[1]
+        return Conversion.guess(self.spec.actuators, self.source.spec.actuators, sent)
+
+    def _check_source(self, episode: Episode) -> None:
+        if (broken := ~np.isfinite(self.source.replay([episode])).all(1)).any():
+            self._warn(
+                f"The source policy returns NaN or an infinity in {broken.sum()} states of the "
+                f"last trial, first {episode.observations[broken.argmax()].round(4).tolist()}. "
+                "There the target gets the safe action."
+            )
+
+    def _note(self, text: str) -> None:
+        if text not in (trial := self.history[-1]).note:
+            trial.note = f"{trial.note} {text}".strip()
+
+    def _warn(self, text: str) -> None:
+        self._note(text)
+        warnings.warn(text, stacklevel=4)
+
+    def state(self) -> dict[str, Any]:
+        settings = {
+            "spec": self.spec,
+            "cost": given("cost", self.cost),
+            "exploration": self.exploration,
+            "imitation": self.imitation,
+            "regressor": given("regressor", self.regressor),
+        }
+        return self._state(settings, "adjusted", "inverse", "feasibility", "_searched")
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        """Without the constructor, since the source was checked when the learner was made."""
+        learner = cls.__new__(cls)
+        vars(learner).update(state["settings"] | state["learned"])
+        learner.source = learner.adjusted.source.fresh()
+        return learner

@@ -1,0 +1,114 @@
+"""The adjusted policy:  u = conversion(uₛ) + trust(x) · correction(x, uₛ),  with uₛ = π(x)."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from controllers.adjustment.conversion import Conversion
+from controllers.adjustment.imitation import imitate
+from controllers.adjustment.labels import Labels
+from controllers.adjustment.regressor import MechanicalGP, MechanicalMean
+from controllers.adjustment.source import Source
+from mbrl.angles import embed, on_circle
+from mbrl.errors import Array, InputError
+from mbrl.memory import Memory
+from mbrl.policies.base import NoDecision, StatePolicy, Status
+from mbrl.spec import SystemSpec
+from mbrl.storage import Saveable
+
+TRUSTED = 2.0  # the correction is whole this far from the labels' middle, in half their range
+LEAST_ARC = 0.25  # of that half range, for a sine or cosine: near ±1 they barely move
+
+
+@dataclass
+class Correction(Saveable):
+    """What to add to the converted action. It fades out beyond the states that were labelled.
+
+    With x = embed(state, uₛ), it is mean(x) · exp(−½ Σ max(0, |x − middle| · gain − TRUSTED)²).
+    """
+
+    mean: MechanicalMean
+    middle: Tensor  # (i,)
+    gain: Tensor  # (i,)
+
+    @classmethod
+    def fit(cls, spec: SystemSpec, labels: Labels, conversion: Conversion) -> Self:
+        wanted = torch.tensor(labels.source_actions)
+        x = _inputs(spec, torch.tensor(labels.states), wanted)
+        change = torch.tensor(labels.actions) - conversion(wanted)
+        regressor = MechanicalGP(spec, spec.dt / 2).fit(x, change, torch.tensor(labels.variance))
+        low, high = x.aminmax(dim=0)
+        is_angle = np.pad(spec.is_angle, (0, labels.source_actions.shape[1]))
+        half = torch.maximum((high - low) / 2, torch.tensor(LEAST_ARC * on_circle(is_angle)))
+        return cls(regressor.fitted.mean, (high + low) / 2, torch.where(half > 0, 1 / half, 0))
+
+    def __call__(self, states: Tensor, source_actions: Tensor) -> Tensor:
+        """(..., n) and (..., mₛ) to (..., m)."""
+        x = _inputs(self.mean.basis.spec, states, source_actions)
+        beyond = ((x - self.middle).abs() * self.gain - TRUSTED).clamp(min=0)
+        trust = torch.exp(-0.5 * beyond.square().sum(-1, keepdim=True))
+        return torch.where(trust > 0, trust * self.mean(x), 0)
+
+
+class AdjustedPolicy(StatePolicy):
+    """A source policy, made to move the target as it moved its own robot."""
+
+    def __init__(
+        self, memory: Memory, source: Source, conversion: Conversion, correction: Correction | None
+    ) -> None:
+        super().__init__(memory)
+        self.source, self.conversion, self.correction = source.fresh(), conversion, correction
+
+    def act(self, state: Array) -> Array:
+        wanted = self.source(state)
+        if not np.isfinite(wanted).all():
+            raise NoDecision(Status(False, "the source policy returned NaN or an infinity"))
+        self.status = self.source.status
+        if self.status.halt:
+            raise NoDecision(self.status)
+        with torch.inference_mode():
+            return self.adjust(torch.from_numpy(state), torch.from_numpy(wanted)).numpy()
+
+    def adjust(self, states: Tensor, source_actions: Tensor) -> Tensor:
+        """The target's actions (..., m), not yet clipped, for (..., n) and (..., mₛ)."""
+        actions = self.conversion(source_actions)
+        if self.correction is None:
+            return actions
+        return actions + self.correction(states, source_actions)
+
+    def in_torch(self, states: Tensor) -> Tensor:
+        """The whole policy, from states (..., n) to actions (..., m) that aren't yet clipped."""
+        if not self.source.is_network:
+            raise InputError("The source policy isn't a built-in network: use `built_in()` first.")
+        return self.adjust(states, self.source.in_torch(states))
+
+    def reset(self) -> None:
+        super().reset()
+        self.source.reset()
+
+    def built_in(self, seed: int = 0) -> "AdjustedPolicy":
+        """A copy whose source is a `NetworkPolicy` without memory, for gradients and export.
+
+        Any other source is imitated near its episodes. That is an approximation: try it out.
+        """
+        source = self.source.fresh()
+        if not source.is_network:
+            rng = np.random.default_rng(seed)
+            pupil = imitate(source, Memory(source.spec), source.episodes, rng, polish=True)
+            columns = list(range(self.spec.n_states))
+            source = dataclasses.replace(source, policy=pupil, columns=columns)
+        return AdjustedPolicy(self.memory, source, self.conversion, self.correction)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("memory", "source", "conversion", "correction")
+        }
+
+
+def _inputs(spec: SystemSpec, states: Tensor, actions: Tensor) -> Tensor:
+    both = torch.cat([states, actions], -1)
+    return embed(both, np.append(spec.is_angle, [False] * actions.shape[-1]))

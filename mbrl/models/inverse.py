@@ -1,0 +1,100 @@
+"""A plant's inverse model: which action takes it from one state to the next."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from mbrl.angles import embed
+from mbrl.episode import Episode, as_episodes
+from mbrl.errors import Array, InputError, NotReadyError, as_array
+from mbrl.models.base import Regressor, Uncertain
+from mbrl.models.dynamics import Prediction
+from mbrl.models.gp import GaussianProcess
+from mbrl.spec import SystemSpec
+from mbrl.storage import Saveable, given
+
+
+@dataclass(eq=False)
+class InverseDynamics(Saveable):
+    """Predicts the action from the state and the next state.
+
+    The regressor sees the state halfway through the step, and the change of every state but the
+    positions that have a velocity. For a machine that is u = M(q) q̈ + c(q, q̇), to second order
+    in the step. Where several actions give one motion it predicts their mean in the data.
+
+    Args:
+        regressor: a `GaussianProcess` by default. It is copied.
+
+    Attributes:
+        noise: (m,) the variance of the actions round their prediction.
+    """
+
+    spec: SystemSpec
+    regressor: Regressor = field(default_factory=GaussianProcess)
+    noise: Array | None = None
+
+    def fit(self, episodes: Episode | Sequence[Episode]) -> Self:
+        """Learn from these episodes alone. After an error the model is as it was."""
+        before, actions, after = transitions(as_episodes(episodes, self.spec))
+        for name, column in zip(self.spec.actions, actions.T, strict=True):
+            if not np.ptp(column):
+                raise InputError(
+                    f"{name!r} is {column[0]:g} in every step: too little excitation to identify "
+                    "its effect. Record an episode in which it varies."
+                )
+        inputs, regressor = self._inputs(before, after), copy.deepcopy(self.regressor)
+        regressor.fit(inputs, torch.tensor(actions))
+        if isinstance(regressor, Uncertain):
+            noise = regressor.noise.numpy(force=True)
+        else:
+            noise = np.square(actions - regressor.predict(inputs).numpy(force=True)).mean(0)
+        self.regressor, self.noise = regressor, noise
+        return self
+
+    def action(self, states: ArrayLike, next_states: ArrayLike) -> Array:
+        """The actions (batch, m) between states (batch, n). They may lie outside the limits."""
+        return self.regressor.predict(self._read(states, next_states)).numpy(force=True)
+
+    def predict(self, states: ArrayLike, next_states: ArrayLike) -> Prediction:
+        """`action`, with its variance, which includes the noise."""
+        mean = self.action(states, next_states)
+        variance = np.full_like(mean, self.noise)
+        if isinstance(self.regressor, Uncertain):
+            variance += self.regressor.variance(self._read(states, next_states)).numpy(force=True)
+        return Prediction(mean, variance)
+
+    def _read(self, states: ArrayLike, next_states: ArrayLike) -> Tensor:
+        if self.noise is None:
+            raise NotReadyError("The model hasn't been fitted yet: call `fit(episodes)` first.")
+        batch = ("batch",) if np.ndim(states) != 1 else ()
+        before = as_array("states", states, (*batch, self.spec.n_states))
+        return self._inputs(before, as_array("next_states", next_states, before.shape))
+
+    def _inputs(self, before: Array, after: Array) -> Tensor:
+        change = self.spec.difference(after, before)
+        pushed = change[..., driven(self.spec)]
+        rows = np.concatenate([before + change / 2, pushed], axis=-1)
+        return embed(torch.tensor(rows), np.pad(self.spec.is_angle, (0, pushed.shape[-1])))
+
+    def state(self) -> dict[str, Any]:
+        return {**super().state(), "regressor": given("regressor", self.regressor)}
+
+
+def driven(spec: SystemSpec) -> np.ndarray:
+    """Which states (n,) an action may act on directly: all but the positions with a velocity."""
+    return np.array([name not in spec.velocities for name in spec.states])
+
+
+def transitions(episodes: Sequence[Episode]) -> tuple[Array, Array, Array]:
+    """The states (T, n), actions (T, m) and next states (T, n) of all steps in `episodes`."""
+    return (
+        np.vstack([episode.observations[:-1] for episode in episodes]),
+        np.vstack([episode.actions for episode in episodes]),
+        np.vstack([episode.observations[1:] for episode in episodes]),
+    )
