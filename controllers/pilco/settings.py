@@ -96,7 +96,10 @@ class Settings:
                 "`discover` is for a spec without angles, velocities, limits or `goals`."
             )
         own.rigid_body = own.rigid_body and own.propagation == "particles"
-        own.device = str(torch.empty(0, device=own.device).device)
+        try:
+            own.device = str(torch.empty(0, device=own.device).device)
+        except (AssertionError, RuntimeError) as error:  # torch asserts where it lacks CUDA
+            raise InputError(f"The device {own.device!r} can't be used: {error}") from error
         own.particles = as_count("particles", own.particles, 2)
         own.iterations = as_count("iterations", own.iterations)
         return own

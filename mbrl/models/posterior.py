@@ -37,7 +37,13 @@ class Posterior(Saveable):
 
     @classmethod
     def condition(
-        cls, prior: Hyperparameters, x: Tensor, y: Tensor, label_variance: Tensor, limit: int, tolerance: float = 1e-3
+        cls,
+        prior: Hyperparameters,
+        x: Tensor,
+        y: Tensor,
+        label_variance: Tensor,
+        limit: int,
+        tolerance: float = 1e-3,
     ) -> Self:
         """One output's posterior, from inputs (n, i), targets (n,) and at most `limit` points.
 

@@ -56,7 +56,7 @@ def identify(
 
     def errors(weights: Array, used: np.ndarray) -> Array:
         """(sets, rows, 2k) for sets of standardised coefficients (sets, c)."""
-        error = (_predict(form, centre + unit * weights, rows[used]) - after[used]) / usual
+        error = (predict_steps(form, centre + unit * weights, rows[used]) - after[used]) / usual
         return np.nan_to_num(error, nan=1e3).clip(-1e3, 1e3)
 
     weights, variance = np.zeros(len(unit)), np.ones(len(unit))
@@ -99,11 +99,13 @@ def identify(
 def fewest_substeps(form: Form, coefficients: Array, rows: Array, noise: Array) -> Form:
     """`form` with a single substep, if on `rows` the difference is lost in the `noise`."""
     coarse, some = form._replace(substeps=1), rows[:: -(-len(rows) // ROWS)].copy()
-    gap = _predict(form, coefficients[None], some) - _predict(coarse, coefficients[None], some)
+    gap = predict_steps(form, coefficients[None], some) - predict_steps(
+        coarse, coefficients[None], some
+    )
     return coarse if (np.square(gap).mean((0, 1)) < 0.02 * noise).all() else form
 
 
-def _predict(form: Form, coefficients: Array, rows: Array) -> Array:
+def predict_steps(form: Form, coefficients: Array, rows: Array) -> Array:
     """The next states (sets, n, 2k) after `rows`, for sets of coefficients (sets, c)."""
     blocks = to_blocks(coefficients)
     after = np.empty((len(blocks), len(rows), 2 * len(form.positions), WIDTH))

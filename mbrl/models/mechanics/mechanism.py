@@ -9,7 +9,8 @@ from torch import Tensor
 
 from mbrl.errors import Array, NotReadyError
 from mbrl.models.mechanics.equations import Form
-from mbrl.models.mechanics.identification import fewest_substeps, form_of, identify
+from mbrl.models.mechanics.identification import fewest_substeps, form_of, identify, predict_steps
+from mbrl.models.scaling import training_pair
 from mbrl.spec import SystemSpec
 from mbrl.storage import Saveable
 
@@ -93,6 +94,7 @@ class MechanismRegressor(Saveable):
     _fit: MechanismFit | None = field(default=None, repr=False)
 
     def fit(self, x: Tensor, y: Tensor) -> Self:
+        x, y = training_pair(x, y)
         rows = unembed(x, self.spec.is_angle).numpy()
         form, after = form_of(self.spec, rows), rows[:, : self.spec.n_states] + y.numpy()
         coefficients, root, noise = identify(form, self.spec.is_angle, rows, after)
@@ -119,9 +121,12 @@ class MechanismRegressor(Saveable):
         return self.mechanism()(x)
 
     def variance(self, x: Tensor) -> Tensor:
-        axes = self.fitted.root.T
-        moved = self.mechanism(1e-4 * axes)(x.unsqueeze(-2).expand(*x.shape[:-1], len(axes), -1))
-        return ((moved - self.predict(x).unsqueeze(-2)) / 1e-4).square().sum(-2)
+        """By nudging the coefficients along each axis of their spread. It has no gradient."""
+        fit, rows = self.fitted, unembed(x, self.spec.is_angle).numpy(force=True)
+        sets = np.vstack([fit.coefficients, fit.coefficients + 1e-4 * fit.root.T])
+        after = predict_steps(Form(*fit.form), sets, rows.reshape(-1, rows.shape[-1]))
+        variance = np.square((after[1:] - after[0]) / 1e-4).sum(0)
+        return x.new_tensor(variance).reshape(*x.shape[:-1], self.spec.n_states)
 
     def draw(self, count: int, rng: np.random.Generator) -> Mechanism:
         axes = self.fitted.root.T

@@ -1,0 +1,23 @@
+import gymnasium as gym
+
+from controllers import PILCO
+from tests.support import PENDULUM, Sled, learned_pendulum
+
+
+def test_success_is_no_stall():
+    assert not any(trial.stalled for trial in learned_pendulum().history)
+
+
+def test_a_motor_that_is_too_weak_stalls_the_search():
+    env = gym.make(PENDULUM, max_torque=0.3, steps=25)
+    last = PILCO.from_env(env, iterations=16).learn(env, 4, progress=False).history[-1]
+    assert last.stalled == "search"
+    assert "strong enough" in last.note
+
+
+def test_a_plant_that_changes_stalls_the_model():
+    learner = PILCO.from_env(Sled(), iterations=16).learn(Sled(), 2, progress=False)
+    rewired = gym.wrappers.TransformAction(Sled(), lambda u: -u, None)
+    last = learner.learn(rewired, 1, progress=False).learn(rewired, 1, progress=False).history[-2:]
+    assert "model" in [trial.stalled for trial in last]
+    assert "the plant disagreed" in " ".join(trial.note for trial in last)

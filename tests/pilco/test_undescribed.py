@@ -1,0 +1,62 @@
+"""Environments that come without a spec or a cost."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import mbrl
+from controllers import PILCO, load
+from mbrl.discovery import discover
+from mbrl.rewards import failures, infer_limits, learn_cost
+from tests.support import CART_POLE, explore, tensor
+
+
+def test_gymnasiums_pendulum_is_learned_from_its_rewards(tmp_path):
+    env = gym.make("Pendulum-v1")
+    learner = PILCO.from_env(env, iterations=40, horizon=80).learn(env, 2, progress=False)
+    assert mbrl.evaluate(env, learner.policy, 10)["return"] > -260  # doing nothing earns −1200
+    learner.save(tmp_path / "learner.mbrl")
+    assert load(tmp_path / "learner.mbrl").policy([0, 1, 2]) == learner.policy([0, 1, 2])
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 1, 0]])
+def test_an_angle_is_found_behind_its_sine_and_cosine(order):
+    env = gym.make("Pendulum-v1")
+    env = gym.wrappers.TransformObservation(env, lambda x: x[order], None)
+    decoding = discover(mbrl.spec_of(env), explore(env))
+    (angle,), (speed,) = decoding.spec.angles, decoding.spec.velocities.values()
+    observation = np.array([np.cos(1), np.sin(1), 3])[order]
+    state = decoding.decode(observation)
+    assert state[decoding.spec.index([angle, speed])] == pytest.approx([1, 3])
+    assert decoding.encode(tensor(state)).numpy() == pytest.approx(observation)
+
+
+def test_velocities_and_the_time_step_are_found():
+    raw = mbrl.SystemSpec(["a", "b", "c", "d"], {"u": (-10, 10)}, dt=1)
+    spec = discover(raw, explore(gym.make(CART_POLE), 2)).spec
+    assert spec.velocities == {"a": "b", "c": "d"}
+    assert spec.dt == pytest.approx(0.05, rel=0.05)
+
+
+def test_a_learned_cost_matches_the_rewards():
+    env = gym.make("mbrl/PendulumSwingUp-v0", max_torque=6)
+    *seen, fresh = explore(env, 5)
+    cost = learn_cost(mbrl.spec_of(env), seen)
+    found = cost(tensor(fresh.observations[:-1]), tensor(fresh.actions))
+    np.testing.assert_allclose(found, -fresh.rewards, atol=0.05)
+
+
+def fall(to, reward=1.0):
+    observations = np.column_stack([np.linspace(0, to, 6), np.tile([0.3, -0.3], 3)])
+    return mbrl.Episode(observations, np.zeros(5), np.full(5, reward), terminated=True)
+
+
+def test_early_ends_become_limits_where_staying_alive_pays():
+    spec, episodes = mbrl.SystemSpec(["tilt", "x"], {"u": (-1, 1)}, 1), [fall(0.25), fall(-0.5)]
+    failed = failures(episodes, [-e.rewards for e in episodes])
+    assert infer_limits(spec, episodes, failed) == {"tilt": pytest.approx((-0.4, 0.2))}
+    assert learn_cost(spec, episodes).goal == {"tilt": 0, "x": 0.3}
+
+
+def test_an_early_end_is_a_success_where_each_step_costs():
+    assert failures([fall(1, -1)], [np.ones(5)]) == [False]

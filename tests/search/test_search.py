@@ -1,0 +1,79 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+
+import mbrl
+from mbrl.optim.collocation import Links, solve_chains
+from mbrl.rollout.particles import Rollout
+from mbrl.search.goal import find_goal
+from mbrl.search.search import PolicySearch
+from tests.support import PENDULUM, Sled, explore, fitted, tensor
+
+
+def sled_search(cost=None, **spec):
+    env = Sled(noise=1e-5, **spec)
+    episodes = explore(Sled(noise=1e-5), 2)
+    model = mbrl.Dynamics(env.system_spec, mbrl.LinearRegressor()).fit(episodes)
+    return PolicySearch(model, cost or env.cost, episodes, 200, np.random.default_rng(0))
+
+
+def test_the_goal_is_completed_from_the_model():
+    model, episodes = fitted(PENDULUM)
+    cost = mbrl.SaturatingCost(model.spec, {"theta": 0.4}, 0.2)
+    goal, plant = (
+        find_goal(model, cost, episodes, np.random.default_rng(0)),
+        gym.make(PENDULUM).unwrapped,
+    )
+    assert goal.state == pytest.approx([0.4, 0], abs=0.03)
+    assert goal.action == pytest.approx(plant.mass * 9.81 * plant.length / 2 * np.sin(0.4), rel=0.1)
+
+
+def test_the_goal_of_a_users_cost_is_found():
+    search = sled_search(lambda x, u: (x[..., 0] + 0.7).square())
+    assert search.goal.state == pytest.approx([-0.7, 0], abs=0.01)
+
+
+def test_the_holding_gain_is_lqr():
+    planner = sled_search().planner
+    a, b = np.array([[1, 0.0975], [0, 0.95]]), 2 * np.array([[0.005], [0.1]])
+    value = scipy.linalg.solve_discrete_are(a, b, np.diag(planner.weights / planner.scale**2), 1)
+    gain = -np.linalg.solve(1 + b.T @ value @ b, b.T @ value @ a)
+    np.testing.assert_allclose(planner.hold.gains[0], gain, rtol=1e-2)
+
+
+def test_collocation_finds_each_chains_least_squares_path():
+    """x′ = x + u from 0 to a target in T steps: the cheapest u is the same in each."""
+    chain, targets = np.repeat([0, 1], [5, 3]), np.zeros((8, 2))
+    weights = np.tile([0.0, 1.0], (8, 1))
+    weights[[0, 4, 5, 7], 0], targets[[4, 7], 0] = 1e6, [2, -3]
+
+    def links(z):
+        cost, slope = (weights * (z - targets) ** 2).sum(1), weights * (z - targets)
+        return Links(z.sum(1, keepdims=True), np.ones((8, 1, 2)), cost, slope, weights.copy())
+
+    z, _, values = solve_chains(links, np.ones((8, 2)), chain, 30)
+    assert z[:, 1] == pytest.approx([0.5] * 4 + [0, -1.5, -1.5, 0], abs=1e-3)
+    assert values == pytest.approx([1, 4.5], abs=1e-3)
+
+
+@pytest.mark.parametrize("wild", [np.nan, np.inf, 1e9])
+@pytest.mark.parametrize("cost", [None, lambda x, u: -torch.exp(x[..., 0])], ids=["bounded", "not"])
+def test_a_diverged_rollout_never_ranks_as_good(wild, cost):
+    search = sled_search()
+    search.objective.cost = cost or search.objective.cost
+    states = tensor([[[0.5, 0]] * 11, [[-2, 0]] * 11])  # at the goal, and far from it
+    states[0, 1:] = wild
+    drives = torch.zeros(2, 10, 1, dtype=torch.float64, requires_grad=True)
+    losses = search.objective(Rollout(states + drives.sum() * 0, drives), search.seeder.linear())
+    assert losses[0] > losses[1]
+    assert torch.autograd.grad(losses.sum(), drives)[0].isfinite().all()
+
+
+def test_leaving_the_limits_never_pays():
+    search = sled_search(state_limits={"v": (-1, 1)})
+    states = tensor([[[0.5, 0]] * 11, [[-2, 0]] * 11])
+    states[0, 1, 1] = 1.01
+    losses = search.objective(Rollout(states, 0 * states[:, 1:, :1]), search.seeder.linear())
+    assert losses[0] > losses[1]
