@@ -28,7 +28,7 @@ from mbrl.search.seeding import Seeder
 from mbrl.search.starts import Starts
 
 PLANS, EPISODE_GUESSES = 28, 4  # guesses for the planner: random ones, and the best episodes
-LENGTHS = 0.15, 0.6  # of the plans, as shares of the horizon
+LENGTHS = 0.12, 0.8  # of the plans, as shares of the horizon
 TEAM, FINALISTS = 6, 4  # the most plans in a policy, and the policies that get some refinement
 RATE, CLIP = 0.02, 30.0  # of Adam, and of each particle's gradient (see `Simulator`)
 REDRAW = 5  # gradient steps on one set of particles
