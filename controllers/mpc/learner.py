@@ -18,6 +18,7 @@ from mbrl.history import Trial
 from mbrl.interaction import check_env, spec_of
 from mbrl.learner import Learner
 from mbrl.models.dynamics import Dynamics
+from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
 from mbrl.policies.explorer import Explorer
 from mbrl.policies.function import FunctionPolicy
@@ -35,11 +36,13 @@ class MPCLearner(Learner):
         exploration: the noise in the first trial, as a share of half of each action's range:
             0.7, or 0.1 on top of a first policy.
         model: a `Dynamics` with another regressor or memory.
+        rigid_body: whether to plan through a `RigidBody` model wherever one explains the data.
         settings: `MPC`'s, such as `horizon`, `state_limits` and `rate_limits`. The first trial has
             no model to plan with, so it keeps the rate limits and ends at a state limit.
 
     Attributes:
         model: the `Dynamics`, as last fitted.
+        rigid_body: the model that plans use in its place, if the plant seems to be one.
     """
 
     def __init__(
@@ -52,6 +55,7 @@ class MPCLearner(Learner):
         exploration: float | None = None,
         model: Dynamics | None = None,
         planner: Any = "auto",
+        rigid_body: bool = True,
         **settings: Any,
     ) -> None:
         super().__init__(seed)
@@ -60,6 +64,8 @@ class MPCLearner(Learner):
         if self.model.spec != spec:
             raise InputError("The model was made for another spec than the learner's.")
         self.planner, self.settings = planner, Settings.read(spec, **settings)
+        self._tries_rigid_body = rigid_body
+        self.rigid_body: RigidBody | None = None
         self._limited = dataclasses.replace(spec, state_limits=self.settings.state_limits)
         if self._limited.state_limits:
             spec.actuators.safe_action("A trial that leaves the state limits must be stopped")
@@ -91,7 +97,7 @@ class MPCLearner(Learner):
 
     def _controller(self, kind: type[MPC]) -> MPC:
         own: dict[str, Any] = {"planner": self.planner, "seed": self._seed("plan")}
-        return kind(copy.copy(self.model), self.cost, **own, **vars(self.settings))
+        return kind(copy.copy(self.rigid_body or self.model), self.cost, **own, **vars(self.settings))
 
     def _check_env(self, env: gym.Env) -> None:
         check_env(env, self.spec)
@@ -101,17 +107,20 @@ class MPCLearner(Learner):
         trial.cost = float(step_costs(self.cost, episode).sum())
         trial.plant_seconds = len(episode) * self.spec.dt
         if self._improvements:
-            trial.model_error = self.model.error(episode)
+            trial.model_error = (self.rigid_body or self.model).error(episode)
         for step, state in enumerate(episode.observations):
             if not trial.note and (broken := self._limited.broken_limit(state)):
                 trial.note = f"At step {step}, {broken}."
 
     def _improve(self, rng: np.random.Generator) -> None:
-        self.model = copy.copy(self.model).fit(self.episodes)
+        model = copy.copy(self.model).fit(self.episodes)
+        body = rigid_body_if_it_fits(model, self.episodes) if self._tries_rigid_body else None
+        self.model, self.rigid_body = model, body
 
     def state(self) -> dict[str, Any]:
         # Once there is a model the first policy is never run again, so `load` needn't ask for it.
         first = None if self._improvements else given("first_policy", self._first.function)
         own = {name: getattr(self, name) for name in ("spec", "exploration", "model", "planner")}
         code = {"cost": given("cost", self.cost), "first_policy": first}
-        return self._state(own | code | vars(self.settings))
+        own["rigid_body"] = self._tries_rigid_body
+        return self._state(own | code | vars(self.settings), "rigid_body")
