@@ -1,4 +1,5 @@
 from .adjustment import PolicyAdjustment as PolicyAdjustment
+from .exporting import export_c as export_c
 from .loading import load as load
 from .mpc import MPC as MPC
 from .mpc import MPCLearner as MPCLearner

@@ -4,6 +4,7 @@ torch records the function as a graph of its primitive operations. Each tensor t
 inputs then becomes a CasADi column of its entries, and each operation one of the rules below.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
 REARRANGING = {
     *("view", "_unsafe_view", "permute", "expand", "squeeze", "unsqueeze", "repeat"),
     *("select", "slice", "index", "index_select", "split_with_sizes", "diagonal", "flip", "cat"),
-    *("select_scatter", "slice_scatter", "clone", "copy", "alias", "detach"),
+    *("select_scatter", "slice_scatter", "index_put", "clone", "copy", "alias", "detach"),
 }
 
 
@@ -120,6 +121,8 @@ class _Translator(torch.fx.Interpreter):
             return _Symbolic(ELEMENTWISE[name](*spread, **kwargs), example)
         if name == "_to":  # a change of type
             return _Symbolic(args[0].column, example)
+        if name == "_linalg_solve_ex":  # it also returns its factors, which nothing here reads
+            return [_Symbolic(_solve(*args), example[0]), *example[1:]]
         if name in REDUCING:
             return _Symbolic(REDUCING[name](*args), example)
         raise InputError(f"The {self.what} can't be exported: torch's `{name}` has no CasADi form.")
@@ -161,7 +164,8 @@ def _rearrange(target: Any, args: Any, kwargs: Any, indexed: bool) -> Any:
     def gather(numbers: Tensor, example: Tensor) -> _Symbolic:
         return _Symbolic(_pick(casadi.vertcat(*columns), numbers), example)
 
-    numbered = (number(args[0]), *args[1:]) if indexed else map_aggregate(args, number)
+    # The second argument of an indexing operation holds its indices, which stay as they are.
+    numbered = [a if indexed and i == 1 else map_aggregate(a, number) for i, a in enumerate(args)]
     moved, example = target(*numbered, **kwargs), target(*map_aggregate(args, _example), **kwargs)
     return gather(moved, example) if isinstance(moved, Tensor) else [*map(gather, moved, example)]
 
@@ -193,6 +197,20 @@ def _sum(value: _Symbolic, dims: Any = None, *_: Any) -> casadi.MX:
     return casadi.sum1(casadi.reshape(_pick(value.column, groups), *groups.T.shape)).T
 
 
+def _prod(value: _Symbolic, dim: int, *_: Any) -> casadi.MX:
+    members = [_pick(value.column, numbers) for numbers in _groups(value, [dim]).T]
+    return functools.reduce(operator.mul, members)
+
+
+def _solve(matrices: Any, vectors: Any) -> casadi.MX:
+    """For a batch of small systems, each with one right-hand side."""
+    size = _example(matrices).shape[-1]
+    a, b = casadi.SX.sym("a", size * size), casadi.SX.sym("b", size)
+    one = casadi.Function("solve", [a, b], [casadi.solve(a.reshape((size, size)).T, b)])
+    lefts, rights = _column(matrices).reshape((size**2, -1)), _column(vectors).reshape((size, -1))
+    return casadi.vec(one(lefts, rights))
+
+
 def _softmax(value: _Symbolic, dim: int, *_: Any) -> casadi.MX:
     groups = _groups(value, [dim])
     rows = [_pick(value.column, group) for group in groups]
@@ -211,6 +229,7 @@ REDUCING: dict[str, Callable[..., casadi.MX]] = {
     "bmm": _product,
     "addmm": _affine,
     "sum": _sum,
+    "prod": _prod,
     "mean": lambda value, dims=None, *_: _sum(value, dims) / _groups(value, dims).shape[1],
     "_softmax": _softmax,
 }

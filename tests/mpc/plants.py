@@ -41,13 +41,20 @@ def sled_model(noise=0.0, delay=0):
 
 
 @functools.cache
-def pendulum():
-    """The swing-up's environment, and a GP that has seen every angle."""
+def pendulum_episodes():
+    """Short ones, from every angle."""
     env, rng, episodes = gym.make("mbrl/PendulumSwingUp-v0").unwrapped, np.random.default_rng(0), []
     for angle in np.linspace(-math.pi, math.pi, 16):
         states, actions = [np.array([angle, rng.uniform(-5, 5)])], rng.uniform(-2.5, 2.5, (5, 1))
         for action in actions:
             states.append(env.advance(states[-1], action))
         episodes.append(mbrl.Episode(states + rng.normal(0, 0.003, (6, 2)), actions))
+    return episodes
+
+
+@functools.cache
+def pendulum():
+    """The swing-up's environment, and a GP of it."""
+    env = gym.make("mbrl/PendulumSwingUp-v0").unwrapped
     spec = env.system_spec
-    return env, mbrl.Dynamics(spec, memory=mbrl.Memory(spec)).fit(episodes)
+    return env, mbrl.Dynamics(spec, memory=mbrl.Memory(spec)).fit(pendulum_episodes())

@@ -1,0 +1,198 @@
+"""Policies as CasADi expressions, with the memory and the guards that they have in Python.
+
+A policy's step becomes a pure function from (observation, memory) to (action, status, memory).
+`translate` has one rule for each kind of policy, and a method may register rules for its own.
+"""
+
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import casadi
+import numpy as np
+import torch
+from casadi import SX
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from mbrl.errors import Array, InputError
+from mbrl.policies.base import Policy, StatePolicy
+from mbrl.policies.decoded import DecodedPolicy
+from mbrl.policies.network import NetworkPolicy
+from mbrl.spec import SystemSpec
+from mbrl.symbolic.tracing import from_torch
+
+
+class Code(IntEnum):
+    """How a step went. With any but `OK`, the action is the safe one."""
+
+    OK = 0
+    BAD_OBSERVATION = 1
+    OUTSIDE_LIMITS = 2
+    BAD_ACTION = 3
+
+
+@dataclass
+class Register:
+    """A part of the memory: what it holds after a reset, before this step, and after it."""
+
+    first: Array
+    before: SX
+    after: SX
+
+
+@dataclass
+class Registers:
+    """All of a program's memory. Nested policies write to it only where `running` holds."""
+
+    parts: list[Register] = field(default_factory=list)
+    running: Any = True
+
+    def add(self, first: ArrayLike) -> Register:
+        values = np.atleast_1d(np.array(first, dtype=np.float64))
+        symbols = SX.sym("memory", len(values))
+        self.parts.append(Register(values, symbols, symbols))
+        return self.parts[-1]
+
+    def write(self, register: Register, value: Any, when: Any = True) -> None:
+        register.after = casadi.if_else(casadi.logic_and(self.running, when), value, register.after)
+
+    def only_if(self, condition: SX) -> "Registers":
+        return Registers(self.parts, casadi.logic_and(self.running, condition))
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A step's `action` (m,) and `Code`, with the registers that the caller may overwrite."""
+
+    action: SX
+    code: SX
+    applied: Register
+    goal: Register | None = None
+
+
+@functools.singledispatch
+def translate(policy: Policy, observation: SX, registers: Registers, safe: Array) -> Decision:
+    """One call of `policy`, which sends `safe` (m,) when something is wrong."""
+    raise InputError(
+        f"A {type(policy).__name__} can't be exported as C. Only a policy that PILCO learned, or "
+        "an adjusted one, can: the others run an optimiser, a random generator or Python code."
+    )
+
+
+@translate.register
+def _network(policy: NetworkPolicy, observation: SX, registers: Registers, safe: Array) -> Decision:
+    low, high = np.reshape([*policy.setpoints.ranges.values()], (-1, 2)).T
+    goal = registers.add((low + high + policy.aims * (high - low)) / 2)
+    centred = copy.copy(policy)
+    centred.aims = np.zeros_like(policy.aims)
+
+    def action(state: Tensor, aims: Tensor) -> Tensor:
+        features = centred.features(state - aims @ torch.tensor(policy.setpoints.shift))
+        features = torch.cat([features[: len(features) - len(aims)], aims])
+        return policy.squash(policy.network(features[None]))
+
+    law = from_torch("policy", action, {"state": policy.origin, "aims": policy.aims}).expand()
+    aims = (2 * goal.before - low - high) / (high - low)
+    decision = guarded(policy, observation, registers, safe, lambda s, _: (law(s, aims), Code.OK))
+    return Decision(decision.action, decision.code, decision.applied, goal if len(low) else None)
+
+
+@translate.register
+def _decoded(policy: DecodedPolicy, observation: SX, registers: Registers, safe: Array) -> Decision:
+    def state(column: int, cosine: int) -> SX:
+        if cosine < 0:
+            return observation[column]
+        pair = observation[[column, cosine]]
+        return casadi.if_else(is_finite(pair), casadi.atan2(pair[0], pair[1]), np.inf)
+
+    states = map(state, policy.decoding.columns.tolist(), policy.decoding.cosines.tolist())
+    return translate(policy.policy, casadi.vertcat(*states), registers, safe)
+
+
+def guarded(
+    policy: StatePolicy,
+    observation: SX,
+    registers: Registers,
+    safe: Array,
+    act: Callable[[SX, Registers], tuple[SX, Any]],
+) -> Decision:
+    """`StatePolicy.__call__` round `act`, which gives an action and a code for an extended state."""
+    spec, actuators = policy.spec, policy.actuators
+    lacking = spec.lacking(observation.numel(), policy.memory.derived) or ()
+    derived, state = {*lacking, *policy.memory.derived}, SX.zeros(spec.n_states)
+    for i, name in enumerate(name for name in spec.states if name not in lacking):
+        if name not in derived:
+            state[spec.states.index(name)] = observation[i]
+
+    applied, readable = registers.add(actuators.resting_action), is_finite(state)
+    extended = _remember(policy, state, derived, readable, applied.before, registers)
+    code = casadi.if_else(_is_inside(spec, extended), Code.OK, Code.OUTSIDE_LIMITS)
+    code = casadi.if_else(readable, code, Code.BAD_OBSERVATION)
+    wanted, own_code = act(extended, registers.only_if(code == Code.OK))
+    for later in (own_code, casadi.if_else(is_finite(wanted), Code.OK, Code.BAD_ACTION)):
+        code = casadi.if_else(code == Code.OK, later, code)
+    action = casadi.if_else(code == Code.OK, clip(wanted, actuators.low, actuators.high), safe)
+    registers.write(applied, action)
+    return Decision(action, code, applied)
+
+
+def is_finite(values: SX) -> SX:
+    return casadi.logic_all(casadi.fabs(values) <= sys.float_info.max)
+
+
+def clip(values: SX, low: Array, high: Array) -> SX:
+    return casadi.fmin(casadi.fmax(values, low), high)
+
+
+def _remember(
+    policy: StatePolicy, state: SX, derived: set[str], readable: SX, sent: SX, registers: Registers
+) -> SX:
+    """The extended state at `state`, as `StatePolicy._remember` finds it, but by recursion."""
+    memory, spec, n = policy.memory, policy.spec, policy.spec.n_states
+    depth, (carry, enter) = memory.depth + bool(derived), memory.shift()
+    if not depth:
+        return state
+    last, started, missed = (registers.add(np.zeros(size)) for size in (memory.size, 1, 1))
+
+    def aged(extended: SX, reading: SX) -> SX:
+        reading, change = SX(reading), _difference(spec, reading, extended[:n])
+        for p, v in map(spec.index, spec.velocities.items()):
+            if spec.states[v] in derived:
+                reading[v] = change[p] / spec.dt
+                change[v] = reading[v] - extended[v]
+        aged = casadi.DM(carry) @ casadi.vertcat(extended, sent) + casadi.DM(enter) @ change
+        return casadi.vertcat(reading, aged[n:, 0])
+
+    extended, pace = last.before, _difference(spec, state, last.before[:n]) / (missed.before + 1)
+    for back in range(depth, 0, -1):  # unreadable steps are bridged by a straight line
+        bridged = aged(extended, state - back * pace)
+        extended = casadi.if_else(back <= missed.before, bridged, extended)
+    at_rest = casadi.vertcat(state, memory.at_rest(np.zeros(n))[n:])
+    extended = casadi.if_else(started.before, aged(extended, state), at_rest)
+    registers.write(last, extended, readable)
+    registers.write(started, 1, readable)
+    registers.write(missed, casadi.if_else(readable, 0, missed.before + 1))
+    return extended
+
+
+def _difference(spec: SystemSpec, later: SX, earlier: SX) -> SX:
+    change = later - earlier
+    for i in spec.index(spec.angles):
+        change[i] = casadi.remainder(change[i], 2 * np.pi)
+    return change
+
+
+def _is_inside(spec: SystemSpec, state: SX) -> SX:
+    """The opposite of `SystemSpec.broken_limit`."""
+    inside = SX(1)
+    for name, (low, high) in spec.state_limits.items():
+        value, middle = state[spec.states.index(name)], (low + high) / 2
+        if name in spec.angles and high - low < 2 * np.pi:
+            value -= 2 * np.pi * casadi.floor((value - middle) / (2 * np.pi) + 0.5)
+        inside = casadi.logic_and(inside, casadi.logic_and(low <= value, value <= high))
+    return inside
