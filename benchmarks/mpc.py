@@ -94,7 +94,9 @@ def speed(bench):
 
 def on_the_rail(seed, confidence, episodes):
     model, rows = cart_pole_gp(seed), []
-    mpc = MPC(model, quadratic_cost(model.spec), HORIZON, state_limits=LIMITS, confidence=confidence)
+    mpc = MPC(
+        model, quadratic_cost(model.spec), HORIZON, state_limits=LIMITS, confidence=confidence
+    )
     for task in ("swing-up", "end of the rail"):
         for i in range(episodes):
             states, cost, _ = drive(mpc, task, seed * episodes + i)

@@ -13,7 +13,7 @@ with warnings.catch_warnings():
 
 
 class DoMPC:
-    """Its discrete model with IPOPT and warm starts, on scalar expressions, which are its fastest."""
+    """Its discrete model on scalar expressions, with IPOPT and warm starts."""
 
     def __init__(self, model, cost, horizon, state_limits):
         spec, self.cost, self.size = model.spec, cost, model.memory.size
