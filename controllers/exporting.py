@@ -19,7 +19,9 @@ from mbrl.symbolic.policies import Decision, Registers, clip, guarded, translate
 from mbrl.symbolic.tracing import from_torch
 
 
-def export_c(thing: Learner | Policy, path: PathLike, safe_action: SafeAction | None = None) -> None:
+def export_c(
+    thing: Learner | Policy, path: PathLike, safe_action: SafeAction | None = None
+) -> None:
     """Write a policy, or a learner's, to `path`, which is NAME.c, and to NAME.h beside it.
 
     `safe_action` replaces the spec's, and is needed where that has none.
@@ -27,11 +29,18 @@ def export_c(thing: Learner | Policy, path: PathLike, safe_action: SafeAction | 
     policy = thing.policy if isinstance(thing, Learner) else thing
     if isinstance(thing, Learner) and isinstance(policy, FunctionPolicy):
         raise InputError("This learner has no policy to export yet. Let it learn from a trial.")
+    if not isinstance(policy, Policy):
+        raise InputError(
+            f"A {type(policy).__name__} can't be exported as C, since it isn't a policy. "
+            "For a model in CasADi, see mbrl.symbolic."
+        )
     write_c(policy, path, safe_action)
 
 
 @translate.register
-def _adjusted(policy: AdjustedPolicy, observation: SX, registers: Registers, safe: Array) -> Decision:
+def _adjusted(
+    policy: AdjustedPolicy, observation: SX, registers: Registers, safe: Array
+) -> Decision:
     source = policy.source
     if not isinstance(source.policy, NetworkPolicy | DecodedPolicy | AdjustedPolicy):
         raise InputError(

@@ -97,7 +97,9 @@ class MPCLearner(Learner):
 
     def _controller(self, kind: type[MPC]) -> MPC:
         own: dict[str, Any] = {"planner": self.planner, "seed": self._seed("plan")}
-        return kind(copy.copy(self.rigid_body or self.model), self.cost, **own, **vars(self.settings))
+        return kind(
+            copy.copy(self.rigid_body or self.model), self.cost, **own, **vars(self.settings)
+        )
 
     def _check_env(self, env: gym.Env) -> None:
         check_env(env, self.spec)

@@ -13,6 +13,7 @@ from mbrl.optim.sampling import CrossEntropy
 
 WARM, COLD = 5, 20  # SQP iterations from the last plan, and from any other start
 SAMPLES, ROUNDS = 256, 4
+RIVAL_SAMPLES, RIVAL_ITERATIONS = 128, 8  # a step with a rival must still fit into the period
 ARRIVED = 0.02  # a plan whose last stages cost less than this share of a bad one needs no rival
 BETTER = 0.02  # a rival must save this share of the cost of the plan in hand
 
@@ -80,13 +81,13 @@ class Combined:
 
         size = task.predictor.size
         idle = np.tile(task.predictor.spec.actuators.resting_action, (len(task.guess), 1))
-        found = _sample(task, CrossEntropy(SAMPLES, 2), idle, if_it_stayed, self._rng)
+        found = _sample(task, CrossEntropy(RIVAL_SAMPLES, 2), idle, if_it_stayed, self._rng)
         if not found.ok:
             return found
         path = found.x.reshape(task.guess.shape)
         best = task.terms.values(path).argmin()
         path[best:, :size] = path[best, :size]
-        return task.refine(path, COLD)
+        return task.refine(path, RIVAL_ITERATIONS)
 
 
 def _sample(

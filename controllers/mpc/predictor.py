@@ -4,6 +4,8 @@ A *path* (H + 1, w) has a row for each stage, with the extended state and then t
 row's action moves nothing; it is there so that every row has a cost.
 """
 
+import itertools
+
 import numpy as np
 import torch
 
@@ -12,7 +14,10 @@ from mbrl.errors import Array
 from mbrl.models.base import Uncertain
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.expansion import Expansion
+from mbrl.rollout.compiled import Compilable, pack
+from mbrl.rollout.lanes import WIDTH, from_blocks, to_blocks
 from mbrl.rollout.linearise import linearise
+from mbrl.rollout.step_kernel import step
 
 FAR = 5.0  # standard deviations of the data, from its mean
 UNSURE = 0.15  # a step is in doubt by this share of the data's spread
@@ -48,10 +53,14 @@ class Predictor:
 
     def roll(self, state: Array, actions: Array) -> Array:
         """The paths (k, H + 1, w) from one state, under each plan of `actions` (k, H + 1, m)."""
-        paths = np.empty((*actions.shape[:2], len(self.scale)))
+        paths = np.zeros((*actions.shape[:2], len(self.scale)))
         paths[:, 0, : self.size], paths[..., self.size :] = state, actions
-        for row, following in zip(paths.swapaxes(0, 1), paths.swapaxes(0, 1)[1:], strict=False):
-            following[:, : self.size] = self._mean(row[:, : self.size], row[:, self.size :])
+        if isinstance(self._transition.function, Compilable):
+            return self._roll_compiled(paths)
+        with torch.inference_mode():
+            for stage, following in itertools.pairwise(torch.from_numpy(paths).unbind(1)):
+                after = self._transition(stage[:, : self.size], stage[:, self.size :])
+                following[:, : self.size] = after + torch.from_numpy(self.load)
         return paths
 
     def doubt(self, rows: Array) -> Array:
@@ -77,8 +86,12 @@ class Predictor:
             return f"the model has no data here: the next {names[i]} is in doubt by {doubt[i]:.2g}"
         return None
 
-    def _mean(self, states: Array, actions: Array) -> Array:
-        if isinstance(self._transition.function, Expansion):  # compiled, with Jacobians for free
-            return self.step(states, actions)[0]
-        with torch.inference_mode():
-            return self._transition(torch.tensor(states), torch.tensor(actions)).numpy() + self.load
+    def _roll_compiled(self, paths: Array) -> Array:
+        """The paths stay in the kernel's layout throughout, and it skips the Jacobians."""
+        (model,) = pack(self._transition, WIDTH)
+        stages = np.moveaxis(to_blocks(paths), 1, 0).copy()  # (H + 1, blocks, w, WIDTH)
+        after = np.empty((stages.shape[1], self.size, WIDTH))
+        for stage, following in itertools.pairwise(stages):
+            step(model, stage, after, np.empty((len(after), 0, *stage.shape[1:])))
+            following[:, : self.size] = after + self.load[:, None]
+        return from_blocks(np.moveaxis(stages, 0, 1), len(paths))

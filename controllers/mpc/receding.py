@@ -66,6 +66,13 @@ class RecedingHorizon(StatePolicy):
     halts_at_limits = False
     coasts: ClassVar[bool] = False
 
+    plan: Plan | None
+    _clock: int  # the steps since a reset
+    _path: Array | None  # the guess for the next step
+    _backup: list[Array]  # the last plan's actions that haven't been sent
+    _state: Array | None
+    _last_action: Array | None
+
     def __init__(self, model: Dynamics, **settings: Any) -> None:
         if not isinstance(model, Dynamics):
             raise InputError(f"The model must be a fitted Dynamics, not a {type(model).__name__}.")
@@ -117,10 +124,8 @@ class RecedingHorizon(StatePolicy):
 
     def reset(self) -> None:
         super().reset()
-        self.plan: Plan | None = None
-        self._clock = 0
+        self.plan, self._clock, self._backup = None, 0, []
         self._last_action = self._limits.rates.first
-        self._backup: list[Array] = []
         self._forget()
 
     def applied(self, action: Array) -> None:
@@ -142,8 +147,7 @@ class RecedingHorizon(StatePolicy):
         self._forget()
 
     def _forget(self) -> None:
-        self._path: Array | None = None
-        self._state: Array | None = None
+        self._path = self._state = None
         self._observer = LoadObserver(self._predictor.noise)
         self._predictor.load = np.zeros(self.memory.size)
 

@@ -44,7 +44,7 @@ class Targets:
         basis = np.eye(n + m)
         at_rest = predictor.fit.memory.at_rest(basis[:, :n], basis[:, n:])
         self._at_rest = np.hstack([at_rest, basis[:, n:]])  # (state, action) to a path's row
-        self._held: Array | None = None
+        self._held = np.zeros(0)
 
     def at(
         self,
@@ -78,8 +78,7 @@ class Targets:
     def _hold(self, predictor: Predictor, wanted: Array, free: np.ndarray) -> Array:
         """The points (k, n + m) of least drift that differ from `wanted` only where `free`."""
         n, scale, held = self._spec.n_states, predictor.scale[self._columns], self._held
-        same = held is not None and held.shape == wanted.shape
-        if same and (abs(held - wanted) < scale / 4)[:, ~free].all():
+        if held.shape == wanted.shape and (abs(held - wanted) < scale / 4)[:, ~free].all():
             held, steps = np.where(free, held, wanted), 1
         else:
             held, steps = wanted.copy(), SETTLING

@@ -1,4 +1,4 @@
-"""A policy as one C file and its header. CasADi generates the arithmetic, and this the interface."""
+"""A policy as one C file and its header. CasADi generates the arithmetic in it."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -168,7 +168,7 @@ def _program(policy: Policy, name: str, safe_action: SafeAction | None) -> tuple
         **words,
         generated=generator.dump(),
         first=_numbers(np.concatenate([part.first for part in registers.parts])),
-        work=1,
+        work=law.sz_w(),
         applied=start(decision.applied),
         goal=goal_source,
     )

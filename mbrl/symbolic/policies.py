@@ -121,7 +121,7 @@ def guarded(
     safe: Array,
     act: Callable[[SX, Registers], tuple[SX, Any]],
 ) -> Decision:
-    """`StatePolicy.__call__` round `act`, which gives an action and a code for an extended state."""
+    """`StatePolicy.__call__` round `act`, from an extended state to an action and a code."""
     spec, actuators = policy.spec, policy.actuators
     lacking = spec.lacking(observation.numel(), policy.memory.derived) or ()
     derived, state = {*lacking, *policy.memory.derived}, SX.zeros(spec.n_states)

@@ -80,7 +80,7 @@ def from_torch(
     with torch.no_grad():
         try:
             pure = torch.func.functionalize(lambda *inputs: function(*inputs))
-            graph = make_fx(pure, torch.export.default_decompositions().materialize())(*tensors)
+            graph = make_fx(pure, _decompositions())(*tensors)
         except (RuntimeError, TypeError) as error:
             raise InputError(
                 f"The {name} can't be exported: it must be torch operations alone, with no branch "
@@ -100,6 +100,12 @@ def from_torch(
     return translated
 
 
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    """torch's rules that break its operations down into a small core."""
+    return torch.export.default_decompositions().materialize()
+
+
 class _Translator(torch.fx.Interpreter):
     def __init__(self, graph: torch.fx.GraphModule, name: str) -> None:
         super().__init__(graph)
@@ -108,6 +114,8 @@ class _Translator(torch.fx.Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is operator.getitem:
             return target(*args)
+        if target is torch.ops.aten.squeeze_.dim:  # a vector times a matrix leaves this in place
+            target = torch.ops.aten.squeeze.dim
         parts: list[Any] = []
         map_aggregate(args, parts.append)
         example = target(*map_aggregate(args, _example), **kwargs)

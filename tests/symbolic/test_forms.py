@@ -77,7 +77,9 @@ def test_a_cost_has_them_too_for_any_goal(kind, seed):
 
 def test_a_users_cost_is_translated():
     def cost(states, actions):
-        return (states[..., 0] - 1).abs().sqrt() * actions.sigmoid().sum(-1) + states.relu().mean(-1)
+        return (states[..., 0] - 1).abs().sqrt() * actions.sigmoid().sum(-1) + states.relu().mean(
+            -1
+        )
 
     assert_same_to_second_order(cost_function(cost, SLED), cost, np.array([-0.3, 0.8, 2.0]), 2)
 
