@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARKS := pilco undescribed speed adjustment servoing mpc logs
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs bench bench-quick
 
 demo: .venv/demo
 	$(BIN)/mbrl learn
@@ -15,6 +16,14 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/dev
+	$(BIN)/mkdocs build --strict
+
+bench bench-quick: .venv/bench
+	for name in $(BENCHMARKS); do \
+	  $(BIN)/python -m benchmarks.$$name $(if $(findstring quick,$@),--quick) || exit; \
+	done
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -25,3 +34,7 @@ $(BIN)/pip:
 .venv/dev: setup.cfg constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[bullet,vision,dask,dev]"
 	touch $@ .venv/demo
+
+.venv/bench: .venv/dev
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[bench]"
+	touch $@

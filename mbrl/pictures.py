@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import imageio.v3 as iio
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
@@ -58,6 +57,8 @@ def caption(frame: np.ndarray, text: str) -> np.ndarray:
 def side_by_side(clips: Sequence[Sequence[np.ndarray]], columns: int = 3) -> list[np.ndarray]:
     """Clips of one frame size, played together in a grid. A short clip holds its last frame."""
     columns = min(columns, len(clips))
+    gap = (0, 4), (4, 4), (0, 0)
+    clips = [[np.pad(frame, gap, constant_values=255) for frame in clip] for clip in clips]
     blank = [np.full_like(clips[0][0], 255)]
     cells = [*clips, *[blank] * (-len(clips) % columns)]
     rows = [cells[i : i + columns] for i in range(0, len(cells), columns)]
@@ -70,11 +71,15 @@ def side_by_side(clips: Sequence[Sequence[np.ndarray]], columns: int = 3) -> lis
 def save_gif(path: PathLike, frames: Sequence[np.ndarray], dt: float) -> None:
     """Write RGB frames `dt` [s] apart as a looping GIF that rests for a second on the last."""
     stride = int(np.ceil(0.02 / dt))  # viewers slow down frames shorter than 20 ms
-    shown = list(frames[::stride])
-    durations = [1000 * dt * stride] * (len(shown) - 1) + [1000]
-    write_atomically(
-        path, iio.imwrite("<bytes>", shown, extension=".gif", duration=durations, loop=0)
+    # One palette for all frames is many times faster, and doesn't flicker.
+    palette = Image.fromarray(np.vstack([frame[::7, ::7] for frame in frames])).quantize()
+    first, *rest = (
+        Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
+        for frame in frames[::stride]
     )
+    durations, content = [1000 * dt * stride] * len(rest) + [1000], io.BytesIO()
+    first.save(content, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
+    write_atomically(path, content.getvalue())
 
 
 def read_gif(path: PathLike, dt: float) -> list[np.ndarray]:

@@ -11,12 +11,12 @@ _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 
 
 @contextmanager
-def progress_bar(show: bool = True) -> Iterator[None]:
-    """Show what the enclosed work passes to `report` and `say`, on standard error."""
+def progress_bar(show: bool = True, *, stdout: bool = False) -> Iterator[None]:
+    """Show what the enclosed work passes to `report` and `say`, by default on standard error."""
     if not show or _display.get() is not None:
         yield
         return
-    console = Console(stderr=True)
+    console = Console(stderr=not stdout)
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn()
     bar = Progress(
         *columns,

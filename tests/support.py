@@ -2,7 +2,9 @@
 
 import functools
 import json
+import runpy
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +13,7 @@ import torch
 
 import mbrl
 from controllers import PILCO
+from controllers.cli.app import main
 
 CART_POLE = "mbrl/CartPoleSwingUp-v0"
 PENDULUM = "mbrl/PendulumSwingUp-v0"
@@ -20,6 +23,20 @@ def reference(name):
     """Parametrise a test's `case` over a reference file."""
     cases = json.loads((Path(__file__).parent / "reference" / f"{name}.json").read_bytes())["cases"]
     return pytest.mark.parametrize("case", cases, ids=[case["name"] for case in cases])
+
+
+def run_example(name):
+    """The variables that a script in examples/ leaves behind."""
+    script = Path(__file__).parent.parent / "examples" / f"{name}.py"
+    with mock.patch("sys.argv", [str(script)]):
+        return runpy.run_path(str(script), run_name="__main__")
+
+
+def command(*arguments):
+    """Run `mbrl` in this process. Returns its exit status, or the error's text."""
+    with mock.patch("sys.argv", ["mbrl", *map(str, arguments)]), pytest.raises(SystemExit) as end:
+        main()
+    return end.value.code
 
 
 def tensor(values):
@@ -53,7 +70,10 @@ def learned_pendulum():
 class Sled(gym.Env):
     """A mass on a rail with viscous friction: the cheapest plant to learn."""
 
-    def __init__(self, steps=25, noise=0.002, **spec):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, steps=25, noise=0.002, render_mode=None, **spec):
+        self.render_mode = render_mode
         self.steps, self.noise, self.resets, self.sent = steps, noise, 0, []
         self.system_spec = mbrl.SystemSpec(
             ["x", "v"], {"force": (-2, 2)}, 0.1, velocities={"x": "v"}, **spec
@@ -74,3 +94,8 @@ class Sled(gym.Env):
         self.state = np.array([x + 0.1 * v + 0.005 * push, v + 0.1 * push])
         observation = self.np_random.normal(self.state, self.noise)
         return observation, reward, False, self.t >= self.steps, {}
+
+    def render(self):
+        frame = np.full((20, 160, 3), 255, np.uint8)
+        frame[5:15, abs(np.arange(160) - 80 - 40 * self.state[0]) < 5] = 0
+        return frame

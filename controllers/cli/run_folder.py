@@ -12,8 +12,6 @@ from mbrl.pictures import caption, read_gif, save_gif, side_by_side
 from mbrl.storage import write_atomically
 from mbrl.tables import save_csv
 
-SHOWN = 6  # trials in the GIF
-
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -65,16 +63,14 @@ class RunFolder:
             )
 
         filmed = [trial for trial in learner.history if self._clip(trial.trial).exists()]
-        chosen = np.linspace(0, len(filmed) - 1, min(SHOWN, len(filmed))).round()
         clips = []
-        for trial in (filmed[int(i)] for i in chosen):
+        for trial in filmed[:-1][:2] + filmed[-1:]:  # the first two, and the last
             frames = read_gif(self._clip(trial.trial), learner.model.spec.dt)
             clips.append(
                 [caption(f, f"Trial {trial.trial}: cost {trial.cost:.3g}") for f in frames]
             )
         if clips:
-            grid = side_by_side(clips, columns=2 if len(clips) == 4 else 3)
-            save_gif(self.path / "learning.gif", grid, learner.model.spec.dt)
+            save_gif(self.path / "learning.gif", side_by_side(clips), learner.model.spec.dt)
 
     def _clip(self, trial: int) -> Path:
         return self.path / "trials" / f"trial-{trial}.gif"

@@ -18,7 +18,6 @@ from mbrl.history import Trial
 from mbrl.interaction import check_env, spec_of
 from mbrl.learner import Learner
 from mbrl.models.dynamics import Dynamics
-from mbrl.models.gp import GaussianProcess
 from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
 from mbrl.policies.decoded import DecodedPolicy
@@ -27,6 +26,7 @@ from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rewards import LearnedCost, failures, infer_limits, learn_cost
 from mbrl.rollout.forecast import Forecast
+from mbrl.rollout.moments.path import gp_of
 from mbrl.search.search import PolicySearch
 from mbrl.search.starts import Starts
 from mbrl.spec import SystemSpec
@@ -68,18 +68,12 @@ class PILCO(Learner):
         if spec.state_limits:
             spec.actuators.safe_action("A trial that leaves the state limits must be stopped")
         self.spec, self.cost, self.model = spec, cost, model or Dynamics(spec)
-        self.settings, self.decoding = (
-            Settings.read(spec, cost, **settings),
-            Decoding.identity(spec),
-        )
+        self.settings = Settings.read(spec, cost, **settings)
+        self.decoding = Decoding.identity(spec)
         if not self.settings.discover and self.model.spec != spec:
             raise InputError("The model was made for another spec than the learner's.")
-        if self.settings.propagation == "moments" and not isinstance(
-            self.model.regressor, GaussianProcess
-        ):
-            raise InputError(
-                'Moment matching needs a GaussianProcess. Use propagation="particles".'
-            )
+        if self.settings.propagation == "moments":
+            gp_of(self.model)
         self.rigid_body: RigidBody | None = None
         self._policy: NetworkPolicy | None = None
         self.forecast: Forecast | None = None

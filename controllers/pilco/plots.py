@@ -23,9 +23,8 @@ def plot_learning_curve(path: PathLike, history: Sequence[Trial]) -> None:
         cost.set(title="Cost of each trial", xlabel="trial")
         cost.legend()
         error.plot(table.trial, 100 * table.model_error, "o-", color=ORANGE)
-        error.set(
-            title="Model error, one step ahead", xlabel="trial", ylabel="% of the change", ylim=0
-        )
+        error.axhline(0, color=GREY, lw=0.8)  # it keeps zero in view
+        error.set(title="Model error, one step ahead", xlabel="trial", ylabel="% of the change")
         error.locator_params(axis="x", integer=True)
 
 

@@ -34,6 +34,7 @@ def learn(
     """Learn a policy with PILCO, and save it with its history, plots and a GIF."""
     from controllers import PILCO, load
     from controllers.cli.run_folder import RunFolder
+    from mbrl.progress import progress_bar
 
     if resume:
         if out is None or overwrite:
@@ -62,12 +63,13 @@ def learn(
         folder.remember(env=env_id, trials=trials)
         print(f"Learning on {env_id}, in {folder.path}", flush=True)
         try:
-            learner.learn(
-                env,
-                max(trials - len(learner.history), 0),
-                checkpoint=folder.learner_file,
-                on_trial=lambda _: folder.record(learner, env.frames),
-            )
+            with progress_bar(stdout=True):
+                learner.learn(
+                    env,
+                    max(trials - len(learner.history), 0),
+                    checkpoint=folder.learner_file,
+                    on_trial=lambda _: folder.record(learner, env.frames),
+                )
         except KeyboardInterrupt:
             print(f"Stopped. Carry on with: mbrl learn --resume --out {folder.path}")
             raise typer.Exit(130) from None

@@ -23,16 +23,21 @@ Controller = Callable[[int, Gaussian], Gaussian]
 """From the step's number and the extended state, to that state joined with the action."""
 
 
+def gp_of(model: Dynamics) -> GaussianProcess:
+    """The model's GP. It must be all of the model, since nothing else has exact moments."""
+    if not isinstance(model.regressor, GaussianProcess) or model.physics is not None:
+        raise InputError(
+            "Moment matching needs a GaussianProcess, without `physics`. "
+            'Use propagation="particles" for this model.'
+        )
+    return model.regressor
+
+
 class MomentSimulator:
     """Its paths are Gaussians (T, d) over each step's state, action, and sines and cosines."""
 
     def __init__(self, model: Dynamics, rng: np.random.Generator) -> None:
-        if not isinstance(model.regressor, GaussianProcess):
-            raise InputError(
-                f"Moment matching needs a GaussianProcess, not a {type(model.regressor).__name__}. "
-                'Use "particles" for this model.'
-            )
-        self.model, self.function = model, BumpFunction.of_gp(model.regressor.fitted)
+        self.model, self.function = model, BumpFunction.of_gp(gp_of(model).fitted)
         transition, self.size = model.transition(), model.memory.size
         self.angles = np.flatnonzero(transition.is_angle).tolist()
         self.to_inputs = _embedding(len(transition.is_angle), self.angles)
