@@ -1,0 +1,113 @@
+"""Policy adjustment's trials and compute, beside the unadjusted policy and PILCO from scratch."""
+
+import time
+import warnings
+
+import gymnasium as gym
+import numpy as np
+
+import mbrl
+from benchmarks.adjustment_targets import BULLET, LONG_POLE, MASSES, OTHERS
+from benchmarks.common import main, show
+from controllers import PILCO, PolicyAdjustment, load
+
+PAIRS = MASSES | {"ODE to PyBullet": BULLET} | LONG_POLE | OTHERS
+SOURCE_TRIALS, SOURCE_EPISODES = 3, 5
+
+
+def source_of(make, seed, folder):
+    """A policy that PILCO learned on the source, and episodes of it. Many targets share it."""
+    env, file = make(), folder / f"source-{make.__name__}-{seed}.mbrl"
+    if not file.exists():
+        PILCO.from_env(env, seed=seed).learn(env, SOURCE_TRIALS, progress=False).policy.save(file)
+    policy = load(file)
+    return policy, [mbrl.run_episode(env, policy, seed=i) for i in range(SOURCE_EPISODES)]
+
+
+def adjusted(seed, name, trials, folder):
+    """Trial 0 is the source's policy as it is. Reading the source is charged to trial 1."""
+    pair = PAIRS[name]
+    policy, episodes = source_of(pair.source, seed, folder)
+    with pair.target() as env, warnings.catch_warnings(action="ignore"):
+        cost = env.get_wrapper_attr("cost") if pair.with_cost else None
+        started = time.process_time()
+        learner = PolicyAdjustment(mbrl.spec_of(env), policy, episodes, cost, seed)
+        reading = time.process_time() - started
+        before = {"trial": 0, "cpu_seconds": 0.0} | mbrl.evaluate(env, learner.policy, seed=seed)
+        rows = mbrl.LearningCurve(lambda env, seed: learner, pair.target, trials)(seed)
+    rows[0]["cpu_seconds"] += reading
+    return [before, *rows]
+
+
+def from_scratch(seed, name, trials):
+    return mbrl.LearningCurve(PILCO.from_env, PAIRS[name].target, trials)(seed)
+
+
+def tabulate(title, results):
+    table = results.summary("success").pivot(index="setting", columns="trial", values="mean")
+    table["CPU s a trial"] = results.table.query("trial > 0").groupby("setting").cpu_seconds.mean()
+    show(f"Success after each trial: {title}", table.reset_index())
+
+
+def adjust(bench, title, names, seeds, trials):
+    shared = {"trials": 1 if bench.quick else trials, "folder": bench.folder}
+    results = bench.study(title, adjusted, seeds, {n: {"name": n} | shared for n in names})
+    tabulate(title, results)
+    return results
+
+
+def masses(bench):
+    adjust(bench, "masses", MASSES, 20, 3).plot(bench.folder / "masses.png", "success")
+
+
+def pilco(bench):
+    settings = {name: {"name": name, "trials": 1 if bench.quick else 2} for name in MASSES}
+    tabulate("PILCO from scratch", bench.study("pilco", from_scratch, 20, settings))
+
+
+def bullet(bench):
+    adjust(bench, "bullet", ["ODE to PyBullet"], 20, 3)
+
+
+def long_pole(bench):
+    table = adjust(bench, "long-pole", LONG_POLE, 20, 3).table.query("trial > 0")
+    said = table.note.str.contains("are infeasible").groupby([table.setting, table.trial]).mean()
+    show("The share of seeds that call the paths infeasible", said.unstack().reset_index())
+
+
+def others(bench):
+    adjust(bench, "others", OTHERS, 5, 4)
+
+
+def tracking(seed, trials):
+    """The flange's mean error [mm] with 3 kg, and the share of the added error that is gone."""
+
+    def error(env, policy):
+        scores = mbrl.evaluate(env, policy, episodes=3, seed=seed)
+        return -1000 * scores["return"] / scores["length"]
+
+    arm = "mbrl/ArmTracking-v0"
+    with gym.make(arm) as source, gym.make(arm, payload=3.0) as target:
+        controller = source.unwrapped.controller
+        episodes = [mbrl.run_episode(source, controller, seed=3 * seed + i) for i in range(3)]
+        learner = PolicyAdjustment(mbrl.spec_of(target), controller, episodes, seed=seed)
+        empty, errors = error(source, controller), [error(target, controller)]
+        for _ in range(trials):
+            errors.append(error(target, learner.learn(target, progress=False).policy))
+    gone = (errors[0] - np.array(errors)) / (errors[0] - empty)
+    return [{"trial": k, "empty": empty, "error": e, "gone": gone[k]} for k, e in enumerate(errors)]
+
+
+def arm(bench):
+    results = bench.study("arm", tracking, 10, {"3 kg": {"trials": 1 if bench.quick else 3}})
+    table = results.table.groupby("trial").agg(
+        empty=("empty", "mean"),
+        error=("error", "mean"),
+        gone=("gone", "mean"),
+        worst=("gone", "min"),
+    )
+    show("The arm's error [mm], and the share of the payload's that is gone", table.reset_index())
+
+
+if __name__ == "__main__":
+    main("adjustment", __doc__, [masses, pilco, bullet, long_pole, arm, others])
