@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from mbrl.errors import InputError, NotReadyError, as_count, as_positive
+from mbrl.models.scaling import training_pair
 from mbrl.storage import Saveable
 
 WORKSPACE = 4_000_000  # numbers in one temporary array, which sets the size of a batch
@@ -56,8 +57,11 @@ class Bilinear(Saveable):
         self._sums: list[Tensor] = []
 
     def fit(self, x: Tensor, y: Tensor) -> Self:
-        self.forget()
+        x, y = training_pair(x, y)
         maps, actions = self._split(x)
+        if y.shape[1] != maps[0].numel():
+            raise InputError(f"A target must hold {maps[0].numel()} changes, not {y.shape[1]}.")
+        self.forget()
         self.accumulate(maps, actions, y.reshape(maps.shape))
         return self.solve()
 

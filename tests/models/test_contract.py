@@ -10,6 +10,7 @@ import mbrl
 from controllers import load
 from mbrl.errors import NotReadyError
 from mbrl.models.base import Drawable, Expandable, Regressor, Uncertain
+from mbrl.models.bilinear import Bilinear
 from mbrl.models.mechanics.mechanism import MechanismRegressor
 from tests.support import tensor
 
@@ -28,6 +29,7 @@ CASES = {
     "gp": (mbrl.GaussianProcess, spring),
     "linear": (mbrl.LinearRegressor, spring),
     "ensemble": (functools.partial(mbrl.Ensemble, width=16, steps=400), spring),
+    "bilinear": (functools.partial(Bilinear, [(1, 2)], channels=1, actions=1), spring),
     "mechanism": (functools.partial(MechanismRegressor, SPRING), spring),
 }
 
