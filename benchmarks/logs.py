@@ -117,8 +117,8 @@ def real_rigs(bench):
             memory = model.fit(training).memory
             print(
                 f"\n{rig.__name__}, {name}: {time.process_time() - started:.1f} s of CPU; "
-                f"remembers {memory.actions} actions and {memory.changes} changes; "
-                f"{len(model.fitted.outliers)} outliers"
+                f"delay {model.delay}; remembers {memory.actions} actions and "
+                f"{memory.changes} changes; {len(model.fitted.outliers)} outliers"
             )
             windows = Windows.of(test, memory, horizon)
             rows[name] = windows.error(windows.by_model(model))[-1]

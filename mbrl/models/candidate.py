@@ -6,7 +6,7 @@ inputs, then costs a small linear solve.
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -17,21 +17,27 @@ from torch import Tensor
 from mbrl.errors import Array
 from mbrl.models.evidence import Hyperparameters, smooth
 from mbrl.models.gp import GaussianProcess, evidence_rows
+from mbrl.models.imagined import Imagined
 from mbrl.models.steps import Mean, Steps, through
 
 FOLDS = 5  # blocks of consecutive steps; a step's neighbours would give it away
 STARTS = 24  # rollouts in each block
+SHAPE_NOISE = 0.01  # of the misfit: detail finer than this isn't worth a short lengthscale
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A fitted GP with its data. It has learned `targets` (rows, o): what `mean` leaves over."""
+    """A fitted GP with its data. It has learned `targets` (rows, o): what `mean` leaves over.
+
+    It may have learned some `imagined` steps as well, which are never held out.
+    """
 
     steps: Steps
     gp: GaussianProcess
     priors: Sequence[Hyperparameters]
     targets: Tensor
     mean: Mean | None
+    imagined: Imagined | None = None
 
     @classmethod
     def fit(
@@ -48,6 +54,26 @@ class Candidate:
         priors = priors or gp.tune(steps.inputs, targets)
         return cls(steps, gp.condition(priors, steps.inputs, targets), priors, targets, mean)
 
+    @classmethod
+    def guided(cls, steps: Steps, gp: GaussianProcess, imagined: Imagined) -> Self:
+        """A copy of `gp` that follows the `imagined` steps wherever the real ones have no say."""
+        gp, real = copy.copy(gp), torch.ones_like(steps.targets)
+        gp.hint(steps.hints())
+        x, y = (
+            torch.cat([steps.inputs, imagined.inputs]),
+            torch.cat([steps.targets, imagined.targets]),
+        )
+        guessed = torch.ones_like(imagined.targets)
+        # The imagined steps are free of noise, and so show the lengthscales far better.
+        priors = gp.tune(x, y, imagined.misfit * torch.cat([real, SHAPE_NOISE * guessed]))
+        doubt, noise = torch.cat([0 * real, imagined.variance]), imagined.misfit
+        for _ in range(2):  # the noise is what the GP misses, which may be less
+            shares = (noise / y.var(0, correction=0)).clamp(min=1e-6).tolist()
+            priors = [replace(p, noise=share) for p, share in zip(priors, shares, strict=True)]
+            gp.condition(priors, x, y, doubt)
+            noise = (steps.targets - gp.predict(steps.inputs)).square().mean(0)
+        return cls(steps, gp, priors, steps.targets, None, imagined)
+
     def refit(self, steps: Steps, priors: Sequence[Hyperparameters] | None = None) -> Self:
         return self.fit(steps, self.gp, self.mean, priors)
 
@@ -62,12 +88,15 @@ class Candidate:
         return self.refit(self.steps, priors)
 
     @cached_property
-    def _system(self) -> tuple[Tensor, Tensor, Tensor]:
+    def _system(self) -> tuple[Tensor, ...]:
         """Features (o, rows, d) and targets (o, rows, 1), each over the noise's sd (o, rows, 1)."""
+        return self._weighed(self.steps.inputs, self.targets)
+
+    def _weighed(self, x: Tensor, y: Tensor, doubt: Tensor | float = 0.0) -> tuple[Tensor, ...]:
         fit = self.gp.fitted
-        features, left_out = fit.posterior.features(fit.inputs(self.steps.inputs))
-        sd = (fit.posterior.noise + left_out).sqrt().T[..., None]
-        return features.transpose(0, 1) / sd, fit.targets(self.targets).T[..., None] / sd, sd
+        features, left_out = fit.posterior.features(fit.inputs(x))
+        sd = (fit.posterior.noise + left_out + doubt * fit.targets.gain**2).sqrt().T[..., None]
+        return features.transpose(0, 1) / sd, fit.targets(y).T[..., None] / sd, sd
 
     def residuals(self) -> tuple[Array, Array, Array]:
         """Each step's error (rows, o), that under the fit to all other steps, and its z-score."""
@@ -107,12 +136,15 @@ class Candidate:
         features, targets, _ = self._system
         grams = torch.stack([features[:, rows].mT @ features[:, rows] for rows in self._blocks])
         sums = torch.stack([features[:, rows].mT @ targets[:, rows] for rows in self._blocks])
-        prior = torch.eye(features.shape[-1], dtype=features.dtype)
+        prior, pull = torch.eye(features.shape[-1], dtype=features.dtype), 0 * sums[0]
+        if (guide := self.imagined) is not None:
+            x, y, _ = self._weighed(guide.inputs, guide.targets, guide.variance)
+            prior, pull = prior + x.mT @ x, x.mT @ y
         weights, scores = [], []
         for k, rows in enumerate(self._blocks):
             others = torch.arange(FOLDS) != k
             factor = torch.linalg.cholesky(prior + grams[others].sum(0))
-            weights.append(torch.cholesky_solve(sums[others].sum(0), factor))
+            weights.append(torch.cholesky_solve(pull + sums[others].sum(0), factor))
             doubt = torch.linalg.solve_triangular(factor, features[:, rows].mT, upper=False)
             error = (targets[:, rows] - features[:, rows] @ weights[-1])[..., 0]
             scores.append(error / (1 + doubt.square().sum(1)).sqrt())

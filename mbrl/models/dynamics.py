@@ -36,7 +36,7 @@ class Dynamics(Saveable):
     """Predicts the next state from the state and the action.
 
     With the default regressor a fit also finds a delay or hidden states, leaves outliers out, and
-    smooths a model that would overfit, each only where the data calls for it.
+    restrains a model that would overfit, each only where the data calls for it.
 
     Args:
         regressor: learns the change of state; a `GaussianProcess` by default. It is copied.
@@ -69,6 +69,11 @@ class Dynamics(Saveable):
     @property
     def memory(self) -> Memory:
         return self.fitted.memory
+
+    @property
+    def delay(self) -> int:
+        """How many steps pass before an action has a marked effect, as the fit found."""
+        return self.fitted.delay
 
     def fit(self, episodes: Episode | Sequence[Episode]) -> Self:
         """Learn from these episodes alone. After an error the model is as it was."""

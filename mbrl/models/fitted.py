@@ -16,6 +16,7 @@ from mbrl.models.transition import Transition
 from mbrl.storage import Saveable
 
 CALIBRATION_ROWS = 100  # with fewer, a quantile of the held-out errors is mostly chance
+MARKED = 0.4  # the share of the strongest effect of an action at which a delay ends
 
 
 @dataclass
@@ -32,6 +33,7 @@ class DynamicsFit(Saveable):
     widening: Array  # (n,): the factor on each surprise's variance that held-out steps called for
     unknown_past: Array  # (n,): the variance that a prediction gains without its history
     outliers: np.ndarray  # the steps that were left out, counted through all episodes
+    delay: int = 0  # the steps before an action has a marked effect
 
     @classmethod
     def measure(
@@ -70,9 +72,26 @@ class DynamicsFit(Saveable):
         origin, sd = states.mean(0), states.std(0)
         scale = np.where(memory.is_angle | (sd <= 1e-12 * abs(origin)), 1.0, sd)
         noises, trust = (noise, sensor_sd, process_sd), (widening, unknown_past)
-        return cls(
-            memory, kinematics, *noises, origin, scale, *trust, np.flatnonzero(steps.outliers)
-        )
+        found = np.flatnonzero(steps.outliers), _delay(steps, advance)
+        return cls(memory, kinematics, *noises, origin, scale, *trust, *found)
+
+
+@torch.no_grad()
+def _delay(steps: Steps, advance: Transition) -> int:
+    """The age of the newest action whose effect is marked beside that of the strongest."""
+    memory, n, m = steps.memory, steps.memory.spec.n_states, steps.memory.spec.n_actions
+    if not memory.actions:
+        return 0
+    both = torch.tensor(
+        np.c_[steps.states, steps.actions][steps.rows[:: 1 + len(steps.rows) // 200]]
+    )
+    places = [memory.size, *range(memory.size - memory.actions * m, memory.size, m)]
+    nudged = both.repeat(1 + len(places), 1, 1)
+    for rows, place in zip(nudged[1:], places, strict=True):
+        rows[:, place : place + m] += torch.tensor(0.1 * steps.actions.std(0))
+    after = advance(nudged[..., :-m], nudged[..., -m:])[..., :n].numpy()
+    effects = (abs(after[1:] - after[0]).mean(1) / np.where(steps.pace, steps.pace, 1)).max(1)
+    return int(np.argmax(effects >= MARKED * effects.max()))
 
 
 def _momentum(steps: Steps, advance: Transition) -> Array:

@@ -9,7 +9,7 @@ import scipy.optimize
 import torch
 from torch import Tensor
 
-from mbrl.errors import Array, InputError, NumericalError, as_array, as_count
+from mbrl.errors import Array, InputError, NumericalError, as_array
 from mbrl.memory import Memory
 from mbrl.models.kinematics import Kinematics
 from mbrl.models.steps import Function, Steps
@@ -18,7 +18,9 @@ from mbrl.storage import Saveable, given
 
 LONGEST_DELAY = 4  # [steps]
 STARTS = 400  # of the stretches that the parameters are fitted on
-HORIZON = 5  # [steps] over these, a parameter's error adds up and the sensors' noise doesn't
+HORIZON = 10  # [steps] over these, a parameter's error adds up and the sensors' noise doesn't
+SUBSTEPS = 1, 2, 4, 8, 16, 32
+INTEGRATION_ERROR = 0.01  # as a share of the usual change in a step
 GUESS_SD = 1.0  # of a parameter's logarithm; it decides only what the data leaves open
 
 
@@ -30,27 +32,25 @@ class Physics(Saveable):
             states' rates of change (..., n). Angles may reach it wrapped.
         parameters: a first guess for each number to fit. A fitted value keeps its guess's sign; a
             guess of 0 leaves the sign open.
-        substeps: of the Runge-Kutta integration in one step. Stiff friction needs more.
 
     Attributes:
-        parameters, delay: as fitted, in `model.physics`. The equations get each action `delay`
-            steps late.
+        parameters, delay, substeps: as fitted, in `model.physics`. The equations get each action
+            `delay` steps late, and are integrated in `substeps` parts of a step.
     """
 
     def __init__(
         self,
         equations: Callable[..., Tensor],
         parameters: Mapping[str, float] | None = None,
-        substeps: int = 2,
     ) -> None:
         if not callable(equations):
             raise InputError("The equations must be a function f(states, actions, **parameters).")
-        self.equations, self.substeps = equations, as_count("substeps", substeps)
+        self.equations = equations
         self.guesses = {
             name: float(as_array(f"The parameter {name!r}", value, ()))
             for name, value in (parameters or {}).items()
         }
-        self.parameters, self.delay = dict(self.guesses), 0
+        self.parameters, self.delay, self.substeps = dict(self.guesses), 0, 1
 
     def advance(self, states: Tensor, actions: Tensor, dt: float) -> Tensor:
         """The states (..., n) after `dt` [s], by the classical Runge-Kutta method."""
@@ -88,14 +88,31 @@ class Physics(Saveable):
         horizon = max(1, min(HORIZON, max(map(len, deep.runs(deep.actions[deep.rows]))) // 2))
         starts = deep.rows[deep.starts(horizon)]
         stretches = starts[:: -(-len(starts) // STARTS)] + np.arange(horizon)[:, None]
-        best, lowest, start = self._at(np.zeros(len(self.guesses)), 0), np.inf, None
+        best, lowest, start = (
+            self._at(np.zeros(len(self.guesses)), 0)._resolved(steps),
+            np.inf,
+            None,
+        )
         for delay in range(deep.memory.actions + 1):
             report("Fitting the physics", delay / (deep.memory.actions + 1))
-            start, loss = self._solve(deep, stretches, delay, start)
+            start, loss = best._solve(deep, stretches, delay, start)
             if loss > 0.9 * lowest:  # a longer delay must clearly help
                 break
-            best, lowest = self._at(start, delay), loss
+            best, lowest = best._at(start, delay)._resolved(steps), loss
         return best
+
+    def _resolved(self, steps: Steps) -> Self:
+        """A copy with the fewest substeps that integrate well. Stiff friction needs many."""
+        spec, rows = steps.memory.spec, steps.rows[:: -(-len(steps.rows) // STARTS)]
+        states = torch.tensor(steps.states[rows, : spec.n_states])
+        actions, coarse, fine = torch.tensor(steps.actions[rows]), copy.copy(self), copy.copy(self)
+        for count in SUBSTEPS:
+            coarse.substeps, fine.substeps = count, 2 * count
+            gap = coarse.advance(states, actions, spec.dt) - fine.advance(states, actions, spec.dt)
+            errors = gap.square().mean(0).sqrt().numpy()
+            if (errors <= INTEGRATION_ERROR * steps.pace)[steps.pace > 0].all():
+                break
+        return coarse
 
     def _solve(
         self, steps: Steps, stretches: np.ndarray, delay: int, start: Array | None
@@ -158,6 +175,6 @@ class Physics(Saveable):
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
-        physics = cls(state["equations"], state["guesses"], state["substeps"])
-        physics.parameters, physics.delay = state["parameters"], state["delay"]
+        physics = cls(state["equations"], state["guesses"])
+        vars(physics).update(state)
         return physics

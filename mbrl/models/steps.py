@@ -63,7 +63,9 @@ class Steps:
         """
         outliers, marked = self.outliers.copy(), self.rows[misfits]
         outliers[marked] = outliers[np.minimum(marked + 1, len(outliers) - 1)] = True
-        kinematics = kinematics or _fit_kinematics(self.memory.spec, self.paths, outliers)
+        if kinematics is None:
+            kinematics = _fit_kinematics(self.memory.spec, self.paths, outliers)
+            kinematics.learned &= self.kinematics.learned
         return replace(self, kinematics=kinematics, outliers=outliers)
 
     def remembering(self, changes: int, actions: int) -> Self:
@@ -144,6 +146,8 @@ class Steps:
         actions = slice(memory.size - memory.actions * spec.n_actions, memory.size + spec.n_actions)
         scale[actions] = np.tile(spec.actuators.reach / 2, memory.actions + 1)
         doubted[actions] = memory.actions > 0
+        if memory.depth > 2:  # a long memory is a filter, whose weak taps only count together
+            doubted[spec.n_states : actions.stop] = False
         return InputHints(scale, doubted)
 
 

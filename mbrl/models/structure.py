@@ -1,9 +1,10 @@
-"""What a real plant asks of a model beyond a fit: a memory, fewer outliers, less detail.
+"""What a real plant asks of a model beyond a fit: a memory, fewer outliers, less freedom.
 
 The plain GP comes first. Each addition is screened by cheap linear algebra on that fit, and only
 one that passes costs another. So a plant that needs none of them pays almost nothing.
 """
 
+import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,16 +13,18 @@ import torch
 
 from mbrl.errors import Array
 from mbrl.models.candidate import Candidate, held_out_losses
+from mbrl.models.imagined import Imagined
 from mbrl.models.outliers import GUILTY, RARE, find_suspects
 from mbrl.progress import report
 
-MOST_CHANGES, MOST_ACTIONS = 3, 10  # the longest memory that is tried [steps]
+MOST_CHANGES, MOST_ACTIONS = 6, 30  # the longest memory that is tried [steps]
 ROUNDS = 3
 EXACT = 1e-4  # a fit that leaves less than this share of the variance has nothing left to explain
 SIGNIFICANT = 12.0  # [nats] of one-step evidence, after the price of the added coefficients
 GLARING = 0.4  # the share of the noise that is left; sensor noise alone never gives below a half
 CLEARLY_BETTER = np.log(0.8)  # in held-out multi-step error
 
+IDLE = 0.8  # the share of unexplained variance at which an output isn't worth a GP
 ROUGH = 0.01  # the share of unexplained variance at which the likelihood may chase misfit
 ENOUGH_ROWS = 200  # to tell one complexity from another
 SHORTEST_LENGTHSCALES = (2.0, 4.0, 8.0)  # in the inputs' scales
@@ -39,10 +42,10 @@ def choose_structure(plain: Candidate, *, choose_memory: bool) -> Candidate:
         return model
 
     # The steps that an unknown delay spoils look like outliers, and outliers can hide a delay.
-    model = remembering(plain)
+    model = without_idle_outputs(remembering(plain))
     if (cleaner := without_outliers(model)) is not None:
         model = remembering(cleaner)
-    return smoothed(model)
+    return guided(model, choose_memory) or smoothed(model)
 
 
 class Proposal(NamedTuple):
@@ -93,6 +96,36 @@ def without_outliers(model: Candidate) -> Candidate | None:
     if not guilty.any():
         return None
     return trimmed.refit(steps.without(guilty, steps.kinematics), trimmed.priors)
+
+
+def without_idle_outputs(model: Candidate) -> Candidate:
+    """Leave a position to its velocity, if the GP finds only noise in what that rule misses."""
+    steps, spec = model.steps, model.steps.memory.spec
+    learned, positions = steps.kinematics.learned.copy(), np.isin(spec.states, [*spec.velocities])
+    idle = positions[learned] & np.array([prior.noise > IDLE for prior in model.priors])
+    if not idle.any():
+        return model
+    learned[learned] = ~idle
+    steps = replace(steps, kinematics=replace(steps.kinematics, learned=learned))
+    return model.refit(steps, list(itertools.compress(model.priors, ~idle)))
+
+
+def guided(model: Candidate, choose_memory: bool) -> Candidate | None:
+    """A refit that leans on Lagrange's equations, if it has a lower held-out multi-step error."""
+    steps, memory = model.steps, model.steps.memory
+    # One rough output among exact ones is a want of data, which isn't worth the wait.
+    rough = np.median([prior.noise for prior in model.priors]) > ROUGH
+    possible = (
+        memory.spec.velocities and model.mean is None and (choose_memory or not memory.changes)
+    )
+    if not (rough and possible and len(steps.rows) >= ENOUGH_ROWS):
+        return None
+    steps = steps.remembering(0, memory.actions)
+    if (imagined := Imagined.of(steps)) is None:
+        return None
+    rival = Candidate.guided(steps, model.gp, imagined)
+    losses = held_out_losses([model, rival])
+    return rival if losses is not None and (losses[1] - losses[0]).mean() < 0 else None
 
 
 def smoothed(model: Candidate) -> Candidate:

@@ -94,11 +94,10 @@ class Verdict:
 
     def _remarks(self) -> Iterator[str]:
         memory, measures, judged = self._model.memory, self._measures, self._judged
-        if memory.actions > bool(memory.derived):
-            yield (
-                f"The actions act late or linger: the model remembers them for "
-                f"{self._span(memory.actions)}."
-            )
+        if delay := self._model.delay:
+            yield f"The actions act {self._span(delay)} late, and the model allows for it."
+        elif memory.actions > bool(memory.derived):
+            yield f"The actions linger: the model remembers them for {self._span(memory.actions)}."
         if memory.changes:
             yield (
                 "The states don't tell all: the model also uses their changes over the last "

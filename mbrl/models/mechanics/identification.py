@@ -39,10 +39,17 @@ def form_of(spec: SystemSpec, rows: Array) -> Form:
 
 
 def identify(
-    form: Form, is_angle: np.ndarray, rows: Array, after: Array
+    form: Form,
+    is_angle: np.ndarray,
+    rows: Array,
+    after: Array,
+    forces: np.ndarray | None = None,
+    most_rows: int = ROWS,
 ) -> tuple[Array, Array, Array]:
     """From steps `rows` (n, 2k + m) to `after` (n, 2k): coefficients (c,), a root (c, c) of their
     covariance, and the variance (2k,) of a usual step's error.
+
+    `forces` (k, 2k + m + 1) marks which of a row's entries, and a constant, may act on each joint.
 
     Levenberg-Marquardt steps alternate with new estimates of the noise and of each coefficient's
     prior variance (Tipping, JMLR 2001). The latter takes out the terms that the mechanism lacks.
@@ -50,8 +57,10 @@ def identify(
     change = after - rows[:, : after.shape[1]]
     usual = np.maximum(np.sqrt(np.square(change).mean(0)), 1e-9 * form.scale[: after.shape[1]])
     centre, unit = _prior(form, is_angle, usual)
+    if forces is not None:
+        unit[-forces.size :] *= forces.ravel()
     # The calmest steps come first: on violent ones a poor guess is too far off to be corrected.
-    some = np.random.default_rng(0).permutation(len(rows))[:ROWS]
+    some = np.random.default_rng(0).permutation(len(rows))[:most_rows]
     order = some[np.argsort(np.square(rows[some] / form.scale)[:, form.velocities].sum(1))]
 
     def errors(weights: Array, used: np.ndarray) -> Array:
