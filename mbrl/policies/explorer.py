@@ -1,6 +1,6 @@
 """Exploration: a policy with smooth noise on its actions."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,4 +43,11 @@ class Explorer(Policy):
         self.policy.applied(action)
 
     def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("policy", "size", "seed", "correlation")}
+        settings = {name: getattr(self, name) for name in ("policy", "size", "seed", "correlation")}
+        return {"settings": settings, "noise": self._noise, "rng": self._rng.bit_generator.state}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        explorer = cls(**state["settings"])
+        explorer._noise, explorer._rng.bit_generator.state = state["noise"], state["rng"]
+        return explorer
