@@ -28,11 +28,10 @@ class ExploringMPC(MPC):
         super()._forget()
 
     def _observe(self, before: Array, action: Array, after: Array) -> None:
-        if not isinstance(self.model.regressor, GaussianProcess):
-            return super()._observe(before, action, after)
-        self._taught = with_step(self._taught, before, action, after)
-        self._predictor = Predictor(self._taught)
-        return None
+        super()._observe(before, action, after)
+        if isinstance(self.model.regressor, GaussianProcess):
+            self._taught = with_step(self._taught, before, action, after)
+            self._predictor = Predictor(self._taught)
 
 
 class RateLimited(Policy):

@@ -19,8 +19,8 @@ from mbrl.optim.sqp import Constraints
 # All as shares of a limited state's scale, which is at most half of the room between its limits.
 SOFTNESS = 3e-3  # an excess of this size costs as much as half of a bad step
 CLEARANCE = 2e-3  # kept from each limit, since a soft one gives a little
-WIDEST = 0.8  # the largest margin for uncertainty
 
+WIDEST = 0.8  # the largest margin for uncertainty, as a share of half of that room
 YIELD = 0.3  # the share of the uncertainty, or of a present excess, that adds to the softness
 
 
@@ -72,10 +72,12 @@ class PathLimits:
         self._columns = spec.index(state_limits)
         self._low, self._high = (bound[self._columns] for bound in spec.state_bounds())
         self._turning = spec.is_angle[self._columns] & (self._high - self._low < 2 * np.pi)
-        self._scale = predictor.scale.copy()
-        self._scale[self._columns] = self._scale[self._columns].clip(
-            0, (self._high - self._low) / 2
-        )
+        self._scale, room = predictor.scale.copy(), (self._high - self._low) / 2
+        self._scale[self._columns] = usual = self._scale[self._columns].clip(0, room)
+        # Beside a single limit, the room reaches from there to the middle of the data.
+        middle = predictor.origin[self._columns]
+        inside = np.minimum(middle - self._low, self._high - middle)
+        self._room = np.where(room < np.inf, room, np.maximum(usual, inside))
         self._deviations = 0.0
         if settings.confidence is not None and self._columns:
             risk = (1 - settings.confidence) / horizon  # for each step, by Boole's inequality
@@ -116,7 +118,7 @@ class PathLimits:
         spread = np.zeros((self._horizon, len(scale)))
         if self.tightens:
             spread = tube.spread(predictor, path, doubt, self._scale)[:, self._columns]
-            spread = np.minimum(spread, WIDEST * scale / self._deviations)
+            spread = np.minimum(spread, WIDEST * self._room / self._deviations)
         if self._coast:
             spread = np.vstack([spread, spread[-1]])
         margins = self._deviations * spread + CLEARANCE * scale

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from controllers.mpc.misfit import WILD
 from mbrl.angles import wrap
 from mbrl.errors import Array
 from mbrl.models.dynamics import Dynamics
@@ -20,7 +21,6 @@ from mbrl.models.posterior import Posterior
 from mbrl.models.steps import model_inputs
 
 NOVEL = 0.05  # of the noise: an input that leaves more variance out becomes an inducing point
-WILD = 30.0  # standard deviations: a step further than this from its prediction is a bad reading
 
 
 def with_step(model: Dynamics, before: Array, action: Array, after: Array) -> Dynamics:

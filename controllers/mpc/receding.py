@@ -10,6 +10,7 @@ import numpy as np
 
 from controllers.mpc.limits import PathLimits
 from controllers.mpc.load import LoadObserver
+from controllers.mpc.misfit import Misfit
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
 from controllers.mpc.terms import Terms
@@ -71,6 +72,7 @@ class RecedingHorizon(StatePolicy):
     _path: Array | None  # the guess for the next step
     _backup: list[Array]  # the last plan's actions that haven't been sent
     _state: Array | None
+    _doubt: Array  # the model's (n,) about the step from `_state`
     _last_action: Array | None
 
     def __init__(self, model: Dynamics, **settings: Any) -> None:
@@ -104,14 +106,15 @@ class RecedingHorizon(StatePolicy):
 
     def act(self, state: Array) -> Array:
         with np.errstate(all="ignore"):  # a wild reading fails the solve, and is reported by it
-            task, doubt = self._task(self._limits.in_turn(state))
+            task = self._task(self._limits.in_turn(state))
             result = self._solve(task)
         path, size = result.x.reshape(task.guess.shape), self.memory.size
         self._path = path if math.isfinite(result.value) else None
         if result.ok:
             self.plan = Plan(path[:, : self.spec.n_states].copy(), path[:-1, size:].copy())
             self._backup = list(self.plan.actions)
-            reasons = [self._limits.trouble(path), self._predictor.beyond_data(path[0], doubt)]
+            unknown = self._predictor.beyond_data(path[0], self._doubt)
+            reasons = [self._limits.trouble(path), unknown]
         else:
             rest = "the last plan goes on" if self._backup else "no plan is left"
             reasons = [f"the solve failed ({result.message}), and {rest}"]
@@ -148,30 +151,33 @@ class RecedingHorizon(StatePolicy):
 
     def _forget(self) -> None:
         self._path = self._state = None
+        fit = self._predictor.fit
         self._observer = LoadObserver(self._predictor.noise)
+        self._misfit = Misfit(fit.widening * fit.noise)
         self._predictor.load = np.zeros(self.memory.size)
 
-    def _task(self, state: Array) -> tuple[Task, Array]:
-        """The problem from `state`, and the model's doubt (n,) about the first step."""
+    def _task(self, state: Array) -> Task:
         deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
         before, self._state = self._state, state
         if before is not None and self._last_action is not None:
             self._observe(before, self._last_action, state)
         guess, fresh = self._guess(state)
         doubt = self._predictor.doubt(guess[:-1] if self._limits.tightens else guess[:1])
+        self._doubt, doubt = doubt[0], np.maximum(doubt, self._misfit.size)
         constraints = self._limits.constraints(self._predictor, guess, doubt)
         terms = self._terms(state, constraints)
         unit = max(terms.typical, abs(terms.values(guess)).max()) or 1.0
         parts = self._predictor, self._limits, terms, constraints, guess, fresh, self._last_action
-        return Task(*parts, unit, deadline), doubt[0]
+        return Task(*parts, unit, deadline)
 
     def _observe(self, before: Array, action: Array, after: Array) -> None:
         """Learn from the step that the plant just took."""
+        predictor, n = self._predictor, self.spec.n_states
+        expected = predictor.step(before[None], action[None])[0][0]
+        error = self.spec.difference(after[:n], expected[:n])
+        self._misfit.update(predictor.fit.kinematics.uncoupling @ error, self._doubt)
         if self.settings.offset_free:
-            predictor = self._predictor
-            expected = predictor.step(before[None], action[None])[0][0] - predictor.load
-            error = wrap(after - expected, self.memory.is_angle)[: self.spec.n_states]
-            predictor.load = predictor.enter @ self._observer.update(error)
+            predictor.load = predictor.enter @ self._observer.update(error + predictor.load[:n])
 
     def _guess(self, state: Array) -> tuple[Array, bool]:
         """The last plan if it leads here, and else standing still; and whether it is the latter."""
