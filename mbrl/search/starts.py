@@ -11,17 +11,18 @@ from mbrl.episode import Episode
 from mbrl.errors import Array, InputError, as_array, check_names
 from mbrl.models.dynamics import Dynamics
 from mbrl.spec import SystemSpec
-from mbrl.storage import Saveable
 
 ByName = Mapping[str, float] | ArrayLike
+WIDE = 0.15  # starts are wide in a state if their deviation is this share of its scale
 
 
 @dataclass
-class Starts(Saveable):
+class Starts:
     """A Gaussian round each of some states. What is `None` is taken from the episodes."""
 
     states: Array | None = None  # (k, n)
     spread: Array | None = None  # (n,): the standard deviation
+    others: Array | None = None  # (j, n): starts that haven't been seen, but may well come
 
     @classmethod
     def read(cls, spec: SystemSpec, start: ByName | None, spread: ByName | None) -> Self:
@@ -37,19 +38,33 @@ class Starts(Saveable):
         return starts
 
     def fitted(self, model: Dynamics, episodes: Sequence[Episode]) -> "Starts":
-        """With the blanks filled in. Starts that differ hint at others further out."""
-        first = np.array([episode.observations[0] for episode in episodes])
-        spread = model.fitted.sensor_sd
-        if self.states is None and len(first) > 1:
-            spread = np.maximum(spread, model.spec.difference(first, first[0]).std(0, ddof=1) / 2)
+        """With the blanks filled in.
+
+        Starts that differ hint at others further out. In a position where they differ widely, a
+        few episodes show little of their range, so any value that the plant has had may be one.
+        """
+        spec, first = model.spec, np.array([episode.observations[0] for episode in episodes])
+        spread, others = model.fitted.sensor_sd, None
+        if self.states is None and self.spread is None and len(first) > 1:
+            deviation = spec.difference(first, first[0]).std(0, ddof=1)
+            wide = deviation > np.maximum(WIDE * model.fitted.scale[: spec.n_states], 5 * spread)
+            wide[spec.index(spec.velocities.values())] = False
+            spread = np.maximum(spread, deviation / 2)
+            if wide.any():
+                seen = np.vstack([episode.observations[:-1] for episode in episodes])
+                others = np.where(wide, seen, np.resize(first, seen.shape))
         states = first if self.states is None else self.states
-        return Starts(states, spread if self.spread is None else self.spread)
+        return Starts(states, spread if self.spread is None else self.spread, others)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
-        """(count, n), round each of the states in turn."""
+        """(count, n), round each of the states in turn. A quarter come from the `others`."""
         assert self.states is not None and self.spread is not None
         centres = np.resize(rng.permutation(self.states), (count, len(self.spread)))
-        return centres + self.spread * rng.standard_normal(centres.shape)
+        starts = centres + self.spread * rng.standard_normal(centres.shape)
+        if self.others is not None:
+            unseen = rng.choice(count, count // 4, replace=False)
+            starts[unseen] = rng.choice(self.others, len(unseen))
+        return starts
 
 
 def _in_order(spec: SystemSpec, values: ByName) -> ArrayLike:
