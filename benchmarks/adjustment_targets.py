@@ -62,6 +62,13 @@ class LoadedArm(plants.Arm):
         return super().rate(x, 0.7 * u - [weight + 1.5 * np.sin(x[0]), weight])
 
 
+class SwappedArm(plants.Arm):
+    spec_arguments = plants.Arm.spec_arguments | {"actions": {"a": (-10, 10), "b": (-10, 10)}}
+
+    def rate(self, x, u):
+        return super().rate(x, u[::-1])
+
+
 MASSES = {f"{k:g}× pole mass": cart_pole(pole_mass=0.5 * k) for k in (1.5, 2, 3, 5)}
 BULLET = Pair(
     CartPole,
@@ -100,5 +107,8 @@ OTHERS = {
         Pendulum, partial(Pendulum, mass=2, friction=0.3, max_torque=10)
     ),
     "two-link arm, loaded": Pair(plants.Arm, LoadedArm),
-    "Furuta, weaker motor": Pair(Furuta, Furuta),
+    "two-link arm, motors swapped": Pair(plants.Arm, SwappedArm),
+    "Furuta, 2× masses": Pair(
+        Furuta, partial(Furuta, arm_mass=0.19, pole_mass=0.048, max_torque=0.08)
+    ),
 }

@@ -47,8 +47,11 @@ class Basis(Saveable):
     sharpness: Tensor
 
     @classmethod
-    def of(cls, spec: SystemSpec, lead: float, x: Tensor) -> Self:
-        """A basis scaled to inputs (n, i). A state of unknown role is a position and a speed."""
+    def of(cls, spec: SystemSpec, lead: float, x: Tensor, least: Tensor | None = None) -> Self:
+        """A basis scaled to inputs (n, i), and at `least` (i,) this wide.
+
+        A state of unknown role is a position and a speed.
+        """
         width, first_cosine = x.shape[1], x.shape[1] - len(spec.angles)
         velocities, cosines = spec.index(spec.velocities.values()), _cosines(spec, width)
         groups = [
@@ -64,6 +67,7 @@ class Basis(Saveable):
 
         scaling, circle = Scaling.of(_ahead(spec, lead, x)), [*cosines, *cosines.values()]
         scaling.sd[velocities] = x[:, velocities].square().mean(0).sqrt()
+        scaling.sd.clamp_(min=0 if least is None else least)
         scaling.mean[velocities + circle], scaling.sd[circle] = 0, ON_CIRCLE
         spans = [*groups, positions, list(range(width))]
         sharpness = x.new_zeros(len(spans), width)

@@ -1,4 +1,4 @@
-"""From the source's actions to the target's, as far as units, signs and wiring explain it."""
+"""From the source's actions to the target's, as far as units and signs explain it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -41,20 +41,27 @@ class Conversion(Saveable):
         return cls(foreign * (target.middle - gain * middle), np.diag(gain))
 
     def refitted(self, labels: Labels) -> Self:
-        """A copy, with each action fitted anew whose sign or size the labels flatly contradict."""
-        offset, gain, x = self.offset.copy(), self.gain.copy(), labels.source_actions
+        """A copy, with each action fitted anew whose sign or size the labels flatly contradict.
+
+        An action that has a counterpart keeps to it: along one path, all of them may look alike.
+        """
+        offset, gain = self.offset.copy(), self.gain.copy()
         for i, (y, variance) in enumerate(zip(labels.actions.T, labels.variance.T, strict=True)):
             weights = 1 / (variance + (variance.mean() or 1))
             weights /= weights.sum()
-            converted = x @ gain[i]
+            converted = labels.source_actions @ gain[i]
             agreement, size = weights @ (converted * (y - offset[i])), weights @ converted**2
             if size / PLAUSIBLE < agreement < size * PLAUSIBLE:
                 continue
+            used = np.flatnonzero(gain[i]) if gain[i].any() else np.arange(len(gain[i]))
+            x = labels.source_actions[:, used]
             dx, dy = x - weights @ x, y - weights @ y
             gram = dx.T * weights @ dx
             slope = np.linalg.lstsq(gram + RIDGE * np.diag(gram.diagonal()), dx.T * weights @ dy)[0]
-            if weights @ (dy - dx @ slope) ** 2 < UNEXPLAINED * weights @ dy**2:
-                offset[i], gain[i] = weights @ (y - x @ slope), slope
+            explains = weights @ (dy - dx @ slope) ** 2 < UNEXPLAINED * weights @ dy**2
+            # A slowly changing load can mimic a reversed motor, but not from step to step.
+            if explains and np.diff(x @ slope) @ np.diff(y) > 0:
+                offset[i], gain[i, used] = weights @ (y - x @ slope), slope
         return type(self)(offset, gain)
 
     def __call__(self, source_actions: Tensor) -> Tensor:

@@ -143,7 +143,7 @@ class PolicyAdjustment(Learner):
         inverse = InverseDynamics(spec, self.regressor or MechanicalGP(spec)).fit(episodes)
         labels = Labels.of(self.source.episodes, inverse, forward)
         conversion = self._guess().refitted(labels)
-        correction = Correction.fit(spec, labels, conversion)
+        correction = Correction.fit(labels, conversion, self.source, episodes)
         memory = Memory(spec, derived=episodes[0].derived)
         adjusted = AdjustedPolicy(memory, self.source, conversion, correction)
         feasibility = Feasibility.judge(forward, labels)

@@ -1,6 +1,7 @@
 """The adjusted policy:  u = conversion(uₛ) + trust(x) · correction(x, uₛ),  with uₛ = π(x)."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from controllers.adjustment.labels import Labels
 from controllers.adjustment.regressor import MechanicalGP, MechanicalMean
 from controllers.adjustment.source import Source
 from mbrl.angles import embed, on_circle
+from mbrl.episode import Episode
 from mbrl.errors import Array, InputError
 from mbrl.memory import Memory
 from mbrl.policies.base import NoDecision, StatePolicy, Status
@@ -22,35 +24,49 @@ from mbrl.storage import Saveable
 
 TRUSTED = 2.0  # the correction is whole this far from the labels' middle, in half their range
 LEAST_ARC = 0.25  # of that half range, for a sine or cosine: near ±1 they barely move
+WIDEST = 30.0  # a trial that strays this many times the source's spread has run away
 
 
 @dataclass
 class Correction(Saveable):
-    """What to add to the converted action. It fades out beyond the states that were labelled.
+    """What to add to the converted action. It fades out beyond the states that were seen.
 
-    With x = embed(state, uₛ), it is mean(x) · exp(−½ Σ max(0, |x − middle| · gain − TRUSTED)²).
+    With s = embed(state), it is mean(state, uₛ) exp(−½ Σ max(0, |s − middle| · gain − TRUSTED)²).
     """
 
     mean: MechanicalMean
-    middle: Tensor  # (i,)
-    gain: Tensor  # (i,)
+    middle: Tensor  # (len(s),)
+    gain: Tensor  # (len(s),)
 
     @classmethod
-    def fit(cls, spec: SystemSpec, labels: Labels, conversion: Conversion) -> Self:
-        wanted = torch.tensor(labels.source_actions)
+    def fit(
+        cls, labels: Labels, conversion: Conversion, source: Source, trials: Sequence[Episode]
+    ) -> Self:
+        """From the labels, and the target's `trials`, which show how far from them it strays."""
+        spec, wanted = source.spec, torch.tensor(labels.source_actions)
         x = _inputs(spec, torch.tensor(labels.states), wanted)
+        visited = [
+            _inputs(spec, torch.tensor(e.observations[:-1]), torch.tensor(source.replay([e])))
+            for e in trials
+        ]
+        strayed = torch.stack([(v - x.mean(0)).abs().nanmedian(0).values for v in visited])
+        spread = strayed.nan_to_num().quantile(0.5, 0).clamp(max=WIDEST * x.std(0, correction=0))
         change = torch.tensor(labels.actions) - conversion(wanted)
-        regressor = MechanicalGP(spec, spec.dt / 2).fit(x, change, torch.tensor(labels.variance))
-        low, high = x.aminmax(dim=0)
-        is_angle = np.pad(spec.is_angle, (0, labels.source_actions.shape[1]))
-        half = torch.maximum((high - low) / 2, torch.tensor(LEAST_ARC * on_circle(is_angle)))
+        regressor = MechanicalGP(spec, spec.dt / 2)
+        regressor.fit_correction(x, change, torch.tensor(labels.variance), spread)
+
+        states = _state_columns(spec)
+        low, high = x[:, states].aminmax(dim=0)
+        least = strayed[:, states].amax(0).clamp(torch.tensor(LEAST_ARC * on_circle(spec.is_angle)))
+        half = torch.maximum((high - low) / 2, least)
         return cls(regressor.fitted.mean, (high + low) / 2, torch.where(half > 0, 1 / half, 0))
 
     def __call__(self, states: Tensor, source_actions: Tensor) -> Tensor:
         """(..., n) and (..., mₛ) to (..., m)."""
-        x = _inputs(self.mean.basis.spec, states, source_actions)
-        beyond = ((x - self.middle).abs() * self.gain - TRUSTED).clamp(min=0)
-        trust = torch.exp(-0.5 * beyond.square().sum(-1, keepdim=True))
+        spec = self.mean.basis.spec
+        x = _inputs(spec, states, source_actions)
+        beyond = (x[..., _state_columns(spec)] - self.middle).abs() * self.gain - TRUSTED
+        trust = torch.exp(-0.5 * beyond.clamp(min=0).square().sum(-1, keepdim=True))
         return torch.where(trust > 0, trust * self.mean(x), 0)
 
 
@@ -112,3 +128,8 @@ class AdjustedPolicy(StatePolicy):
 def _inputs(spec: SystemSpec, states: Tensor, actions: Tensor) -> Tensor:
     both = torch.cat([states, actions], -1)
     return embed(both, np.append(spec.is_angle, [False] * actions.shape[-1]))
+
+
+def _state_columns(spec: SystemSpec) -> list[int]:
+    """Those of `_inputs` that aren't actions."""
+    return [*range(spec.n_states), *range(-len(spec.angles), 0)]

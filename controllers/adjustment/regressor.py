@@ -25,6 +25,7 @@ from mbrl.storage import Saveable
 EVIDENCE_ROWS, ROWS = 120, 400  # the most that the variances, and the posterior, are fitted on
 SWEEPS = 20
 PRICE = 2.0  # a term grows only if it explains this many times what it would by chance
+GENTLE = 30.0  # the most that a correction's variances grow beyond their first guess
 RUN = 10  # rows are picked in runs of this many, so that their noise can cancel
 FLOOR = 1e-6  # of a variance, as a share of its first guess; and of the noise, of the targets'
 
@@ -111,16 +112,23 @@ class MechanicalGP(Saveable):
     doubt: float = 0.0
     _fit: MechanicalFit | None = field(default=None, repr=False)
 
-    def fit(self, x: Tensor, y: Tensor, label_variance: Tensor | None = None) -> Self:
-        """Learn from inputs (n, i) and targets (n, o).
-
-        Rows follow each other in time. Targets with a `label_variance` (n, o) are taken to be
-        corrections, whose prior mean is 0.
-        """
+    def fit(self, x: Tensor, y: Tensor) -> Self:
+        """Learn from inputs (n, i) and targets (n, o), whose rows follow each other in time."""
         x, y = training_pair(x, y)
-        basis = Basis.of(self.spec, self.lead, x)
-        offset = y.mean(0) * (label_variance is None)
-        extra = torch.zeros_like(y) if label_variance is None else label_variance
+        return self._condition(Basis.of(self.spec, self.lead, x), x, y, y.mean(0), 0 * y, torch.inf)
+
+    def fit_correction(self, x: Tensor, y: Tensor, label_variance: Tensor, spread: Tensor) -> Self:
+        """As `fit`, for targets with a prior mean of 0 and variances (n, o) of their own.
+
+        The result will be used `spread` (i,) away from the data, so it is kept gentle that far.
+        On a narrow path, any input that wiggles in time with the targets would get a huge slope.
+        """
+        basis = Basis.of(self.spec, self.lead, x, spread)
+        return self._condition(basis, x, y, 0 * y[0], label_variance, GENTLE)
+
+    def _condition(
+        self, basis: Basis, x: Tensor, y: Tensor, offset: Tensor, extra: Tensor, ceiling: float
+    ) -> Self:
         runs = torch.arange(len(x)).split(RUN)
         middles = basis(x[[run[len(run) // 2] for run in runs], :]).z.numpy()
         order = representative(middles, EVIDENCE_ROWS // RUN // 2)
@@ -135,7 +143,7 @@ class MechanicalGP(Saveable):
         for i, (target, variance) in enumerate(zip(y.T, extra.T, strict=True)):
             report("Fitting the models", i / y.shape[1])
             prior = maximise_evidence(
-                few, bumps[some, :, some], target[some], variance[some], chain[some, some]
+                few, bumps[some, :, some], target[some], variance[some], chain[some, some], ceiling
             )
             gram = prior.covariance(terms, terms, bumps) + prior.noise(variance, chain)
             priors.append(prior)
@@ -174,12 +182,12 @@ class MechanicalGP(Saveable):
 
 
 def maximise_evidence(
-    terms: Terms, bumps: Tensor, y: Tensor, label_variance: Tensor, chain: Tensor
+    terms: Terms, bumps: Tensor, y: Tensor, label_variance: Tensor, chain: Tensor, ceiling: float
 ) -> Prior:
     """The variances for targets (n,), whose own variances (n,) add to the noise.
 
     For K = Σ vᵢ Kᵢ and α = K⁻¹y, the evidence is stationary where αᵀKᵢα = tr(K⁻¹Kᵢ). Each sweep
-    multiplies vᵢ by the ratio of the two, over `PRICE`.
+    multiplies vᵢ by the ratio of the two, over `PRICE`, up to `ceiling` times its first guess.
     """
     _, factors, products = terms
     size, (_, shapes, _), count = y.square().mean().clamp(min=1e-100), bumps.shape, factors.shape[1]
@@ -190,7 +198,7 @@ def maximise_evidence(
 
     def grown(variance: Tensor, fit: Tensor, chance: Tensor, guess: Tensor) -> Tensor:
         ratio = (fit / (PRICE * chance)).nan_to_num().clamp(0.1, 10)
-        return torch.maximum(variance * ratio, FLOOR * guess)
+        return (variance * ratio).clamp(FLOOR * guess, ceiling * guess)
 
     for _ in range(SWEEPS):
         gram = prior.covariance(terms, terms, bumps) + prior.noise(label_variance, chain)
