@@ -13,7 +13,7 @@ from mbrl.logs.units import ANGLE, DEGREE, RATE, TIME, TURN
 from mbrl.spec import SystemSpec
 
 MISMATCH = 2.5  # a position that moves this many times more or less than its velocity says
-SUSPICIOUS_TURNS = 3.0
+SUSPICIOUS_TURNS = 2.0
 
 Units = Mapping[str, str | float]
 
@@ -50,8 +50,8 @@ def check_motion(
     unit that the caller stated.
     """
     intervals = np.diff(table.columns[CLOCK])
-    for angle in set(spec.angles) - set(vouched):
-        _check_angle(table, angle, joined, spec.dt / np.median(intervals[joined]))
+    for angle in spec.angles:
+        _check_pace(table, angle, joined, spec.dt / np.median(intervals[intervals > 0]))
     for position, velocity in spec.velocities.items():
         if velocity in table.columns:
             moved = wrap(np.diff(table.columns[position]), np.array(position in spec.angles))
@@ -59,44 +59,44 @@ def check_motion(
             _check_pair(
                 table, position, velocity, moved, intervals * (speed[1:] + speed[:-1]) / 2, joined
             )
+    for angle in set(spec.angles) - set(vouched):
+        _check_range(table, angle)
 
 
-def _check_angle(table: Table, name: str, joined: np.ndarray, rows_per_step: float) -> None:
+def _check_pace(table: Table, name: str, joined: np.ndarray, rows_per_step: float) -> None:
+    """Half a turn in a step can't be told from its opposite, so no rig is run like that."""
     values = table.columns[name]
     if np.nanmax(values) - np.nanmin(values) <= 1.1 * TURN:
         return
     change = np.where(joined, np.nan_to_num(np.diff(values)), 0)
-    remedy = (
-        f"If it is in degrees, set `units` to {{{name!r}: 'deg'}}; if it really is in radians, "
-        f"to {{{name!r}: 'rad'}}."
-    )
-    path = np.append(0, change.cumsum())
-    stride = int(np.clip(round(rows_per_step), 1, len(path) - 1))
-    leaps = abs(path[stride:] - path[:-stride])
-    wraps = abs(abs(leaps) - TURN) < 1
-    # Half a turn in a step can't be told from its opposite, so no rig is run like that.
-    too_fast = (leaps > np.pi) & ~wraps
-    if too_fast.sum() > max(4 * stride, 0.02 * len(leaps)) or (abs(abs(change) - 360) < 30).any():
-        row = leaps.argmax() if (abs(change) < 330).all() else abs(change).argmax()
+    path, stride = np.append(0, change.cumsum()), max(round(rows_per_step), 1)
+    leaps = np.diff(path[::stride])
+    # Wrapping makes a leap too, but never two in a row.
+    racing = (np.minimum(abs(leaps[1:]), abs(leaps[:-1])) > np.pi) & (leaps[1:] * leaps[:-1] > 0)
+    if racing.sum() > max(2, 0.01 * len(leaps)) or (abs(abs(change) - 360) < 30).any():
         raise InputError(
-            f"{table.where(row)}: the angle {name!r} moves by {leaps.max():.4g} in one step, "
-            f"which looks like degrees, not radians. {remedy}"
+            f"{table.where(abs(leaps).argmax() * stride)}: the angle {name!r} moves by "
+            f"{abs(leaps).max():.4g} in one step, which looks like degrees. If so, set `units` to "
+            f"{{{name!r}: 'deg'}}. In radians it needs a shorter dt, or to be no angle in the spec."
         )
-    low, high = np.quantile(np.unwrap(path), [0.01, 0.99])
-    far = values[abs(values) > np.pi]
-    dwells = np.cos(2 * far).mean() > 0.5  # at multiples of π, as degrees have no reason to
-    if not dwells and (high - low > SUSPICIOUS_TURNS * TURN or _swings(path, 1.25 * TURN) >= 4):
-        row = np.nanargmax(abs(values))
+
+
+def _check_range(table: Table, name: str) -> None:
+    """Slow motion over many radians is possible, but degrees are more likely."""
+    values = table.columns[name]
+    row = np.nanargmax(abs(values))
+    if abs(values[row]) > SUSPICIOUS_TURNS * TURN or _swings(values, 1.25 * TURN) >= 3:
         warnings.warn(
-            f"{table.where(row)}: the angle {name!r} reaches {values[row]:.4g}, which is many "
-            f"turns in radians and may be degrees. {remedy}",
+            f"{table.where(row)}: the angle {name!r} reaches {values[row]:.4g}, which may be "
+            f"degrees. If so, set `units` to {{{name!r}: 'deg'}}; if it really is in radians, to "
+            f"{{{name!r}: 'rad'}}.",
             stacklevel=4,
         )
 
 
 def _swings(path: Array, size: float) -> int:
     """How often `path` crosses a band of width `size` round its middle."""
-    offset = path - (path.max() + path.min()) / 2
+    offset = path - (np.nanmax(path) + np.nanmin(path)) / 2
     return int(np.count_nonzero(np.diff(np.sign(offset[abs(offset) > size / 2]))))
 
 

@@ -1,5 +1,6 @@
 """A robot's log as episodes."""
 
+import codecs
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -77,7 +78,7 @@ def read_log(
         del table.columns[name]
     check_motion(table, spec, join_rows(table, longest), vouched=units)
     if filled := fill_cells(table, spec, longest):
-        notes.append(f"{filled} empty cells were filled from their neighbours.")
+        notes.append(f"Empty cells filled from their neighbours: {filled}.")
     episodes, starts = cut_episodes(table, spec, longest)
     if not episodes:
         raise InputError(
@@ -105,6 +106,10 @@ def _open(
         raise InputError(f"There is no file {path}.")
     if path.suffix.lower() == ".npz":
         return from_npz(path, wanted, spec)
+    try:
+        codecs.lookup(encoding)
+    except LookupError as error:
+        raise InputError(f"{encoding!r} is no encoding. Try 'utf-16' or 'cp1252'.") from error
     return from_text(path, wanted, encoding)
 
 

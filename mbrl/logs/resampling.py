@@ -88,7 +88,9 @@ def cut_episodes(table: Table, spec: SystemSpec, longest: float) -> tuple[list[E
         path = spec.unwrap(spec.widen(states[first : last + 1], derived))
         grid = np.transpose([np.interp(np.arange(steps + 1), clock, column) for column in path.T])
         means = step_means(clock, actions[first:last], steps)
-        episodes.append(Episode(spec.derive(grid, derived), means, derived=derived))
+        grid = spec.derive(grid, derived)
+        halted = spec.broken_limit(grid[-1]) is not None
+        episodes.append(Episode(grid, means, terminated=halted, derived=derived))
         lines.append(int(table.lines[first]))
         unused[first : first + np.searchsorted(clock, steps) + 1] = False
     table.dropped["rows with empty cells"] += int((unused & ~(seen & sent)).sum())

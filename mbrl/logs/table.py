@@ -78,7 +78,7 @@ class Table:
             self._refuse(cells.isna() & text.notna(), text, "isn't a time")
         if cells.dtype.kind == "M":
             cells = cells - cells.min()
-        return cells.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+        return cells.dt.total_seconds().to_numpy(np.float64, copy=True, na_value=np.nan)
 
     def _times_of_day(self, text: pd.Series) -> Array:
         """Only differences matter, so it can stay open whether 01/02 is in January."""

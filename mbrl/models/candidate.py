@@ -127,7 +127,7 @@ class Candidate:
     @cached_property
     def _blocks(self) -> list[np.ndarray]:
         """Places in `steps.rows`. The cuts lie at the same steps whatever the memory."""
-        block = self.steps.rows * FOLDS // len(self.steps.age)
+        block = _block(self.steps)[self.steps.rows]
         return [np.flatnonzero(block == k) for k in range(FOLDS)]
 
     @cached_property
@@ -176,11 +176,10 @@ def held_out_losses(candidates: Sequence[Candidate]) -> Array | None:
     from the same steps. None, if the data is too short to hold runs of steps out.
     """
     steps = max((c.steps for c in candidates), key=lambda steps: steps.memory.depth)
-    horizon, total = _horizon(steps), len(steps.age)
+    horizon, blocks = steps.horizon, _block(steps)
     first = steps.rows[steps.starts(horizon)]
-    block = first * FOLDS // total
-    whole = block == (first + horizon - 1) * FOLDS // total
-    choices = [first[whole & (block == k)] for k in range(FOLDS)]
+    whole = first[blocks[first] == blocks[first + horizon - 1]]
+    choices = [whole[blocks[whole] == k] for k in range(FOLDS)]
     used = np.array([len(choice) > 0 for choice in choices])
     if used.sum() < 3:
         return None
@@ -195,10 +194,7 @@ def held_out_losses(candidates: Sequence[Candidate]) -> Array | None:
     return np.array(losses)[:, used]
 
 
-def _horizon(steps: Steps) -> int:
-    """About as many steps as the plant takes to move by its own spread, if its runs allow."""
-    rows, pace = steps.rows, steps.pace
-    spans = steps.after[rows].std(0)[pace > 0] / pace[pace > 0]
-    longest = min(np.median([len(sent) for sent in steps.sent]), len(rows) / FOLDS) // 2
-    wanted = 2 * spans.max(initial=0)
-    return int(max(min(np.clip(wanted, 5, 25), longest), 1))
+def _block(steps: Steps) -> np.ndarray:
+    """(N,): the block that each step is held out with."""
+    count = np.cumsum(~steps.repeats)
+    return (count - 1) * FOLDS // count[-1]

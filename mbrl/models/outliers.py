@@ -13,6 +13,7 @@ SPIKE = 8.0  # times the usual change, out and straight back
 ECHO = 12  # [steps] for this long, a pulse in an action may explain a spike in a state
 SUSPECT, GUILTY = 3.5, 6.0  # standard deviations, under a fit with and without the suspects
 RARE = 0.1  # what happens more often than this is how the plant behaves
+STANDSTILL = 30  # [steps] without the least change; a slow plant's coarse sensor may take this long
 NINETY = 1.645  # 90% of a standard normal lies within this of 0
 
 
@@ -39,6 +40,20 @@ def find_spikes(
         spikes.append(found)
     rare = np.concatenate(spikes).mean() <= RARE
     return [found & rare for found in spikes]
+
+
+def find_repeats(paths: Sequence[Array], sent: Sequence[Array]) -> np.ndarray:
+    """Which steps (N,) are in a copy of an earlier episode, or late in a perfect standstill.
+
+    They add no evidence, yet would pass for a great deal of it, and for freedom from noise.
+    """
+    repeats, seen = [], set()
+    for path, actions in zip(paths, sent, strict=True):
+        moves = np.diff(path, axis=0).any(1) | np.diff(actions, axis=0, prepend=np.nan).any(1)
+        index, key = np.arange(len(moves)), path.tobytes() + actions.tobytes()
+        repeats.append((index - np.maximum.accumulate(index * moves) >= STANDSTILL) | (key in seen))
+        seen.add(key)
+    return np.concatenate(repeats)
 
 
 def find_suspects(errors: Array, left_out: Array, scores: Array, pace: Array) -> np.ndarray:

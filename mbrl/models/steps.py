@@ -15,7 +15,7 @@ from mbrl.errors import Array
 from mbrl.memory import Memory
 from mbrl.models.base import InputHints
 from mbrl.models.kinematics import Kinematics
-from mbrl.models.outliers import find_spikes
+from mbrl.models.outliers import find_repeats, find_spikes
 from mbrl.models.transition import Transition
 from mbrl.spec import SystemSpec
 
@@ -33,7 +33,7 @@ class Steps:
     Attributes:
         paths, sent: each episode's unwrapped observations (T + 1, n) and actions (T, m).
         age: (N,) the steps since the episode began, or since a reading that was a spike.
-        outliers: (N,) steps that are not to be learned.
+        outliers, repeats: (N,) steps that are not to be learned, being wrong or mere copies.
     """
 
     memory: Memory
@@ -42,6 +42,7 @@ class Steps:
     sent: Sequence[Array]
     age: np.ndarray
     outliers: np.ndarray
+    repeats: np.ndarray
 
     @classmethod
     def of(cls, episodes: Sequence[Episode], memory: Memory) -> Self:
@@ -54,7 +55,8 @@ class Steps:
             spoiled.append(spikes[:-1] | spikes[1:])
         outliers = np.concatenate(spoiled)
         kinematics = _fit_kinematics(spec, paths, outliers)
-        return cls(memory, kinematics, paths, sent, np.concatenate(ages), outliers)
+        repeats = find_repeats(paths, sent)
+        return cls(memory, kinematics, paths, sent, np.concatenate(ages), outliers, repeats)
 
     def without(self, misfits: np.ndarray, kinematics: Kinematics | None = None) -> Self:
         """With the marked rows (rows,) among the outliers, and kinematics fitted anew.
@@ -90,7 +92,8 @@ class Steps:
     def rows(self) -> np.ndarray:
         """The steps to learn from: no outliers, and none whose history is only assumed."""
         known = self.age >= self.memory.depth + bool(self.memory.derived)
-        rows = np.flatnonzero(~self.outliers & (known if known.mean() >= 0.5 else True))
+        useful = ~self.outliers & ~self.repeats
+        rows = np.flatnonzero(useful & (known if known[useful].mean() >= 0.5 else True))
         if len(rows) > MOST_ROWS:  # in stretches, so that most steps keep their neighbours
             stretches = np.array_split(rows, len(rows) // 50)
             chosen = np.random.default_rng(0).permutation(len(stretches))[: MOST_ROWS // 50]
@@ -117,6 +120,13 @@ class Steps:
         """(n,): the RMS change of each state in a step."""
         changes = self.after[self.rows] - self.states[self.rows, : self.after.shape[1]]
         return np.sqrt(np.square(changes).mean(0))
+
+    @property
+    def horizon(self) -> int:
+        """About as many steps as the plant takes to move by its own spread, if its runs allow."""
+        spans = self.after[self.rows].std(0)[self.pace > 0] / self.pace[self.pace > 0]
+        longest = min(np.median([len(sent) for sent in self.sent]) // 2, len(self.rows) // 10)
+        return int(max(min(np.clip(2 * spans.max(initial=0), 5, 25), longest), 1))
 
     def remainder(self, mean: Mean | None) -> Tensor:
         """The targets, less what a prior `mean` explains."""

@@ -14,7 +14,7 @@ import torch
 from mbrl.errors import Array
 from mbrl.models.candidate import Candidate, held_out_losses
 from mbrl.models.imagined import Imagined
-from mbrl.models.outliers import GUILTY, RARE, find_suspects
+from mbrl.models.outliers import GUILTY, RARE, find_suspects, robust_sd
 from mbrl.progress import report
 
 MOST_CHANGES, MOST_ACTIONS = 6, 30  # the longest memory that is tried [steps]
@@ -65,17 +65,27 @@ def with_more_memory(model: Candidate) -> Candidate | None:
     sketches = [_with_linear_memory(model, proposal) for proposal in proposals]
     losses = held_out_losses([model, *sketches])
     gains = np.zeros(len(sketches)) if losses is None else (losses[1:] - losses[0]).mean(1)
-    # The last proposal adds changes to the first, so it must be clearly better than that too.
-    first, last = proposals[0], proposals[-1]
-    longer = gains[-1] < gains[0] + CLEARLY_BETTER or (last.left / first.left).min() < GLARING
-    choice = -1 if longer else 0
-    glaring = proposals[choice].left.min() < GLARING
-    if not glaring and gains[choice] > CLEARLY_BETTER:
-        return None
-    refit = model.refit(sketches[choice].steps)
-    if (losses := held_out_losses([model, refit])) is None:
-        return refit if glaring else None
-    return refit if (losses[1] - losses[0]).mean() < (0 if glaring else CLEARLY_BETTER) else None
+    best, left, gain = model, np.ones(len(model.priors)), 0.0
+    for proposal, sketch, own_gain in zip(proposals, sketches, gains, strict=True):
+        glaring = (proposal.left / left).min() < GLARING
+        if glaring or own_gain < gain + CLEARLY_BETTER:
+            refit = model.refit(sketch.steps)
+            if _is_better(refit, best, glaring):
+                best, left, gain = refit, proposal.left, own_gain
+    return None if best is model else best
+
+
+def _is_better(longer: Candidate, shorter: Candidate, glaring: bool) -> bool:
+    """Whether a longer memory pays on held-out steps.
+
+    Any memory averages sensor noise out, which lowers one-step errors by up to √2. Beyond that they
+    decide alone: on an unstable plant under feedback, open-loop rollouts favour the wrong model.
+    """
+    misses = [robust_sd(candidate.residuals()[1]) for candidate in (longer, shorter)]
+    if glaring and (misses[0] ** 2 < GLARING * misses[1] ** 2).any():
+        return True
+    losses = held_out_losses([shorter, longer])
+    return losses is not None and (losses[1] - losses[0]).mean() < CLEARLY_BETTER
 
 
 def without_outliers(model: Candidate) -> Candidate | None:

@@ -45,11 +45,13 @@ def identify(
     after: Array,
     forces: np.ndarray | None = None,
     most_rows: int = ROWS,
+    worth: float = 1.0,
 ) -> tuple[Array, Array, Array]:
     """From steps `rows` (n, 2k + m) to `after` (n, 2k): coefficients (c,), a root (c, c) of their
     covariance, and the variance (2k,) of a usual step's error.
 
     `forces` (k, 2k + m + 1) marks which of a row's entries, and a constant, may act on each joint.
+    A step counts as `worth` independent ones: less than one, where errors are a lasting misfit.
 
     Levenberg-Marquardt steps alternate with new estimates of the noise and of each coefficient's
     prior variance (Tipping, JMLR 2001). The latter takes out the terms that the mechanism lacks.
@@ -81,7 +83,7 @@ def identify(
         error, *nudged = errors(np.vstack([weights, weights + nudges]), used)
         trust = (TAILS + len(noise)) / (TAILS + (error**2 / noise).sum(1, keepdims=True))
         noise = np.maximum((trust * error**2).sum(0) / trust.sum(), 1e-8)
-        gain = np.sqrt(trust / noise)
+        gain = np.sqrt(worth * trust / noise)
         jacobian = (gain * (np.array(nudged) - error) / 1e-6).reshape(len(nudges), -1).T * np.sqrt(
             variance[live]
         )
@@ -96,7 +98,7 @@ def identify(
         tried = np.tile(weights, (WIDTH, 1))
         tried[:, live] -= slope / (curvatures + dampings) @ axes.T * np.sqrt(variance[live])
         misfit = (TAILS + len(noise)) * np.log1p((errors(tried, used) ** 2 / noise).sum(-1) / TAILS)
-        weights = tried[(misfit.sum(1) + (tried**2 / variance).sum(1)).argmin()]
+        weights = tried[(worth * misfit.sum(1) + (tried**2 / variance).sum(1)).argmin()]
         root[:] = 0
         root[np.ix_(live, live)] = np.sqrt(variance[live])[:, None] * axes / np.sqrt(curvatures)
         if done > 0.4:

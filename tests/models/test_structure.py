@@ -1,0 +1,114 @@
+"""What `Dynamics` finds out by itself about plants with the faults of real ones."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import mbrl
+from controllers import load
+from mbrl.models.candidate import Candidate
+from mbrl.models.outliers import NINETY
+from mbrl.models.steps import Steps
+from mbrl.report.open_loop import Windows
+from tests.rigs import HEATER, PENDULUM, heater, pendulum
+
+
+def error(model, episode, horizon=10):
+    windows = Windows.of([episode], model.memory, horizon, skip=8)
+    return windows.error(windows.by_model(model))[-1]
+
+
+def coverage(model, episode):
+    step = model.predict_episode(episode)
+    return (abs(episode.observations[1:] - step.mean) < NINETY * step.variance**0.5).mean()
+
+
+def forgetful(spec, episodes):
+    return mbrl.Dynamics(spec, memory=mbrl.Memory(spec)).fit(episodes)
+
+
+@pytest.mark.parametrize("delay", [1, 3])
+def test_a_delay_is_found(delay):
+    model = mbrl.Dynamics(PENDULUM).fit([pendulum(seed, delay=delay) for seed in (0, 1)])
+    assert (model.delay, model.memory.actions, model.memory.changes) == (delay, delay, 0)
+    test = pendulum(2, 150, delay=delay)
+    assert (error(model, test) < [0.02, 0.06]).all()
+    assert 0.8 < coverage(model, test) < 0.97
+
+
+def test_a_hidden_velocity_is_made_up_for_by_history():
+    spec = mbrl.SystemSpec(["theta"], PENDULUM.actions, PENDULUM.dt, angles=["theta"])
+    *training, test = (
+        mbrl.Episode(e.observations[:, 0], e.actions) for e in map(pendulum, range(3))
+    )
+    model = mbrl.Dynamics(spec).fit(training)
+    assert model.memory.changes >= 1
+    assert error(model, test) < 0.15 * error(forgetful(spec, training), test)
+
+
+def test_a_heater_with_dead_time_and_a_hidden_element(tmp_path):
+    model, test = mbrl.Dynamics(HEATER).fit(heater(0)), heater(1)
+    assert model.delay == 3
+    assert error(model, test) < 0.2 * error(forgetful(HEATER, heater(0)), test)
+    assert 0.8 < coverage(model, test) < 0.97
+
+    model.save(tmp_path / "model.mbrl")
+    so_far, plan = mbrl.Episode(test.observations[:51], test.actions[:50]), test.actions[50:60]
+    path = load(tmp_path / "model.mbrl").simulate(so_far, plan)
+    assert np.array_equal(path, model.simulate(so_far, plan))
+    assert path == pytest.approx(test.observations[51:61], abs=1.0)
+
+
+def test_a_bare_state_gets_a_wider_interval_than_a_known_history():
+    model, test = mbrl.Dynamics(PENDULUM).fit(pendulum(0, 100, delay=1)), pendulum(1, 200, delay=1)
+    bare = model.predict(test.observations[:-1], test.actions)
+    assert (bare.variance > model.predict_episode(test).variance)[:, 1].all()
+    assert (
+        0.8 < (abs(test.observations[1:] - bare.mean) < NINETY * bare.variance**0.5).mean() < 0.97
+    )
+
+
+def test_wild_readings_are_left_out():
+    episode, test = pendulum(0, 150), pendulum(1)
+    clean = error(mbrl.Dynamics(PENDULUM).fit(episode), test)
+    episode.observations[[30, 77, 120], [1, 0, 1]] += [1e4, 1.5, -8]
+    model = mbrl.Dynamics(PENDULUM).fit(episode)
+    assert set(model.fitted.outliers) == {29, 30, 76, 77, 119, 120}
+    assert (error(model, test) < 1.3 * clean).all()
+
+
+def test_unlogged_pushes_are_left_out():
+    torques = pendulum(0, 150).actions[:, 0]
+    pushed = pendulum(0, torques=torques + 8 * np.isin(np.arange(150), [40, 41, 100]))
+    model = mbrl.Dynamics(PENDULUM).fit(mbrl.Episode(pushed.observations, torques))
+    assert {40, 41, 100} <= set(model.fitted.outliers) and len(model.fitted.outliers) < 8
+    assert (error(model, pendulum(1)) < [0.02, 0.06]).all()
+
+
+def test_a_mechanism_is_predicted_beyond_its_logs():
+    noise, t = (0.002, 0.08), PENDULUM.dt * np.arange(300)
+    episode = pendulum(0, noise=noise, dry=0.5, torques=1.2 * np.sin(1.3 * t) + 0.3 * np.sin(5 * t))
+    test = pendulum(1, noise=noise, dry=0.5, torques=1.2 * np.sin(3 * t[:100]))
+    unpaired = replace(PENDULUM, velocities={})
+    guided, plain = (error(mbrl.Dynamics(s).fit(episode), test) for s in (PENDULUM, unpaired))
+    assert (guided < 0.8 * plain).all()
+
+
+def test_a_derived_velocity_is_noisy_for_the_policy():
+    episodes = [mbrl.Episode(e.observations[:, 0], e.actions) for e in map(pendulum, range(3))]
+    model = mbrl.Dynamics(PENDULUM).fit(episodes)
+    assert model.memory.derived == ("omega",)
+    assert model.fitted.sensor_sd == pytest.approx([0.002, 0.002 * 2**0.5 / 0.05], rel=0.3)
+
+
+def test_left_out_errors_match_refitting_without_the_step():
+    steps = Steps.of([pendulum(0, 40)], mbrl.Memory(PENDULUM))
+    candidate = Candidate.fit(steps, mbrl.GaussianProcess(), None)
+    x, y = steps.inputs, steps.targets
+    ignored = 1e12 * (np.arange(40) == 17)[:, None]
+    without = mbrl.GaussianProcess()
+    without.hint(steps.hints())
+    without.condition(candidate.priors, x, y, y.new_tensor(ignored))
+    expected = (y[17] - without.predict(x[17])).numpy()
+    assert candidate.residuals()[1][17] == pytest.approx(expected, rel=1e-3)
