@@ -1,5 +1,7 @@
 """Small simulated rigs with the faults of real ones."""
 
+import functools
+
 import numpy as np
 import scipy.signal
 
@@ -35,6 +37,15 @@ def pendulum(seed, steps=60, *, delay=0, noise=(0.002, 0.01), dry=0.0, torques=N
     for torque in np.append(np.zeros(delay), torques)[: len(torques)]:
         states.append(swing(states[-1], torque, dry=dry))
     return mbrl.Episode(rng.normal(states, noise), torques)
+
+
+@functools.cache
+def rubbing():
+    """A model of slow sweeps with dry friction and a poor speed sensor, and their episode."""
+    t = PENDULUM.dt * np.arange(240)
+    torques = 1.2 * np.sin(1.3 * t) + 0.3 * np.sin(5 * t)
+    episode = pendulum(0, noise=(0.002, 0.05), dry=1.0, torques=torques)
+    return mbrl.Dynamics(PENDULUM).fit(episode), episode
 
 
 def heater(seed, steps=300, *, delay=3, noise=0.03, tick=0.05):

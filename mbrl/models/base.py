@@ -1,13 +1,14 @@
 """What a regressor is. Each further ability is a small protocol of its own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 from torch import Tensor
 
 from mbrl.models.expansion import Expansion
+from mbrl.models.scaling import no_signs
 
 
 @runtime_checkable
@@ -56,10 +57,12 @@ class InputHints:
     Attributes:
         scale: (i,) the range over which an input matters, or NaN to take it from the data.
         doubted: (i,) which inputs may well have no effect at all.
+        signs: (k, i) rows r for which tanh(r · x) is worth adding to the inputs.
     """
 
     scale: np.ndarray
     doubted: np.ndarray
+    signs: Tensor = field(default_factory=no_signs)
 
 
 @runtime_checkable

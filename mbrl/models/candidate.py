@@ -58,7 +58,7 @@ class Candidate:
     def guided(cls, steps: Steps, gp: GaussianProcess, imagined: Imagined) -> Self:
         """A copy of `gp` that follows the `imagined` steps wherever the real ones have no say."""
         gp, real = copy.copy(gp), torch.ones_like(steps.targets)
-        gp.hint(steps.hints())
+        gp.hint(replace(steps.hints(), signs=imagined.signs))
         x, y = (
             torch.cat([steps.inputs, imagined.inputs]),
             torch.cat([steps.targets, imagined.targets]),
@@ -66,11 +66,11 @@ class Candidate:
         guessed = torch.ones_like(imagined.targets)
         # The imagined steps are free of noise, and so show the lengthscales far better.
         priors = gp.tune(x, y, imagined.misfit * torch.cat([real, SHAPE_NOISE * guessed]))
-        doubt, noise = torch.cat([0 * real, imagined.variance]), imagined.misfit
+        noise = imagined.misfit
         for _ in range(2):  # the noise is what the GP misses, which may be less
             shares = (noise / y.var(0, correction=0)).clamp(min=1e-6).tolist()
             priors = [replace(p, noise=share) for p, share in zip(priors, shares, strict=True)]
-            gp.condition(priors, x, y, doubt)
+            gp.condition(priors, x, y, torch.cat([0 * real, imagined.variance(noise)]))
             noise = (steps.targets - gp.predict(steps.inputs)).square().mean(0)
         return cls(steps, gp, priors, steps.targets, None, imagined)
 
@@ -98,11 +98,15 @@ class Candidate:
         sd = (fit.posterior.noise + left_out + doubt * fit.targets.gain**2).sqrt().T[..., None]
         return features.transpose(0, 1) / sd, fit.targets(y).T[..., None] / sd, sd
 
+    @cached_property
+    def kept(self) -> Array:
+        """(rows, o): the share of each step's error that the fit doesn't absorb."""
+        leverage = (self._system[0] @ self.gp.fitted.posterior.root.mT).square().sum(-1)
+        return (1 - leverage).clamp(min=1e-12).T.numpy()
+
     def residuals(self) -> tuple[Array, Array, Array]:
         """Each step's error (rows, o), that under the fit to all other steps, and its z-score."""
-        features, _, sd = self._system
-        leverage = (features @ self.gp.fitted.posterior.root.mT).square().sum(-1)
-        kept = (1 - leverage).clamp(min=1e-12).T.numpy()
+        kept, sd = self.kept, self._system[2]
         gain = (self.gp.fitted.targets.gain / sd[..., 0].T).numpy()
         errors = (self.targets - self.gp.predict(self.steps.inputs)).numpy()
         return errors, errors / kept, errors * gain / np.sqrt(kept)
@@ -138,7 +142,7 @@ class Candidate:
         sums = torch.stack([features[:, rows].mT @ targets[:, rows] for rows in self._blocks])
         prior, pull = torch.eye(features.shape[-1], dtype=features.dtype), 0 * sums[0]
         if (guide := self.imagined) is not None:
-            x, y, _ = self._weighed(guide.inputs, guide.targets, guide.variance)
+            x, y, _ = self._weighed(guide.inputs, guide.targets, guide.variance(self.gp.noise))
             prior, pull = prior + x.mT @ x, x.mT @ y
         weights, scores = [], []
         for k, rows in enumerate(self._blocks):

@@ -1,11 +1,12 @@
 """Functions as finite sums of basis functions: the form in which a GP leaves the model layer."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from mbrl.models.scaling import no_signs, with_signs
 from mbrl.storage import Saveable
 
 
@@ -16,7 +17,8 @@ class Expansion(Saveable):
         f(x) = offset + slope · d + Σ bump exp(−½ |z − centre|²) + Σ wave cos(frequency · z + phase)
 
     The functions share their bases and differ in their weights. A GP's mean is one function
-    without waves; draws from its posterior are many.
+    without waves; draws from its posterior are many. The last k entries of x are not given, but
+    computed from the others by `with_signs`.
     """
 
     origin: Tensor  # (i,)
@@ -28,11 +30,12 @@ class Expansion(Saveable):
     slopes: Tensor  # (p, o, i)
     bumps: Tensor  # (p, o, bumps)
     waves: Tensor  # (p, o, waves)
+    signs: Tensor = field(default_factory=no_signs)  # (k, i − k)
 
     def __call__(self, x: Tensor) -> Tensor:
         """(..., p, i) to (..., p, o). A single function takes any batch."""
         rows = x.reshape(-1, x.shape[-1]) if len(self.slopes) == 1 else x
-        d = (rows - self.origin).unsqueeze(-2)
+        d = (with_signs(rows, self.signs) - self.origin).unsqueeze(-2)
         z = d * self.sharpness
         value = self.offset + (self.slopes * d).sum(-1)
         value = value + (self.bumps * bump_values(z, self.centres)).sum(-1)
@@ -42,7 +45,7 @@ class Expansion(Saveable):
         return value.reshape(*x.shape[:-1], len(self.offset))
 
     def to(self, device: torch.device | str) -> Self:
-        return type(self)(*(getattr(self, field.name).to(device) for field in fields(self)))
+        return type(self)(*(getattr(self, part.name).to(device) for part in fields(self)))
 
 
 def bump_values(z: Tensor, centres: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from mbrl.models.transition import Transition
 from mbrl.storage import Saveable
 
 CALIBRATION_ROWS = 100  # with fewer, a quantile of the held-out errors is mostly chance
-MARKED = 0.4  # the share of the strongest effect of an action at which a delay ends
+MARKED = 0.5  # the share of the strongest effect of an action at which a delay ends
 
 
 @dataclass
@@ -90,7 +90,7 @@ def _delay(steps: Steps, advance: Transition) -> int:
     for rows, place in zip(nudged[1:], places, strict=True):
         rows[:, place : place + m] += torch.tensor(0.1 * steps.actions.std(0))
     after = advance(nudged[..., :-m], nudged[..., -m:])[..., :n].numpy()
-    effects = (abs(after[1:] - after[0]).mean(1) / np.where(steps.pace, steps.pace, 1)).max(1)
+    effects = (abs(after[1:] - after[0]).mean(1) / np.where(steps.pace, steps.pace, 1)).mean(1)
     return int(np.argmax(effects >= MARKED * effects.max()))
 
 

@@ -55,9 +55,9 @@ class GaussianProcess(Saveable):
         self, x: Tensor, y: Tensor, label_variance: Tensor | None = None
     ) -> list[Hyperparameters]:
         """The first half of `fit`: each output's most probable hyperparameters."""
-        _, _, outputs = self._standardise(x, y, label_variance)
+        inputs, _, outputs = self._standardise(x, y, label_variance)
         doubted = np.ones(x.shape[1], bool) if self._hints is None else self._hints.doubted
-        some = evidence_rows(len(x))
+        doubted, some = np.pad(doubted, (0, len(inputs.signs))), evidence_rows(len(x))
         priors = []
         for i, (z, target, variance) in enumerate(outputs):
             report("Fitting the model", i / len(outputs))
@@ -86,6 +86,7 @@ class GaussianProcess(Saveable):
         """The two scalings, and each output's inputs, targets and extra variances under them."""
         x, y = training_pair(x, y)
         inputs = Scaling.of(x, None if self._hints is None else self._hints.scale)
+        inputs = inputs if self._hints is None else inputs.adding(self._hints.signs)
         z, targets = inputs(x), Scaling.of(y)
         extra = torch.zeros_like(y) + (0 if label_variance is None else label_variance)
         pairs = zip(targets(y).T, (extra * targets.gain**2).T, strict=True)
@@ -154,6 +155,7 @@ class GaussianProcess(Saveable):
             slopes=sd * linear * posterior.slope * inputs.gain,
             bumps=sd * bumps,
             waves=sd * waves,
+            signs=inputs.signs,
         )
 
     def state(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 A real rig's logs trace a few thin paths, along which states and actions move together. A GP can't
 tell their effects apart, and Lagrange's equations can. So those are fitted to the logs, and the GP
-learns their steps as weak evidence beside the real ones. It stays a plain GP, which every rollout,
+learns their steps beside the real ones. It stays a plain GP, which every rollout,
 planner and export takes.
 """
 
@@ -17,22 +17,25 @@ from mbrl.errors import Array
 from mbrl.models.steps import Steps, model_inputs
 
 COUNT = 3000
-WORTH = 1000  # together, they count as this many real steps
+WORTH = 4.0  # real steps each: those share errors, which would be learned as the plant's
 REACH = 1.0  # how far they stray from the real ones, at most, in the data's standard deviations
 
 
 @dataclass(frozen=True)
 class Imagined:
-    """A regressor's inputs (k, i) and targets (k, o), and the equations' mean square error (o,)."""
+    """A regressor's inputs (k, i) and targets (k, o), and the equations' mean square error (o,).
+
+    `signs` (joints, i) are the further inputs that their friction needs.
+    """
 
     inputs: Tensor
     targets: Tensor
     misfit: Tensor
+    signs: Tensor
 
-    @property
-    def variance(self) -> Tensor:
-        """(k, o)."""
-        return (self.misfit * COUNT / WORTH).expand_as(self.targets)
+    def variance(self, noise: Tensor) -> Tensor:
+        """(k, o): what their variance is above that of real steps, `noise` (o,). It is negative."""
+        return (noise * (1 / WORTH - 1)).expand_as(self.targets)
 
     @classmethod
     def of(cls, steps: Steps) -> Self | None:
@@ -57,4 +60,5 @@ class Imagined:
         if sane.mean() < 0.5:
             return None
         inputs = model_inputs(memory, *np.hsplit(rows[sane], [memory.size]))
-        return cls(inputs, guessed[sane], (steps.targets - targets(real)).square().mean(0))
+        misfit = (steps.targets - targets(real)).square().mean(0)
+        return cls(inputs, guessed[sane], misfit, torch.tensor(equations.signs(inputs.shape[1])))

@@ -1,6 +1,6 @@
 """Standardising data, so that no regressor depends on its units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -11,12 +11,28 @@ from mbrl.errors import InputError
 from mbrl.storage import Saveable
 
 
+def no_signs() -> Tensor:
+    return torch.zeros(0, 0, dtype=torch.float64)
+
+
+def with_signs(x: Tensor, signs: Tensor) -> Tensor:
+    """Inputs (..., i) followed by tanh(`signs` x), for signs (k, i).
+
+    Dry friction jumps where a velocity changes its sign, which no smooth kernel can follow.
+    """
+    return torch.cat([x, (x @ signs.T).tanh()], dim=-1) if len(signs) else x
+
+
 @dataclass
 class Scaling(Saveable):
-    """Each column's mean and standard deviation, (d,). A constant column has the deviation 0."""
+    """Each column's mean and standard deviation, (d,). A constant column has the deviation 0.
+
+    The last columns are those that `signs` adds.
+    """
 
     mean: Tensor
     sd: Tensor
+    signs: Tensor = field(default_factory=no_signs)
 
     @classmethod
     def of(cls, data: Tensor, known: np.ndarray | None = None) -> Self:
@@ -27,13 +43,18 @@ class Scaling(Saveable):
             sd = torch.where(torch.tensor(known).isnan(), sd, torch.tensor(known))
         return cls(mean, sd * varies)
 
+    def adding(self, signs: Tensor) -> Self:
+        """With further columns, which need no scaling."""
+        ones = self.sd.new_ones(len(signs))
+        return type(self)(torch.cat([self.mean, 0 * ones]), torch.cat([self.sd, ones]), signs)
+
     @property
     def gain(self) -> Tensor:
         """1 / sd, and 0 for a constant column: the data can't say what a change there does."""
         return torch.where(self.sd > 0, 1 / self.sd, 0)
 
     def __call__(self, data: Tensor) -> Tensor:
-        return (data - self.mean) * self.gain
+        return (with_signs(data, self.signs) - self.mean) * self.gain
 
 
 def training_pair(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

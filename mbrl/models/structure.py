@@ -20,7 +20,9 @@ from mbrl.progress import report
 MOST_CHANGES, MOST_ACTIONS = 6, 30  # the longest memory that is tried [steps]
 ROUNDS = 3
 EXACT = 1e-4  # a fit that leaves less than this share of the variance has nothing left to explain
-SIGNIFICANT = 12.0  # [nats] of one-step evidence, after the price of the added coefficients
+# One-step evidence [nats], after the price of the added terms: for actions alone, and with changes.
+# Changes always filter sensor noise a little, which isn't worth a larger state.
+SIGNIFICANT = 12.0, 30.0
 GLARING = 0.4  # the share of the noise that is left; sensor noise alone never gives below a half
 CLEARLY_BETTER = np.log(0.8)  # in held-out multi-step error
 
@@ -175,6 +177,8 @@ def _propose(model: Candidate) -> list[Proposal]:
     gram = model.unexplained(columns / np.where(useful, columns.std(0), 1))
     change_lags = np.arange(n * deepest.memory.changes) // n + 1
     action_lags = np.arange(m * deepest.memory.actions) // m + 1
+    # Schwarz's price of a term, raised where the GP has left few degrees of freedom to test it on.
+    price = np.log(rows) / 2 / model.kept.mean(0).clip(min=1 / 3)
 
     options = []
     for changes in range(memory.changes, deepest.memory.changes + 1):
@@ -184,13 +188,13 @@ def _propose(model: Candidate) -> list[Proposal]:
             new = np.flatnonzero(np.append(new_changes, new_actions) & useful)
             if 0 < len(new) < rows / 4:
                 left = np.where(open_outputs, _left_over(gram, new), 1)
-                # Schwarz's criterion, for each output that would keep the terms.
-                nats = -rows / 2 * np.log(left) - len(new) / 2 * np.log(rows)
+                nats = -rows / 2 * np.log(left) - len(new) * price
                 options.append(Proposal(changes, actions, nats.clip(min=0).sum(), left))
 
     proposals: dict[tuple[int, int], Proposal] = {}
-    for group in [option for option in options if option.changes == memory.changes], options:
-        if (most := max((option.evidence for option in group), default=0)) > SIGNIFICANT:
+    groups = [option for option in options if option.changes == memory.changes], options
+    for group, enough in zip(groups, SIGNIFICANT, strict=True):
+        if (most := max((option.evidence for option in group), default=0)) > enough:
             good = (option for option in group if option.evidence > 0.85 * most)
             shortest = min(good, key=lambda option: 2 * option.changes + option.actions)
             proposals[shortest.changes, shortest.actions] = shortest

@@ -131,7 +131,7 @@ def pack(transition: Transition, count: int) -> list[Model]:
     assert isinstance(f, Expansion)
     bases = [
         _plain(part)
-        for part in (f.origin, f.sharpness, f.centres, f.frequencies, f.phases, f.offset)
+        for part in (f.origin, f.sharpness, f.centres, f.frequencies, f.phases, f.offset, f.signs)
     ]
     weights = (to_blocks(w.expand(count, -1, -1).numpy()) for w in (f.slopes, f.bumps, f.waves))
     return [Sum(*frame, *bases, *own) for own in zip(*weights, strict=True)]

@@ -15,6 +15,7 @@ from mbrl.rollout.lanes import (
     internal,
     sincos,
     splat,
+    tanh,
     vector,
     view,
 )
@@ -32,6 +33,7 @@ class Sum(NamedTuple):
     frequencies: Array
     phases: Array
     offset: Array
+    signs: Array
     slopes: Array
     bumps: Array
     waves: Array
@@ -119,11 +121,18 @@ def _advance_sum(model: Sum, both: Any, after: Any, jacobian: Any, scratch: Any)
     for i in range(width):
         x[i] = both[i]
     embed(x, width, model.angles)
+    given = inputs - len(model.signs)
+    for k in range(len(model.signs)):
+        x[given + k] = tanh(dot(model.signs[k], x, splat(0.0)))
     for j in range(len(after)):
         after[j] = dot(model.carry[j], both, splat(0.0))
     for o in range(len(model.offset)):
         value = _output(model, o, x, gradient, scratch[2 * inputs :], scratch[3 * inputs :])
         if len(jacobian):
+            for k in range(len(model.signs)):
+                slope = gradient[given + k] * (1.0 - x[given + k] * x[given + k])
+                for i in range(given):
+                    gradient[i] += model.signs[k, i] * slope
             unembed(gradient, x, width, model.angles)
             for i in range(width):
                 jacobian[o, i] = gradient[i]

@@ -61,16 +61,18 @@ class ParametricDynamics:
                 "for. Make a new one, and give `Dynamics` a `memory` so that refits keep it."
             )
         o, b = model.spec.n_states, self._bumps
+        given, k = len(f.origin) - len(f.signs), len(model.spec.velocities)
         padded = Expansion(
-            origin=f.origin,
-            sharpness=_pad(f.sharpness, o),
-            centres=_pad(f.centres, o, b),
-            frequencies=_pad(f.frequencies, o),
+            origin=_pad(f.origin, given + k),
+            sharpness=_pad(f.sharpness, o, given + k),
+            centres=_pad(f.centres, o, b, given + k),
+            frequencies=_pad(f.frequencies, o, 0, given + k),
             phases=_pad(f.phases, o),
             offset=_pad(f.offset, o),
-            slopes=_pad(f.slopes, 1, o),
+            slopes=_pad(f.slopes, 1, o, given + k),
             bumps=_pad(f.bumps, 1, o, b),
             waves=_pad(f.waves, 1, o),
+            signs=_pad(f.signs, k, given),
         )
         return [step.carry, _pad(step.effect, len(step.effect), o), *dataclasses.astuple(padded)]
 

@@ -11,7 +11,11 @@ from mbrl.models.candidate import Candidate
 from mbrl.models.outliers import NINETY
 from mbrl.models.steps import Steps
 from mbrl.report.open_loop import Windows
-from tests.rigs import HEATER, PENDULUM, heater, pendulum
+from mbrl.rollout.moments.gaussian import Gaussian
+from mbrl.rollout.moments.path import MomentSimulator
+from mbrl.symbolic.forms import ParametricDynamics
+from tests.rigs import HEATER, PENDULUM, heater, pendulum, rubbing
+from tests.support import tensor
 
 
 def error(model, episode, horizon=10):
@@ -86,18 +90,29 @@ def test_unlogged_pushes_are_left_out():
     assert (error(model, pendulum(1)) < [0.02, 0.06]).all()
 
 
-def test_a_mechanism_is_predicted_beyond_its_logs():
-    noise, t = (0.002, 0.08), PENDULUM.dt * np.arange(300)
-    episode = pendulum(0, noise=noise, dry=0.5, torques=1.2 * np.sin(1.3 * t) + 0.3 * np.sin(5 * t))
-    test = pendulum(1, noise=noise, dry=0.5, torques=1.2 * np.sin(3 * t[:100]))
-    unpaired = replace(PENDULUM, velocities={})
-    guided, plain = (error(mbrl.Dynamics(s).fit(episode), test) for s in (PENDULUM, unpaired))
-    assert (guided < 0.8 * plain).all()
+def test_a_mechanism_with_dry_friction_is_predicted_beyond_its_logs():
+    guided, episode = rubbing()
+    plain = mbrl.Dynamics(replace(PENDULUM, velocities={})).fit(episode)
+    test = pendulum(1, noise=0, dry=1.0, torques=1.2 * np.sin(0.15 * np.arange(100)))
+    assert (error(guided, test) < 0.6 * error(plain, test)).all()
+
+
+def test_every_form_of_a_model_with_dry_friction_takes_the_same_step(tmp_path):
+    model, state, action = rubbing()[0], [0.2, 0.03], [0.5]
+    assert len(model.regressor.fitted.inputs.signs) == 1
+    model.save(tmp_path / "model.mbrl")
+    mean, form = model.predict(state, action).mean, ParametricDynamics(model)
+    assert np.array_equal(load(tmp_path / "model.mbrl").predict(state, action).mean, mean)
+    assert np.ravel(form.function(state, action, form.parameters(model))) == pytest.approx(mean)
+    moments = MomentSimulator(model, np.random.default_rng(0))
+    start = Gaussian(tensor(state), tensor(np.zeros((2, 2))))
+    _, after = moments(start, moments.open_loop(np.array([action])), 1)
+    assert after.mean.numpy() == pytest.approx(mean, abs=0.003)
 
 
 def test_a_derived_velocity_is_noisy_for_the_policy():
     episodes = [mbrl.Episode(e.observations[:, 0], e.actions) for e in map(pendulum, range(3))]
-    model = mbrl.Dynamics(PENDULUM).fit(episodes)
+    model = mbrl.Dynamics(PENDULUM, memory=mbrl.Memory(PENDULUM, actions=1)).fit(episodes)
     assert model.memory.derived == ("omega",)
     assert model.fitted.sensor_sd == pytest.approx([0.002, 0.002 * 2**0.5 / 0.05], rel=0.3)
 

@@ -18,6 +18,7 @@ from mbrl.rollout.lanes import view
 from mbrl.rollout.linearise import linearise
 from mbrl.rollout.particles import Particles
 from mbrl.rollout.reference import TorchSimulator
+from tests.rigs import rubbing
 from tests.support import CART_POLE, fitted, tensor
 
 
@@ -39,6 +40,7 @@ MODELS = {
     "rigid body": lambda: fitted(CART_POLE, mbrl.RigidBody)[0],
     "linear": lambda: mbrl.Dynamics(fitted()[0].spec, mbrl.LinearRegressor()).fit(fitted()[1]),
     "odd sizes": odd_model,
+    "dry friction": lambda: rubbing()[0],
 }
 
 

@@ -46,10 +46,14 @@ class Equations:
         fits = [blank._fitted(steps, span) for span in SPANS if span <= horizon]
         return min(fits, key=lambda fit: fit._loss(steps, horizon))
 
+    def signs(self, width: int) -> Array:
+        """S (joints, `width`) such that friction opposes tanh(S x), if x begins with the state."""
+        velocities = self.form.velocities
+        return np.eye(width)[velocities] / (STICKING * self.form.scale[velocities, None])
+
     def _directions(self, states: Array) -> Array:
         """The direction of each joint's motion, which acts on it as a further action would."""
-        velocities = self.form.velocities
-        return np.tanh(states[..., velocities] / (STICKING * self.form.scale[velocities]))
+        return np.tanh(states @ self.signs(states.shape[-1]).T)
 
     def _fitted(self, steps: Steps, span: int) -> Self:
         """Fitted to stretches of `span` steps, each taken as one step under its mean forces."""
@@ -64,7 +68,9 @@ class Equations:
         moving = rows[..., :n] if span == 1 else (rows[..., :n] + after) / 2
         inputs = np.c_[rows[0, :, :n], rows[..., n:].mean(0), self._directions(moving).mean(0)]
         longer = form._replace(dt=span * form.dt)
-        found = identify(longer, spec.is_angle, inputs, after[-1], forces, ROWS, WORTH)
+        found = identify(
+            longer, spec.is_angle, inputs, after[-1], forces, ROWS, WORTH, centred=True
+        )
         return replace(self, coefficients=found[0])
 
     def _loss(self, steps: Steps, horizon: int) -> float:

@@ -46,12 +46,14 @@ def identify(
     forces: np.ndarray | None = None,
     most_rows: int = ROWS,
     worth: float = 1.0,
+    centred: bool = False,
 ) -> tuple[Array, Array, Array]:
     """From steps `rows` (n, 2k + m) to `after` (n, 2k): coefficients (c,), a root (c, c) of their
     covariance, and the variance (2k,) of a usual step's error.
 
     `forces` (k, 2k + m + 1) marks which of a row's entries, and a constant, may act on each joint.
     A step counts as `worth` independent ones: less than one, where errors are a lasting misfit.
+    If `centred`, the prior is on the inertia at the rows' poses, not on its mean over a turn.
 
     Levenberg-Marquardt steps alternate with new estimates of the noise and of each coefficient's
     prior variance (Tipping, JMLR 2001). The latter takes out the terms that the mechanism lacks.
@@ -61,13 +63,14 @@ def identify(
     centre, unit = _prior(form, is_angle, usual)
     if forces is not None:
         unit[-forces.size :] *= forces.ravel()
+    basis = unit[:, None] * (_centring(form, rows) if centred else np.eye(len(unit)))
     # The calmest steps come first: on violent ones a poor guess is too far off to be corrected.
     some = np.random.default_rng(0).permutation(len(rows))[:most_rows]
     order = some[np.argsort(np.square(rows[some] / form.scale)[:, form.velocities].sum(1))]
 
     def errors(weights: Array, used: np.ndarray) -> Array:
         """(sets, rows, 2k) for sets of standardised coefficients (sets, c)."""
-        error = (predict_steps(form, centre + unit * weights, rows[used]) - after[used]) / usual
+        error = (predict_steps(form, centre + weights @ basis, rows[used]) - after[used]) / usual
         return np.nan_to_num(error, nan=1e3).clip(-1e3, 1e3)
 
     weights, variance = np.zeros(len(unit)), np.ones(len(unit))
@@ -104,7 +107,7 @@ def identify(
         if done > 0.4:
             determined = 1 - np.square(root).sum(1) / variance
             variance = np.where(live, weights**2 / determined.clip(min=1e-6), 0).clip(1e-12, 10)
-    return centre + unit * weights, unit[:, None] * root, noise * usual**2
+    return centre + weights @ basis, basis.T @ root, noise * usual**2
 
 
 def fewest_substeps(form: Form, coefficients: Array, rows: Array, noise: Array) -> Form:
@@ -122,6 +125,20 @@ def predict_steps(form: Form, coefficients: Array, rows: Array) -> Array:
     after = np.empty((len(blocks), len(rows), 2 * len(form.positions), WIDTH))
     next_states(form, blocks, rows, after)
     return from_blocks(after, len(coefficients))
+
+
+def _centring(form: Form, rows: Array) -> Array:
+    """(c, c): row j is coefficient j, less the constant inertia that it adds on average.
+
+    On a short arc a cosine is nearly constant. It would stand in for the fixed coefficient, let all
+    the others shrink, and leave an inertia that is wildly wrong further out.
+    """
+    k, phases = len(form.positions), rows[:, form.positions] @ form.harmonics.T
+    entries, means = k * (k + 1) // 2, np.stack([np.cos(phases), np.sin(phases)], -1).mean(0)
+    series = np.einsum("hw,te->htwe", means, np.eye(1 + entries, entries, -1)).reshape(-1, entries)
+    basis = np.eye(entries + len(series) + k * (len(form.scale) + 1))
+    basis[entries : entries + len(series), :entries] = -series
+    return basis
 
 
 def _prior(form: Form, is_angle: np.ndarray, usual: Array) -> tuple[Array, Array]:

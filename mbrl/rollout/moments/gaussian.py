@@ -53,6 +53,16 @@ def trigonometric(x: Gaussian, indices: Sequence[int]) -> Moments:
     return sines(x, picks, phases, torch.eye(len(picks), dtype=x.mean.dtype))
 
 
+def signed(x: Gaussian, signs: Tensor) -> Moments:
+    """Of (x, tanh(`signs` x)), nearly: tanh a is taken as erf(√π a / 2), linearised over x."""
+    identity, signs = torch.eye(len(x.mean), dtype=x.mean.dtype), signs.reshape(-1, len(x.mean))
+    mean, covariance = x.mapped(signs)
+    flattening = (1 + torch.pi / 2 * covariance.diagonal()).rsqrt()
+    a = torch.pi**0.5 / 2 * flattening * mean
+    jacobian = torch.cat([identity, (flattening * torch.exp(-(a**2)))[:, None] * signs])
+    return Moments(torch.cat([x.mean, a.erf()]), jacobian @ x.covariance @ jacobian.T, jacobian)
+
+
 def squashed(x: Gaussian, limits: Tensor) -> Moments:
     """Of `limits` (9 sin x + sin 3x) / 8, which lies within ±`limits`."""
     identity, weights = torch.eye(len(limits), dtype=limits.dtype), torch.diag(limits / 8)

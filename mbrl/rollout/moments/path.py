@@ -38,6 +38,7 @@ class MomentSimulator:
 
     def __init__(self, model: Dynamics, rng: np.random.Generator) -> None:
         self.model, self.function = model, BumpFunction.of_gp(gp_of(model).fitted)
+        self.signs = gp_of(model).fitted.inputs.signs
         transition, self.size = model.transition(), model.memory.size
         self.angles = np.flatnonzero(transition.is_angle).tolist()
         self.to_inputs = _embedding(len(transition.is_angle), self.angles)
@@ -58,8 +59,10 @@ class MomentSimulator:
             both = controller(t, state)
             both = both.joined(gaussian.trigonometric(both, self.angles), _identity(len(both.mean)))
             path.append(both)
-            change = self.function.moments(both.mapped(self.to_inputs))
-            mean, covariance = both.joined(change, self.to_inputs).mapped(self.to_next)
+            inputs = gaussian.signed(both.mapped(self.to_inputs), self.signs)
+            change = self.function.moments(Gaussian(inputs.mean, inputs.covariance))
+            to_inputs = inputs.jacobian @ self.to_inputs
+            mean, covariance = both.joined(change, to_inputs).mapped(self.to_next)
             state = Gaussian(mean, (covariance + covariance.T) / 2 + self.process)
         return Gaussian(*map(torch.stack, zip(*path, strict=True))), state
 
