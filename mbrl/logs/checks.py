@@ -85,7 +85,9 @@ def _check_range(table: Table, name: str) -> None:
     """Slow motion over many radians is possible, but degrees are more likely."""
     values = table.columns[name]
     row = np.nanargmax(abs(values))
-    if abs(values[row]) > SUSPICIOUS_TURNS * TURN or _swings(values, 1.25 * TURN) >= 3:
+    wide = abs(values[row]) > SUSPICIOUS_TURNS * TURN or _swings(values, 1.25 * TURN) >= 3
+    # A pendulum dwells at multiples of π, as degrees have no reason to.
+    if wide and np.median(abs(np.sin(values[abs(values) > np.pi]))) > 0.1:
         warnings.warn(
             f"{table.where(row)}: the angle {name!r} reaches {values[row]:.4g}, which may be "
             f"degrees. If so, set `units` to {{{name!r}: 'deg'}}; if it really is in radians, to "

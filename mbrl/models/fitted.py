@@ -78,20 +78,18 @@ class DynamicsFit(Saveable):
 
 @torch.no_grad()
 def _delay(steps: Steps, advance: Transition) -> int:
-    """The age of the newest action whose effect is marked beside that of the strongest."""
+    """For the action with the strongest effect, the least age at which that effect is marked."""
     memory, n, m = steps.memory, steps.memory.spec.n_states, steps.memory.spec.n_actions
     if not memory.actions:
         return 0
-    both = torch.tensor(
-        np.c_[steps.states, steps.actions][steps.rows[:: 1 + len(steps.rows) // 200]]
-    )
-    places = [memory.size, *range(memory.size - memory.actions * m, memory.size, m)]
-    nudged = both.repeat(1 + len(places), 1, 1)
-    for rows, place in zip(nudged[1:], places, strict=True):
-        rows[:, place : place + m] += torch.tensor(0.1 * steps.actions.std(0))
-    after = advance(nudged[..., :-m], nudged[..., -m:])[..., :n].numpy()
-    effects = (abs(after[1:] - after[0]).mean(1) / np.where(steps.pace, steps.pace, 1)).mean(1)
-    return int(np.argmax(effects >= MARKED * effects.max()))
+    both = np.c_[steps.states, steps.actions][steps.rows[:: 1 + len(steps.rows) // 200]]
+    newest_first = np.roll(np.arange(memory.size - memory.actions * m, memory.size + m), m)
+    nudges = (0.1 * both.std(0) * np.eye(both.shape[1]))[newest_first, None]
+    rows = torch.tensor(both + np.concatenate([0 * nudges[:1], nudges]))
+    after = advance(rows[..., :-m], rows[..., -m:])[..., :n].numpy()
+    effects = (abs(after[1:] - after[0]) / np.where(steps.pace, steps.pace, 1)).mean((1, 2))
+    by_age = effects[effects.argmax() % m :: m]
+    return int(np.argmax(by_age >= MARKED * by_age.max()))
 
 
 def _momentum(steps: Steps, advance: Transition) -> Array:

@@ -93,7 +93,7 @@ def test_unlogged_pushes_are_left_out():
 def test_a_mechanism_with_dry_friction_is_predicted_beyond_its_logs():
     guided, episode = rubbing()
     plain = mbrl.Dynamics(replace(PENDULUM, velocities={})).fit(episode)
-    test = pendulum(1, noise=0, dry=1.0, torques=1.2 * np.sin(0.15 * np.arange(100)))
+    test = pendulum(1, noise=0, dry=1.0, torques=0.8 * np.sin(0.15 * np.arange(100)))
     assert (error(guided, test) < 0.6 * error(plain, test)).all()
 
 
@@ -103,7 +103,7 @@ def test_every_form_of_a_model_with_dry_friction_takes_the_same_step(tmp_path):
     model.save(tmp_path / "model.mbrl")
     mean, form = model.predict(state, action).mean, ParametricDynamics(model)
     assert np.array_equal(load(tmp_path / "model.mbrl").predict(state, action).mean, mean)
-    assert np.ravel(form.function(state, action, form.parameters(model))) == pytest.approx(mean)
+    assert form.function(state, action, form.parameters(model)).full()[:, 0] == pytest.approx(mean)
     moments = MomentSimulator(model, np.random.default_rng(0))
     start = Gaussian(tensor(state), tensor(np.zeros((2, 2))))
     _, after = moments(start, moments.open_loop(np.array([action])), 1)

@@ -39,7 +39,7 @@ def swing(states, actions, gravity):
 
 
 def with_physics(spec):
-    return mbrl.Dynamics(spec, mbrl.LinearRegressor(), physics=Physics(swing, {"gravity": 10}, 1))
+    return mbrl.Dynamics(spec, mbrl.LinearRegressor(), physics=Physics(swing, {"gravity": 10}))
 
 
 MODELS = {
