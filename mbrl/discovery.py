@@ -112,6 +112,25 @@ def discover(raw: SystemSpec, episodes: Sequence[Episode]) -> Decoding:
     return decoding
 
 
+def below_speed_caps(spec: SystemSpec, episodes: Sequence[Episode]) -> list[Episode]:
+    """The episodes in pieces, without the steps that end with a speed clipped by a simulator.
+
+    A smooth model that bends to fit such a kink is the worse for it everywhere.
+    """
+    speeds = [abs(e.observations[1:, spec.index(spec.velocities.values())]) for e in episodes]
+    top = np.vstack(speeds).max(0)
+    is_cap = (top > 0) & ((np.vstack(speeds) == top).sum(0) > 2)
+    capped = [((speed == top) & is_cap).any(1) for speed in speeds]
+    if not 0 < np.concatenate(capped).mean() < 0.5:
+        return list(episodes)
+    return [
+        Episode(episode.observations[before + 1 : end + 1], episode.actions[before + 1 : end])
+        for episode, cuts in zip(episodes, capped, strict=True)
+        for before, end in itertools.pairwise([-1, *np.flatnonzero(cuts), len(episode)])
+        if end > before + 1
+    ]
+
+
 def _rates(spec: SystemSpec, paths: Sequence[Array]) -> dict[tuple[int, int], float]:
     """The time step that each pair (position, velocity) implies, the clearest pairs first."""
     before, after = np.vstack([x[:-1] for x in paths]), np.vstack([x[1:] for x in paths])

@@ -1,6 +1,6 @@
 """What an environment's rewards and endings say of the task, where nobody has stated it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,22 +10,33 @@ from mbrl.angles import embed
 from mbrl.costs import Cost, QuadraticCost
 from mbrl.episode import Episode
 from mbrl.errors import Array
+from mbrl.models.bowl import Bowl
 from mbrl.models.gp import GaussianProcess
 from mbrl.models.transition import Transition
 from mbrl.rollout.linearise import linearise
 from mbrl.spec import SystemSpec
 
 TRUSTED = 0.25  # how far past the data's range a learned cost keeps its slope, as a share of it
+EXACT = 0.01  # a formula is the reward's own if it errs by less than this share of their spread
 
 
 class LearnedCost:
-    """A GP from states (n, states) and actions (n, m) to their costs (n,).
+    """A function of states and actions side by side, as a cost."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        self.function = function
+
+    def __call__(self, states: Tensor, actions: Tensor) -> Tensor:
+        return self.function(torch.cat([states, actions], dim=-1))
+
+
+class _Surface:
+    """A GP from rows (n, i) to their costs (n,).
 
     It levels off a little outside the data's range, so no search gains by running away.
     """
 
-    def __init__(self, spec: SystemSpec, states: Array, actions: Array, costs: Array) -> None:
-        rows, is_angle = np.hstack([states, actions]), np.pad(spec.is_angle, (0, spec.n_actions))
+    def __init__(self, rows: Array, costs: Array, is_angle: np.ndarray) -> None:
         room = np.where(is_angle, np.inf, TRUSTED * np.ptp(rows, axis=0))
         self.bounds = np.array([rows.min(0) - room, rows.max(0) + room])
         gp = GaussianProcess(inducing=100).fit(
@@ -35,8 +46,8 @@ class LearnedCost:
         self.function = Transition(one.new_zeros(1, len(is_angle)), one, is_angle, gp.expansion())
         self._compiled = linearise(self.function)
 
-    def __call__(self, states: Tensor, actions: Tensor) -> Tensor:
-        both = torch.cat([states, actions], dim=-1).clamp(*states.new_tensor(self.bounds))
+    def __call__(self, both: Tensor) -> Tensor:
+        both = both.clamp(*both.new_tensor(self.bounds))
         if both[..., 0].numel() < 100 or both.device.type != "cpu":
             return self.function.to(both.device)(both[..., :1], both[..., 1:])[..., 0]
         # On whole rollouts the compiled kernel is much faster, though it has no second derivative.
@@ -71,18 +82,24 @@ def learn_cost(spec: SystemSpec, episodes: Sequence[Episode]) -> Cost:
     Where they reward nothing but staying alive, it is the distance from the usual start.
     """
     costs = [-np.asarray(episode.rewards) for episode in episodes]
-    states, actions, labels = [], [], []
+    before, after, labels = [], [], []
     for episode, cost, failed in zip(episodes, costs, failures(episodes, costs), strict=True):
         steps = len(episode) - failed  # a penalty for failing is the state limits' business
-        states.append(episode.observations[:steps])
-        actions.append(episode.actions[:steps])
+        before.append(np.hstack([episode.observations[:-1], episode.actions])[:steps])
+        after.append(np.hstack([episode.observations[1:], episode.actions])[:steps])
         labels.append(cost[:steps])
         if episode.terminated and not failed:  # the goal itself is better than any step to it
-            states.append(episode.observations[-1:])
-            actions.append(episode.actions[-1:])
+            before.append(after[-1][-1:])
+            after.append(after[-1][-1:])
             labels.append(cost.min(keepdims=True) - (np.ptp(cost) or 1))
     if len(known := np.concatenate(labels)) and np.ptp(known) > 0:
-        return LearnedCost(spec, np.vstack(states), np.vstack(actions), known)
+        is_angle = np.pad(spec.is_angle, (0, spec.n_actions))
+        # A formula is exact beyond the data too. It may be of a step's first state or of its last.
+        for rows in map(np.vstack, (before, after)):
+            bowl = Bowl.fit(rows, known, is_angle)
+            if len(rows) > 8 * len(is_angle) and bowl.error(rows, known) < EXACT * known.std():
+                return LearnedCost(bowl)
+        return LearnedCost(_Surface(np.vstack(before), known, is_angle))
     starts = np.array([episode.observations[0] for episode in episodes])
     home = starts[0] + spec.difference(starts, starts[0]).mean(0)
     spread = np.vstack([spec.difference(episode.observations, home) for episode in episodes]).std(0)

@@ -11,7 +11,7 @@ from controllers.pilco.diagnosis import diagnose
 from controllers.pilco.improvement import by_moments, by_particles
 from controllers.pilco.settings import Settings
 from mbrl.costs import Cost, GoalCost, check_cost, step_costs
-from mbrl.discovery import Decoding, discover
+from mbrl.discovery import Decoding, below_speed_caps, discover
 from mbrl.episode import Episode, as_episodes
 from mbrl.errors import Array, InputError
 from mbrl.history import Trial
@@ -145,11 +145,12 @@ class PILCO(Learner):
             decoding = discover(self.spec, episodes)
             model = Dynamics(decoding.spec, model.regressor)
         episodes = [decoding.episode(episode) for episode in episodes]
-        model.fit(episodes)
+        smooth = below_speed_caps(model.spec, episodes) if settings.discover else episodes
+        model.fit(smooth)
 
         # While learning is stalled the two models take turns.
         its_turn = not (self.rigid_body and any(trial.stalled for trial in self.history[-2:]))
-        body = rigid_body_if_it_fits(model, episodes) if settings.rigid_body and its_turn else None
+        body = rigid_body_if_it_fits(model, smooth) if settings.rigid_body and its_turn else None
         search = self._search(body or model, decoding, episodes, failed, rng)
         if settings.propagation == "moments":
             policy, forecast = by_moments(search, self._policy)

@@ -3,10 +3,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import mbrl
 from controllers import PILCO, load
-from mbrl.discovery import discover
+from mbrl.discovery import below_speed_caps, discover
 from mbrl.rewards import failures, infer_limits, learn_cost
 from tests.support import CART_POLE, explore, tensor
 
@@ -44,6 +46,30 @@ def test_a_learned_cost_matches_the_rewards():
     cost = learn_cost(mbrl.spec_of(env), seen)
     found = cost(tensor(fresh.observations[:-1]), tensor(fresh.actions))
     np.testing.assert_allclose(found, -fresh.rewards, atol=0.05)
+
+
+@given(st.floats(-3, 3), st.floats(-5, 5), st.floats(0.01, 10), st.booleans())
+def test_squared_distances_are_learned_exactly_far_from_the_data(aim, speed, weight, of_next):
+    spec = mbrl.SystemSpec(["angle", "speed"], {"u": (-1, 1)}, 1, ["angle"])
+    rng = np.random.default_rng(0)
+
+    def cost(x, u):
+        arc = np.angle(np.exp(1j * (x[:, 0] - aim)))
+        return 3 * arc**2 + weight * (x[:, 1] - speed) ** 2 + 0.1 * u[:, 0] ** 2 - 7
+
+    x, u = rng.uniform(-1, 1, (101, 2)), rng.uniform(-1, 1, (100, 1))
+    learned = learn_cost(spec, [mbrl.Episode(x, u, -cost(x[1:] if of_next else x[:-1], u))])
+    far = 8 * x[1:]
+    np.testing.assert_allclose(learned(tensor(far), tensor(u)), cost(far, u), atol=1e-4)
+
+
+def test_steps_into_a_speed_cap_are_left_out():
+    spec = mbrl.SystemSpec(["x", "v"], {"u": (0, 9)}, 1, velocities={"x": "v"})
+    speeds = [0, 1, 2, 3, 3, 2, -3, 0, 1]
+    episode = mbrl.Episode(np.column_stack([np.cumsum(speeds), speeds]), np.arange(8))
+    pieces = below_speed_caps(spec, [episode])
+    assert [piece.actions[:, 0].tolist() for piece in pieces] == [[0, 1], [4], [6, 7]]
+    assert pieces[1].observations[:, 1].tolist() == [3, 2]
 
 
 def fall(to, reward=1.0):
