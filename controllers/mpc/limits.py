@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from statistics import NormalDist
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import eye_array, vstack
 
 from controllers.mpc import tube
 from controllers.mpc.predictor import Predictor
@@ -38,7 +38,7 @@ class Rates:
         self.first = actuators.safe_action() if actuators.has_safe_action else None
 
     def reachable(self, last: Array | None) -> Bounds:
-        """The lowest and the highest action (m,) that may follow the action `last`."""
+        """The lowest and the highest action (..., m) that may follow the action `last`."""
         actuators = self._actuators
         if last is None or not len(self.limited):
             return actuators.low, actuators.high
@@ -48,13 +48,11 @@ class Rates:
         return actuators.clip(last - rates), actuators.clip(last + rates)
 
     def obey(self, actions: Array, last: Array | None) -> Array:
-        """Plans (..., H + 1, m), clipped step by step to the limits of actions and rates."""
+        """A plan (H + 1, m), clipped step by step to the limits of actions and rates."""
         actions = self._actuators.clip(actions)
         if len(self.limited):
-            low, high = self.reachable(last)
-            for action in np.moveaxis(actions, -2, 0)[:-1]:
-                np.minimum(np.maximum(action, low), high, out=action)
-                low, high = action - self.limits, action + self.limits
+            for action in actions[:-1]:
+                action[:] = last = action.clip(*self.reachable(last))
         return actions
 
 
@@ -83,13 +81,13 @@ class PathLimits:
             risk = (1 - settings.confidence) / horizon  # for each step, by Boole's inequality
             self._deviations = NormalDist().inv_cdf(1 - risk)
 
-        width, size = len(self._scale), predictor.size
-        entries = np.eye((horizon + 1) * width).reshape(horizon + 1, width, -1)
-        states, actions = entries[1:, self._columns], entries[:-1, size + self.rates.limited]
-        if coast:
-            last, before = entries[-1, self._columns], entries[-2, self._columns]
-            states = np.vstack([states, [last + horizon * (last - before)]])
-        self._matrix = csr_array(np.vstack([*states, *np.diff(actions, axis=0)]))
+        places = np.arange((horizon + 1) * len(self._scale)).reshape(horizon + 1, -1)
+        states, actions = places[:, self._columns], places[:-1, self._size + self.rates.limited]
+        entry = eye_array(places.size, format="csr")
+        last, before = entry[states[-1]], entry[states[-2]]
+        coasted = [last + horizon * (last - before)] if coast else []
+        changes = entry[actions[1:].ravel()] - entry[actions[:-1].ravel()]
+        self._matrix = vstack([entry[states[1:].ravel()], *coasted, changes], format="csr")
 
     @property
     def tightens(self) -> bool:

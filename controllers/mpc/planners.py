@@ -12,7 +12,7 @@ from mbrl.optim.base import Result
 from mbrl.optim.sampling import CrossEntropy
 
 WARM, COLD = 5, 20  # SQP iterations from the last plan, and from any other start
-SAMPLES, ROUNDS = 256, 4
+SAMPLES, ROUNDS, COLD_ROUNDS = 128, 2, 16
 RIVAL_SAMPLES, RIVAL_ITERATIONS = 128, 8  # a step with a rival must still fit into the period
 ARRIVED = 0.02  # a plan whose last stages cost less than this share of a bad one needs no rival
 BETTER = 0.02  # a rival must save this share of the cost of the plan in hand
@@ -33,15 +33,22 @@ class Local:
 
 
 class Sampling:
-    """iCEM alone, which needs no slope of the cost."""
+    """iCEM alone, which needs no slope of the cost.
+
+    On an unstable plant nearly every open-loop sample falls over. So the first rounds sample under
+    feedback towards the last plan, and the later ones are free to leave it.
+    """
 
     def __init__(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
 
     def __call__(self, task: Task) -> Result:
-        search = CrossEntropy(SAMPLES, ROUNDS * (3 if task.fresh else 1), spread=0.5)
-        actions = task.guess[:, task.predictor.size :]
-        return _sample(task, search, actions, task.terms.values, self._rng)
+        path, model = task.guess, task.predictor
+        search = CrossEntropy(SAMPLES, COLD_ROUNDS if task.fresh else ROUNDS, spread=0.5)
+        if not task.fresh:
+            gains = np.nan_to_num(model.gains(path, model.scale)[0])
+            path = _sample(task, search, path, task.terms.values, self._rng, gains).x
+        return _sample(task, search, path.reshape(task.guess.shape), task.terms.values, self._rng)
 
 
 class Combined:
@@ -79,8 +86,8 @@ class Combined:
         def if_it_stayed(paths: Array) -> Array:
             return np.minimum.accumulate(task.terms.values(paths), axis=-1)
 
-        size = task.predictor.size
-        idle = np.tile(task.predictor.spec.actuators.resting_action, (len(task.guess), 1))
+        size, idle = task.predictor.size, task.guess.copy()
+        idle[:, size:] = task.predictor.spec.actuators.resting_action
         found = _sample(task, CrossEntropy(RIVAL_SAMPLES, 2), idle, if_it_stayed, self._rng)
         if not found.ok:
             return found
@@ -93,26 +100,38 @@ class Combined:
 def _sample(
     task: Task,
     search: CrossEntropy,
-    actions: Array,
+    path: Array,
     stage_costs: Callable[[Array], Array],
     rng: np.random.Generator,
+    gains: Array | None = None,
 ) -> Result:
-    """The best flat path that `search` finds from `actions` (H + 1, m)."""
-    model, actuators, stages = task.predictor, task.predictor.spec.actuators, len(actions)
+    """The best flat path that `search` finds from the actions of `path` (H + 1, w).
 
-    def paths(plans: Array) -> Array:
-        allowed = task.limits.rates.obey(plans.reshape(-1, *actions.shape), task.last_action)
-        return model.roll(task.guess[0, : model.size], allowed)
+    With `gains` (H, m, size), each sample is steered towards the states of `path`.
+    """
+    model, rates, stages = task.predictor, task.limits.rates, len(path)
+    size, actuators = model.size, model.spec.actuators
+
+    def roll(plans: Array) -> Array:
+        rows = np.empty((stages, len(plans), path.shape[1]))
+        rows[..., size:] = plans.reshape(len(plans), stages, -1).swapaxes(0, 1)
+        rows[0, :, :size], last = task.guess[0, :size], task.last_action
+        for t, row in enumerate(rows[:-1]):
+            if gains is not None and t:
+                row[:, size:] += (row[:, :size] - path[t, :size]) @ gains[t].T
+            row[:, size:] = last = row[:, size:].clip(*rates.reachable(last))
+            rows[t + 1, :, :size] = model.advance(row)
+        return rows.swapaxes(0, 1)
 
     def values(plans: Array) -> Array:
-        tried = paths(plans)
+        tried = roll(plans)
         penalty = task.constraints.penalty(tried.reshape(len(tried), -1))
         return stage_costs(tried).sum(-1) / task.unit + penalty
 
     search = replace(search, series=stages, seed=int(rng.integers(2**31)), deadline=task.deadline)
     bounds = np.tile(actuators.low, stages), np.tile(actuators.high, stages)
-    result = search.minimize(values, actions.ravel(), bounds)
-    return replace(result, x=paths(result.x).ravel())
+    result = search.minimize(values, path[:, size:].ravel(), bounds)
+    return replace(result, x=roll(result.x[None]).ravel())
 
 
 PLANNERS: dict[str, Callable[[int], Planner]] = {

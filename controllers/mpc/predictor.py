@@ -4,8 +4,6 @@ A *path* (H + 1, w) has a row for each stage, with the extended state and then t
 row's action moves nothing; it is there so that every row has a cost.
 """
 
-import itertools
-
 import numpy as np
 import torch
 
@@ -14,6 +12,7 @@ from mbrl.errors import Array
 from mbrl.models.base import Uncertain
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.expansion import Expansion
+from mbrl.optim import riccati
 from mbrl.rollout.compiled import Compilable, pack
 from mbrl.rollout.lanes import WIDTH, from_blocks, to_blocks
 from mbrl.rollout.linearise import linearise
@@ -43,7 +42,9 @@ class Predictor:
         self.noise = np.square(self.fit.kinematics.coupling) @ (self.fit.widening * self.fit.noise)
         self.load = np.zeros(self.size)
         self._watched = ~self.is_angle[: self.spec.n_states]
-        if isinstance(function := self._transition.function, Expansion):
+        function = self._transition.function
+        self._packed = pack(self._transition, WIDTH)[0] if isinstance(function, Compilable) else None
+        if isinstance(function, Expansion):
             self._watched &= function.sharpness.any(0).numpy()[: len(self._watched)]
 
     def step(self, states: Array, actions: Array) -> tuple[Array, Array]:
@@ -51,17 +52,27 @@ class Predictor:
         after, jacobians = self._linearised(states, actions)
         return after + self.load, jacobians
 
-    def roll(self, state: Array, actions: Array) -> Array:
-        """The paths (k, H + 1, w) from one state, under each plan of `actions` (k, H + 1, m)."""
-        paths = np.zeros((*actions.shape[:2], len(self.scale)))
-        paths[:, 0, : self.size], paths[..., self.size :] = state, actions
-        if isinstance(self._transition.function, Compilable):
-            return self._roll_compiled(paths)
-        with torch.inference_mode():
-            for stage, following in itertools.pairwise(torch.from_numpy(paths).unbind(1)):
-                after = self._transition(stage[:, : self.size], stage[:, self.size :])
-                following[:, : self.size] = after + torch.from_numpy(self.load)
-        return paths
+    def advance(self, rows: Array) -> Array:
+        """The next states (b, size) from `rows` (b, w), without the Jacobians."""
+        if self._packed is None:
+            with torch.inference_mode():
+                states, actions = torch.tensor(rows).tensor_split([self.size], dim=1)
+                return self._transition(states, actions).numpy() + self.load
+        blocks = to_blocks(rows)
+        after = np.empty((len(blocks), self.size, WIDTH))
+        step(self._packed, blocks, after, np.empty((len(blocks), 0, *blocks.shape[1:])))
+        return from_blocks(after, len(rows)) + self.load
+
+    def gains(self, path: Array, scale: Array) -> tuple[Array, Array]:
+        """Along `path`, the LQR gains (H, m, size) and the Jacobians (H, size, w).
+
+        The gains weigh an error of `scale` (w,) the same in each state and action.
+        """
+        size, weights = self.size, scale**-2
+        weights[self.spec.n_states : size] = 0
+        _, jacobians = self.step(path[:-1, :size], path[:-1, size:])
+        laws = riccati.feedback(jacobians, 0 * path[1:, :size], 0 * path, np.diag(weights))
+        return laws[:-1, :, 1 : 1 + size], jacobians
 
     def doubt(self, rows: Array) -> Array:
         """The model's own standard deviation (k, n) in each surprise, at `rows` (k, w)."""
@@ -85,13 +96,3 @@ class Predictor:
         if excess[i := excess.argmax()] > 1:
             return f"the model has no data here: the next {names[i]} is in doubt by {doubt[i]:.2g}"
         return None
-
-    def _roll_compiled(self, paths: Array) -> Array:
-        """The paths stay in the kernel's layout throughout, and it skips the Jacobians."""
-        (model,) = pack(self._transition, WIDTH)
-        stages = np.moveaxis(to_blocks(paths), 1, 0).copy()  # (H + 1, blocks, w, WIDTH)
-        after = np.empty((stages.shape[1], self.size, WIDTH))
-        for stage, following in itertools.pairwise(stages):
-            step(model, stage, after, np.empty((len(after), 0, *stage.shape[1:])))
-            following[:, : self.size] = after + self.load[:, None]
-        return from_blocks(np.moveaxis(stages, 0, 1), len(paths))

@@ -10,6 +10,7 @@ from mbrl.costs import GoalCost, SaturatingCost
 from mbrl.errors import Array, InputError, as_array
 
 RIDGE = (1e-4, 1e-8)  # against moving a state or an action that hardly helps to hold the goal
+STILL = 1e-6  # of a state's scale: a goal that drifts less in a step needs no holding
 SETTLING = 6  # Gauss-Newton steps for a new goal; one a step keeps up after that
 EFFORT = (1e-4, 0.3)  # the least and the most that a full action costs, as shares of a bad stage
 
@@ -67,13 +68,19 @@ class Targets:
                 goals[:, v] = (values[2:] - values[:-2]) / (2 * spec.dt)
 
         free = ~named & np.append(cost.weight[:n] == 0, np.ones(spec.n_actions, bool))
-        if (free & (self.weights[self._columns] > 0)).any():
-            wanted = goals if reference else goals[:1]
+        wanted = goals if reference else goals[:1]
+        if (free & (self.weights[self._columns] > 0)).any() and self._drifts(predictor, wanted):
             home = np.append(state[:n], spec.actuators.clip(cost.target[n:]))
             goals[:, n:] = self._hold(predictor, np.where(free, home, wanted), free)[:, n:]
         targets = np.zeros((self._stages, len(self.weights)))
         targets[:, self._columns] = goals
         return targets
+
+    def _drifts(self, predictor: Predictor, points: Array) -> bool:
+        """Whether the model moves away from any of `points` (k, n + m)."""
+        rows = points @ self._at_rest
+        change = predictor.advance(rows) - rows[:, : predictor.size]
+        return bool((abs(change) > STILL * predictor.scale[: predictor.size]).any())
 
     def _hold(self, predictor: Predictor, wanted: Array, free: np.ndarray) -> Array:
         """The points (k, n + m) of least drift that differ from `wanted` only where `free`."""

@@ -12,7 +12,6 @@ import numpy as np
 
 from controllers.mpc.predictor import Predictor
 from mbrl.errors import Array
-from mbrl.optim import riccati
 
 
 def spread(predictor: Predictor, path: Array, doubt: Array, scale: Array) -> Array:
@@ -21,11 +20,8 @@ def spread(predictor: Predictor, path: Array, doubt: Array, scale: Array) -> Arr
     `doubt` (H, n) is the model's along the path. The gain weighs errors by `scale` (w,).
     """
     fit, size, n = predictor.fit, predictor.size, predictor.spec.n_states
-    _, jacobians = predictor.step(path[:-1, :size], path[:-1, size:])
-    weights = scale**-2
-    weights[n:size] = 0
-    laws = riccati.feedback(jacobians, 0 * path[1:, :size], 0 * path, np.diag(weights))
-    steering = jacobians[..., size:] @ laws[:-1, :, 1 : 1 + size]
+    gains, jacobians = predictor.gains(path, scale)
+    steering = jacobians[..., size:] @ gains
     steering[0] = 0  # the first action is settled by the reading in hand
     closed, enter = jacobians[..., :size] + steering, predictor.enter @ fit.kinematics.coupling
 

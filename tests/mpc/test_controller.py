@@ -23,14 +23,15 @@ def lqr_gain(a, b, q, r, horizon):
     return gain
 
 
-@given(st.integers(0, 10_000), st.integers(1, 30))
-def test_on_a_linear_model_it_is_finite_horizon_lqr(seed, horizon):
+@given(st.integers(0, 10_000), st.integers(1, 30), st.integers(0, 2))
+def test_on_a_linear_model_it_is_finite_horizon_lqr(seed, horizon, unweighted):
     rng = np.random.default_rng(seed)
     a, b = np.eye(3) + 0.2 * rng.normal(size=(3, 3)), rng.normal(size=(3, 2))
     spec = mbrl.SystemSpec(list("xyz"), {"u": (-1e6, 1e6), "w": (-50, 90)}, 0.1)
     pairs = zip(rng.normal(size=(30, 3)), rng.normal(size=(30, 2)), strict=True)
     episodes = [mbrl.Episode([x, a @ x + b @ u], [u]) for x, u in pairs]
     model, weights = mbrl.Dynamics(spec, mbrl.LinearRegressor()), rng.uniform(0.1, 3, 5)
+    weights[:unweighted] = 0
     cost = mbrl.QuadraticCost(spec, weights=dict(zip("xyzuw", weights, strict=True)))
     mpc = MPC(model.fit(episodes), cost, horizon, state_limits={"x": (-1e3, 1e3)})
     gain = lqr_gain(a, b, np.diag(weights[:3]), np.diag(weights[3:]), horizon)
