@@ -8,7 +8,8 @@ from controllers import MPC, MPCLearner
 from mbrl.pictures import GREY, figure
 
 env = gym.make("mbrl/CartPoleSwingUp-v0")
-model = MPCLearner.from_env(env).learn(env, trials=3).model
+learner = MPCLearner.from_env(env).learn(env, trials=2)
+model = learner.rigid_body or learner.model  # the one that the learner itself plans with
 
 cost = mbrl.QuadraticCost(
     model.spec,
@@ -16,7 +17,7 @@ cost = mbrl.QuadraticCost(
     weights={"x": 30.0, "x_dot": 0.1, "theta": 1.0, "theta_dot": 0.1, "force": 0.01},
 )
 times = model.spec.dt * np.arange(160)
-wanted = 0.4 * np.sin(0.2 * times**2)  # [m]: a sweep that speeds up
+wanted = 0.2 * (1 - np.cos(np.minimum(0.3 * times**2, 4 * np.pi)))  # [m]: a sweep that speeds up
 
 
 def track(preview):

@@ -9,7 +9,7 @@ import mbrl
 from controllers import PILCO, SafetyFilter
 from mbrl.pictures import BLUE, ORANGE, RED, figure
 
-RAIL = 0.3  # [m] to either side
+RAIL = 0.4  # [m] to either side
 
 env = gym.make("mbrl/CartPoleSwingUp-v0")
 spec = dataclasses.replace(env.unwrapped.system_spec, state_limits={"x": (-RAIL, RAIL)})
@@ -22,20 +22,23 @@ def spring(state):
 
 
 learner = PILCO(spec, cost, first_policy=spring, exploration=0.5)
-policy = learner.explorer
-for trial in range(3):
-    learner.add(mbrl.run_episode(env, policy, seed=trial))
-    print(learner.improve(progress=True))
-    policy = SafetyFilter(learner.explorer, learner.model)
+learner.learn(env, trials=1)
 
-guarded = SafetyFilter(learner.policy, learner.model)
-episodes = [*learner.episodes, mbrl.run_episode(env, guarded, seed=3)]
+# From here on the filter guards the rail, whatever is behind it: even noise at full force.
+noise = mbrl.Explorer(mbrl.FunctionPolicy(spec), size=1.0, seed=0)
+for trial in (2, 3):
+    guarded = SafetyFilter(noise if trial == 2 else learner.explorer, learner.model)
+    learner.add(mbrl.run_episode(env, guarded, seed=trial))
+    print(learner.improve(progress=True))
+
+result = mbrl.run_episode(env, SafetyFilter(learner.policy, learner.model), seed=4)
+titles = ["1. On a spring", "2. Noise, filtered", "3. Policy, filtered", "Result, filtered"]
+episodes = [*learner.episodes, result]
 furthest = max(abs(episode.observations[:, 0]).max() for episode in episodes)
 print(f"The cart never went further than {furthest:.3f} m.")
 
 with figure("safe-learning.png", 8, 3.4) as canvas:
-    columns = canvas.subplots(2, len(episodes), sharex=True, sharey="row").T
-    titles = ["Trial 1", "Trial 2", "Trial 3", "The result"]
+    columns = canvas.subplots(2, 4, sharex=True, sharey="row").T
     for (top, bottom), episode, title in zip(columns, episodes, titles, strict=True):
         cart, _, angle, _ = episode.observations.T
         times = spec.dt * np.arange(len(cart))

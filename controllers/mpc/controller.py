@@ -80,7 +80,7 @@ class MPC(RecedingHorizon):
         cost = self._built_in()
         self._targets = self._targets or Targets(self._predictor, cost, self.settings.horizon + 1)
         targets = self._targets.at(self._predictor, cost, self.reference, self._clock, state)
-        targets = self._limits.admissible(targets, state, constraints)
+        targets = self._limits.admissible(targets, constraints)
         saturating = isinstance(cost, SaturatingCost)
         return GoalTerms(self._predictor, targets, self._targets.weights, saturating)
 

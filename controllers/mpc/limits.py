@@ -131,23 +131,20 @@ class PathLimits:
             np.append(softness, 0 * rates),
         )
 
-    def admissible(self, targets: Array, state: Array, constraints: Constraints) -> Array:
-        """`targets` (T, w), moved to where the plant can rest once `state` is near a limit.
+    def admissible(self, targets: Array, constraints: Constraints) -> Array:
+        """`targets` (T, w), moved to where the plant can rest without touching the margins.
 
         Pulled on towards a goal that it mustn't reach, the plant would chatter at the margin.
         Reference: Limon et al., Automatica 2008.
         """
         if not self.tightens:
             return targets
-        count, now = len(self._columns), state[self._columns]
+        count, columns = len(self._columns), self._columns
         low, high = (b[: self._horizon * count] for b in (constraints.low, constraints.high))
         margins = np.fmin(low.reshape(-1, count) - self._low, self._high - high.reshape(-1, count))
         rest = np.minimum(margins[-1], 3 * margins[0])
         targets = self.in_turn(targets)
-        targets[:, self._columns] = targets[:, self._columns].clip(
-            np.where(now < self._low + 2 * rest, self._low + rest, -np.inf),
-            np.where(now > self._high - 2 * rest, self._high - rest, np.inf),
-        )
+        targets[:, columns] = targets[:, columns].clip(self._low + rest, self._high - rest)
         return targets
 
     def trouble(self, path: Array) -> str | None:
