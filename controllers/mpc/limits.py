@@ -21,6 +21,7 @@ SOFTNESS = 3e-3  # an excess of this size costs as much as half of a bad step
 CLEARANCE = 2e-3  # kept from each limit, since a soft one gives a little
 
 WIDEST = 0.8  # the largest margin for uncertainty, as a share of half of that room
+RESERVE = 0.6  # the same for an action of an escape
 YIELD = 0.3  # the share of the uncertainty, or of a present excess, that adds to the softness
 
 
@@ -59,12 +60,14 @@ class Rates:
 class PathLimits:
     """Hard limits on actions and their rates, and soft ones on states.
 
-    With `coast`, the last step's motion must stay inside too if kept up for another horizon.
+    An `escape` is a plan that is put off until the last moment, so it needs more: its later actions
+    leave some range for correcting the model's errors, and its last step's motion must stay inside
+    the limits if kept up for another horizon.
     """
 
-    def __init__(self, predictor: Predictor, settings: Settings, coast: bool) -> None:
+    def __init__(self, predictor: Predictor, settings: Settings, escape: bool) -> None:
         horizon, state_limits = settings.horizon, settings.state_limits
-        self._size, self._horizon, self._coast = predictor.size, horizon, coast
+        self._size, self._horizon, self._escape = predictor.size, horizon, escape
         self.spec = spec = dataclasses.replace(predictor.spec, state_limits=state_limits)
         self.rates = Rates(spec.actuators, settings.rate_limits)
         self._columns = spec.index(state_limits)
@@ -82,12 +85,13 @@ class PathLimits:
             self._deviations = NormalDist().inv_cdf(1 - risk)
 
         places = np.arange((horizon + 1) * len(self._scale)).reshape(horizon + 1, -1)
-        states, actions = places[:, self._columns], places[:-1, self._size + self.rates.limited]
-        entry = eye_array(places.size, format="csr")
-        last, before = entry[states[-1]], entry[states[-2]]
-        coasted = [last + horizon * (last - before)] if coast else []
-        changes = entry[actions[1:].ravel()] - entry[actions[:-1].ravel()]
-        self._matrix = vstack([entry[states[1:].ravel()], *coasted, changes], format="csr")
+        states, actions = places[:, self._columns], places[:-1, self._size :]
+        rated, entry = actions[:, self.rates.limited], eye_array(places.size, format="csr")
+        rows = [entry[states[1:].ravel()], entry[rated[1:].ravel()] - entry[rated[:-1].ravel()]]
+        if escape:
+            last, before = entry[states[-1]], entry[states[-2]]
+            rows += [last + horizon * (last - before), entry[actions[1:].ravel()]]
+        self._matrix = vstack(rows, format="csr")
 
     @property
     def tightens(self) -> bool:
@@ -112,24 +116,25 @@ class PathLimits:
 
     def constraints(self, predictor: Predictor, path: Array, doubt: Array) -> Constraints:
         """For paths near `path`, along which the model has this `doubt` (H, n)."""
+        actuators, horizon = self.spec.actuators, self._horizon
         scale, now = self._scale[self._columns], path[0, self._columns]
-        spread = np.zeros((self._horizon, len(scale)))
+        spread, effort = np.zeros((horizon, len(scale))), np.zeros((horizon - 1, len(actuators)))
         if self.tightens:
-            spread = tube.spread(predictor, path, doubt, self._scale)[:, self._columns]
-            spread = np.minimum(spread, WIDEST * self._room / self._deviations)
-        if self._coast:
-            spread = np.vstack([spread, spread[-1]])
+            spread, effort = tube.spread(predictor, path, doubt, self._scale)
+            spread = np.minimum(spread[:, self._columns], WIDEST * self._room / self._deviations)
         margins = self._deviations * spread + CLEARANCE * scale
         # Were it stiff, a limit that is already broken would be mended at any cost to the task.
         excess = abs(now - now.clip(self._low, self._high))
         softness = SOFTNESS * scale + YIELD * (spread + excess)
-        rates = np.tile(self.rates.limits[self.rates.limited], self._horizon - 1)
-        return Constraints(
-            self._matrix,
-            np.append(self._low + margins, -rates),
-            np.append(self._high - margins, rates),
-            np.append(softness, 0 * rates),
-        )
+        rates = np.tile(self.rates.limits[self.rates.limited], horizon - 1)
+        rows = [(self._low + margins, self._high - margins, softness), (-rates, rates, 0 * rates)]
+        if self._escape:
+            reserve = np.minimum(self._deviations * effort, RESERVE * actuators.reach)
+            give = SOFTNESS * actuators.reach + YIELD * reserve
+            rows.append(tuple(part[-1] for part in rows[0]))
+            rows.append((actuators.low + reserve, actuators.high - reserve, give))
+        parts = (np.concatenate(part, axis=None) for part in zip(*rows, strict=True))
+        return Constraints(self._matrix, *parts)
 
     def admissible(self, targets: Array, constraints: Constraints) -> Array:
         """`targets` (T, w), moved to where the plant can rest without touching the margins.

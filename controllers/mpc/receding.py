@@ -65,7 +65,7 @@ class RecedingHorizon(StatePolicy):
     """A policy that solves a problem on `model` at each step."""
 
     halts_at_limits = False
-    coasts: ClassVar[bool] = False
+    escapes: ClassVar[bool] = False  # whether its plans are escapes, in `PathLimits`' sense
 
     plan: Plan | None
     _clock: int  # the steps since a reset
@@ -146,7 +146,7 @@ class RecedingHorizon(StatePolicy):
     def _adopt_fit(self) -> None:
         """Follow a model that was fitted again."""
         self._predictor, self.memory = Predictor(self.model), self.model.memory
-        self._limits = PathLimits(self._predictor, self.settings, self.coasts)
+        self._limits = PathLimits(self._predictor, self.settings, self.escapes)
         self._forget()
 
     def _forget(self) -> None:

@@ -35,7 +35,7 @@ class SafetyFilter(RecedingHorizon):
         intervened: whether the last action differs from it.
     """
 
-    coasts = True
+    escapes = True
 
     def __init__(
         self,

@@ -14,8 +14,8 @@ from controllers.mpc.predictor import Predictor
 from mbrl.errors import Array
 
 
-def spread(predictor: Predictor, path: Array, doubt: Array, scale: Array) -> Array:
-    """The standard deviation (H, n) of the readings after each step of `path` (H + 1, w).
+def spread(predictor: Predictor, path: Array, doubt: Array, scale: Array) -> tuple[Array, Array]:
+    """Standard deviations of the readings (H, n) and actions (H − 1, m) after `path`'s first row.
 
     `doubt` (H, n) is the model's along the path. The gain weighs errors by `scale` (w,).
     """
@@ -32,5 +32,9 @@ def spread(predictor: Predictor, path: Array, doubt: Array, scale: Array) -> Arr
     for t, loop in enumerate(closed):
         covariance = noises[t] = loop @ covariance @ loop.T + noises[t]
         bias = errors[t] = loop @ bias + errors[t]
-    variance = noises.diagonal(0, 1, 2) + np.square(errors).sum(-1)
-    return np.sqrt(np.nan_to_num(variance[:, :n], nan=np.inf) + fit.sensor_sd**2)
+    covariances = noises + errors @ errors.mT + sensor @ sensor.T
+    of_states, of_actions = (
+        np.sqrt(np.nan_to_num(part.diagonal(0, 1, 2), nan=np.inf).clip(0))
+        for part in (covariances[:, :n, :n], gains[1:] @ covariances[:-1] @ gains[1:].mT)
+    )
+    return of_states, of_actions

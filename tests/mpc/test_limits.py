@@ -67,18 +67,20 @@ def test_the_tube_matches_a_simulation_of_its_feedback():
     sensor, process, doubt = np.array([[0.02, 0.01], [0.003, 0.02], [0.002, 0.01]])
     predictor = Predictor(model)
     predictor.fit = dataclasses.replace(model.fitted, sensor_sd=sensor, process_sd=process)
-    found = tube.spread(predictor, np.zeros((9, 3)), np.tile(doubt, (8, 1)), np.array([1, 1, 5.0]))
+    path, scale = np.zeros((9, 3)), np.array([1, 1, 5.0])
+    states, actions = tube.spread(predictor, path, np.tile(doubt, (8, 1)), scale)
 
     value, gains = np.eye(2), []
     for _ in range(8):
         gains.insert(0, np.linalg.solve(1 / 25 + B.T @ value @ B, B.T @ value @ A))
         value = np.eye(2) + A.T @ value @ (A - B @ gains[0])
     state, bias = sensor * rng.normal(size=(count, 2)), doubt * rng.normal(size=(count, 2))
-    reading = 0 * state
-    for gain, expected in zip(gains, found, strict=True):
+    reading, chance = 0 * state, 4 / math.sqrt(2 * count)
+    for gain, of_action, of_state in zip(gains, [0, *actions], states, strict=True):
+        assert (reading @ gain.T).std(0) == pytest.approx(of_action, rel=chance)
         state = state @ A.T - reading @ (B @ gain).T + bias + process * rng.normal(size=(count, 2))
         reading = state + sensor * rng.normal(size=(count, 2))
-        assert reading.std(0) == pytest.approx(expected, rel=4 / math.sqrt(2 * count))
+        assert reading.std(0) == pytest.approx(of_state, rel=chance)
 
 
 def test_limits_on_an_angle_hold_in_any_turn():
