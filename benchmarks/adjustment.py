@@ -1,5 +1,6 @@
 """Policy adjustment's trials and compute, beside the unadjusted policy and PILCO from scratch."""
 
+import functools
 import time
 import warnings
 
@@ -12,9 +13,10 @@ from benchmarks.common import main, show
 from controllers import PILCO, PolicyAdjustment, load
 
 PAIRS = MASSES | {"ODE to PyBullet": BULLET} | LONG_POLE | OTHERS
-SOURCE_TRIALS, SOURCE_EPISODES = 3, 5
+SOURCE_TRIALS, SOURCE_EPISODES = 2, 5
 
 
+@functools.cache
 def source_of(make, seed, folder):
     """A policy that PILCO learned on the source, and episodes of it. Many targets share it."""
     env, file = make(), folder / f"source-{make.__name__}-{seed}.mbrl"
@@ -24,19 +26,28 @@ def source_of(make, seed, folder):
     return policy, [mbrl.run_episode(env, policy, seed=i) for i in range(SOURCE_EPISODES)]
 
 
-def adjusted(seed, name, trials, folder):
-    """Trial 0 is the source's policy as it is. Reading the source is charged to trial 1."""
+def adjusted(seed, name, scored, folder):
+    """A row for each trial, with the success after those that are `scored`.
+
+    Trial 0 is the source's policy as it is. Reading the source is charged to trial 1.
+    """
     pair = PAIRS[name]
     policy, episodes = source_of(pair.source, seed, folder)
     with pair.target() as env, warnings.catch_warnings(action="ignore"):
         cost = env.get_wrapper_attr("cost") if pair.with_cost else None
         started = time.process_time()
         learner = PolicyAdjustment(mbrl.spec_of(env), policy, episodes, cost, seed)
-        reading = time.process_time() - started
-        before = {"trial": 0, "cpu_seconds": 0.0} | mbrl.evaluate(env, learner.policy, seed=seed)
-        rows = mbrl.LearningCurve(lambda env, seed: learner, pair.target, trials)(seed)
-    rows[0]["cpu_seconds"] += reading
-    return [before, *rows]
+        rows, reading = [], time.process_time() - started
+        for trial in range(max(scored) + 1):
+            row = {"trial": trial}
+            if trial:
+                started = time.process_time() - reading * (trial == 1)
+                row |= learner.learn(env, progress=False).history[-1].row()
+                row["cpu_seconds"] = time.process_time() - started
+            if trial in scored:
+                row |= mbrl.evaluate(env, learner.policy, seed=seed)
+            rows.append(row)
+    return rows
 
 
 def from_scratch(seed, name, trials):
@@ -45,38 +56,39 @@ def from_scratch(seed, name, trials):
 
 def tabulate(title, results):
     table = results.summary("success").pivot(index="setting", columns="trial", values="mean")
-    table["CPU s a trial"] = results.table.query("trial > 0").groupby("setting").cpu_seconds.mean()
+    table["CPU s a trial"] = results.table.groupby("setting").cpu_seconds.mean()
     show(f"Success after each trial: {title}", table.reset_index())
 
 
-def adjust(bench, title, names, seeds, trials):
-    shared = {"trials": 1 if bench.quick else trials, "folder": bench.folder}
+def adjust(bench, title, names, seeds, scored):
+    shared = {"scored": (0, 1) if bench.quick else scored, "folder": bench.folder}
     results = bench.study(title, adjusted, seeds, {n: {"name": n} | shared for n in names})
     tabulate(title, results)
     return results
 
 
 def masses(bench):
-    adjust(bench, "masses", MASSES, 20, 3).plot(bench.folder / "masses.png", "success")
+    adjust(bench, "masses", MASSES, 20, (0, 1, 2)).plot(bench.folder / "masses.png", "success")
 
 
 def pilco(bench):
     settings = {name: {"name": name, "trials": 1 if bench.quick else 2} for name in MASSES}
-    tabulate("PILCO from scratch", bench.study("pilco", from_scratch, 20, settings))
+    tabulate("PILCO from scratch", bench.study("pilco", from_scratch, 5, settings))
 
 
 def bullet(bench):
-    adjust(bench, "bullet", ["ODE to PyBullet"], 20, 3)
+    adjust(bench, "bullet", ["ODE to PyBullet"], 20, (0, 1, 3))
 
 
 def long_pole(bench):
-    table = adjust(bench, "long-pole", LONG_POLE, 20, 3).table.query("trial > 0")
-    said = table.note.str.contains("are infeasible").groupby([table.setting, table.trial]).mean()
-    show("The share of seeds that call the paths infeasible", said.unstack().reset_index())
+    adjust(bench, "long-pole", ["1.6× pole length, with a cost"], 20, (0, 1, 3))
+    table = adjust(bench, "long-pole-no-cost", ["1.6× pole length"], 20, (1,)).table
+    said = table.query("trial == 1").note.str.contains("are infeasible").mean()
+    print(f"The share of seeds that call the paths infeasible: {said:.2f}")
 
 
 def others(bench):
-    adjust(bench, "others", OTHERS, 5, 4)
+    adjust(bench, "others", OTHERS, 2, (0, 2, 4))
 
 
 def tracking(seed, trials):

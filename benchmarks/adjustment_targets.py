@@ -26,22 +26,23 @@ class Motor(gym.Wrapper):
     Args:
         law: from an action, and the plant's true state, to the plant's own action.
         lag: the share of the last step's output that lingers.
+        delay: [steps] before an action arrives.
     """
 
-    def __init__(self, make, limits, law, lag=0.0):
+    def __init__(self, make, limits, law, lag=0.0, delay=0):
         super().__init__(make())
-        self.law, self.lag = law, lag
+        self.law, self.lag, self.delay = law, lag, delay
         actions = {f"u{i}": pair for i, pair in enumerate(limits)}
         self.system_spec = dataclasses.replace(self.env.system_spec, actions=actions)
         self.action_space = gym.spaces.Box(*np.array(limits, float).T, dtype=np.float64)
 
     def reset(self, **options):
-        self.output = 0.0
+        self.output, self.queue = 0.0, [np.zeros(1)] * self.delay
         return self.env.reset(**options)
 
     def step(self, action):
-        wanted = np.atleast_1d(self.law(action, self.env.state))
-        self.output = self.lag * self.output + (1 - self.lag) * wanted
+        self.queue.append(np.atleast_1d(self.law(action, self.env.state)))
+        self.output = self.lag * self.output + (1 - self.lag) * self.queue.pop(0)
         return self.env.step(self.output)
 
 
@@ -49,8 +50,8 @@ def cart_pole(with_cost=False, max_force=60, **plant):
     return Pair(CartPole, partial(CartPole, max_force=max_force, **plant), with_cost)
 
 
-def motor(limits, law, lag=0.0):
-    return Pair(CartPole, partial(Motor, partial(CartPole, max_force=200), limits, law, lag))
+def motor(limits, law, **timing):
+    return Pair(CartPole, partial(Motor, partial(CartPole, max_force=200), limits, law, **timing))
 
 
 class LoadedArm(plants.Arm):
@@ -85,8 +86,8 @@ BULLET = Pair(
     ),
 )
 LONG_POLE = {
-    "with a cost": cart_pole(True, 20, pole_length=0.8),
-    "without": cart_pole(False, 20, pole_length=0.8),
+    "1.6× pole length, with a cost": cart_pole(True, 20, pole_length=0.8),
+    "1.6× pole length": cart_pole(False, 20, pole_length=0.8),
 }
 OTHERS = {
     "the source itself": Pair(CartPole, CartPole),
@@ -100,6 +101,7 @@ OTHERS = {
     "motor with a dead band": motor([(-30, 30)], lambda u, x: u - u.clip(-1.5, 1.5)),
     "motor that saturates": motor([(-30, 30)], lambda u, x: 14 * np.tanh(u / 20)),
     "motor that lags": motor([(-30, 30)], lambda u, x: u, lag=0.4),
+    "motor a step late": motor([(-30, 30)], lambda u, x: u, delay=1),
     "two unlike motors": motor([(-15, 15), (-40, 40)], lambda u, x: u[0] - 0.3 * u[1]),
     "0.6× pole length, with a cost": cart_pole(True, 20, pole_length=0.3),
     "3× pole mass at ±10 N, with a cost": cart_pole(True, 10, pole_mass=1.5),

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from controllers.adjustment.labels import effects
+from controllers.adjustment.forward import effects
 from mbrl.angles import embed
 from mbrl.errors import Array, InputError
 from mbrl.models.dynamics import Dynamics

@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from controllers.adjustment.labels import Labels, effects
+from controllers.adjustment.forward import effects
+from controllers.adjustment.labels import Labels
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import driven
 from mbrl.models.kinematics import split_noise

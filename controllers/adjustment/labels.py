@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
 
+from controllers.adjustment.forward import effects
 from mbrl.episode import Episode
 from mbrl.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, driven, transitions
+from mbrl.models.mechanics.rigid_body import RigidBody
 
 LEEWAY = 10.0  # the forward model may move a label this many times the inverse one's variance
+RIGID_STEPS = 2  # its step is nearly linear in the action
 
 
 @dataclass(frozen=True)
@@ -31,28 +33,34 @@ class Labels:
 
             u = u₀ + P Gᵀ (G P Gᵀ + R)⁻¹ (x′ − f(x, u₀))
 
-        G is ∂f/∂u, and P and R are the two models' variances. The inverse model extrapolates
-        better, but its answer is arbitrary for a step that no action makes, as noise or an
-        unpowered joint's friction asks for. The forward model then finds the nearest that one does.
+        G is ∂f/∂u, and P and R are the two models' variances. An inverse GP extrapolates better
+        than a forward one, but its answer is arbitrary for a step that no action makes, as noise
+        asks for. The forward model then finds the nearest that one does. A rigid body extrapolates
+        best of all, so with one P is the whole range of the actions.
         """
-        spec, rows = inverse.spec, driven(inverse.spec)
         states, source_actions, after = transitions(source)
-        after = states + spec.difference(after, states)
+        after = states + inverse.spec.difference(after, states)
         guess = inverse.predict(states, after)
-        reached = forward.step(states, guess.mean)
-        sd = np.sqrt(reached.variance[:, rows, None])
-        leeway = np.sqrt(LEEWAY * guess.variance)
-        slope = effects(forward, states, guess.mean)[:, rows] * leeway[:, None] / sd
-        miss = (after - reached.mean)[:, rows, None] / sd
-        step = np.linalg.solve(slope.mT @ slope + np.eye(spec.n_actions), slope.mT @ miss)[..., 0]
-        assert inverse.noise is not None
-        doubt = (guess.variance - inverse.noise).clip(0)
-        return cls(states, source_actions, after, guess.mean + leeway * step, doubt)
+        if isinstance(forward, RigidBody):
+            actions, leeway = guess.mean, np.full_like(guess.mean, inverse.spec.actuators.reach)
+            for _ in range(RIGID_STEPS):
+                actions, doubt = _step(forward, states, actions, after, leeway)
+        else:
+            assert inverse.noise is not None
+            actions, _ = _step(forward, states, guess.mean, after, np.sqrt(LEEWAY * guess.variance))
+            doubt = (guess.variance - inverse.noise).clip(0)
+        return cls(states, source_actions, after, actions, doubt)
 
 
-def effects(model: Dynamics, states: Array, actions: Array) -> Array:
-    """(T, n, m): the slope of the next state in each action, across a tenth of its range."""
-    step, x, u = model.transition(), torch.tensor(states), torch.tensor(actions)
-    nudges = torch.tensor(np.diag(model.spec.actuators.reach / 10))
-    slopes = [(step(x, u + nudge) - step(x, u - nudge)) / (2 * nudge.sum()) for nudge in nudges]
-    return torch.stack(slopes, -1).numpy()
+def _step(
+    forward: Dynamics, states: Array, actions: Array, after: Array, leeway: Array
+) -> tuple[Array, Array]:
+    """Actions (T, m) that lead nearer to `after`, and the variance that f's doubt gives them."""
+    rows, reached = driven(forward.spec), forward.step(states, actions)
+    variance = reached.variance[:, rows]
+    slope = effects(forward, states, actions)[:, rows] * leeway[:, None]
+    weighted = slope.mT / variance[:, None]
+    gain = leeway[..., None] * np.linalg.solve(weighted @ slope + np.eye(slope.shape[-1]), weighted)
+    doubt = (variance - forward.fitted.noise[rows]).clip(0)
+    miss = (after - reached.mean)[:, rows]
+    return actions + np.einsum("tmn,tn->tm", gain, miss), np.einsum("tmn,tn->tm", gain**2, doubt)

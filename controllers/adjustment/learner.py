@@ -12,6 +12,7 @@ from controllers.adjustment.conversion import Conversion
 from controllers.adjustment.ending import ending_cost, tail
 from controllers.adjustment.excitation import check_excitation, unidentified
 from controllers.adjustment.feasibility import Feasibility
+from controllers.adjustment.forward import fit_forward
 from controllers.adjustment.labels import Labels
 from controllers.adjustment.policy import AdjustedPolicy, Correction
 from controllers.adjustment.regressor import MechanicalGP
@@ -27,7 +28,7 @@ from mbrl.memory import Memory
 from mbrl.models.base import Regressor
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, transitions
-from mbrl.models.mechanics.rigid_body import rigid_body_if_it_fits
+from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
 from mbrl.policies.explorer import Explorer
 from mbrl.policies.network import NetworkPolicy
@@ -36,7 +37,6 @@ from mbrl.storage import given
 
 GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
 LATER = 0.2  # the share of the exploration that is kept once there is an adjustment
-DOUBT = 0.3  # of the forward model, away from its data
 PATIENCE = 3  # [trials] spent on looking for an action's effect
 MISSED = 0.15  # the stand-in cost above which a trial has not ended where the source's do
 
@@ -100,7 +100,8 @@ class PolicyAdjustment(Learner):
 
     @property
     def explorer(self) -> Policy:
-        if self._searched is not None:
+        # After a miss, the policy runs as it is: the next miss is then not the noise's doing.
+        if self._searched is not None or any(self._misses(self.episodes)[-1:]):
             return self.policy
         # While the actions' effect is unknown, each trial tries twice as hard as the last.
         share = LATER if self.inverse else 2 ** min(self._learned_from, 2)
@@ -130,8 +131,7 @@ class PolicyAdjustment(Learner):
         except InputError:
             self._learned_from = len(self.history)  # so that `learn` goes on to a new trial
             raise
-        regressor = self.regressor or MechanicalGP(spec, spec.dt / 2, DOUBT)
-        forward = Dynamics(spec, regressor, Memory(spec)).fit(episodes)
+        forward = fit_forward(spec, episodes, self.regressor)
         if hidden := unidentified(forward, states, actions):
             self._warn(
                 f"Too little excitation to identify the effect of {', '.join(hidden)}: it is lost "
@@ -170,7 +170,7 @@ class PolicyAdjustment(Learner):
         # Feasible paths get a trial first: it is the best guess, and shows the model the way.
         if cost is None or (feasibility.ok and self.inverse is None):
             return None
-        if self.regressor is None:  # the models that the compiled rollout takes
+        if self.regressor is None and not isinstance(model, RigidBody):  # for the compiled rollout
             model = Dynamics(self.spec).fit(episodes)
             model = rigid_body_if_it_fits(model, episodes) or model
         search = CostSearch(model, adjusted, cost, self.imitation, episodes, rng)
@@ -184,13 +184,22 @@ class PolicyAdjustment(Learner):
 
     def _stand_in(self, feasibility: Feasibility, episodes: Sequence[Episode]) -> Cost | None:
         """A cost from where the source comes to rest, once adjusted trials have failed to."""
-        ending = ending_cost(self.spec, self.source.episodes, episodes)
-        if ending is None or self._searched is not None:
-            return ending
         chances = 2 if feasibility.ok else 1
-        tried = episodes[1:][-chances:]
-        missed = sum(ending(tail(episode)).mean() > MISSED for episode in tried)
-        return ending if missed == chances else None
+        if self._searched is None and sum(self._misses(episodes)[-chances:]) < chances:
+            return None
+        return ending_cost(self.spec, self.source.episodes, episodes)
+
+    def _misses(self, episodes: Sequence[Episode]) -> list[bool]:
+        """For each adjusted trial, whether it ended away from where the source comes to rest."""
+        adjusted = episodes[self._unadjusted :]
+        ending = ending_cost(self.spec, self.source.episodes, episodes) if adjusted else None
+        return [ending(tail(episode)).mean() > MISSED for episode in adjusted] if ending else []
+
+    @property
+    def _unadjusted(self) -> int:
+        """How many trials came before the first adjustment."""
+        judged = (trial.trial for trial in self.history if "infeasible_share" in trial.details)
+        return next(judged, len(self.history))
 
     def _guess(self) -> Conversion:
         sent = transitions(self.source.episodes)[1]
