@@ -25,13 +25,21 @@ class Poster(gym.Env):
         limit: of every action, in units that mean nothing to the servo.
         target: the sticker's place (x, y) in the goal, as shares of the image.
         delay: the steps until an action takes effect.
+        lag: the share of its last speed that the camera keeps.
     """
 
     def __init__(
-        self, axes=("pan", "tilt"), limit=1.0, shape=(96, 128), target=None, steps=30, delay=0
+        self,
+        axes=("pan", "tilt"),
+        limit=1.0,
+        shape=(96, 128),
+        target=None,
+        steps=30,
+        delay=0,
+        lag=0,
     ):
         self.action_names, self.limit, self.shape = list(axes), limit, shape
-        self.target, self.steps, self.delay = target, steps, delay
+        self.target, self.steps, self.delay, self.lag = target, steps, delay, lag
         self.action_space = gym.spaces.Box(-limit, limit, (len(axes),))
         frame = gym.spaces.Box(0, 255, (*shape, 3), np.uint8)
         self.observation_space = gym.spaces.Dict(image=frame, goal=frame)
@@ -42,7 +50,7 @@ class Poster(gym.Env):
         rng = self.np_random
         self._poster, self._sticker = paint(rng, SIDE, 700), paint(rng, 28, 6)
         self._time, self._queue = 0, [np.zeros(len(self._axes))] * self.delay
-        self.pose, self._wanted = np.zeros(4), np.zeros(4)
+        self.pose, self._wanted, self._speed = np.zeros(4), np.zeros(4), 0.0
         self._heading = rng.uniform(0, 2 * np.pi)
         self._goal = self.look()
         if self.target is None:
@@ -51,7 +59,8 @@ class Poster(gym.Env):
 
     def step(self, action):
         self._queue.append(np.clip(action, -self.limit, self.limit) / self.limit)
-        self.pose[self._axes] += self._queue.pop(0) * np.array(list(STEP.values()))[self._axes]
+        self._speed = self.lag * self._speed + (1 - self.lag) * self._queue.pop(0)
+        self.pose[self._axes] += self._speed * np.array(list(STEP.values()))[self._axes]
         self._time += 1
         if self.target is not None:
             self._heading += self.np_random.normal(0, 0.2)

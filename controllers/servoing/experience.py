@@ -65,7 +65,7 @@ def digest(episode: Episode, law: Law, prior: Weights) -> Experience:
         products = terms[:, :, None] * terms[:, None]
         by_channel[t] = torch.tensordot(to_levels, products, 1).movedim(-1, 1).flatten(0, 1)
         by_cell[t] = torch.tensordot(to_cells, products.sum(-1), 1)
-    efforts, costs = law.dynamics.effort(episode.actions), -np.asarray(episode.rewards)
+    efforts, costs = law.dynamics.felt(episode), -np.asarray(episode.rewards)
     return Experience(by_channel.numpy(), by_cell.numpy(), efforts, costs, seen, episode.terminated)
 
 

@@ -16,6 +16,7 @@ from mbrl.policies.base import NoDecision, Policy, Status
 from mbrl.policies.explorer import Explorer
 from mbrl.progress import report
 from mbrl.vision.frames import as_frame, image_and_goal, is_blank, shrink_episode, thumbnail
+from mbrl.vision.latency import MOST_DELAY
 
 SMALLEST = 1 / 128  # the first effort tried on each axis
 MOTION = 0.85  # what a typical step of one axis should move the image [cells of a thumbnail]
@@ -100,7 +101,8 @@ def _probe(axes: int) -> Generator[Array, float, Array]:
     """Yields efforts, is sent the squared motion that each caused, and returns the sizes."""
     sizes = np.zeros(axes)
     for axis, direction in enumerate(np.eye(axes)):
-        resting = yield 0 * direction  # noise, and whatever moves by itself
+        for _ in range(MOST_DELAY + 1):  # in the end it is noise, and whatever moves by itself
+            resting = yield 0 * direction
         size, motion = SMALLEST / 2, 0.0
         while motion < 0.7 * MOTION and size < 0.5:
             size *= 2

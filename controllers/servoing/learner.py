@@ -1,5 +1,6 @@
 """The learner: explores for the feature dynamics, then learns from rewards what matters."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -100,7 +101,7 @@ class VisualServo(Learner):
     def learn_dynamics(
         self,
         source: gym.Env | Episode | Sequence[Episode],
-        steps: int = 2000,
+        steps: int = 1000,
         *,
         progress: bool = True,
     ) -> Self:
@@ -118,8 +119,8 @@ class VisualServo(Learner):
             batches = explore(source, self.actuators, as_count("steps", steps), rng)
         with progress_bar(progress):
             for episodes in batches:
-                self._update_dynamics(episodes)
-                self._explored = True
+                self.dynamics.update(episodes)
+                self._explored, self._experiences = True, {}
             say(f"Feature dynamics: learned from {self.dynamics.steps} steps")
         return self
 
@@ -168,15 +169,13 @@ class VisualServo(Learner):
     def _keep(self, episode: Episode) -> Episode:
         return shrink_episode(episode)
 
-    def _update_dynamics(self, episodes: Sequence[Episode]) -> None:
-        self.dynamics.update(episodes)
-        self._experiences = {}
-
     def _improve(self, rng: np.random.Generator) -> None:
         new = self.episodes[self._learned_from :]
         # Trials that follow a moving target would teach that actions change nothing.
         if new and self._wandering:
-            self._update_dynamics(new)
+            dynamics = copy.copy(self.dynamics)
+            dynamics.forget()  # the first trial alone is too short to show the camera's latency
+            self.dynamics, self._experiences, self._misfits = dynamics.update(self.episodes), {}, {}
         rewarded = [i for i, e in enumerate(self.episodes) if e.rewards is not None]
         if not rewarded or not np.ptp(np.concatenate([self.episodes[i].rewards for i in rewarded])):
             self.history[-1].note = "No reward to learn from: the weights stay equal."
@@ -214,9 +213,7 @@ class VisualServo(Learner):
         return float(np.minimum(window(pyramid, box), window(pyramid, self.box)).sum())
 
     def _choose_spared(self, new: Sequence[Episode], box: Array | None, effect: Array) -> None:
-        if (
-            box is None or self._overlap(box) < 0.6
-        ):  # the trials so far say nothing about this target
+        if box is None or self._overlap(box) < 0.6:  # the trials so far followed something else
             self._record, self._spared, self._trying = [], sparing.NONE, sparing.NONE
             return
         self._record += [[self._trying, sparing.failed(episode)] for episode in new]

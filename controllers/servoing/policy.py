@@ -44,6 +44,8 @@ class ServoPolicy(Policy):
     def __init__(self, dynamics: FeatureDynamics, weights: Weights, method: str) -> None:
         super().__init__(dynamics.actuators)
         self.dynamics, self.method, self._law = dynamics, method, LAWS[method](dynamics)
+        self._unseen = 1 - np.cumsum(dynamics.response)  # of the efforts 1, 2, ... steps ago
+        self._horizon = 1 + self._unseen.sum()  # [steps] until an effort shows, on average
         self._use(weights)
 
     def look_at(self, box: Box) -> None:
@@ -64,7 +66,9 @@ class ServoPolicy(Policy):
         frame = self.dynamics.read("The image", image)
         tracker, view = self._aim(goal), thumbnail(frame)
         self._gram = None
-        self._pace += PACE_RATE * (self._sent - self._pace)
+        self._pace += PACE_RATE / self._horizon * (self._sent[0] - self._pace)
+        underway = self._unseen @ self._sent
+        self._sent = np.roll(self._sent, 1, axis=0)
         if tracker is None or is_blank(view):
             raise _lost(f"the {'goal' if tracker is None else 'image'} is blank or not finite")
         seen = tracker.locate(self.dynamics.pyramid.encode(frame))
@@ -74,16 +78,16 @@ class ServoPolicy(Policy):
         terms = self._law.terms(seen, self._used)
         gram = ((terms * self._spread[:, None]) @ terms.mT).sum(0).double().numpy()
         penalties = self._law.penalties(gram, self.weights.penalties)
-        # The target is expected to undo some of the recent effort again: e becomes e − J lead.
+        # e changes by the efforts that haven't shown yet, and by what the target is expected to do.
         ahead = np.eye(len(gram))
-        ahead[:-1, -1] = -self.weights.lead * self._pace
+        ahead[:-1, -1] = underway - self.weights.lead * self._horizon * self._pace
         self._gram = penalized(ahead.T @ gram @ ahead, penalties)
         effort = best_efforts(self._gram[None], self.dynamics)[0]
         self.status = self._judge(seen, view, penalized(gram, penalties))
         return self.actuators.resting_action + self.actuators.reach * effort
 
     def applied(self, action: Array) -> None:
-        self._sent = self.dynamics.effort(action)
+        self._sent[0] = self.dynamics.effort(action)
 
     def reset(self) -> None:
         self.status = ServoStatus(reason="tracking")
@@ -91,7 +95,8 @@ class ServoPolicy(Policy):
         self._tracker: Tracker | None = None
         self._gram: Array | None = None
         self._views: deque[Array] = deque(maxlen=PATIENCE + 1)
-        self._pace, self._sent = np.zeros((2, len(self.actuators)))
+        self._pace = np.zeros(len(self.actuators))
+        self._sent = np.zeros((len(self._unseen), len(self.actuators)))  # the latest effort first
 
     def state(self) -> dict[str, Any]:
         return {"dynamics": self.dynamics, "weights": self.weights, "method": self.method}

@@ -5,10 +5,13 @@ of a displacement, so that the model has only the rest to explain.
 """
 
 import numpy as np
+import scipy.ndimage
 import torch
 from torch import Tensor
 
 from mbrl.errors import Array
+
+BREADTH = 1.2  # over which the middle of a peak is judged [cells]
 
 
 class Search:
@@ -59,6 +62,18 @@ def refine(scores: Array, peaks: np.ndarray) -> Array:
     )
     offsets = (after - before) / (2 * np.maximum(2 * peak - before - after, 1e-9))
     return np.transpose(divmod(peaks, width)) - [height // 2, width // 2] + offsets.clip(-0.5, 0.5)
+
+
+def middle(scores: Array, peak: int) -> Array:
+    """The shift (2,) to the middle of the hill of `scores` (a, b) whose top has this flat index.
+
+    A target that has turned matches best at one end, but fairly well all along.
+    """
+    smooth = scipy.ndimage.gaussian_filter(scores.clip(0), BREADTH)
+    near = tuple(slice(max(i - 1, 0), i + 2) for i in divmod(peak, scores.shape[1]))
+    hill = np.full_like(smooth, -1)
+    hill[near] = smooth[near]
+    return refine(smooth[None], hill.argmax()[None])[0]
 
 
 def shifted(maps: Tensor, shift: Array, outside: Tensor) -> Tensor:

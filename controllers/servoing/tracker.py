@@ -6,15 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from controllers.servoing.search import Search, refine, shifted
+from controllers.servoing.search import Search, middle, shifted
 from controllers.servoing.weights import Weights
 from mbrl.errors import Array
 
 ANCHOR = 0.5  # the goal's share in what is sought; the rest is how the target has looked lately
-FORGETTING = 0.15  # of that memory, in one step
+FORGETTING = 0.5  # of that memory, in one step
 REACH = 0.16  # how far from its expected place the target may well be [image sides]
-FAR = 0.5  # what a match counts for anywhere else
-LOST = 0.2
+FAR = 0.3  # what a match counts for anywhere else
+LOST = 0.2  # no lower score is a match
+CHANCE = 5.0  # nor is one within this many standard deviations of the background's scores,
+DROP = 0.6  # unless it keeps this share of the scores before it
 
 
 @dataclass(frozen=True)
@@ -47,16 +49,22 @@ class Tracker:
         self._search = Search(weights.cells[None], weights.channels.sum(axis=0))
         self._side = np.sqrt(weights.cells.size)
         self._last: Array | None = None
+        # A small or plain target finds a fair match in any scene. The goal itself shows how fair.
+        own = self._search(goal, goal)[0]
+        elsewhere = own[(np.linalg.norm(self._search.shifts, axis=-1) > 2.5) & (own != 0)]
+        self._chance, self._usual = CHANCE * elsewhere.std() if elsewhere.size else 0.0, 1.0
+        self._origin = middle(own, own.size // 2)
 
     def locate(self, maps: Tensor) -> Sighting:
-        scores = self._search(torch.lerp(self._recent, self.goal, ANCHOR), maps)
+        scores = self._search(torch.lerp(self._recent, self.goal, ANCHOR), maps)[0]
         ranked = scores * self._plausibility(self._search.shifts)
         score = float(ranked.max())
-        found = score >= LOST
-        shift = refine(scores, ranked.argmax()[None])[0] if found else np.zeros(2)
+        found = score >= max(LOST, min(self._chance, DROP * self._usual))
+        shift = middle(scores, int(ranked.argmax())) - self._origin if found else np.zeros(2)
         aligned = shifted(maps, shift, self.goal)
         if found:
             self._last, self._recent = shift, torch.lerp(self._recent, aligned, FORGETTING)
+            self._usual += FORGETTING * (score - self._usual)
         return Sighting(maps, self.goal, shift, aligned, score, found)
 
     def _plausibility(self, shifts: Array) -> Array:

@@ -4,12 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.signal
+from numpy.lib.stride_tricks import sliding_window_view
 
 from controllers.servoing.experience import Experience
 from controllers.servoing.fqi import Transitions, local_fqi, published_fqi
 from controllers.servoing.law import AlignedLaw, PublishedLaw, best_efforts, penalized
-from controllers.servoing.policy import PACE_RATE
 from controllers.servoing.weights import Weights
 from mbrl.errors import Array
 
@@ -17,6 +16,7 @@ FEWEST_STEPS = 30
 CAUTION = {"by_channel": 0.5, "by_cell": 30.0}  # times 1,000 steps over the steps at hand
 FLOOR = 0.15  # the share of equal weights that stays, for targets unlike those seen so far
 MOST_LEAD = 0.8
+STRETCH = 8  # [steps]
 
 
 def tune(experiences: Sequence[Experience], law: AlignedLaw, prior: Weights) -> Weights:
@@ -66,17 +66,20 @@ def mean_effect(experiences: Sequence[Experience]) -> Array:
 
 
 def _lead(experiences: Sequence[Experience]) -> float:
-    """The regression of each effort on the running mean before it, judged by what the image sees.
+    """The regression of a stretch's mean effort on the one before, judged by what the image sees.
 
-    It is near 1 after a moving target and 0 or less before a still one. The first half of an
-    episode is left out, since an approach from afar looks like pursuit.
+    It is near 1 after a moving target and 0 or less before a still one. Within a stretch, the
+    servo's corrections cancel the exploration's noise. The first third of an episode is left
+    out, since an approach from afar looks like pursuit.
     """
     effect, together, alone = mean_effect(experiences), 0.0, 1e-12
     for e in experiences:
-        pace = scipy.signal.lfilter([0, PACE_RATE], [1, PACE_RATE - 1], e.efforts, axis=0)
-        late = e.plain_steps[e.plain_steps >= len(e.costs) // 2]
-        together += np.sum(pace[late] @ effect * e.efforts[late])
-        alone += np.sum(pace[late] @ effect * pace[late])
+        late = e.efforts[e.plain_steps[e.plain_steps >= len(e.costs) // 3]]
+        if len(late) >= 2 * STRETCH:
+            means = sliding_window_view(late, STRETCH, axis=0).mean(axis=-1)
+            before, after = means[:-STRETCH], means[STRETCH:]
+            together += np.sum(before @ effect * after)
+            alone += np.sum(before @ effect * before)
     return float(np.clip(together / alone, 0, MOST_LEAD))
 
 

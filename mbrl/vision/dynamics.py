@@ -15,6 +15,7 @@ from mbrl.models.bilinear import Bilinear
 from mbrl.storage import Saveable
 from mbrl.vision.features import Features
 from mbrl.vision.frames import as_frame, fit_frame, image_and_goal, is_blank
+from mbrl.vision.latency import PROMPT, felt, find_response
 from mbrl.vision.pyramid import Pyramid
 
 BATCH = 32  # transitions held as features at one time
@@ -24,8 +25,11 @@ SAMPLE = 64  # frames on which the channels are standardised
 class FeatureDynamics(Saveable):
     """Learns from image episodes how each action moves the features.
 
-    The first `update` fixes the frames' proportions and the channels' standardisation. The
-    regressor sees actions as `effort`. `kernel` and `shared` are those of `Bilinear`.
+    The first `update` fixes the frames' proportions, the channels' standardisation and the
+    `response`. The regressor sees actions as `felt`. `kernel` and `shared` are those of `Bilinear`.
+
+    Attributes:
+        response: the share of an action that shows in the next frame, in the one after, and so on.
     """
 
     def __init__(
@@ -39,9 +43,13 @@ class FeatureDynamics(Saveable):
         self.actuators, self.features = actuators, features
         self.levels, self.shared = as_count("levels", levels), shared
         self.kernel = Bilinear([(1, 1)], 1, 1, kernel).kernel  # refused now, not after exploring
-        self.steps = 0
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop all that has been learned."""
+        self.steps, self.response = 0, PROMPT
         self.aspect: float | None = None
-        self._squared_effort = np.zeros(len(actuators))
+        self._squared_effort = np.zeros(len(self.actuators))
         self._parts: tuple[Pyramid, Bilinear] | None = None
 
     @property
@@ -60,6 +68,10 @@ class FeatureDynamics(Saveable):
     def effort(self, actions: Array) -> Array:
         """Actions (..., m) less the resting action, as shares of half their range."""
         return (actions - self.actuators.resting_action) / self.actuators.reach
+
+    def felt(self, episode: Episode) -> Array:
+        """The effort (T, m) that shows in each of an episode's steps."""
+        return felt(self.effort(episode.actions), self.response)
 
     def read(self, what: str, frame: Any) -> np.ndarray:
         """A camera's frame, as `Pyramid.encode` takes it."""
@@ -94,21 +106,24 @@ class FeatureDynamics(Saveable):
         if not frames:
             raise InputError("The frames are blank. Check the camera.")
         pyramid, regressor = self._parts or self._start(frames[:: -(-len(frames) // SAMPLE)])
+        if self._parts is None:
+            self.response = find_response(clips, [self.effort(e.actions) for e in episodes])
         for episode, clip, ok in zip(episodes, clips, usable, strict=True):
-            efforts = self.effort(episode.actions)
+            efforts = self.felt(episode)
             for start in range(0, len(episode), BATCH):
                 maps = _encode(pyramid, clip[start : start + BATCH + 1])
                 keep = np.flatnonzero(ok[start : start + BATCH])
                 if len(keep):
                     u = torch.tensor(efforts[start + keep])
                     regressor.accumulate(maps[keep], u, maps[keep + 1] - maps[keep])
-            self._squared_effort = self._squared_effort + np.square(efforts[ok]).sum(axis=0)
+            sent = self.effort(episode.actions[ok])
+            self._squared_effort = self._squared_effort + np.square(sent).sum(axis=0)
             self.steps += int(ok.sum())
         self._parts, self.aspect = (pyramid, regressor.solve()), aspect
         return self
 
     def predict(self, frame: Any, action: Any) -> np.ndarray:
-        """The next frame's features at all levels, (positions, channels)."""
+        """The features at all levels once the action has shown, (positions, channels)."""
         effort = self.effort(as_array("The action", action, (len(self.actuators),)))
         maps = _encode(self.pyramid, [self.read("The frame", frame)])[0]
         return (maps + self.regressor.change(maps, torch.tensor(effort).float())).numpy()
@@ -118,7 +133,7 @@ class FeatureDynamics(Saveable):
         self.check(episodes)
         missed = changed = 0.0
         for episode in episodes:
-            efforts = torch.tensor(self.effort(episode.actions)).float()
+            efforts = torch.tensor(self.felt(episode)).float()
             for start in range(0, len(episode), BATCH):
                 frames = episode.observations["image"][start : start + BATCH + 1]
                 maps = _encode(self.pyramid, [self.read("A frame", frame) for frame in frames])
@@ -136,7 +151,7 @@ class FeatureDynamics(Saveable):
 
     def state(self) -> dict[str, Any]:
         settings = "actuators", "features", "levels", "kernel", "shared"
-        learned = "steps", "aspect", "_squared_effort"
+        learned = "steps", "aspect", "response", "_squared_effort"
         return {
             "settings": {name: getattr(self, name) for name in settings},
             "learned": {name: getattr(self, name) for name in learned},

@@ -1,0 +1,54 @@
+"""How late a camera shows an action: frames wait in buffers, and motors take time to get going."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.signal
+import torch
+import torch.nn.functional as F
+
+from mbrl.errors import Array
+from mbrl.models.bilinear import Bilinear
+from mbrl.vision.frames import thumbnail
+
+MOST_DELAY = 3  # [steps]
+LAGS = 0.0, 0.4, 0.7  # the share of its last speed that a motor keeps for another step
+LENGTH = 12  # of a response [steps]
+FEWEST_STEPS, MOST_STEPS = 100, 400
+MARGIN = 0.98  # a late response must bring the error down to this share of a prompt one's
+PROMPT = np.ones(1)
+
+
+def felt(efforts: Array, response: Array) -> Array:
+    """The efforts (T, m) of an episode from rest, as they show in each step's change of image."""
+    return scipy.signal.lfilter(response, 1, efforts, axis=0) if len(efforts) else efforts
+
+
+def find_response(clips: Sequence[Sequence[np.ndarray]], efforts: Sequence[Array]) -> Array:
+    """The share of an effort that shows after 0, 1, ... further steps; they add up to 1.
+
+    Of a few delays and lags, it is the one with which a bilinear model of thumbnails fits best.
+    """
+    if sum(map(len, efforts)) < FEWEST_STEPS:
+        return PROMPT
+    small = [torch.tensor(np.array([thumbnail(frame) for frame in clip])) for clip in clips]
+    small = [F.avg_pool2d(clip.movedim(3, 1), 4).flatten(2).mT.float() / 255 for clip in small]
+    maps = torch.cat([clip[:-1] for clip in small])[-MOST_STEPS:]
+    changes = torch.cat([clip.diff(dim=0) for clip in small])[-MOST_STEPS:]
+
+    def error(response: Array) -> float:
+        u = torch.tensor(np.vstack([felt(e, response) for e in efforts])[-MOST_STEPS:]).float()
+        model = Bilinear([(8, 8)], 3, u.shape[1])
+        model.accumulate(maps, u, changes)
+        return float((model.solve().change(maps, u) - changes).square().sum())
+
+    responses = [_response(*pair) for pair in itertools.product(range(MOST_DELAY + 1), LAGS)]
+    errors = np.array([error(response) for response in responses])
+    errors[0] *= MARGIN
+    return responses[errors.argmin()]
+
+
+def _response(delay: int, lag: float) -> Array:
+    shares = np.trim_zeros(np.r_[np.zeros(delay), lag ** np.arange(LENGTH - delay)], "b")
+    return shares / shares.sum()
