@@ -1,4 +1,4 @@
-"""MPC on the cart-pole: its speed beside do-mpc's, a rail limit, and MPC as a learner."""
+"""MPC's speed beside do-mpc's, a rail limit, the safety filter, and MPC as a learner."""
 
 import functools
 import math
@@ -9,8 +9,9 @@ import numpy as np
 
 import mbrl
 from benchmarks.common import main, show
+from benchmarks.logs import CrudeCartPole
 from benchmarks.plants import PLANTS
-from controllers import MPC, MPCLearner
+from controllers import MPC, MPCLearner, SafetyFilter
 from mbrl.pictures import BLUE, INK, ORANGE, figure
 
 CART_POLE = "mbrl/CartPoleSwingUp-v0"
@@ -27,13 +28,13 @@ TASKS = {
 
 
 @functools.cache
-def cart_pole_gp(seed):
-    """A GP on 300 steps: an episode of noise, and four noisy swing-ups."""
+def cart_pole_model(seed, regressor=mbrl.GaussianProcess):
+    """A model of 300 steps: an episode of noise, and four noisy swing-ups."""
     env = gym.make(CART_POLE)
     learner = MPCLearner.from_env(env, seed=seed).learn(env, 1, progress=False)
     explorer = mbrl.Explorer(learner.policy, 0.2, seed)
     episodes = [mbrl.run_episode(env, explorer, seed=4 * seed + i) for i in range(4)]
-    return mbrl.Dynamics(learner.spec).fit([*learner.episodes, *episodes])
+    return mbrl.Dynamics(learner.spec, regressor()).fit([*learner.episodes, *episodes])
 
 
 def quadratic_cost(spec):
@@ -61,7 +62,7 @@ def drive(controller, task, seed):
 def race(seed, tasks):
     from benchmarks.mpc_rival import DoMPC
 
-    model, rows = cart_pole_gp(seed), []
+    model, rows = cart_pole_model(seed), []
     makers = {
         "MPC": MPC,
         "MPC, mean only": functools.partial(MPC, confidence=None, offset_free=False),
@@ -72,19 +73,22 @@ def race(seed, tasks):
         controller = make(model, quadratic_cost(model.spec), HORIZON, state_limits=LIMITS)
         set_up = time.process_time() - started
         for task in tasks:
-            _, cost, times = drive(controller, task, seed)
-            rows.append({"task": task, "by": name, "set_up": set_up, "cost": cost, "ms": times})
+            states, cost, times = drive(controller, task, seed)
+            row = {"task": task, "by": name, "set_up": set_up, "cost": cost, "ms": times}
+            rows.append(row | {"kept": abs(states[:, 0]).max() <= RAIL})
     return rows
 
 
 def speed(bench):
     tasks = ["set-points"] if bench.quick else ["set-points", "swing-up"]
-    table = bench.study("speed", race, 5, {"default": {"tasks": tasks}}).table
+    table = bench.study("speed", race, 10, {"default": {"tasks": tasks}}).table
     rows = table.groupby(["task", "by"], sort=False).agg(
         set_up_s=("set_up", "median"),
         median_ms=("ms", lambda ms: np.median(ms.sum())),
         p99_ms=("ms", lambda ms: np.percentile(ms.sum(), 99)),
         cost=("cost", "mean"),
+        median_cost=("cost", "median"),
+        kept=("kept", "mean"),
     )
     rival = rows.xs("do-mpc", level="by")
     rows["times_faster"] = rival["median_ms"] / rows["median_ms"]
@@ -93,7 +97,7 @@ def speed(bench):
 
 
 def on_the_rail(seed, confidence, episodes):
-    model, rows = cart_pole_gp(seed), []
+    model, rows = cart_pole_model(seed), []
     mpc = MPC(
         model, quadratic_cost(model.spec), HORIZON, state_limits=LIMITS, confidence=confidence
     )
@@ -129,18 +133,79 @@ def rail(bench):
             axes.label_outer()
 
 
+def behind_the_filter(seed, episodes):
+    """Noise at full force, on a model of one gentle trial and on one of 300 steps."""
+    env, rows = gym.make(CART_POLE).unwrapped, []
+    spec, idle = env.system_spec, mbrl.FunctionPolicy(env.system_spec)
+    spring = mbrl.FunctionPolicy(spec, lambda state: -40 * state[0] - 6 * state[1])
+    gentle = mbrl.run_episode(env, mbrl.Explorer(spring, 0.5, seed), seed=seed)
+    models = {
+        "one gentle trial": mbrl.Dynamics(spec).fit(gentle),
+        "300 steps": cart_pole_model(seed),
+    }
+    for name, model in {"no filter": None, **models}.items():
+        for i in range(seed * episodes, (seed + 1) * episodes):
+            policy = mbrl.Explorer(idle, 1.0, 2**31 + i)
+            if model:
+                policy = SafetyFilter(policy, model, state_limits=LIMITS)
+            (observation, _), furthest = env.reset(seed=2**31 + i), 0.0
+            for _ in range(STEPS):
+                observation, *_ = env.step(policy(observation))
+                furthest = max(furthest, abs(env.state[0]))
+            rows.append({"model": name, "kept": furthest <= RAIL, "furthest": furthest})
+    return rows
+
+
+def safety(bench):
+    settings = {"default": {"episodes": 1 if bench.quick else 10}}
+    groups = bench.study("safety", behind_the_filter, 10, settings).table.groupby("model")
+    summary = groups.agg({"kept": "mean", "furthest": "max"}).assign(episodes=groups.size())
+    show(f"The share of noisy episodes that stay within {RAIL} m", summary.reset_index())
+
+
+def swing_ups(seed, regressors, episodes):
+    env, rows = gym.make(CART_POLE), []
+    for regressor in regressors:
+        for planner in ("auto", "sqp", "sampling"):
+            mpc = MPC(cart_pole_model(seed, regressor), env.unwrapped.cost, planner=planner)
+            started = time.process_time()
+            scores = mbrl.evaluate(env, mpc, episodes, seed)
+            ms = 1e3 * (time.process_time() - started) / (episodes * STEPS)
+            rows.append({"model": regressor.__name__, "planner": planner, "mean_ms": ms} | scores)
+    return rows
+
+
+def planners(bench):
+    regressors = [mbrl.GaussianProcess] + [mbrl.Ensemble] * (not bench.quick)
+    settings = {"default": {"regressors": regressors, "episodes": 1 if bench.quick else 2}}
+    groups = bench.study("planners", swing_ups, 5, settings).table.groupby(["model", "planner"])
+    show("Each planner's swing-up", groups[["success", "return", "mean_ms"]].mean().reset_index())
+
+
+def curve(seed, env, trials, episodes, **settings):
+    env = (PLANTS | {"Encoders and a delay": CrudeCartPole}).get(env, env)
+    return mbrl.LearningCurve(MPCLearner.from_env, env, trials, episodes)(seed, **settings)
+
+
+def compare(bench, name, seeds, settings):
+    if bench.quick:
+        settings = {label: settings[label] | {"trials": 1, "episodes": 1} for label in settings}
+    results = bench.study(name, curve, seeds, settings)
+    table = results.summary("success").pivot(index="setting", columns="trial", values="mean")
+    table["median trial [CPU s]"] = results.table.groupby("setting").cpu_seconds.median()
+    show(f"MPC as a learner, success after each trial: {name}", table.reset_index())
+
+
 def learning(bench):
-    curve = mbrl.LearningCurve(MPCLearner.from_env, CART_POLE, *(1, 1) if bench.quick else (2, 5))
-    results = bench.study("learning", curve, 20)
-    show("MPC as a learner: success by trial", results.summary("success"))
-    show("CPU time [s] of each trial, with its episode", results.summary("cpu_seconds"))
+    compare(bench, "cart-pole", 20, {"default": {"env": CART_POLE, "trials": 2, "episodes": 20}})
 
 
 def other_plants(bench):
-    for name, plant in list(PLANTS.items())[: 1 if bench.quick else None]:
-        curve = mbrl.LearningCurve(MPCLearner.from_env, plant, *(1, 1) if bench.quick else (4, 2))
-        show(f"{name}: success by trial", bench.study(name, curve, 3).summary("success"))
+    settings = {name: {"env": name} for name in ["Encoders and a delay", *PLANTS]}
+    settings["GP only"] = {"env": CART_POLE, "rigid_body": False}
+    common = {"trials": 4, "episodes": 2}
+    compare(bench, "other-plants", 5, {name: settings[name] | common for name in settings})
 
 
 if __name__ == "__main__":
-    main("mpc", __doc__, [speed, rail, learning, other_plants])
+    main("mpc", __doc__, [speed, rail, safety, planners, learning, other_plants])

@@ -41,7 +41,8 @@ class DoMPC:
         mpc.settings.use_terminal_bounds = True
         self._parameters = mpc.get_p_template(1)
         mpc.set_p_fun(self._goal)
-        mpc.setup()
+        with warnings.catch_warnings(action="ignore"):  # of how it calls CasADi
+            mpc.setup()
         self.reset()
 
     def _goal(self, _):

@@ -43,7 +43,9 @@ class Predictor:
         self.load = np.zeros(self.size)
         self._watched = ~self.is_angle[: self.spec.n_states]
         function = self._transition.function
-        self._packed = pack(self._transition, WIDTH)[0] if isinstance(function, Compilable) else None
+        self._packed = (
+            pack(self._transition, WIDTH)[0] if isinstance(function, Compilable) else None
+        )
         if isinstance(function, Expansion):
             self._watched &= function.sharpness.any(0).numpy()[: len(self._watched)]
 

@@ -10,6 +10,7 @@ import mbrl
 from controllers import MPC
 from controllers.mpc import tube
 from controllers.mpc.limits import Rates
+from controllers.mpc.misfit import Misfit
 from controllers.mpc.predictor import Predictor
 from tests.mpc.plants import COST, SLED, A, B, drive, pendulum, sled_model
 
@@ -99,3 +100,20 @@ def test_it_says_beforehand_that_a_limit_cannot_be_kept():
     assert mpc([0.8, 3.0]) == pytest.approx(-5)
     assert not mpc.status.ok
     assert "no plan keeps the limits" in mpc.status.reason
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [
+        ([1.5, -1.5] * 4, 0),  # noise
+        ([0, 0, 20, -20, 0, 0], 0),  # one bad reading
+        ([100, -100] * 4, 0),  # states that have nothing to do with each other
+        ([10, -12, 11], 8),
+        ([10, -12, 11] + [0] * 6, 0),
+    ],
+)
+def test_only_repeated_and_credible_errors_widen_the_margins(errors, expected):
+    misfit = Misfit(noise=np.ones(1))
+    for error in errors:
+        misfit.update(np.array([error]), doubt=np.zeros(1))
+    assert misfit.size == expected

@@ -78,3 +78,8 @@ def test_it_is_saved_without_the_users_code(tmp_path):
 def test_it_needs_a_limit():
     with pytest.raises(mbrl.InputError, match="no limit to keep"):
         SafetyFilter(mbrl.FunctionPolicy(SLED), sled_model())
+
+
+def test_it_keeps_force_in_reserve_for_a_model_that_is_wrong():
+    guarded = SafetyFilter(lambda _: 5.0, sled_model(0.01), state_limits=RAIL)
+    assert 0.8 < drive(guarded, [-0.5, 0], 40, noise=0.01, load=1.0)[0][:, 0].max() <= 1
