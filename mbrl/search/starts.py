@@ -22,7 +22,7 @@ class Starts:
 
     states: Array | None = None  # (k, n)
     spread: Array | None = None  # (n,): the standard deviation
-    others: Array | None = None  # (j, n): starts that haven't been seen, but may well come
+    ranges: Array | None = None  # (2, n): where starts may yet come; NaN if only near those seen
 
     @classmethod
     def read(cls, spec: SystemSpec, start: ByName | None, spread: ByName | None) -> Self:
@@ -44,26 +44,29 @@ class Starts:
         few episodes show little of their range, so any value that the plant has had may be one.
         """
         spec, first = model.spec, np.array([episode.observations[0] for episode in episodes])
-        spread, others = model.fitted.sensor_sd, None
+        spread, ranges = model.fitted.sensor_sd, None
         if self.states is None and self.spread is None and len(first) > 1:
             deviation = spec.difference(first, first[0]).std(0, ddof=1)
             wide = deviation > np.maximum(WIDE * model.fitted.scale[: spec.n_states], 5 * spread)
             wide[spec.index(spec.velocities.values())] = False
             spread = np.maximum(spread, deviation / 2)
             if wide.any():
-                seen = np.vstack([episode.observations[:-1] for episode in episodes])
-                others = np.where(wide, seen, np.resize(first, seen.shape))
+                seen = np.vstack([spec.difference(e.observations, first[0]) for e in episodes])
+                ranges = np.where(wide, first[0] + [seen.min(0), seen.max(0)], np.nan)
         states = first if self.states is None else self.states
-        return Starts(states, spread if self.spread is None else self.spread, others)
+        return Starts(states, spread if self.spread is None else self.spread, ranges)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
-        """(count, n), round each of the states in turn. A quarter come from the `others`."""
+        """(count, n), round each of the states in turn, and some anywhere in the `ranges`."""
         assert self.states is not None and self.spread is not None
         centres = np.resize(rng.permutation(self.states), (count, len(self.spread)))
         starts = centres + self.spread * rng.standard_normal(centres.shape)
-        if self.others is not None:
-            unseen = rng.choice(count, count // 4, replace=False)
-            starts[unseen] = rng.choice(self.others, len(unseen))
+        if self.ranges is not None:
+            # A new draw falls outside the span of k earlier ones with the chance 2 / (k + 1).
+            some = rng.choice(count, 2 * count // (len(self.states) + 1), replace=False)
+            low, high = self.ranges
+            anywhere = low + (high - low) * rng.random((len(some), len(low)))
+            starts[some] = np.where(np.isnan(anywhere), starts[some], anywhere)
         return starts
 
 
