@@ -73,17 +73,30 @@ class GroundTruth(PointServo):
 
 
 class Orb(PointServo):
-    """Matches the ORB points in the goal's box, and keeps those that agree on a shift."""
+    """Matches the ORB points in the goal's box, and keeps those that agree on a shift.
 
-    def __init__(self, info, zoom=3, patch=31, **gains):
+    Args:
+        renew: the steps after which the points are picked anew, round where the car seems to be.
+    """
+
+    def __init__(self, info, zoom=3, patch=31, renew=100, **gains):
         super().__init__(info, **gains)
         self.cv2, self.zoom, self.goal = import_extra("cv2", "bench"), zoom, None
         self.orb = self.cv2.ORB_create(400, 1.2, 3, patch, patchSize=patch, fastThreshold=7)
         self.matcher = self.cv2.BFMatcher(self.cv2.NORM_HAMMING, crossCheck=True)
-        self.shift = np.zeros(2)
+        self.shift, self.renew, self.time = np.zeros(2), renew, 0
 
     def points(self, observation, info):
         self.goal = self.goal or self.detect(observation["goal"], self.box)
+        matched, self.time = self.match(observation), self.time + 1
+        if self.time % self.renew == 0:
+            found, descriptors = self.detect(
+                observation["image"], self.box + np.tile(self.shift, 2)
+            )
+            self.goal = found - self.shift, descriptors
+        return matched
+
+    def match(self, observation):
         near = self.box + np.tile(self.shift, 2) + [-0.12, -0.12, 0.12, 0.12]
         (wanted, before), (now, after) = self.goal, self.detect(observation["image"], near)
         if before is None or after is None:

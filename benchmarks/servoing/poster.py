@@ -55,7 +55,7 @@ class Poster(gym.Env):
         self._goal = self.look()
         if self.target is None:
             self.pose[self._axes] = (rng.uniform(-1, 1, 4) * list(START.values()))[self._axes]
-        return {"image": self.look(), "goal": self._goal}, {}
+        return {"image": self.look(), "goal": self._goal.copy()}, {}
 
     def step(self, action):
         self._queue.append(np.clip(action, -self.limit, self.limit) / self.limit)
@@ -66,7 +66,7 @@ class Poster(gym.Env):
             self._heading += self.np_random.normal(0, 0.2)
             self._wanted[:2] += 2 * np.array([np.cos(self._heading), np.sin(self._heading)])
         error = np.linalg.norm((self.pose - self._wanted) * [1, 1, 50, 50])  # about in pixels
-        observation = {"image": self.look(), "goal": self._goal}
+        observation = {"image": self.look(), "goal": self._goal.copy()}
         return observation, -error, False, self._time >= self.steps, {"error": error}
 
     def look(self, sticker=True):

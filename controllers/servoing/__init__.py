@@ -2,5 +2,6 @@
 
 from controllers.servoing.learner import VisualServo
 from controllers.servoing.policy import ServoPolicy, ServoStatus
+from mbrl.vision.features import Features
 
-__all__ = ["ServoPolicy", "ServoStatus", "VisualServo"]
+__all__ = ["Features", "ServoPolicy", "ServoStatus", "VisualServo"]

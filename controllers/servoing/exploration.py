@@ -66,8 +66,7 @@ class Wanderer(Policy):
         super().__init__(actuators)
         self.seed, self.sizes = seed, sizes
         self._rng = np.random.default_rng(seed)
-        self._probe = _probe(len(actuators))
-        self._effort = next(self._probe)
+        self._motions: list[float] = []
         self.reset()
 
     def decide(self, observation: Any) -> Array:
@@ -76,17 +75,21 @@ class Wanderer(Policy):
             raise NoDecision(Status(False, "lost: the image is blank", halt=True))
         if self.sizes is None:
             before, self._view = self._view, thumbnail(frame)
+            if before is not None:  # after a reset, the last probe is simply repeated
+                self._motions.append(_squared_motion(before, self._view))
+            probe = _probe(len(self.actuators))  # replayed, since a generator can't be copied
+            effort = next(probe)
             try:
-                if before is not None:  # after a reset, the last probe is simply repeated
-                    self._effort = self._probe.send(_squared_motion(before, self._view))
+                for motion in self._motions:
+                    effort = probe.send(motion)
             except StopIteration as found:
                 self.sizes = found.value
         if self.sizes is not None:
             noise = self._rng.standard_normal(len(self.actuators)) / WALK_SPREAD
             self._step = MOMENTUM * self._step - PULL * self._place + noise
             self._place = self._place + self._step
-            self._effort = self.sizes * self._step
-        return self.actuators.resting_action + self.actuators.reach * self._effort
+            effort = self.sizes * self._step
+        return self.actuators.resting_action + self.actuators.reach * effort
 
     def reset(self) -> None:
         super().reset()

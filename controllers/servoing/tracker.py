@@ -13,7 +13,7 @@ from mbrl.errors import Array
 ANCHOR = 0.5  # the goal's share in what is sought; the rest is how the target has looked lately
 FORGETTING = 0.5  # of that memory, in one step
 REACH = 0.16  # how far from its expected place the target may well be [image sides]
-FAR = 0.3  # what a match counts for anywhere else
+FAR = 0.5  # what a match of the whole image counts for anywhere else
 LOST = 0.2  # no lower score is a match
 CHANCE = 5.0  # nor is one within this many standard deviations of the background's scores,
 DROP = 0.6  # unless it keeps this share of the scores before it
@@ -48,6 +48,8 @@ class Tracker:
         self.goal, self._recent = goal, goal
         self._search = Search(weights.cells[None], weights.channels.sum(axis=0))
         self._side = np.sqrt(weights.cells.size)
+        # The smaller the target, the likelier that a match far away is only a look-alike.
+        self._far = FAR / (weights.cells.size * np.square(weights.cells).sum())
         self._last: Array | None = None
         # A small or plain target finds a fair match in any scene. The goal itself shows how fair.
         own = self._search(goal, goal)[0]
@@ -73,4 +75,4 @@ class Tracker:
             # The last action took the target part of the way from where it was to its place.
             share = (shifts @ self._last / (self._last @ self._last + 1e-9)).clip(0, 1)
             shifts, reach = shifts - share[..., None] * self._last, REACH * self._side
-        return np.maximum(np.exp(-0.5 * np.vecdot(shifts, shifts) / reach**2), FAR)
+        return np.maximum(np.exp(-0.5 * np.vecdot(shifts, shifts) / reach**2), self._far)

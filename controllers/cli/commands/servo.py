@@ -1,0 +1,71 @@
+"""`mbrl servo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from controllers.cli.folders import output_folder
+from controllers.cli.plants import make_env
+
+
+def servo(
+    env_id: Annotated[
+        str, typer.Argument(help='A gymnasium id, with observations {"image", "goal"}.')
+    ] = "mbrl/CarFollowing-v0",
+    steps: Annotated[int, typer.Option(min=1, help="Exploring steps, without reward.")] = 1000,
+    trials: Annotated[int, typer.Option(min=0, help="Episodes that teach the weights.")] = 20,
+    episodes: Annotated[int, typer.Option(min=1, help="Test episodes for each controller.")] = 10,
+    features: Annotated[
+        str, typer.Option(help="resnet18, vgg16, pixels, or a layer such as vgg16.conv3_3.")
+    ] = "resnet18",
+    weights: Annotated[
+        str | None,
+        typer.Option(help="The network's safetensors file.", show_default="from Hugging Face"),
+    ] = None,
+    box: Annotated[
+        tuple[float, float, float, float] | None,
+        typer.Option(
+            help="The target's left, top, right and bottom, as shares of the goal image.",
+            show_default="learned",
+        ),
+    ] = None,
+    device: Annotated[str, typer.Option(help="Where the network runs.")] = "cpu",
+    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the results.", show_default="runs/servo-N")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the run in --out.")
+    ] = False,
+) -> None:
+    """Train a visual servo, test it, and save it with a bar chart and a GIF."""
+    from controllers.servoing import Features, VisualServo
+    from controllers.servoing.comparison import compare, plot_comparison, summarize
+    from controllers.servoing.film import film
+    from mbrl.pictures import save_gif
+    from mbrl.progress import progress_bar, report, say
+    from mbrl.tables import save_csv
+
+    with make_env(env_id) as env, progress_bar(stdout=True):
+        network = Features(features, weights, device)
+        learner = VisualServo.from_env(env, features=network, box=box, seed=seed)
+        folder = output_folder(out, "servo", overwrite=overwrite)
+        say(f"Learning on {env_id}, in {folder}")
+        stop = learner.actuators.safe_action()
+        equal = learner.learn_dynamics(env, steps).policy
+        learned = learner.learn(env, trials, checkpoint=folder / "learner.mbrl").policy
+        learned.save(folder / "servo.mbrl")
+
+        controllers = {"do nothing": lambda _: stop, "equal weights": equal}
+        table = compare(
+            env, controllers | ({"learned weights": learned} if trials else {}), episodes
+        )
+        say(summarize(table).to_string(index=False, float_format="{:.3g}".format))
+        save_csv(folder / "comparison.csv", table)
+        report("Drawing the pictures")
+        plot_comparison(folder / "comparison.png", table, table["controller"].iloc[-1])
+        frames = film(env, learned, seed)
+        save_gif(folder / "servo.gif", frames, 1 / env.metadata.get("render_fps", 10))
+    print(*(f"  {file}" for file in sorted(folder.iterdir())), sep="\n")
+    print(f"Replay the servo with: mbrl run {folder / 'servo.mbrl'} --env {env_id}")

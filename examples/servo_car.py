@@ -1,0 +1,20 @@
+"""A drone learns which features show the car that it must follow. It takes a few minutes."""
+
+import gymnasium as gym
+
+from controllers import VisualServo
+from controllers.servoing.comparison import compare, plot_comparison, summarize
+from controllers.servoing.film import film
+from mbrl.pictures import save_gif
+
+env = gym.make("mbrl/CarFollowing-v0")
+servo = VisualServo.from_env(env, seed=0)
+equal = servo.learn_dynamics(env).policy  # it knows how to move, but not what matters
+learned = servo.learn(env, trials=20).policy
+learned.save("car_servo.mbrl")
+
+novel = gym.make("mbrl/CarFollowing-v0", split="novel")  # cars that it has never seen
+table = compare(novel, {"equal weights": equal, "learned weights": learned}, episodes=5)
+print(summarize(table))
+plot_comparison("car_comparison.png", table, highlight="learned weights")
+save_gif("car_servo.gif", film(novel, learned, seed=0), dt=0.1)

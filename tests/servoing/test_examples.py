@@ -1,0 +1,40 @@
+"""These use the real ResNet, and skip themselves where its weights can't be had."""
+
+import gymnasium as gym
+import pytest
+
+import mbrl
+from controllers import VisualServo, load
+from controllers.servoing import Features
+from tests.support import run_example
+
+
+@pytest.fixture(autouse=True)
+def real_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    try:
+        Features()
+    except mbrl.InputError as error:
+        pytest.skip(str(error))
+
+
+def test_the_camera_loop_returns_to_its_goal():
+    names = run_example("servo_camera_loop")
+    assert names["policy"].status.state == "converged"
+    assert names["gimbal"].position == pytest.approx([150, 140], abs=1.5)
+
+
+def test_the_car_example_saves_its_servo_and_pictures(tmp_path, monkeypatch):
+    make, explore, learn = gym.make, VisualServo.learn_dynamics, VisualServo.learn
+    monkeypatch.setattr(gym, "make", lambda *a, **k: make(*a, **k, max_episode_steps=4))
+    monkeypatch.setattr(VisualServo, "learn_dynamics", lambda self, env: explore(self, env, 12))
+    monkeypatch.setattr(VisualServo, "learn", lambda self, env, trials: learn(self, env, 1))
+    assert len(run_example("servo_car")["table"]) == 10
+    assert load("car_servo.mbrl").actuators.names == ("sideways", "forward", "up", "yaw")
+    assert {file.suffix for file in tmp_path.iterdir()} == {".mbrl", ".png", ".gif"}
+
+
+def test_a_wrist_camera_returns_to_its_goal_in_other_light():
+    env = gym.make("mbrl/WristCamera-v0")
+    servo = VisualServo.from_env(env).learn_dynamics(env, 150, progress=False)
+    assert mbrl.evaluate(env, servo.policy, episodes=1)["success"] == 1

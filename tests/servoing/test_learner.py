@@ -1,0 +1,115 @@
+import copy
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import mbrl
+from benchmarks.servoing.poster import Poster
+from controllers import VisualServo, load
+from mbrl.errors import NotReadyError
+from tests.servoing.cameras import TARGET, actions, explored, final_error, pan_tilt
+
+LIMITS = {"pan": (-1, 1), "tilt": (-1, 1)}
+
+
+@pytest.mark.parametrize(("axes", "limit"), [(("zoom", "roll", "pan"), 500.0), (("tilt",), 1e-3)])
+def test_it_needs_no_reward_whatever_the_axes_and_units(axes, limit):
+    env = Poster(axes, limit, steps=20)
+    servo = explored(env, 160)
+    assert (servo.dynamics.steps, servo.history) == (160, [])
+    assert servo.dynamics.response.tolist() == [1]
+    assert final_error(env, servo.policy) < 0.3
+
+
+def test_rewards_teach_it_to_follow_a_target_off_centre():
+    env, servo = Poster(target=TARGET), copy.deepcopy(pan_tilt())
+    before = servo.policy
+    servo.learn(env, 5, progress=False)
+    assert (servo.box[:2] + servo.box[2:]) / 2 == pytest.approx(TARGET, abs=0.06)
+    assert final_error(env, servo.policy) < 3 < 20 < final_error(env, before)
+
+
+def test_it_leads_a_moving_target_and_no_still_one():
+    box = np.r_[TARGET, TARGET] + [-0.1, -0.13, 0.1, 0.13]
+    moving = explored(Poster(), 60, box=box).learn(Poster(target=TARGET), 2, progress=False)
+    still = copy.deepcopy(pan_tilt()).learn(Poster(), 3, progress=False)
+    assert moving.policy.weights.lead > 0.5 > 0.1 > still.policy.weights.lead
+    assert still.box is None and final_error(Poster(steps=12), still.policy) < 0.2
+
+
+def test_the_published_model_law_and_fqi_work():
+    env = Poster(steps=25)
+    servo = explored(env, 250, method="published", shared=False)
+    servo.learn(env, 2, progress=False)
+    weights = servo.policy.weights
+    assert weights.channels.min() >= 0 and np.ptp(weights.channels) > 0
+    observation, _ = env.reset(seed=0)
+    env.pose[:2] = 4, -3
+    policy = servo.policy
+    for _ in range(10):
+        *_, info = env.step(policy(observation | {"image": env.look()}))
+    assert info["error"] < 1
+
+
+def test_trials_alone_teach_the_dynamics_and_no_reward_leaves_the_weights_equal():
+    env = gym.wrappers.TransformReward(Poster(steps=50), lambda _: 0.0)
+    servo = VisualServo(LIMITS, "pixels").learn(env, 2, progress=False)
+    assert servo.dynamics.steps == 100 and "No reward" in servo.history[-1].note
+    assert np.ptp(servo.policy.weights.cells) == 0
+    assert final_error(Poster(steps=15), servo.policy) < 0.3
+
+
+def test_a_loaded_learner_carries_on_as_if_never_stopped(tmp_path):
+    env, servo = Poster(steps=20), copy.deepcopy(pan_tilt())
+    servo.learn(env, 1, checkpoint=tmp_path / "learner.mbrl", progress=False)
+    twins = servo, load(tmp_path / "learner.mbrl")
+    first, second = (actions(twin.learn(env, 1, progress=False).policy) for twin in twins)
+    assert np.array_equal(first, second)
+
+
+def test_later_learning_leaves_a_policy_as_it_was():
+    servo = copy.deepcopy(pan_tilt())
+    policy = servo.policy
+    before = actions(policy)
+    servo.learn_dynamics(Poster(), 20, progress=False)
+    assert np.array_equal(actions(policy), before)
+    assert not np.array_equal(actions(servo.policy), before)
+
+
+def test_a_users_module_serves_as_features(tmp_path):
+    env = Poster(steps=20)
+    policy = explored(env, 80, features=torch.nn.AvgPool2d(8)).policy
+    assert final_error(env, policy) < 0.3
+    policy.save(tmp_path / "servo.mbrl")
+    loaded = load(tmp_path / "servo.mbrl", features=torch.nn.AvgPool2d(8))
+    assert np.array_equal(actions(loaded), actions(policy))
+
+
+def test_it_rests_at_a_safe_action_that_is_not_zero():
+    env = gym.wrappers.RescaleAction(Poster(steps=20), np.float32(1000), np.float32(2000))
+    with pytest.raises(mbrl.InputError, match="safe_action"):
+        VisualServo.from_env(env, features="pixels")
+    policy = explored(env, 80, safe_action=[1500, 1500]).policy
+    assert final_error(env, policy) < 0.3
+    blank = np.zeros((96, 128, 3), np.uint8)
+    assert policy({"image": blank, "goal": blank}).tolist() == [1500, 1500]
+
+
+def test_misuse_is_named_and_changes_nothing():
+    servo, black = VisualServo(LIMITS, "pixels"), np.zeros((3, 32, 32, 3), np.uint8)
+    with pytest.raises(NotReadyError, match="learn_dynamics"):
+        _ = servo.policy
+    for source, cause in [
+        (Poster(["pan"]), "the servo has 2"),
+        (mbrl.Episode(np.zeros((3, 2)), np.zeros((2, 2))), "image"),
+        (mbrl.Episode({"image": black, "goal": black}, np.zeros((2, 3))), "actions"),
+        (mbrl.Episode({"image": black, "goal": black}, np.zeros((2, 2))), "blank"),
+        ([], "no step"),
+    ]:
+        with pytest.raises(mbrl.InputError, match=cause):
+            servo.learn_dynamics(source, progress=False)
+    assert servo.dynamics.steps == 0
+    with pytest.raises(mbrl.InputError, match="aligned, published"):
+        VisualServo(LIMITS, "pixels", method="paper")
