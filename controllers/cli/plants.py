@@ -11,13 +11,13 @@ CART_POLE = "mbrl/CartPoleSwingUp-v0"
 MOST_FRAMES = 300  # of an episode: a longer clip makes a GIF too large to share
 
 
-def make_env(env_id: str) -> gym.Env:
+def make_env(env_id: str, **constants: Any) -> gym.Env:
     """The environment, set to render to arrays if it can."""
     try:
-        with gym.make(env_id) as plain:
+        with gym.make(env_id, **constants) as plain:
             films = "rgb_array" in plain.metadata.get("render_modes", ())
-        return gym.make(env_id, render_mode="rgb_array") if films else gym.make(env_id)
-    except (gym.error.Error, ImportError) as error:
+        return gym.make(env_id, **constants | ({"render_mode": "rgb_array"} if films else {}))
+    except (gym.error.Error, ImportError, TypeError) as error:
         raise InputError(f"Can't make the environment {env_id!r}: {error}") from error
 
 

@@ -1,13 +1,12 @@
 """`mbrl study`."""
 
-import ast
-import itertools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from controllers.cli.folders import output_folder
+from controllers.cli.grid import grid
 from controllers.cli.plants import CART_POLE, make_env
 from mbrl.errors import InputError
 
@@ -33,7 +32,7 @@ def study(
     from controllers import PILCO
     from mbrl.tables import save_csv
 
-    settings = _grid(vary or [])
+    settings = grid(vary or [])
     with make_env(env_id) as env:
         for label, setting in settings.items():  # a mistake shows now, and not once for each seed
             try:
@@ -57,26 +56,3 @@ def study(
     print(f"\nSaved results.csv, summary.csv and curves.png in {folder}")
     if results.failures:
         raise typer.Exit(1)
-
-
-def _grid(options: list[str]) -> dict[str, dict[str, Any]]:
-    """Every combination of the values in options such as "horizon=40,60", under a label."""
-    axes = []
-    for option in options:
-        name, _, values = option.partition("=")
-        if not values:
-            raise InputError(
-                f"--vary takes a name and its values, like horizon=40,60, not {option!r}."
-            )
-        axes.append([(name.strip(), _literal(value.strip())) for value in values.split(",")])
-    return {
-        ", ".join(f"{name}={value}" for name, value in pairs) or "default": dict(pairs)
-        for pairs in itertools.product(*axes)
-    }
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (SyntaxError, ValueError):
-        return text

@@ -1,0 +1,83 @@
+"""`mbrl transfer`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from controllers.cli.folders import output_folder
+from controllers.cli.grid import grid
+from controllers.cli.plants import CART_POLE, make_env
+from mbrl.errors import InputError
+
+MASSES = {f"{k:g}x pole mass": {"pole_mass": 0.5 * k, "max_force": 60} for k in (1.5, 2, 3, 5)}
+
+
+def transfer(
+    source: Annotated[str, typer.Argument(help="The source's gymnasium id.")] = CART_POLE,
+    target: Annotated[
+        str | None, typer.Option(help="The target's gymnasium id.", show_default="the source's")
+    ] = None,
+    vary: Annotated[
+        list[str] | None, typer.Option(help="A constant of the target: pole_length=0.3,0.8")
+    ] = None,
+    policy: Annotated[
+        Path | None,
+        typer.Option(help="The source's saved policy or learner.", show_default="learned by PILCO"),
+    ] = None,
+    cost: Annotated[
+        bool, typer.Option("--cost", help="Give the target's own cost, for infeasible paths.")
+    ] = False,
+    trials: Annotated[int, typer.Option(min=1, help="Episodes on each target.")] = 2,
+    source_trials: Annotated[int, typer.Option(min=1, help="PILCO's, on the source.")] = 3,
+    episodes: Annotated[int, typer.Option(min=1, help="Test episodes after each trial.")] = 10,
+    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The folder for the results.", show_default="runs/transfer-N"),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the run in --out.")
+    ] = False,
+) -> None:
+    """Move a policy to other plants: by default, a cart-pole's to four heavier poles."""
+    from controllers import PILCO, load
+    from controllers.cli.transfer_run import TransferRun
+    from mbrl import Policy, spec_of
+    from mbrl.interaction import check_env
+    from mbrl.learner import Learner
+    from mbrl.progress import progress_bar, say
+
+    if not (target or vary) and source != CART_POLE:
+        raise InputError(f"Say how the target differs from {source}, with --target or --vary.")
+    constants = grid(vary) if vary else {target: {}} if target else MASSES
+    with ExitStack() as stack, progress_bar(stdout=True):
+        origin = stack.enter_context(make_env(source))
+        targets = {
+            name: stack.enter_context(make_env(target or source, **values))
+            for name, values in constants.items()
+        }
+        for env in targets.values():  # a mistake shows now, and not after the source is learned
+            if spec_of(env).n_states != spec_of(origin).n_states:
+                raise InputError(f"{source} and {target} must be observed in the same way.")
+            if cost and not env.has_wrapper_attr("cost"):
+                raise InputError(f"{target or source} has no `cost` of its own: leave --cost out.")
+        saved = None if policy is None else load(policy)
+        behaviour = saved.policy if isinstance(saved, Learner) else saved
+        if policy and not isinstance(behaviour, Policy):
+            raise InputError(f"{policy} holds a {type(saved).__name__}, which has no policy.")
+        if hasattr(behaviour, "spec"):
+            check_env(origin, behaviour.spec)  # type: ignore[union-attr]
+        folder = output_folder(out, "transfer", overwrite=overwrite)
+
+        if behaviour is None:
+            say(f"Learning the source policy on {source}")
+            behaviour = PILCO.from_env(origin, seed=seed).learn(origin, source_trials).policy
+        run = TransferRun(folder, origin, behaviour, episodes, seed)
+        for name, env in targets.items():
+            run.adjust(name, env, env.get_wrapper_attr("cost") if cost else None, trials)
+        run.film(name, env)
+    print(f"\n{run.score.capitalize()} on {episodes} fresh episodes, after each trial:")
+    print(run.summary().to_string(index=False, float_format="{:.4g}".format))
+    print("", *(f"  {file}" for file in sorted(folder.iterdir())), sep="\n")
