@@ -2,7 +2,7 @@
 
     python -m benchmarks.logs [real_rigs] [crude_cart_pole] [reading] [fitting] [--quick]
 
-`real_rigs` needs the recordings in the folder that MBRL_REAL_LOGS names: see docs/logs.md.
+`real_rigs` needs the recordings in the folder that MBRL_REAL_LOGS names: see docs/benchmarks.md.
 """
 
 import math
@@ -57,6 +57,17 @@ def rigid_body(states, actions, **p):
     return torch.stack([v1, v2, (m22 * f1 - m12 * f2) / mass, (m11 * f2 - m12 * f1) / mass], -1)
 
 
+def lossy_gears(states, actions, loss, **p):
+    """As `rigid_body`, with gears whose friction grows with the torque that they pass."""
+    return rigid_body(states, actions - loss * actions.abs() * (100 * states[..., 2:]).atan(), **p)
+
+
+PRIORS = {
+    "rigid-body prior": mbrl.Physics(rigid_body, GUESSES),
+    "prior with gear losses": mbrl.Physics(lossy_gears, GUESSES | {"loss": 0.03}),
+}
+
+
 def double_pendulum(folder):
     """Each rig gives its spec, training and test episodes, and the steps to predict."""
     spec = mbrl.SystemSpec(**TWO_LINKS, actions={"tau1": (-10, 10), "tau2": (-10, 10)}, dt=0.02)
@@ -109,9 +120,7 @@ def real_rigs(bench):
         }
         models = {"default": mbrl.Dynamics(spec)}
         if rig is double_pendulum:
-            models["rigid-body prior"] = mbrl.Dynamics(
-                spec, physics=mbrl.Physics(rigid_body, GUESSES)
-            )
+            models |= {name: mbrl.Dynamics(spec, physics=prior) for name, prior in PRIORS.items()}
         for name, model in models.items():
             started = time.process_time()
             memory = model.fit(training).memory

@@ -15,6 +15,7 @@ from mbrl.errors import Array
 from mbrl.models.candidate import Candidate, held_out_losses
 from mbrl.models.imagined import Imagined
 from mbrl.models.outliers import GUILTY, RARE, find_suspects, robust_sd
+from mbrl.models.steps import Steps
 from mbrl.progress import report
 
 MOST_CHANGES, MOST_ACTIONS = 6, 30  # the longest memory that is tried [steps]
@@ -25,6 +26,9 @@ EXACT = 1e-4  # a fit that leaves less than this share of the variance has nothi
 SIGNIFICANT = 12.0, 30.0
 GLARING = 0.4  # the share of the noise that is left; sensor noise alone never gives below a half
 CLEARLY_BETTER = np.log(0.8)  # in held-out multi-step error
+LINEAR = 1e-3  # a sharpness at which an input acts only through the kernel's linear term
+DROWNED = 0.25  # the share of a change's variance that is noise, in a plant that is logged fast
+FILTER = 15  # [steps] the memory that is then tried
 
 IDLE = 0.8  # the share of unexplained variance at which an output isn't worth a GP
 ROUGH = 0.01  # the share of unexplained variance at which the likelihood may chase misfit
@@ -47,7 +51,9 @@ def choose_structure(plain: Candidate, *, choose_memory: bool) -> Candidate:
     model = without_idle_outputs(remembering(plain))
     if (cleaner := without_outliers(model)) is not None:
         model = remembering(cleaner)
-    return guided(model, choose_memory) or smoothed(model)
+    if (mechanism := guided(model, choose_memory)) is not None:
+        return mechanism
+    return filtered(smoothed(model)) if choose_memory else smoothed(model)
 
 
 class Proposal(NamedTuple):
@@ -161,6 +167,34 @@ def smoothed(model: Candidate) -> Candidate:
     return best
 
 
+def filtered(model: Candidate) -> Candidate:
+    """A long, linear memory, if noise drowns a step's change and that clearly predicts better.
+
+    No single lag then shows in the evidence, though together they reveal the slow motion.
+    """
+    steps, memory, spec = model.steps, model.steps.memory, model.steps.memory.spec
+    free = ~np.isin(spec.states, [*spec.velocities])[steps.kinematics.learned]
+    lags = min(FILTER, _reach(steps), len(steps.rows) // (8 * (spec.n_states + spec.n_actions)))
+    noise = np.array([prior.noise for prior in model.priors])
+    if lags <= max(memory.changes, 3) or not (noise[free] > DROWNED).any():
+        return model
+    report("Trying a long memory")
+    longer = Proposal(lags, max(lags, memory.actions), 0.0, np.ones(len(noise)))
+    rival = _with_linear_memory(model, longer)
+    # Inputs that were dropped on a sample of the rows may well show in all of them.
+    priors = [replace(p, sharpness=p.sharpness.clamp(min=LINEAR)) for p in rival.priors]
+    rival = rival.refit(rival.steps, priors)
+    losses = held_out_losses([model, rival])
+    return (
+        rival if losses is not None and (losses[1] - losses[0]).mean() < CLEARLY_BETTER else model
+    )
+
+
+def _reach(steps: Steps) -> int:
+    """The deepest memory that leaves most steps of an episode with a known history."""
+    return int(np.median([len(sent) for sent in steps.sent]) // 4)
+
+
 def _propose(model: Candidate) -> list[Proposal]:
     """The memories whose contents, as linear terms, best explain what the GP couldn't.
 
@@ -169,7 +203,7 @@ def _propose(model: Candidate) -> list[Proposal]:
     steps, memory, spec = model.steps, model.steps.memory, model.steps.memory.spec
     n, m, rows = spec.n_states, spec.n_actions, len(steps.rows)
     open_outputs = np.array([prior.noise > EXACT for prior in model.priors])
-    reach = int(np.median([len(sent) for sent in steps.sent]) // 4)
+    reach = _reach(steps)
     deepest = steps.remembering(min(MOST_CHANGES, reach), min(MOST_ACTIONS, reach))
     columns = deepest.states[steps.rows, n:]
     columns = columns - columns.mean(0)
@@ -217,7 +251,7 @@ def _with_linear_memory(model: Candidate, proposal: Proposal) -> Candidate:
     priors = [
         replace(
             prior,
-            sharpness=torch.tensor(np.insert(prior.sharpness.numpy(), places, 1e-3)),
+            sharpness=torch.tensor(np.insert(prior.sharpness.numpy(), places, LINEAR)),
             slope=max(prior.slope, 10.0),
             noise=max(prior.noise * left, min(prior.noise, EXACT)),
         )

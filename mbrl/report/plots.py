@@ -21,7 +21,7 @@ def plot_report(
     """For each state, predictions of about `horizon` steps over the data, and the errors."""
     spec, skip, longest = model.spec, unknown_steps(model), len(measures.model)
     horizon, episode = min(max(horizon, 5), 25, longest), max(test, key=len)
-    end = min(len(episode), skip + STRETCHES * horizon)
+    end = skip + min((len(episode) - skip) // horizon, STRETCHES) * horizon
     shown = Episode(episode.observations[: end + 1], episode.actions[:end])
     windows = Windows.of([shown], model.memory, horizon, skip, stride=horizon)
     first = windows.by_holding()[:1]

@@ -64,6 +64,13 @@ def test_a_heater_with_dead_time_and_a_hidden_element(tmp_path):
     assert path == pytest.approx(test.observations[51:61], abs=1.0)
 
 
+def test_a_plant_logged_far_faster_than_it_moves_gets_a_long_memory():
+    episode, test = (heater(seed, 600, delay=0, noise=0.6) for seed in (0, 1))
+    model = mbrl.Dynamics(HEATER).fit(episode)
+    assert model.memory.depth >= 10
+    assert error(model, test) < 1.5 * 0.6
+
+
 def test_a_bare_state_gets_a_wider_interval_than_a_known_history():
     model, test = mbrl.Dynamics(PENDULUM).fit(pendulum(0, 100, delay=1)), pendulum(1, 200, delay=1)
     bare = model.predict(test.observations[:-1], test.actions)
