@@ -14,7 +14,8 @@ pendulum = target.unwrapped
 pendulum.m, pendulum.max_torque = 3.0, 8.0  # from 1 kg and 2 N m
 pendulum.action_space = gym.spaces.Box(-8.0, 8.0, (1,))
 
-model = SAC("MlpPolicy", source, 2e-3, policy_kwargs={"net_arch": [64, 64]}, seed=0, verbose=1)
+small = {"net_arch": [64, 64]}
+model = SAC("MlpPolicy", source, 3e-3, tau=0.02, gamma=0.96, policy_kwargs=small, seed=0, verbose=1)
 model.learn(total_timesteps=6000, log_interval=10)
 
 

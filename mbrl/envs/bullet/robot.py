@@ -15,6 +15,7 @@ class Robot:
 
     Attributes:
         body: its number in `world`.
+        dry_friction: (k,) of each joint [N m, or N].
         damping: (k,) the viscous friction of each joint [N m s/rad, or N s/m].
     """
 
@@ -36,13 +37,9 @@ class Robot:
         self.set_friction(dry=0.0, viscous=0.0)
 
     def set_friction(self, dry: ArrayLike, viscous: ArrayLike) -> None:
-        """Each is (k,), or one number for all joints. Dry friction is a torque [N m, or N]."""
-        torques = np.full(len(self.joints), dry, float)
+        """Each is (k,), or one number for all joints."""
+        self.dry_friction = np.full(len(self.joints), dry, float)
         self.damping = np.full(len(self.joints), viscous, float)
-        # A motor that aims at standing still, with no more than this torque, is Coulomb friction.
-        self.world.setJointMotorControlArray(
-            self.body, self.joints, self.world.VELOCITY_CONTROL, forces=torques.tolist()
-        )
 
     def set_inertia(self, link: int, mass: float, inertia: ArrayLike) -> None:
         """A link's mass [kg], and its principal moments (3,) about its centre of mass [kg m²]."""
@@ -64,12 +61,11 @@ class Robot:
         """Step the whole world for this long, with `torques` (k,) held on the joints."""
         world = self.world
         world.setTimeStep(seconds / substeps)
-        push, step, mode = (
-            world.setJointMotorControlArray,
-            world.stepSimulation,
-            world.TORQUE_CONTROL,
-        )
+        push, step = world.setJointMotorControlArray, world.stepSimulation
+        # A motor that aims at standing still, with no more than this torque, is Coulomb friction.
+        # PyBullet turns that torque into an impulse at once, so the time step must be set first.
+        push(self.body, self.joints, world.VELOCITY_CONTROL, forces=self.dry_friction.tolist())
         for _ in range(substeps):  # a torque lasts for one step only
             net = torques - self.damping * self.read()[1]
-            push(self.body, self.joints, mode, forces=net.tolist())
+            push(self.body, self.joints, world.TORQUE_CONTROL, forces=net.tolist())
             step()
