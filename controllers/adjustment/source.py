@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -45,7 +45,7 @@ class Source(Saveable):
                 "source_policy must be callable, or a Stable-Baselines3 model, "
                 f"not a {type(policy).__name__}."
             )
-        listed = [episodes] if isinstance(episodes, Episode) else list(episodes)
+        listed = list(episodes) if isinstance(episodes, Iterable) else [episodes]
         spec, columns = _describe(target, listed)
         listed = copy.deepcopy([e for e in as_episodes(listed, spec) if len(e)])
         _check_period(spec, policy, listed)
@@ -131,14 +131,13 @@ def _describe(target: SystemSpec, episodes: Sequence[Episode]) -> tuple[SystemSp
             "source_episodes must be a list of mbrl.Episode with vectors of states, at least one "
             "step in all. Record some on the source: mbrl.run_episode(env, source_policy)."
         )
-    measured = [i for i, name in enumerate(target.states) if name not in target.derived]
     shapes = {(e.observations.shape[1], e.actions.shape[1]) for e in episodes}
     (width, _), *others = sorted(shapes)
     if others:
         raise InputError(
             f"The source episodes differ in their (observation, action) sizes: {sorted(shapes)}."
         )
-    if width not in (target.n_states, len(measured)):
+    if (lacking := target.lacking(width)) is None:
         raise InputError(
             f"The source episodes' observations have {width} columns, but the target's spec names "
             f"{target.n_states} states: {', '.join(target.states)}. Both robots must be observed "
@@ -148,7 +147,7 @@ def _describe(target: SystemSpec, episodes: Sequence[Episode]) -> tuple[SystemSp
     ranges = zip(sent.min(0), sent.max(0) + (np.ptp(sent, 0) == 0), strict=True)
     actions = {f"source action {i}": pair for i, pair in enumerate(ranges)}
     spec = dataclasses.replace(target, actions=actions, safe_action=None, state_limits={})
-    return spec, list(range(width)) if width == target.n_states else measured
+    return spec, [i for i, name in enumerate(target.states) if name not in lacking]
 
 
 def _check_period(spec: SystemSpec, policy: Any, episodes: Sequence[Episode]) -> None:

@@ -1,0 +1,56 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import mbrl
+from controllers import PolicyAdjustment
+from tests.adjustment.carts import Cart, learner_for, source_episodes, spring
+
+SPEC = Cart().system_spec
+WIDE = mbrl.Episode(np.ones((4, 3)), np.ones((3, 1)))
+
+
+@pytest.mark.parametrize(
+    ("policy", "episodes", "message"),
+    [
+        (spring, [], "Record some"),
+        (spring, None, "Record some"),
+        (spring, [np.zeros((5, 2))], "list of mbrl.Episode"),
+        (spring, [WIDE], "3 columns.*2 states"),
+        (spring, [WIDE, *source_episodes()], "differ"),
+        ("policy.mbrl", source_episodes(), "must be callable"),
+        (lambda _: [np.nan], source_episodes(), "returns NaN"),
+        (lambda _: [0.0, 0.0], source_episodes(), "returns 2 actions"),
+    ],
+)
+def test_a_source_that_does_not_fit_is_refused(policy, episodes, message):
+    with pytest.raises(mbrl.InputError, match=message):
+        PolicyAdjustment(SPEC, policy, episodes)
+
+
+def test_another_control_period_is_refused():
+    with pytest.raises(mbrl.InputError, match="same control period"):
+        PolicyAdjustment(dataclasses.replace(SPEC, dt=0.05), spring, source_episodes())
+
+
+def test_a_source_that_relied_on_its_motors_limit_keeps_it():
+    episodes = [mbrl.run_episode(Cart(limits=[(-1, 1)]), spring, seed=0)]
+    assert PolicyAdjustment(SPEC, spring, episodes).policy([0.0, 0.0]).tolist() == [1]
+
+
+def test_a_source_with_a_memory_is_reset():
+    class Counting:
+        steps = 0
+
+        def reset(self):
+            self.steps = 0
+
+        def __call__(self, observation):
+            self.steps += 1
+            return [0.01 * self.steps]
+
+    policy = learner_for(Cart(), Counting()).policy
+    for _ in range(2):
+        policy.reset()
+        assert [policy([0.0, 0.0])[0] for _ in range(2)] == [0.01, 0.02]
