@@ -1,4 +1,4 @@
-"""When learning stalls, which part failed?"""
+"""Holding the model to account: is it to be believed, and if learning stalls, which part failed?"""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,8 +7,12 @@ import torch
 
 from mbrl.costs import GoalCost, step_costs
 from mbrl.episode import Episode
+from mbrl.errors import Array
 from mbrl.policies.network import NetworkPolicy
+from mbrl.rollout.engine import Batch
 from mbrl.rollout.forecast import Forecast
+from mbrl.rollout.particles import Particles, Rollout
+from mbrl.search.goal import Goal
 from mbrl.search.search import PolicySearch
 
 SOLVED = 0.15  # a cost this near the lowest, in the search's unit, counts as being at the goal
@@ -44,30 +48,56 @@ def diagnose(
     """
     goal, cost, episodes = search.goal, search.objective.cost, search.episodes
 
-    def excess(costs: np.ndarray) -> np.ndarray:
-        return (costs - goal.floor) / goal.cost_range
-
-    def ending(costs: np.ndarray) -> np.ndarray:
-        return excess(costs[..., -max(costs.shape[-1] // 5, 1) :].mean(-1))
-
     def total(episode: Episode, lost: bool) -> float:
         missing = lost * max(search.horizon - len(episode), 0)
-        return (excess(step_costs(cost, episode)).sum() + missing) / (len(episode) + missing)
+        excess = (step_costs(cost, episode) - goal.floor) / goal.cost_range
+        return (excess.sum() + missing) / (len(episode) + missing)
 
     if promised is None or len(episodes) <= PATIENCE:
         return "", ""
     totals = list(map(total, episodes, failed))
     improving = min(totals[-PATIENCE:]) < (1 - PROGRESS) * min(totals[:-PATIENCE])
     last_cost = cost.with_goal(last_goal) if isinstance(cost, GoalCost) else cost
-    if improving or (not failed[-1] and ending(step_costs(last_cost, episodes[-1])) < SOLVED):
+    if improving or (
+        not failed[-1] and _ending(goal, step_costs(last_cost, episodes[-1])) < SOLVED
+    ):
         return "", ""
-    if ending(np.diff(promised.cost, prepend=0)) < 2 * SOLVED:
+    if _ending(goal, np.diff(promised.cost, prepend=0)) < 2 * SOLVED:
         return "model", MODEL_WRONG
-    with torch.no_grad():
-        states, drives = search.rollout(policy, 64)
-        states = states[:, :-1, : search.model.spec.n_states]
-        reached = ending(cost(states, policy.squash(drives)).numpy()) < SOLVED
-        reached &= (search.objective.limits.depth(states).abs() <= 1).all(-1).all(-1).numpy()
+    reached = _reached(search, policy, search.rollout(policy, 64), SOLVED)
     if reached.mean() > 0.5:
         return "", ""  # the last trial has taught it the way
     return ("model", MODEL_UNSURE) if reached.any() else ("search", SEARCH_FAILED)
+
+
+@torch.no_grad()
+def underrates(search: PolicySearch, policy: NetworkPolicy) -> bool:
+    """Whether `policy` reached and held the goal in the last episode, and the model denies it can.
+
+    Such a model is no judge of a policy that is to replace this one.
+    """
+    last, model = search.episodes[-1], search.model
+    costs = step_costs(search.objective.cost, last)
+    held = max(_ending(search.goal, part) for part in (costs, costs[: search.horizon])) < SOLVED
+    if policy.setpoints or last.terminated or not held:
+        return False
+    start = np.tile(model.memory.at_rest(last.observations[0]), (64, 1))
+    particles = Particles.draw(model, start, min(len(last), search.horizon), search.rng)
+    paths = Batch(particles, search.engine).run(policy)[0]
+    return _reached(search, policy, paths, 3 * SOLVED).mean() < 0.25
+
+
+def _ending(goal: Goal, costs: Array) -> Array:
+    """The last fifth of step costs (..., T) above the lowest, in the search's unit."""
+    return (costs[..., -max(costs.shape[-1] // 5, 1) :].mean(-1) - goal.floor) / goal.cost_range
+
+
+@torch.no_grad()
+def _reached(
+    search: PolicySearch, policy: NetworkPolicy, paths: Rollout, near: float
+) -> np.ndarray:
+    """Which paths (p,) end this `near` to the goal, and keep to the limits on the way."""
+    objective, states = search.objective, paths.states[:, :-1, : search.model.spec.n_states]
+    costs = objective.cost(states, policy.squash(paths.drives)).numpy()
+    inside = (objective.limits.depth(states).abs() <= 1).all(-1).all(-1).numpy()
+    return inside & (_ending(search.goal, costs) < near)

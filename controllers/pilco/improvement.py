@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import nn
 
+from controllers.pilco.diagnosis import underrates
 from mbrl.memory import Memory
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.forecast import Forecast
@@ -20,6 +21,9 @@ def by_particles(
     search: PolicySearch, network: Network, old: NetworkPolicy | None
 ) -> NetworkPolicy:
     """The best of the policy so far and of fresh ones from the planner, refined."""
+    kept = _still_fit(old, search)
+    if kept and underrates(search, kept[0]):
+        return kept[0]
     if network == "rbf":
         fresh = search.seeds()
     elif network == "linear":
@@ -30,7 +34,7 @@ def by_particles(
         fresh = [
             _teach(NetworkPolicy(memory, copy.deepcopy(network), origin, scale), teacher, search)
         ]
-    return search.improve([*_still_fit(old, search), *fresh])
+    return search.improve([*kept, *fresh])
 
 
 def by_moments(search: PolicySearch, old: NetworkPolicy | None) -> tuple[NetworkPolicy, Forecast]:

@@ -19,6 +19,18 @@ def test_it_predicts_round_the_upright(env_id):
     assert (error.std(0) < 0.05 * (truth - states).std(0)).all()
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_long_balance_does_not_drown_the_swings(seed):
+    env, rng = gym.make("mbrl/CartDoublePendulumSwingUp-v0"), np.random.default_rng(seed)
+    plant, (swings,) = env.unwrapped, explore(env, seed=301 + seed)
+    states = rng.normal([0, 0, np.pi, 0, np.pi, 0], [0.02, 0.1] * 3, (500, 6))
+    calm = [
+        mbrl.Episode(rng.normal([x, plant.advance(x, u)], 0.01), [u])
+        for x, u in zip(states, rng.normal(0, 2, (500, 1)), strict=True)
+    ]
+    assert mbrl.RigidBody(plant.system_spec).fit([swings, *calm]).error(swings) < 0.1
+
+
 def test_a_mechanism_is_recognised():
     assert isinstance(rigid_body_if_it_fits(*fitted(PENDULUM)), mbrl.RigidBody)
 

@@ -1,5 +1,6 @@
 import gymnasium as gym
 
+import mbrl
 from controllers import PILCO
 from tests.support import PENDULUM, Sled, learned_pendulum
 
@@ -21,3 +22,16 @@ def test_a_plant_that_changes_stalls_the_model():
     last = learner.learn(rewired, 1, progress=False).learn(rewired, 1, progress=False).history[-2:]
     assert "model" in [trial.stalled for trial in last]
     assert "the plant disagreed" in " ".join(trial.note for trial in last)
+
+
+def test_a_proven_policy_outlives_a_model_that_denies_it():
+    class Backwards(mbrl.LinearRegressor):
+        def fit(self, x, y):
+            return super().fit(x, -y)
+
+    env = Sled()
+    learner = PILCO.from_env(env, iterations=20, rigid_body=False).learn(env, 1, progress=False)
+    learner.add(mbrl.run_episode(env, learner.policy, seed=0))
+    before, learner.model = learner.policy, mbrl.Dynamics(env.system_spec, Backwards())
+    learner.improve()
+    assert learner.policy([0.1, 0.0]) == before([0.1, 0.0])

@@ -12,6 +12,7 @@ from mbrl.spec import SystemSpec
 
 ROWS = 400  # the most that are used
 ROUNDS = 30
+SETTLING = 0.4  # the share of the rounds before any term is taken out
 SUBSTEPS = 2
 TAILS = 4.0  # the degrees of freedom of the errors' Student distribution
 
@@ -64,28 +65,26 @@ def identify(
     if forces is not None:
         unit[-forces.size :] *= forces.ravel()
     basis = unit[:, None] * (_centring(form, rows) if centred else np.eye(len(unit)))
-    # The calmest steps come first: on violent ones a poor guess is too far off to be corrected.
     some = np.random.default_rng(0).permutation(len(rows))[:most_rows]
-    order = some[np.argsort(np.square(rows[some] / form.scale)[:, form.velocities].sum(1))]
+    rows, after = rows[some], after[some]
 
-    def errors(weights: Array, used: np.ndarray) -> Array:
+    def errors(weights: Array) -> Array:
         """(sets, rows, 2k) for sets of standardised coefficients (sets, c)."""
-        error = (predict_steps(form, centre + weights @ basis, rows[used]) - after[used]) / usual
+        error = (predict_steps(form, centre + weights @ basis, rows) - after) / usual
         return np.nan_to_num(error, nan=1e3).clip(-1e3, 1e3)
 
     weights, variance = np.zeros(len(unit)), np.ones(len(unit))
     noise, root = np.ones(len(usual)), np.zeros((len(unit), len(unit)))
     for done in np.linspace(0, 1, ROUNDS):
         report("Fitting a rigid-body model", done)
-        used, live = (
-            order[: int(np.ceil(len(order) * min(0.5 + done, 1)))],
-            (unit > 0) & (variance > 1e-9),
-        )
+        live = (unit > 0) & (variance > 1e-9)
         weights[~live] = 0
         nudges = 1e-6 * np.eye(len(unit))[live]
-        error, *nudged = errors(np.vstack([weights, weights + nudges]), used)
+        error, *nudged = errors(np.vstack([weights, weights + nudges]))
         trust = (TAILS + len(noise)) / (TAILS + (error**2 / noise).sum(1, keepdims=True))
-        noise = np.maximum((trust * error**2).sum(0) / trust.sum(), 1e-8)
+        # If the noise fell at once to that of the calm steps, the violent would pass for outliers.
+        floor = 1e-8**done if done < SETTLING else 1e-8
+        noise = np.maximum((trust * error**2).sum(0) / trust.sum(), floor)
         gain = np.sqrt(worth * trust / noise)
         jacobian = (gain * (np.array(nudged) - error) / 1e-6).reshape(len(nudges), -1).T * np.sqrt(
             variance[live]
@@ -100,11 +99,11 @@ def identify(
         dampings = np.append(np.geomspace(1e-2, 1e8, WIDTH - 1), np.inf)[:, None]
         tried = np.tile(weights, (WIDTH, 1))
         tried[:, live] -= slope / (curvatures + dampings) @ axes.T * np.sqrt(variance[live])
-        misfit = (TAILS + len(noise)) * np.log1p((errors(tried, used) ** 2 / noise).sum(-1) / TAILS)
+        misfit = (TAILS + len(noise)) * np.log1p((errors(tried) ** 2 / noise).sum(-1) / TAILS)
         weights = tried[(worth * misfit.sum(1) + (tried**2 / variance).sum(1)).argmin()]
         root[:] = 0
         root[np.ix_(live, live)] = np.sqrt(variance[live])[:, None] * axes / np.sqrt(curvatures)
-        if done > 0.4:
+        if done > SETTLING:
             determined = 1 - np.square(root).sum(1) / variance
             variance = np.where(live, weights**2 / determined.clip(min=1e-6), 0).clip(1e-12, 10)
     return centre + weights @ basis, basis.T @ root, noise * usual**2
