@@ -89,8 +89,11 @@ def read_log(
         places = ", ".join(map(str, starts[1:9])) + ", ..." * (len(starts) > 9)
         notes.append(f"After gaps or restarts, new episodes begin at {table.noun} {places}.")
     log = Log(episodes, table.source, +table.dropped, notes + _remarks(episodes, spec))
-    causes = "rows with empty cells", "rows without a time", "short rows"
-    if sum(table.dropped[cause] for cause in causes) > 0.1 * len(table.lines):
+    causes = "rows without a time", "short rows"
+    if table.dropped["rows with empty cells"]:
+        row = np.isnan([*table.columns.values()]).any(0).argmax()
+        warnings.warn(f"{table.where(row)}: a cell is empty, and can't be filled. {log}", stacklevel=2)
+    elif sum(table.dropped[cause] for cause in causes) > 0.1 * len(table.lines):
         warnings.warn(f"Much of the log couldn't be used. {log}", stacklevel=2)
     return log
 

@@ -157,7 +157,8 @@ def test_a_wheel_may_spin_in_radians():
 
 def test_an_empty_cell_is_filled_in_a_fast_log_and_ends_an_episode_in_a_slow_one(read):
     content = csv(FRAME.assign(theta=FRAME.theta.mask(FRAME.index == 20)))
-    log = read(content)
+    with pytest.warns(UserWarning, match=r"run\.csv, line 22: a cell is empty"):
+        log = read(content)
     assert ([len(e) for e in log], log.dropped) == ([19, 19], {"rows with empty cells": 1})
     assert "begin at line 23" in str(log)
     log = read(content, replace(PENDULUM, dt=0.1))
