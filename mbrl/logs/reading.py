@@ -92,7 +92,9 @@ def read_log(
     causes = "rows without a time", "short rows"
     if table.dropped["rows with empty cells"]:
         row = np.isnan([*table.columns.values()]).any(0).argmax()
-        warnings.warn(f"{table.where(row)}: a cell is empty, and can't be filled. {log}", stacklevel=2)
+        warnings.warn(
+            f"{table.where(row)}: a cell is empty, and can't be filled. {log}", stacklevel=2
+        )
     elif sum(table.dropped[cause] for cause in causes) > 0.1 * len(table.lines):
         warnings.warn(f"Much of the log couldn't be used. {log}", stacklevel=2)
     return log

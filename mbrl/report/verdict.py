@@ -33,7 +33,7 @@ class Verdict:
         self._idle = self._idle_states()
         self._judged = ~self._idle & (measures.hold > 0).all(0)
         self._shares = measures.model[:, self._judged] / measures.hold[:, self._judged]
-        good = np.flatnonzero(self._shares.mean(1) < GOOD) if self._judged.any() else []
+        good = np.flatnonzero(self._shares.sum(1) < GOOD * self._judged.sum())
         self.horizon = int(good[-1]) + 1 if len(good) else 0
         faults = [*self._state_faults(), *self._action_faults()]
         self.trusted = self.horizon > 0 and not faults

@@ -1,21 +1,23 @@
 """What `Dynamics` finds out by itself about plants with the faults of real ones."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mbrl
-from controllers import load
+from controllers import PILCO, load
 from mbrl.models.candidate import Candidate
 from mbrl.models.outliers import NINETY
 from mbrl.models.steps import Steps
 from mbrl.report.open_loop import Windows
 from mbrl.rollout.moments.gaussian import Gaussian
 from mbrl.rollout.moments.path import MomentSimulator
+from mbrl.rollout.particles import Particles
 from mbrl.symbolic.forms import ParametricDynamics
 from tests.rigs import HEATER, PENDULUM, heater, pendulum, rubbing
-from tests.support import tensor
+from tests.support import Sled, tensor
 
 
 def error(model, episode, horizon=10):
@@ -122,6 +124,8 @@ def test_a_derived_velocity_is_noisy_for_the_policy():
     model = mbrl.Dynamics(PENDULUM, memory=mbrl.Memory(PENDULUM, actions=1)).fit(episodes)
     assert model.memory.derived == ("omega",)
     assert model.fitted.sensor_sd == pytest.approx([0.002, 0.002 * 2**0.5 / 0.05], rel=0.3)
+    noise = Particles.draw(model, np.zeros((4, 3)), 50, np.random.default_rng(0)).sensor
+    assert noise[:, 1:, 1] == pytest.approx(np.diff(noise[..., 0]) / 0.05)
 
 
 def test_left_out_errors_match_refitting_without_the_step():
@@ -134,3 +138,31 @@ def test_left_out_errors_match_refitting_without_the_step():
     without.condition(candidate.priors, x, y, y.new_tensor(ignored))
     expected = (y[17] - without.predict(x[17])).numpy()
     assert candidate.residuals()[1][17] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_model_saved_by_the_first_release_predicts_as_it_did():
+    """It has a delay and dry friction."""
+    model = load(Path(__file__).parents[1] / "saved" / "late-pendulum.mbrl")
+    so_far = mbrl.Episode([[0.0, 0.0], [0.01, 0.2], [0.02, 0.3]], [1.0, -1.0])
+    expected = np.array([[0.038226, 0.429031], [0.052736, 0.151384]])
+    assert model.simulate(so_far, np.zeros((2, 1))) == pytest.approx(expected, abs=1e-6)
+    variance = model.predict([0.1, 0.2], [0.5]).variance
+    assert variance == pytest.approx([4.1691e-05, 0.049461], rel=1e-4)
+
+
+def test_pilco_controls_a_late_plant_from_its_positions_alone():
+    def run(policy):
+        env, pending = Sled(steps=40), [0.0]
+        positions, actions = [env.reset(seed=len(learner.episodes))[0][:1]], []
+        for _ in range(40):
+            actions.append(policy(positions[-1]))
+            positions.append(env.step(pending)[0][:1])
+            pending = actions[-1]
+        return mbrl.Episode(positions, actions)
+
+    learner = PILCO(Sled().system_spec, Sled().cost, iterations=60)
+    for _ in range(3):
+        learner.add(run(learner.explorer))
+        learner.improve()
+    assert learner.model.memory.actions >= 2
+    assert run(learner.policy).observations[-10:] == pytest.approx(0.5, abs=0.05)
