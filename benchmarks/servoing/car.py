@@ -30,8 +30,8 @@ def grid(**values):
 
 BASELINES = {
     "do nothing": (classical.Blind, [{}]),
-    "blind constant speed": (classical.Blind, grid(speed=[1, 1.5, 2, 2.5, 3])),
-    "ground-truth position": (classical.GroundTruth, grid(gain=[0.7, 1], lead=[0.8, 1])),
+    "blind constant speed": (classical.Blind, grid(speed=[1, 2, 3])),
+    "ground-truth position": (classical.GroundTruth, grid(gain=[0.7, 1])),
     "ORB points": (classical.Orb, grid(patch=[15, 31], renew=[1, 5, 100], lead=[0.8])),
     "CSRT tracker's box": (
         classical.TrackedBox,

@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from controllers.servoing.search import Search, middle, shifted
+from controllers.servoing.search import Search, middle, refine, shifted
 from controllers.servoing.weights import Weights
 from mbrl.errors import Array
 
-ANCHOR = 0.5  # the goal's share in what is sought; the rest is how the target has looked lately
-FORGETTING = 0.5  # of that memory, in one step
+ANCHOR = 0.65  # the goal's share in what is sought; the rest is how the target has looked lately
+FORGETTING = 0.4  # of that memory, in one step
 REACH = 0.16  # how far from its expected place the target may well be [image sides]
 FAR = 0.5  # what a match of the whole image counts for anywhere else
 LOST = 0.2  # no lower score is a match
 CHANCE = 5.0  # nor is one within this many standard deviations of the background's scores,
-DROP = 0.6  # unless it keeps this share of the scores before it
+DROP = 0.5  # unless it keeps this share of the scores before it
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,15 @@ class Tracker:
     def locate(self, maps: Tensor) -> Sighting:
         scores = self._search(torch.lerp(self._recent, self.goal, ANCHOR), maps)[0]
         ranked = scores * self._plausibility(self._search.shifts)
-        score = float(ranked.max())
-        found = score >= max(LOST, min(self._chance, DROP * self._usual))
-        shift = middle(scores, int(ranked.argmax())) - self._origin if found else np.zeros(2)
-        aligned = shifted(maps, shift, self.goal)
-        if found:
-            self._last, self._recent = shift, torch.lerp(self._recent, aligned, FORGETTING)
-            self._usual += FORGETTING * (score - self._usual)
-        return Sighting(maps, self.goal, shift, aligned, score, found)
+        peak, score = ranked.argmax(), float(ranked.max())
+        if score < max(LOST, min(self._chance, DROP * self._usual)):
+            return Sighting(maps, self.goal, np.zeros(2), maps, score, found=False)
+        # The memory follows the best match: the middle of its hill leans towards any neighbour.
+        self._last = refine(scores[None], peak[None])[0]
+        self._recent = torch.lerp(self._recent, shifted(maps, self._last, self.goal), FORGETTING)
+        self._usual += FORGETTING * (score - self._usual)
+        shift = middle(scores, int(peak)) - self._origin
+        return Sighting(maps, self.goal, shift, shifted(maps, shift, self.goal), score, found=True)
 
     def _plausibility(self, shifts: Array) -> Array:
         reach = self._side
