@@ -65,6 +65,8 @@ def fit_frame(what: str, frame: Any, aspect: float) -> np.ndarray:
             "times as wide as high. It shows another field of view: crop it, or learn anew."
         )
     size = working_size(aspect)[::-1]
+    if size == (width, height):
+        return np.ascontiguousarray(array)
     return np.asarray(_reduced(array).resize(size, Image.Resampling.BILINEAR))
 
 
