@@ -8,17 +8,15 @@ well conditioned on an unstable plant, however long the path.
 Reference: Rossiter, Kouvaritakis and Rice, Automatica 1998.
 """
 
-from typing import Any
+from functools import partial
 
 import numpy as np
-from numba import njit
 
+from mbrl.compiling import compiled
 from mbrl.errors import Array
 
-compiled: Any = njit(cache=True, nogil=True, error_model="numpy")
 
-
-@njit("void(f8[:, :], f8[:, :], f8[:, :])", cache=True)  # one version for every layout
+@partial(compiled, signature="void(f8[:, :], f8[:, :], f8[:, :])")  # one version for every layout
 def _add_product(total: Array, left: Array, right: Array) -> None:
     """total += left @ right. At these sizes a loop beats BLAS, and it compiles much sooner."""
     for i in range(left.shape[0]):

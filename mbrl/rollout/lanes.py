@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import extending, njit, types
-from numba.core import cgutils, event
+from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from mbrl.errors import Array
-from mbrl.progress import report
 
 WIDTH = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -28,21 +27,7 @@ _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 INTERNAL: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 intrinsic: Any = extending.intrinsic
 internal: Any = njit(**INTERNAL)
-compiled: Any = njit(cache=True, nogil=True, error_model="numpy")
 inlined: Any = njit(forceinline=True, **INTERNAL)
-
-
-class _Announcer(event.Listener):
-    """Explains the one long wait. Code that comes from the disk cache sends no event."""
-
-    def on_start(self, _: event.Event) -> None:
-        report("Compiling, in the first run only")
-
-    def on_end(self, _: event.Event) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
 
 
 class Lanes(types.Type):

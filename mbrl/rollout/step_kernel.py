@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
+from mbrl.compiling import compiled
 from mbrl.errors import Array
 from mbrl.models.mechanics import equations
 from mbrl.rollout.lanes import (
     INTERNAL,
-    compiled,
     exp,
     inlined,
     internal,

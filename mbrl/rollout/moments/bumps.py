@@ -59,56 +59,57 @@ class BumpFunction:
         log_at_mean = -gaps.square().sum(-1) / 2
         pulls = gaps * self.sharpness[:, None]  # the gradients of log φ at the mean
 
-        spread = self._spread(self.sharpness.square(), covariance)
-        eased = torch.linalg.solve(spread, pulls, left=False)
+        # I + S diag(precision), for each output's bumps and then for each pair's products
+        identity, precisions = self._precisions
+        inverses, logdets = _InverseAndLogdet.apply(identity + covariance * precisions)
+        sizes = len(self.offset), self._pairs.shape[1]
+        (inverse, of_pairs), (logdet, pair_logdets) = inverses.split(sizes), logdets.split(sizes)
+        eased = pulls @ inverse
         shifts = eased @ covariance  # of the product's mean from that of x
-        expected = torch.exp(
-            log_at_mean + ((shifts * pulls).sum(-1) - spread.logdet()[:, None]) / 2
-        )
-        bump_mean = (self.weights * expected).sum(-1)
-        bump_jacobian = ((self.weights * expected)[:, None] @ eased)[:, 0]
+        expected = torch.exp(log_at_mean + ((shifts * pulls).sum(-1) - logdet) / 2)
+        terms = self.weights * expected
+        bump_mean, bump_jacobian = terms.sum(-1), (terms[..., None] * eased).sum(1)
 
         jacobian = self.slopes + bump_jacobian
         result = jacobian @ covariance @ jacobian.T - bump_jacobian @ covariance @ bump_jacobian.T
-        result = (
-            result + self._products(covariance, log_at_mean, pulls) - bump_mean.outer(bump_mean)
-        )
+        products = self._products(of_pairs @ covariance, pair_logdets, log_at_mean, pulls)
+        result = result + products - bump_mean.outer(bump_mean)
         if self.form is not None and self.signal is not None:
             linear = (self.form[:, :inputs, :inputs] * (covariance + mean.outer(mean))).sum((1, 2))
-            mixed = (self.form[:, inputs:, :inputs] * expected[..., None] * (mean + shifts)).sum(
-                (1, 2)
-            )
-            result = result + torch.diag(self.signal + linear + 2 * mixed)
+            mixed = self.form[:, inputs:, :inputs] * expected[..., None] * (mean + shifts)
+            result = result + torch.diag(self.signal + linear + 2 * mixed.sum((1, 2)))
         return Moments(self.offset + self.slopes @ mean + bump_mean, result, jacobian)
 
-    def _products(self, covariance: Tensor, log_at_mean: Tensor, pulls: Tensor) -> Tensor:
+    def _products(
+        self, narrowed: Tensor, logdets: Tensor, log_at_mean: Tensor, pulls: Tensor
+    ) -> Tensor:
         """(o, o): for each pair of outputs, the weighted sum of E[φ_b φ_c] over all b and c.
 
+        `narrowed` (pairs, i, i) is the covariance of such a product with the density of x.
         log E[φ_b φ_c] is a term in b, one in c and a dot product, so one matrix product gives it.
         """
-        first, second = self._pairs
-        spread = self._spread(
-            self.sharpness[first].square() + self.sharpness[second].square(), covariance
-        )
-        narrowed = torch.linalg.solve(spread, covariance.expand_as(spread))
-        left, right = pulls[first] @ narrowed, pulls[second]
-        of_left = (
-            log_at_mean[first] + ((left * pulls[first]).sum(-1) - spread.logdet()[:, None]) / 2
-        )
-        of_right = log_at_mean[second] + (right @ narrowed * right).sum(-1) / 2
+        pulls = pulls[self._pairs]  # (2, pairs, b, i)
+        shifts = pulls @ narrowed
+        of_left, of_right = log_at_mean[self._pairs] + (shifts * pulls).sum(-1) / 2
         ones = torch.ones_like(of_left)
-        left = torch.cat([left, torch.stack([of_left, ones], -1)], -1)
-        right = torch.cat([right, torch.stack([ones, of_right], -1)], -1)
-        sums = _WeightedExponentials.apply(left, right, self._pair_weights)
-        upper = covariance.new_zeros(len(self.offset), len(self.offset)).index_put(
-            (first, second), sums
-        )
-        return upper + upper.triu(1).T
+        left = torch.cat([shifts[0], torch.stack([of_left - logdets / 2, ones], -1)], -1)
+        right = torch.cat([pulls[1], torch.stack([ones, of_right], -1)], -1)
+        return _WeightedExponentials.apply(left, right, self._pair_weights)[self._pair_numbers]
 
-    @staticmethod
-    def _spread(precision: Tensor, covariance: Tensor) -> Tensor:
-        """I + S diag(precision), for each row of `precision`."""
-        return torch.eye(len(covariance), dtype=covariance.dtype) + covariance * precision[:, None]
+    @cached_property
+    def _precisions(self) -> tuple[Tensor, Tensor]:
+        """The identity (i, i), and the precisions (o + pairs, 1, i)."""
+        own = self.sharpness.square()
+        precisions = torch.cat([own, own[self._pairs].sum(0)])[:, None]
+        return torch.eye(own.shape[1], dtype=own.dtype), precisions
+
+    @cached_property
+    def _pair_numbers(self) -> Tensor:
+        """(o, o): each two outputs' place in `_pairs`."""
+        first, second = self._pairs
+        numbers = first.new_zeros(len(self.offset), len(self.offset))
+        numbers[first, second] = numbers[second, first] = torch.arange(len(first))
+        return numbers
 
     @cached_property
     def _pairs(self) -> Tensor:
@@ -121,6 +122,21 @@ class BumpFunction:
         if self.form is not None:
             weights[first == second] += self.form[:, len(self.origin) :, len(self.origin) :]
         return weights
+
+
+class _InverseAndLogdet(torch.autograd.Function):
+    """Of matrices (k, i, i): (k, i, i) and (k, 1). Both gradients come from the inverse alone."""
+
+    @staticmethod
+    def forward(context: Any, matrices: Tensor) -> tuple[Tensor, Tensor]:
+        inverse = torch.linalg.inv_ex(matrices).inverse
+        context.save_for_backward(inverse)
+        return inverse, torch.linalg.slogdet(matrices).logabsdet[:, None]
+
+    @staticmethod
+    def backward(context: Any, *outer: Tensor) -> Tensor:
+        turned = context.saved_tensors[0].mT
+        return outer[1][..., None] * turned - turned @ outer[0] @ turned
 
 
 class _WeightedExponentials(torch.autograd.Function):

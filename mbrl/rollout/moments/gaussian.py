@@ -38,12 +38,14 @@ def sines(x: Gaussian, frequencies: Tensor, phases: Tensor, mix: Tensor) -> Mome
     For a Gaussian, E[sin a] = exp(−½ Var a) sin E[a]; and 2 sin a sin b = cos(a − b) − cos(a + b).
     """
     mean, covariance = x.mapped(frequencies, phases)
-    variance = covariance.diagonal()
-    fade, both = torch.exp(-variance / 2), -(variance[:, None] + variance) / 2
-    apart = (torch.exp(both + covariance) - both.exp()) * torch.cos(mean[:, None] - mean)
-    together = (torch.exp(both - covariance) - both.exp()) * torch.cos(mean[:, None] + mean)
-    jacobian = (mix * (fade * mean.cos())) @ frequencies
-    return Moments(mix @ (fade * mean.sin()), mix @ (apart - together) @ mix.T / 2, jacobian)
+    log_fade = -0.5 * covariance.diagonal()
+    fade, both = log_fade.exp(), log_fade[:, None] + log_fade
+    column, unrelated = mean[:, None], both.exp()
+    apart = (torch.exp(both + covariance) - unrelated) * torch.cos(column - mean)
+    together = (torch.exp(both - covariance) - unrelated) * torch.cos(column + mean)
+    faded = mix * fade
+    jacobian = (faded * mean.cos()) @ frequencies
+    return Moments(faded @ mean.sin(), mix @ (apart - together) @ (mix.T / 2), jacobian)
 
 
 def trigonometric(x: Gaussian, indices: Sequence[int]) -> Moments:

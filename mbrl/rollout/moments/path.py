@@ -59,9 +59,11 @@ class MomentSimulator:
             both = controller(t, state)
             both = both.joined(gaussian.trigonometric(both, self.angles), _identity(len(both.mean)))
             path.append(both)
-            inputs = gaussian.signed(both.mapped(self.to_inputs), self.signs)
-            change = self.function.moments(Gaussian(inputs.mean, inputs.covariance))
-            to_inputs = inputs.jacobian @ self.to_inputs
+            inputs, to_inputs = both.mapped(self.to_inputs), self.to_inputs
+            if len(self.signs):
+                *moments, jacobian = gaussian.signed(inputs, self.signs)
+                inputs, to_inputs = Gaussian(*moments), jacobian @ to_inputs
+            change = self.function.moments(inputs)
             mean, covariance = both.joined(change, to_inputs).mapped(self.to_next)
             state = Gaussian(mean, (covariance + covariance.T) / 2 + self.process)
         return Gaussian(*map(torch.stack, zip(*path, strict=True))), state

@@ -1,0 +1,41 @@
+"""Compiling with numba, and keeping the result on disk."""
+
+import contextlib
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+from numba.core import event
+
+from mbrl.progress import report
+
+# numba notices a change only in a function's own file, not in the files of what that calls.
+_CALLED = "rollout/lanes.py", "rollout/step_kernel.py", "models/mechanics/equations.py"
+_SOURCE = b"".join((Path(__file__).parent / name).read_bytes() for name in _CALLED)
+_VERSION = hashlib.sha256(_SOURCE).hexdigest()[:8]
+
+
+def compiled(function: Any, signature: str | None = None) -> Any:
+    """A decorator. The code releases the GIL, and is cached wherever a folder is writable."""
+    function.__qualname__ += f"_{_VERSION}"  # this names its cache
+    dispatcher: Any = njit(nogil=True, error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):
+        dispatcher.enable_caching()
+    if signature:
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+    return dispatcher
+
+
+class _Announcer(event.Listener):
+    """Explains the one long wait. Code that comes from the disk cache sends no event."""
+
+    def on_start(self, _: event.Event) -> None:
+        report("Compiling, in the first run only")
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
