@@ -16,7 +16,9 @@ def make_env(env_id: str, **constants: Any) -> gym.Env:
     try:
         with gym.make(env_id, **constants) as plain:
             films = "rgb_array" in plain.metadata.get("render_modes", ())
-        return gym.make(env_id, **constants | ({"render_mode": "rgb_array"} if films else {}))
+        if films:
+            constants["render_mode"] = "rgb_array"
+        return gym.make(env_id, **constants)
     except (gym.error.Error, ImportError, TypeError) as error:
         raise InputError(f"Can't make the environment {env_id!r}: {error}") from error
 

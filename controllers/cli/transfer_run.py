@@ -93,8 +93,8 @@ class TransferRun:
         with figure(self.folder / "by_trial.png", 6, 3.4) as canvas:
             axes = canvas.subplots()
             for i, (name, rows) in enumerate(pd.DataFrame(self.rows).groupby("target", sort=False)):
-                look = {"marker": MARKERS[i % 5], "markersize": 13 - 2.5 * (i % 5), "mfc": "none"}
-                axes.plot(rows["trial"], rows[self.score], label=name, **look)
+                line, size = f"{MARKERS[i % 5]}-", 13 - 2.5 * (i % 5)
+                axes.plot(rows["trial"], rows[self.score], line, label=name, ms=size, mfc="none")
             axes.locator_params(axis="x", integer=True)
             axes.set(xlabel="trials on the target", ylabel=self.score)
             axes.legend()

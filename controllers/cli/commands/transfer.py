@@ -51,7 +51,7 @@ def transfer(
 
     if not (target or vary) and source != CART_POLE:
         raise InputError(f"Say how the target differs from {source}, with --target or --vary.")
-    constants = grid(vary) if vary else {target: {}} if target else MASSES
+    constants: dict[str, dict] = grid(vary) if vary else {target: {}} if target else MASSES
     with ExitStack() as stack, progress_bar(stdout=True):
         origin = stack.enter_context(make_env(source))
         targets = {
