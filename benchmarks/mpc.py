@@ -178,7 +178,7 @@ def swing_ups(seed, regressors, episodes):
 def planners(bench):
     regressors = [mbrl.GaussianProcess] + [mbrl.Ensemble] * (not bench.quick)
     settings = {"default": {"regressors": regressors, "episodes": 1 if bench.quick else 2}}
-    groups = bench.study("planners", swing_ups, 5, settings).table.groupby(["model", "planner"])
+    groups = bench.study("planners", swing_ups, 3, settings).table.groupby(["model", "planner"])
     show("Each planner's swing-up", groups[["success", "return", "mean_ms"]].mean().reset_index())
 
 
@@ -197,14 +197,14 @@ def compare(bench, name, seeds, settings):
 
 
 def learning(bench):
-    compare(bench, "cart-pole", 20, {"default": {"env": CART_POLE, "trials": 2, "episodes": 20}})
+    compare(bench, "cart-pole", 20, {"default": {"env": CART_POLE, "trials": 2, "episodes": 10}})
 
 
 def other_plants(bench):
     settings = {name: {"env": name} for name in ["Encoders and a delay", *PLANTS]}
     settings["GP only"] = {"env": CART_POLE, "rigid_body": False}
     common = {"trials": 4, "episodes": 2}
-    compare(bench, "other-plants", 5, {name: settings[name] | common for name in settings})
+    compare(bench, "other-plants", 3, {name: settings[name] | common for name in settings})
 
 
 if __name__ == "__main__":

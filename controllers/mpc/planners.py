@@ -15,6 +15,7 @@ WARM, COLD = 5, 20  # SQP iterations from the last plan, and from any other star
 SAMPLES, ROUNDS, COLD_ROUNDS = 128, 2, 16
 RIVAL_SAMPLES, RIVAL_ITERATIONS = 128, 8  # a step with a rival must still fit into the period
 ARRIVED = 0.02  # a plan whose last stages cost less than this share of a bad one needs no rival
+CAUTION = 0.5  # a plan that is wholly outside the data counts as dearer by this share
 BETTER = 0.02  # a rival must save this share of the cost of the plan in hand
 
 
@@ -62,7 +63,10 @@ class Combined:
         self._wait = self._patience = 0
 
     def __call__(self, task: Task) -> Result:
-        result = self._local(task)
+        result = self._or_rival(task, self._local(task))
+        return _or_mirrored(task, result) if task.fresh and result.ok else result
+
+    def _or_rival(self, task: Task, result: Result) -> Result:
         last_stages = task.terms.values(result.x.reshape(task.guess.shape))[-3:]
         arrives = last_stages.max() < task.terms.least + ARRIVED * task.unit
         if task.fresh or arrives:
@@ -95,6 +99,25 @@ class Combined:
         best = task.terms.values(path).argmin()
         path[best:, :size] = path[best, :size]
         return task.refine(path, RIVAL_ITERATIONS)
+
+
+def _or_mirrored(task: Task, result: Result) -> Result:
+    """`result` or its mirror image, whichever is better once the model's doubt is counted.
+
+    A plant at rest can often set out either way, and the data may cover only one.
+    """
+
+    def ignorance(plan: Result) -> float:
+        doubt = task.predictor.doubt(plan.x.reshape(task.guess.shape))
+        return float(task.predictor.ignorance(doubt).max(-1).clip(0, 1).mean())
+
+    if (own := ignorance(result)) * CAUTION < BETTER:
+        return result
+    path, size = 2 * task.guess - result.x.reshape(task.guess.shape), task.predictor.size
+    path[:, size:] = task.limits.rates.obey(path[:, size:], task.last_action)
+    mirrored = task.refine(path, RIVAL_ITERATIONS)
+    credit = CAUTION * (own - ignorance(mirrored)) * abs(result.value)
+    return mirrored if mirrored.ok and mirrored.value < result.value + credit else result
 
 
 def _sample(

@@ -85,6 +85,11 @@ class Predictor:
             variance[:, self.fit.kinematics.learned] = found.numpy()
         return np.sqrt(self.fit.widening * variance)
 
+    def ignorance(self, doubt: Array) -> Array:
+        """`doubt` (..., n), on a scale on which 1 means that there is no data."""
+        usual = self.scale[: self.spec.n_states]
+        return doubt / np.maximum(UNSURE * usual, 3 * np.sqrt(self.fit.noise))
+
     def beyond_data(self, row: Array, doubt: Array) -> str | None:
         """A sentence if `row` (w,), with its `doubt` (n,), is where the data can't vouch for it.
 
@@ -94,7 +99,7 @@ class Predictor:
         distance = self._watched * abs(row - self.origin)[:n] / self.scale[:n]
         if distance[i := distance.argmax()] > FAR:
             return f"{names[i]} = {row[i]:.4g} is far outside the model's data"
-        excess = doubt / np.maximum(UNSURE * self.scale[:n], 3 * np.sqrt(self.fit.noise))
+        excess = self.ignorance(doubt)
         if excess[i := excess.argmax()] > 1:
             return f"the model has no data here: the next {names[i]} is in doubt by {doubt[i]:.2g}"
         return None
