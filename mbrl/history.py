@@ -41,6 +41,11 @@ class Trial(Saveable):
     note: str = ""
     details: dict[str, float] = field(default_factory=dict)
 
+    def remark(self, text: str) -> None:
+        """Add a sentence to the note, unless it is there already."""
+        if text not in self.note:
+            self.note = f"{self.note} {text}".strip()
+
     def row(self) -> dict[str, Any]:
         """The fields and the details, side by side."""
         fields = asdict(self)

@@ -1,6 +1,5 @@
 """The learning loop that every method shares: run, add, improve, report, checkpoint."""
 
-import copy
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,14 +12,14 @@ from threadpoolctl import threadpool_limits
 from mbrl.episode import Episode
 from mbrl.errors import InputError, NotReadyError, as_count
 from mbrl.history import Trial
-from mbrl.interaction import action_space, run_episode
+from mbrl.interaction import run_episode
 from mbrl.policies.base import Policy
 from mbrl.progress import progress_bar, report, say
 from mbrl.storage import PathLike, Saveable
 
 
 class Learner(Saveable, ABC):
-    """A method supplies `policy`, `explorer`, `_assess` and `_improve`; the loop is here.
+    """A method supplies its policies, its checks and `_improve`; the loop is here.
 
     All randomness comes from `_rng`, a function of the seed and of how far learning has come.
     So there is no random state to save, and a loaded learner goes on as if never stopped.
@@ -44,25 +43,20 @@ class Learner(Saveable, ABC):
         """What the next trial should run."""
 
     @abstractmethod
+    def _check_env(self, env: gym.Env) -> None:
+        """Refuse an environment that doesn't fit, before it is touched."""
+
+    @abstractmethod
     def _assess(self, episode: Episode, trial: Trial) -> None:
         """Refuse an episode that doesn't fit, or fill in its record. Change nothing else."""
 
     @abstractmethod
+    def _keep(self, episode: Episode) -> Episode:
+        """A copy of an episode, in the form in which it is stored."""
+
+    @abstractmethod
     def _improve(self, rng: np.random.Generator) -> None:
         """Learn from `self.episodes`. Assign results last, so that an error changes nothing."""
-
-    def _keep(self, episode: Episode) -> Episode:
-        """The form in which an episode is stored."""
-        return copy.deepcopy(episode)
-
-    def _check_env(self, env: gym.Env) -> None:
-        """Refuse an environment that doesn't fit, before it is touched."""
-        space, actuators = action_space(env), self.policy.actuators
-        if space.low.size != len(actuators):
-            raise InputError(
-                f"The environment takes actions of shape {space.shape}, but the learner has "
-                f"{len(actuators)}: {', '.join(actuators.names)}. Correct the one or the other."
-            )
 
     def learn(
         self,

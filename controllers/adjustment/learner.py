@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
-import gymnasium as gym
 import numpy as np
 
 from controllers.adjustment.conversion import Conversion
@@ -18,12 +17,9 @@ from controllers.adjustment.policy import AdjustedPolicy, Correction
 from controllers.adjustment.regressor import MechanicalGP
 from controllers.adjustment.search import CostSearch
 from controllers.adjustment.source import Source
-from mbrl.costs import Cost, check_cost, step_costs
+from mbrl.costs import Cost, check_cost
 from mbrl.episode import Episode, as_episodes
 from mbrl.errors import InputError, as_positive
-from mbrl.history import Trial
-from mbrl.interaction import check_env
-from mbrl.learner import Learner
 from mbrl.memory import Memory
 from mbrl.models.base import Regressor
 from mbrl.models.dynamics import Dynamics
@@ -33,6 +29,7 @@ from mbrl.policies.base import Policy
 from mbrl.policies.explorer import Explorer
 from mbrl.policies.network import NetworkPolicy
 from mbrl.spec import SystemSpec
+from mbrl.state_learner import StateLearner
 from mbrl.storage import given
 
 GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
@@ -41,7 +38,7 @@ PATIENCE = 3  # [trials] spent on looking for an action's effect
 MISSED = 0.15  # the stand-in cost above which a trial has not ended where the source's do
 
 
-class PolicyAdjustment(Learner):
+class PolicyAdjustment(StateLearner):
     """Makes the target move as `source_policy` moved its own robot in `source_episodes`.
 
     Args:
@@ -73,13 +70,11 @@ class PolicyAdjustment(Learner):
         imitation: float = 0.1,
         regressor: Regressor | None = None,
     ) -> None:
-        super().__init__(seed)
+        super().__init__(target_spec, cost, seed)
         if cost is not None:
             check_cost(cost, target_spec)
-        if target_spec.state_limits:
-            target_spec.actuators.safe_action("A trial that leaves the state limits must stop")
         Dynamics(target_spec, regressor)  # it checks the regressor, before a trial is spent
-        self.spec, self.cost, self.regressor = target_spec, cost, regressor
+        self.regressor = regressor
         self.source = Source.read(target_spec, source_policy, source_episodes)
         if exploration is None:
             alike = self.source.spec.n_actions == target_spec.n_actions
@@ -106,21 +101,6 @@ class PolicyAdjustment(Learner):
         # While the actions' effect is unknown, each trial tries twice as hard as the last.
         share = LATER if self.inverse else 2 ** min(self._learned_from, 2)
         return Explorer(self.policy, share * self.exploration, self._seed("explore"))
-
-    def _check_env(self, env: gym.Env) -> None:
-        check_env(env, self.spec)
-
-    def _keep(self, episode: Episode) -> Episode:
-        return copy.deepcopy(episode.completed(self.spec))
-
-    def _assess(self, episode: Episode, trial: Trial) -> None:
-        episode = episode.completed(self.spec)
-        trial.plant_seconds = len(episode) * self.spec.dt
-        if self.cost is not None:
-            trial.cost = float(step_costs(self.cost, episode).sum())
-        for state in episode.observations[-2:]:
-            if not trial.note and (broken := self.spec.broken_limit(state)):
-                trial.note = f"Ended after {len(episode)} steps: {broken}."
 
     def _improve(self, rng: np.random.Generator) -> None:
         spec, episodes = self.spec, as_episodes(self.episodes, self.spec)
@@ -155,7 +135,7 @@ class PolicyAdjustment(Learner):
         if not feasibility.ok and self.cost is None:
             self._warn(f"{feasibility} Give a `cost`, to say what matters on other paths.")
         elif not feasibility.ok:
-            self._note(f"{feasibility} The policy follows the cost instead.")
+            self.history[-1].remark(f"{feasibility} The policy follows the cost instead.")
 
     def _search(
         self,
@@ -179,7 +159,9 @@ class PolicyAdjustment(Learner):
         if feasibility.ok and self._searched is None and not search.is_worthwhile(policy):
             return None
         if self.cost is None:
-            self._note("Trials missed the source's final state, so a search now aims for it.")
+            self.history[-1].remark(
+                "Trials missed the source's final state, so a search now aims for it."
+            )
         return policy
 
     def _stand_in(self, feasibility: Feasibility, episodes: Sequence[Episode]) -> Cost | None:
@@ -213,12 +195,8 @@ class PolicyAdjustment(Learner):
                 "There the target gets the safe action."
             )
 
-    def _note(self, text: str) -> None:
-        if text not in (trial := self.history[-1]).note:
-            trial.note = f"{trial.note} {text}".strip()
-
     def _warn(self, text: str) -> None:
-        self._note(text)
+        self.history[-1].remark(text)
         warnings.warn(text, stacklevel=4)
 
     def state(self) -> dict[str, Any]:

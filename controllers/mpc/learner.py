@@ -11,24 +11,22 @@ import numpy as np
 from controllers.mpc.controller import MPC, choose_planner
 from controllers.mpc.explorers import ExploringMPC, RateLimited
 from controllers.mpc.settings import Settings
-from mbrl.costs import Cost, GoalCost, step_costs
+from mbrl.costs import Cost, GoalCost
 from mbrl.episode import Episode
-from mbrl.errors import Array, InputError, as_positive
+from mbrl.errors import Array, InputError
 from mbrl.history import Trial
-from mbrl.interaction import check_env, spec_of
-from mbrl.learner import Learner
+from mbrl.interaction import spec_of
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
-from mbrl.policies.explorer import Explorer
+from mbrl.policies.explorer import Explorer, first_exploration
 from mbrl.policies.function import FunctionPolicy
 from mbrl.spec import SystemSpec
+from mbrl.state_learner import StateLearner
 from mbrl.storage import given
 
-BLIND_EXPLORATION, GUIDED_EXPLORATION = 0.7, 0.1
 
-
-class MPCLearner(Learner):
+class MPCLearner(StateLearner):
     """Fits a model after each trial, and plans through it in the next.
 
     Args:
@@ -45,6 +43,8 @@ class MPCLearner(Learner):
         rigid_body: the model that plans use in its place, if the plant seems to be one.
     """
 
+    cost: Cost
+
     def __init__(
         self,
         spec: SystemSpec,
@@ -58,9 +58,9 @@ class MPCLearner(Learner):
         rigid_body: bool = True,
         **settings: Any,
     ) -> None:
-        super().__init__(seed)
+        super().__init__(spec, cost, seed)
         choose_planner(planner, cost, spec)
-        self.spec, self.cost, self.model = spec, cost, model or Dynamics(spec)
+        self.model = model or Dynamics(spec)
         if self.model.spec != spec:
             raise InputError("The model was made for another spec than the learner's.")
         self.planner, self.settings = planner, Settings.read(spec, **settings)
@@ -70,9 +70,7 @@ class MPCLearner(Learner):
         if self._limited.state_limits:
             spec.actuators.safe_action("A trial that leaves the state limits must be stopped")
         self._first = FunctionPolicy(self._limited, first_policy, "first_policy")
-        if exploration is None:
-            exploration = BLIND_EXPLORATION if first_policy is None else GUIDED_EXPLORATION
-        self.exploration = as_positive("exploration", exploration, or_zero=True)
+        self.exploration = first_exploration(exploration, guided=first_policy is not None)
 
     @classmethod
     def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
@@ -101,18 +99,13 @@ class MPCLearner(Learner):
             copy.copy(self.rigid_body or self.model), self.cost, **own, **vars(self.settings)
         )
 
-    def _check_env(self, env: gym.Env) -> None:
-        check_env(env, self.spec)
-
     def _assess(self, episode: Episode, trial: Trial) -> None:
-        episode = episode.completed(self.spec)
-        trial.cost = float(step_costs(self.cost, episode).sum())
-        trial.plant_seconds = len(episode) * self.spec.dt
+        super()._assess(episode, trial)
         if self._improvements:
             trial.model_error = (self.rigid_body or self.model).error(episode)
-        for step, state in enumerate(episode.observations):
-            if not trial.note and (broken := self._limited.broken_limit(state)):
-                trial.note = f"At step {step}, {broken}."
+
+    def _broken_limit(self, state: Array) -> str:
+        return self._limited.broken_limit(state)
 
     def _improve(self, rng: np.random.Generator) -> None:
         model = copy.copy(self.model).fit(self.episodes)

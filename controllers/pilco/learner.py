@@ -15,8 +15,7 @@ from mbrl.discovery import Decoding, below_speed_caps, discover
 from mbrl.episode import Episode, as_episodes
 from mbrl.errors import Array, InputError
 from mbrl.history import Trial
-from mbrl.interaction import check_env, spec_of
-from mbrl.learner import Learner
+from mbrl.interaction import spec_of
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
@@ -30,6 +29,7 @@ from mbrl.rollout.moments.path import gp_of
 from mbrl.search.search import PolicySearch
 from mbrl.search.starts import Starts
 from mbrl.spec import SystemSpec
+from mbrl.state_learner import StateLearner
 from mbrl.storage import given
 
 LONGEST_HORIZON = 200  # [steps] by default; a policy that holds this long holds for good
@@ -37,7 +37,7 @@ SHORTEST_GUESS = 60  # [steps] the horizon while every episode has been cut shor
 SCARCE = 8  # data is scarce below this many steps for each state and action
 
 
-class PILCO(Learner):
+class PILCO(StateLearner):
     """Learns a feedback policy from a few episodes on the plant.
 
     Args:
@@ -62,12 +62,10 @@ class PILCO(Learner):
         model: Dynamics | None = None,
         **settings: Any,
     ) -> None:
-        super().__init__(seed)
+        super().__init__(spec, cost, seed)
         if cost is not None:
             check_cost(cost, spec)
-        if spec.state_limits:
-            spec.actuators.safe_action("A trial that leaves the state limits must be stopped")
-        self.spec, self.cost, self.model = spec, cost, model or Dynamics(spec)
+        self.model = model or Dynamics(spec)
         self.settings = Settings.read(spec, cost, **settings)
         self.decoding = Decoding.identity(spec)
         if not self.settings.discover and self.model.spec != spec:
@@ -117,25 +115,14 @@ class PILCO(Learner):
             return Explorer(policy, size / 4, self._seed("explore"))
         return policy
 
-    def _check_env(self, env: gym.Env) -> None:
-        check_env(env, self.spec)
-
-    def _keep(self, episode: Episode) -> Episode:
-        return copy.deepcopy(episode.completed(self.spec))
-
     def _assess(self, episode: Episode, trial: Trial) -> None:
-        episode = episode.completed(self.spec)
-        trial.cost = float(self._step_costs(episode, trial.trial).sum())
-        trial.plant_seconds = len(episode) * self.model.spec.dt
+        super()._assess(episode, trial)
         if self.forecast is not None:
-            trial.model_error = (self.rigid_body or self.model).error(
-                self.decoding.episode(episode)
-            )
+            decoded = self.decoding.episode(episode.completed(self.spec))
+            trial.model_error = (self.rigid_body or self.model).error(decoded)
             if self._predicts_cost and (last := len(episode) - 1) < len(self.forecast.cost):
                 trial.predicted_cost = float(self.forecast.cost[last])
                 trial.predicted_spread = float(self.forecast.spread[last])
-        if broken := next(filter(None, map(self.spec.broken_limit, episode.observations[-2:])), ""):
-            trial.note = f"Ended after {len(episode)} steps: {broken}."
 
     def _improve(self, rng: np.random.Generator) -> None:
         settings, episodes = self.settings, as_episodes(self.episodes, self.spec)
@@ -172,7 +159,8 @@ class PILCO(Learner):
         trial = self.history[-1]
         trial.plant_seconds = trial.steps * model.spec.dt
         if stalled and not trial.stalled:
-            trial.stalled, trial.note = stalled, f"{trial.note} {advice}".strip()
+            trial.stalled = stalled
+            trial.remark(advice)
 
     def _search(
         self,

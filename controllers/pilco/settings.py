@@ -10,14 +10,13 @@ import torch
 from controllers.pilco.improvement import Network
 from mbrl.actuators import Limits
 from mbrl.costs import Cost, GoalCost
-from mbrl.errors import Array, InputError, as_array, as_count, as_positive, check_names
+from mbrl.errors import Array, InputError, as_array, as_count, check_names
+from mbrl.policies.explorer import first_exploration
 from mbrl.policies.network import check_network
 from mbrl.rollout.engine import Engine
 from mbrl.search.starts import ByName, Starts
 from mbrl.spec import SystemSpec
 from mbrl.storage import given
-
-BLIND_EXPLORATION, GUIDED_EXPLORATION = 0.7, 0.1
 
 
 @dataclass
@@ -63,9 +62,7 @@ class Settings:
         """Check the settings, so that a mistake shows before a trial is spent."""
         check_names("PILCO's settings", keywords, [field.name for field in fields(cls)])
         own = cls(**keywords)
-        default = BLIND_EXPLORATION if own.first_policy is None else GUIDED_EXPLORATION
-        own.exploration = default if own.exploration is None else own.exploration
-        own.exploration = as_positive("exploration", own.exploration, or_zero=True)
+        own.exploration = first_exploration(own.exploration, guided=own.first_policy is not None)
         own.horizon = None if own.horizon is None else as_count("horizon", own.horizon)
         starts = Starts.read(spec, own.start, own.start_spread)
         own.start, own.start_spread = starts.states, starts.spread

@@ -178,7 +178,7 @@ class VisualServo(Learner):
             self.dynamics, self._experiences, self._misfits = dynamics.update(self.episodes), {}, {}
         rewarded = [i for i, e in enumerate(self.episodes) if e.rewards is not None]
         if not rewarded or not np.ptp(np.concatenate([self.episodes[i].rewards for i in rewarded])):
-            self.history[-1].note = "No reward to learn from: the weights stay equal."
+            self.history[-1].remark("No reward to learn from: the weights stay equal.")
             return
         law, rewarded = LAWS[self.method](self.dynamics), rewarded[-POOL[self.method] :]
         box = self.box if isinstance(law, PublishedLaw) else self._find_box(rewarded)
@@ -195,7 +195,7 @@ class VisualServo(Learner):
             self._choose_spared(new, box, mean_effect(pool))
         if box is not self.box:
             where = "the whole image" if box is None else f"the box {box.round(2).tolist()}"
-            self.history[-1].note += f"Now looking at {where}."
+            self.history[-1].remark(f"Now looking at {where}.")
         self.box, self._experiences = box, experiences
 
     def _find_box(self, rewarded: Sequence[int]) -> Array | None:
@@ -221,4 +221,4 @@ class VisualServo(Learner):
         self._spared, self._trying = sparing.choose(effect, self._record)
         if self._trying != before:
             names = [*self.actuators.names, "no action"]
-            self.history[-1].note += f"The next trial leaves {names[self._trying]} alone. "
+            self.history[-1].remark(f"The next trial leaves {names[self._trying]} alone.")

@@ -7,6 +7,14 @@ import numpy as np
 from mbrl.errors import Array, as_count, as_positive
 from mbrl.policies.base import Policy
 
+BLIND, GUIDED = 0.7, 0.1  # the first trial's noise: alone, and on top of a policy
+
+
+def first_exploration(size: float | None, *, guided: bool) -> float:
+    """A user's `exploration`, checked, or its default."""
+    default = GUIDED if guided else BLIND
+    return as_positive("exploration", default if size is None else size, or_zero=True)
+
 
 class Explorer(Policy):
     """Adds first-order autoregressive noise to `policy`, except when that reports a problem.
