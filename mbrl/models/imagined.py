@@ -18,7 +18,7 @@ from mbrl.models.steps import Steps, model_inputs
 
 COUNT = 3000
 WORTH = 4.0  # real steps each: those share errors, which would be learned as the plant's
-REACH = 1.0  # how far they stray from the real ones, at most, in the data's standard deviations
+REACH = 2.0  # how far they stray from the real ones, at most, in the data's standard deviations
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def find_repeats(paths: Sequence[Array], sent: Sequence[Array]) -> np.ndarray:
     repeats, seen = [], set()
     for path, actions in zip(paths, sent, strict=True):
         moves = np.diff(path, axis=0).any(1) | np.diff(actions, axis=0, prepend=np.nan).any(1)
-        index, key = np.arange(len(moves)), path.tobytes() + actions.tobytes()
+        index, key = np.arange(len(actions)), path.tobytes() + actions.tobytes()
         repeats.append((index - np.maximum.accumulate(index * moves) >= STANDSTILL) | (key in seen))
         seen.add(key)
     return np.concatenate(repeats)
