@@ -1,0 +1,47 @@
+"""Files that a release wrote must open in every later one, and act as they did.
+
+To add a file, add its maker to `tests/saved/make.py` and run that. It never replaces one.
+"""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+
+import controllers
+import mbrl
+from controllers import load
+from mbrl.storage import Saveable
+from tests.saved.make import CODE, FOLDER, behaviour
+from tests.support import Sled
+
+EXPECTED = json.loads((FOLDER / "expected.json").read_bytes())
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_it_acts_as_it_did(name):
+    found = behaviour(load(FOLDER / f"{name}.mbrl", **CODE))
+    solved = "mpc" in name or "filter" in name  # a solver stops at a tolerance
+    np.testing.assert_allclose(found, EXPECTED[name], rtol=1e-6, atol=0.02 if solved else 1e-9)
+
+
+@pytest.mark.parametrize("name", ["pilco", "mpc-learner"])
+def test_a_learner_keeps_its_data_and_goes_on(name):
+    learner = load(FOLDER / f"{name}.mbrl")
+    assert [len(episode) for episode in learner.episodes] == [25]
+    first, second = learner.learn(Sled(), progress=False).history
+    assert second.cost < first.cost / 2
+
+
+def test_every_kind_is_in_some_file():
+    for package in (mbrl, controllers):
+        for name in package.__all__:
+            getattr(package, name)
+    stored = set()
+    for path in FOLDER.glob("*.mbrl"):
+        with safe_open(path, "numpy") as file:
+            stored |= set(re.findall(r'"kind": "(\w+)"', file.metadata()["root"]))
+    covered = {base.__name__ for name in stored for base in Saveable.kinds[name].__mro__}
+    assert set(Saveable.kinds) - covered == set()
