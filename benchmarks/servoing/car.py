@@ -20,8 +20,8 @@ from mbrl.pictures import save_gif
 
 CAR = "mbrl/CarFollowing-v0"
 SEEDS, EPISODES = 3, 100
-FIRST_TEST, TUNING = 2**31, range(1000, 1008)  # learners reset with seeds below the first
-SERVO = "servo"
+FIRST_TEST, TUNING = 2**31, range(1000, 1006)  # learners reset with seeds below the first
+SERVO, RIVAL = "servo", "CSRT tracker's box"  # only these two are close enough to need all episodes
 
 
 def grid(**values):
@@ -33,7 +33,7 @@ BASELINES = {
     "blind constant speed": (classical.Blind, grid(speed=[1, 2, 3])),
     "ground-truth position": (classical.GroundTruth, grid(gain=[0.7, 1])),
     "ORB points": (classical.Orb, grid(patch=[15, 31], renew=[1, 5, 100], lead=[0.8])),
-    "CSRT tracker's box": (
+    RIVAL: (
         classical.TrackedBox,
         [*grid(gain=[0.4, 0.7, 1]), {"axes": 4}, {"lead": 0.4}],
     ),
@@ -100,16 +100,17 @@ def default_servo(seed, quick, folder):
     learned.save(f"{folder}/car-{seed}.mbrl")
 
     novel, share = gym.make(CAR, split="novel"), judged_seeds(quick, seed)
-    boxed.look_at(env.reset(seed=0)[1]["box"])
+    rows = [
+        figures,
+        *run(env, uninformed(learned), share if seed else judged_seeds(quick), controller=SERVO),
+        *run(novel, uninformed(learned), share, controller="servo, novel cars"),
+    ]
     if seed == 0:
         save_gif(f"{folder}/car.gif", film(novel, learned, FIRST_TEST), 0.1)
-    return [
-        figures,
-        *run(env, uninformed(learned), judged_seeds(quick), controller=SERVO),
-        *run(novel, uninformed(learned), share, controller="servo, novel cars"),
-        *run(env, uninformed(equal), share, controller="equal weights"),
-        *run(env, uninformed(boxed), share, controller="equal weights in a given box"),
-    ]
+        boxed.look_at(env.reset(seed=0)[1]["box"])
+        rows += run(env, uninformed(equal), share, controller="equal weights")
+        rows += run(env, uninformed(boxed), share, controller="equal weights in a given box")
+    return rows
 
 
 def variant(seed, quick, name, **settings):
@@ -128,14 +129,15 @@ def baseline(seed, quick, name):
 
     best = options[0] if quick or len(options) == 1 else min(options, key=tuning_cost)
     start = functools.partial(kind, **best)
-    return run(env, start, judged_seeds(quick), controller=name, detail=str(best))
+    seeds = judged_seeds(quick, None if name == RIVAL else seed)
+    return run(env, start, seeds, controller=name, detail=str(best))
 
 
 def model_free(seed, quick):
-    env, steps = gym.make(CAR, size=trpo.SIZE), 100 if quick else 20_000
+    env, steps = gym.make(CAR, size=trpo.SIZE), 100 if quick else 10_000
     policy, episodes = trpo.train(env, steps, seed)
     labels = {"controller": "CNN by TRPO", "detail": f"{steps} steps, {episodes} trajectories"}
-    return run(env, uninformed(policy), judged_seeds(quick), **labels)
+    return run(env, uninformed(policy), judged_seeds(quick, seed), **labels)
 
 
 def servo_table(bench):
@@ -148,7 +150,7 @@ def variants_table(bench):
     published = {"quick": bench.quick, "name": "published law and FQI", "method": "published"}
     return pd.concat(
         [
-            bench.study("car-pixels", variant, SEEDS, {"pixels": pixels}).table,
+            bench.study("car-pixels", variant, 1, {"pixels": pixels}).table,
             bench.study("car-published", variant, 1, {"published": published}).table,
         ]
     )

@@ -49,19 +49,22 @@ def poster_run(seed, quick, **settings):
     )
 
 
-def wrist(bench):
-    for name, axes, seeds in ("four", {}, SEEDS), ("six", {"axes": SIX_AXES}, 1):
-        settings = {f"{name} axes": {"quick": bench.quick, **axes}}
-        table = bench.study(f"wrist-{name}", wrist_run, seeds, settings).table
-        summary = table.groupby("setting", as_index=False).agg(
-            episodes=("mm", "size"),
-            success=("success", "mean"),
-            median_mm=("mm", "median"),
-            worst_mm=("mm", "max"),
-            median_deg=("deg", "median"),
-            worst_deg=("deg", "max"),
-        )
-        show("The wrist camera's final error", summary)
+def wrist(bench, seeds=SEEDS, name="four", **settings):
+    settings = {f"{name} axes": {"quick": bench.quick, **settings}}
+    table = bench.study(f"wrist-{name}", wrist_run, seeds, settings).table
+    summary = table.groupby("setting", as_index=False).agg(
+        episodes=("mm", "size"),
+        success=("success", "mean"),
+        median_mm=("mm", "median"),
+        worst_mm=("mm", "max"),
+        median_deg=("deg", "median"),
+        worst_deg=("deg", "max"),
+    )
+    show("The wrist camera's final error", summary)
+
+
+def wrist_six_axes(bench):
+    wrist(bench, 1, "six", axes=SIX_AXES)
 
 
 def poster(bench):

@@ -1,0 +1,23 @@
+"""Files from the first release still load, and give the actions that they gave then."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from controllers import load
+from tests.servoing.cameras import actions
+
+SAVED = Path(__file__).parent.parent / "saved"
+ACTIONS = [-0.05779, -0.05785, -0.05997]
+
+
+def test_a_saved_learner_and_its_servo_act_as_they_did():
+    learner, policy = (
+        load(SAVED / name, features=torch.nn.AvgPool2d(24))
+        for name in ("servo-learner.mbrl", "servo.mbrl")
+    )
+    frames = learner.episodes[0].observations
+    seen = [{"image": image, "goal": frames["goal"][0]} for image in frames["image"]]
+    assert actions(policy, seen).ravel() == pytest.approx(ACTIONS, abs=1e-4)
+    assert actions(learner.policy, seen).ravel() == pytest.approx(ACTIONS, abs=1e-4)
