@@ -17,6 +17,7 @@ GRID = 16  # candidate places along each side
 FEWEST_EPISODES = 3  # in fewer, something else often moves just as the target does
 CLEAR = 0.04, 0.4  # displacements that are neither noise nor likely mismatches [image sides]
 MARGIN = 0.5  # by which a place must beat the whole image and the typical place
+EXPLAINED = 0.5  # above this correlation the cost is about the whole view, and no box is sought
 
 
 def misfits(episode: Episode, dynamics: FeatureDynamics) -> Array:
@@ -48,6 +49,8 @@ def find_target(tables: Sequence[Array]) -> Array | None:
     displacements, likeness, costs = np.concatenate(tables).transpose(1, 0, 2)
     if len(tables) < FEWEST_EPISODES or len(costs) < 20 or not np.ptp(costs):
         return None
+    if _whole_image_explains(tables) > EXPLAINED:
+        return None
     costs = costs - min(costs.min(), 0)
     # The cost may go with a distance, or with its square.
     moves = np.maximum(_consensus(displacements, costs), _consensus(displacements, np.sqrt(costs)))
@@ -64,6 +67,13 @@ def find_target(tables: Sequence[Array]) -> Array | None:
     middle = np.average(points, axis=0, weights=shares)
     reach = 1.5 * np.sqrt(np.average((points - middle) ** 2, axis=0, weights=shares) + 1 / 12)
     return np.r_[middle - reach, middle + reach] / GRID
+
+
+def _whole_image_explains(tables: Sequence[Array]) -> float:
+    """The rank correlation of the cost's rises with the falls in the whole image's likeness."""
+    changes = np.concatenate([np.diff(table[:, 1:, -1], axis=0) for table in tables])
+    likeness, costs = scipy.stats.rankdata(changes, axis=0).T
+    return -float(_correlation(likeness[:, None], costs)[0])
 
 
 def _consensus(displacements: Array, costs: Array) -> Array:

@@ -110,5 +110,7 @@ def _fit(features: Array, targets: Array, ridge: float, prior: Array) -> Array:
     root = cholesky(features.T @ features / len(targets) + ridge * np.eye(len(prior)))
     right = features.T @ targets / len(targets) + ridge * prior
     objective = Squares(root, solve_triangular(root, right, trans="T"))
+    if (free := solve_triangular(root, objective.target)).min() >= 0:  # far quicker, and common
+        return free
     bounds = np.zeros_like(prior), np.full_like(prior, np.inf)
     return BoundedLeastSquares().minimize(objective, prior, bounds).x

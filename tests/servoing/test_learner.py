@@ -1,4 +1,5 @@
 import copy
+import functools
 
 import gymnasium as gym
 import numpy as np
@@ -9,15 +10,21 @@ import mbrl
 from benchmarks.servoing.poster import Poster
 from controllers import VisualServo, load
 from mbrl.errors import NotReadyError
-from tests.servoing.cameras import TARGET, actions, explored, final_error, pan_tilt
+from tests.servoing.cameras import TARGET, actions, explored, final_error
 
 LIMITS = {"pan": (-1, 1), "tilt": (-1, 1)}
+COARSE = torch.nn.AvgPool2d(8)  # a user's own features, with a quarter of the cells of pixels
+
+
+@functools.cache
+def pan_tilt():
+    return explored(Poster(), 90, features=COARSE)
 
 
 @pytest.mark.parametrize(("axes", "limit"), [(("zoom", "roll", "pan"), 500.0), (("tilt",), 1e-3)])
 def test_it_needs_no_reward_whatever_the_axes_and_units(axes, limit):
     env = Poster(axes, limit, steps=20)
-    servo = explored(env, 160)
+    servo = explored(env, 160, features=COARSE)
     assert (servo.dynamics.steps, servo.history) == (160, [])
     assert servo.dynamics.response.tolist() == [1]
     assert final_error(env, servo.policy) < 0.3
@@ -33,7 +40,9 @@ def test_rewards_teach_it_to_follow_a_target_off_centre():
 
 def test_it_leads_a_moving_target_and_no_still_one():
     box = np.r_[TARGET, TARGET] + [-0.1, -0.13, 0.1, 0.13]
-    moving = explored(Poster(), 60, box=box).learn(Poster(target=TARGET), 2, progress=False)
+    moving = explored(Poster(), 60, features=COARSE, box=box).learn(
+        Poster(target=TARGET), 2, progress=False
+    )
     still = copy.deepcopy(pan_tilt()).learn(Poster(), 3, progress=False)
     assert moving.policy.weights.lead > 0.5 > 0.1 > still.policy.weights.lead
     assert still.box is None and final_error(Poster(steps=12), still.policy) < 0.2
@@ -41,7 +50,7 @@ def test_it_leads_a_moving_target_and_no_still_one():
 
 def test_the_published_model_law_and_fqi_work():
     env = Poster(steps=25)
-    servo = explored(env, 250, method="published", shared=False)
+    servo = explored(env, 250, features=COARSE, method="published", shared=False)
     servo.learn(env, 2, progress=False)
     weights = servo.policy.weights
     assert weights.channels.min() >= 0 and np.ptp(weights.channels) > 0
@@ -55,7 +64,7 @@ def test_the_published_model_law_and_fqi_work():
 
 def test_trials_alone_teach_the_dynamics_and_no_reward_leaves_the_weights_equal():
     env = gym.wrappers.TransformReward(Poster(steps=50), lambda _: 0.0)
-    servo = VisualServo(LIMITS, "pixels").learn(env, 2, progress=False)
+    servo = VisualServo(LIMITS, COARSE).learn(env, 2, progress=False)
     assert servo.dynamics.steps == 100 and "No reward" in servo.history[-1].note
     assert np.ptp(servo.policy.weights.cells) == 0
     assert final_error(Poster(steps=15), servo.policy) < 0.3
@@ -64,7 +73,7 @@ def test_trials_alone_teach_the_dynamics_and_no_reward_leaves_the_weights_equal(
 def test_a_loaded_learner_carries_on_as_if_never_stopped(tmp_path):
     env, servo = Poster(steps=20), copy.deepcopy(pan_tilt())
     servo.learn(env, 1, checkpoint=tmp_path / "learner.mbrl", progress=False)
-    twins = servo, load(tmp_path / "learner.mbrl")
+    twins = servo, load(tmp_path / "learner.mbrl", features=COARSE)
     first, second = (actions(twin.learn(env, 1, progress=False).policy) for twin in twins)
     assert np.array_equal(first, second)
 
@@ -76,15 +85,6 @@ def test_later_learning_leaves_a_policy_as_it_was():
     servo.learn_dynamics(Poster(), 20, progress=False)
     assert np.array_equal(actions(policy), before)
     assert not np.array_equal(actions(servo.policy), before)
-
-
-def test_a_users_module_serves_as_features(tmp_path):
-    env = Poster(steps=20)
-    policy = explored(env, 80, features=torch.nn.AvgPool2d(8)).policy
-    assert final_error(env, policy) < 0.3
-    policy.save(tmp_path / "servo.mbrl")
-    loaded = load(tmp_path / "servo.mbrl", features=torch.nn.AvgPool2d(8))
-    assert np.array_equal(actions(loaded), actions(policy))
 
 
 def test_it_rests_at_a_safe_action_that_is_not_zero():
