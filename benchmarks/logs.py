@@ -189,10 +189,11 @@ def crude_cart_pole(bench):
 
 
 READER = """
-import resource, sys, time, mbrl
+import sys, time, mbrl
 states, velocities = ["x", "v", "theta", "omega"], {"x": "v", "theta": "omega"}
 spec = mbrl.SystemSpec(states, {"u": (-1, 1)}, 0.01, ["theta"], velocities)
-read, peak = mbrl.read_log, lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+read = mbrl.read_log
+peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
 before, started = peak(), time.process_time()
 read(sys.argv[1], spec)
 print(time.process_time() - started, peak() - before)
@@ -201,6 +202,9 @@ print(time.process_time() - started, peak() - before)
 
 def reading(bench):
     """Each size is read in a process of its own, to see its peak memory."""
+    if sys.platform != "linux":  # getrusage would report this process's peak in its children
+        print("Skipping the reader: its peak memory is read from /proc.")
+        return
     rows, rng, path = [], np.random.default_rng(0), bench.folder / "long.csv"
     bench.folder.mkdir(parents=True, exist_ok=True)
     for size in [10_000] if bench.quick else [100_000, 1_000_000, 10_000_000]:
