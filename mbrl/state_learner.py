@@ -42,5 +42,5 @@ class StateLearner(Learner):
         """(T,) for the trial with this number."""
         return None if self.cost is None else step_costs(self.cost, episode)
 
-    def _broken_limit(self, state: Array) -> str:
+    def _broken_limit(self, state: Array) -> str | None:
         return self.spec.broken_limit(state)

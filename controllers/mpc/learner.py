@@ -104,7 +104,7 @@ class MPCLearner(StateLearner):
         if self._improvements:
             trial.model_error = (self.rigid_body or self.model).error(episode)
 
-    def _broken_limit(self, state: Array) -> str:
+    def _broken_limit(self, state: Array) -> str | None:
         return self._limited.broken_limit(state)
 
     def _improve(self, rng: np.random.Generator) -> None:

@@ -97,9 +97,9 @@ class Predictor:
         """
         n, names = self.spec.n_states, self.spec.states
         distance = self._watched * abs(row - self.origin)[:n] / self.scale[:n]
-        if distance[i := distance.argmax()] > FAR:
+        if distance[i := int(distance.argmax())] > FAR:
             return f"{names[i]} = {row[i]:.4g} is far outside the model's data"
         excess = self.ignorance(doubt)
-        if excess[i := excess.argmax()] > 1:
+        if excess[i := int(excess.argmax())] > 1:
             return f"the model has no data here: the next {names[i]} is in doubt by {doubt[i]:.2g}"
         return None
