@@ -77,7 +77,7 @@ def pilco(bench):
 
 
 def bullet(bench):
-    adjust(bench, "bullet", ["ODE to PyBullet"], 20, (0, 1, 3))
+    adjust(bench, "bullet", ["ODE to PyBullet"], 20, (0, 3))
 
 
 def long_pole(bench):
@@ -88,7 +88,7 @@ def long_pole(bench):
 
 
 def others(bench):
-    adjust(bench, "others", OTHERS, 2, (0, 2, 4))
+    adjust(bench, "others", OTHERS, 5, (0, 4))
 
 
 def tracking(seed, trials):
@@ -111,7 +111,8 @@ def tracking(seed, trials):
 
 
 def arm(bench):
-    results = bench.study("arm", tracking, 10, {"3 kg": {"trials": 1 if bench.quick else 3}})
+    seeds = range(10, 20)  # the first ten served to find a fault, so they are no fair test
+    results = bench.study("arm", tracking, seeds, {"3 kg": {"trials": 1 if bench.quick else 3}})
     table = results.table.groupby("trial").agg(
         empty=("empty", "mean"),
         error=("error", "mean"),

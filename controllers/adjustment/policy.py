@@ -49,15 +49,17 @@ class Correction(Saveable):
             _inputs(spec, torch.tensor(e.observations[:-1]), torch.tensor(source.replay([e])))
             for e in trials
         ]
-        strayed = torch.stack([(v - x.mean(0)).abs().nanmedian(0).values for v in visited])
-        spread = strayed.nan_to_num().quantile(0.5, 0).clamp(max=WIDEST * x.std(0, correction=0))
+        # The worst trial counts for good: a disturbance can send the target there again.
+        usual = torch.stack([(v - x.mean(0)).abs().nanmedian(0).values for v in visited])
+        strayed = usual.nan_to_num().amax(0)
+        spread = strayed.clamp(max=WIDEST * x.std(0, correction=0))
         change = torch.tensor(labels.actions) - conversion(wanted)
         regressor = MechanicalGP(spec, spec.dt / 2)
         regressor.fit_correction(x, change, torch.tensor(labels.variance), spread)
 
         states = _state_columns(spec)
         low, high = x[:, states].aminmax(dim=0)
-        least = strayed[:, states].amax(0).clamp(torch.tensor(LEAST_ARC * on_circle(spec.is_angle)))
+        least = strayed[states].clamp(torch.tensor(LEAST_ARC * on_circle(spec.is_angle)))
         half = torch.maximum((high - low) / 2, least)
         return cls(regressor.fitted.mean, (high + low) / 2, torch.where(half > 0, 1 / half, 0))
 
