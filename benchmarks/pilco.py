@@ -49,7 +49,7 @@ def cart_pole_variants(bench):
         "GP only": {"env": CART_POLE, "trials": 4, "rigid_body": False},
         "moment matching": {"env": CART_POLE, "trials": 4, "propagation": "moments"},
     }
-    compare(bench, "cart-pole-variants", 5, settings)
+    compare(bench, "cart-pole-variants", 3, settings)
 
 
 def harder(bench):
@@ -61,7 +61,7 @@ def harder(bench):
 
 
 def unfamiliar(bench):
-    compare(bench, "unfamiliar", 10, {name: {"env": name, "trials": 5} for name in PLANTS})
+    compare(bench, "unfamiliar", 5, {name: {"env": name, "trials": 5} for name in PLANTS})
 
 
 if __name__ == "__main__":

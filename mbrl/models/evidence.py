@@ -3,18 +3,22 @@
 Inputs and targets are standardised here, so one set of weak priors serves every plant.
 """
 
+import warnings
 from dataclasses import dataclass
 
-import gpytorch
 import numpy as np
 import torch
-from gpytorch.constraints import Positive
-from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor
 
 from mbrl.errors import NumericalError
 from mbrl.optim.base import TorchObjective
 from mbrl.optim.lbfgs import LBFGS
+
+with warnings.catch_warnings():  # gpytorch's own use of torch is nothing that a user can mend
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    import gpytorch
+    from gpytorch.constraints import Positive
+    from linear_operator.utils.errors import NanError, NotPSDError
 
 # Each hyperparameter's log-normal prior (median, sd of the log) and range (lowest, highest).
 LENGTHSCALE = (3.0, 1.5, 0.05, 1e3)
