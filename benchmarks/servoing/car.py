@@ -21,7 +21,7 @@ from mbrl.pictures import save_gif
 CAR = "mbrl/CarFollowing-v0"
 SEEDS, EPISODES = 3, 100
 FIRST_TEST, TUNING = 2**31, range(1000, 1006)  # learners reset with seeds below the first
-SERVO, RIVAL = "servo", "CSRT tracker's box"  # only these two are close enough to need all episodes
+SERVO = "servo"
 
 
 def grid(**values):
@@ -33,7 +33,7 @@ BASELINES = {
     "blind constant speed": (classical.Blind, grid(speed=[1, 2, 3])),
     "ground-truth position": (classical.GroundTruth, grid(gain=[0.7, 1])),
     "ORB points": (classical.Orb, grid(patch=[15, 31], renew=[1, 5, 100], lead=[0.8])),
-    RIVAL: (
+    "CSRT tracker's box": (
         classical.TrackedBox,
         [*grid(gain=[0.4, 0.7, 1]), {"axes": 4}, {"lead": 0.4}],
     ),
@@ -129,8 +129,7 @@ def baseline(seed, quick, name):
 
     best = options[0] if quick or len(options) == 1 else min(options, key=tuning_cost)
     start = functools.partial(kind, **best)
-    seeds = judged_seeds(quick, None if name == RIVAL else seed)
-    return run(env, start, seeds, controller=name, detail=str(best))
+    return run(env, start, judged_seeds(quick, seed), controller=name, detail=str(best))
 
 
 def model_free(seed, quick):

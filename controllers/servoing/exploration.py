@@ -46,7 +46,7 @@ class Jitter(Explorer):
     def __init__(self, policy: ServoPolicy, share: float, seed: int) -> None:
         super().__init__(policy, share, seed)
         self.share, free = share, policy.weights.penalties != SPARED_PENALTY
-        self.size = share * policy.dynamics.typical_effort * free  # type: ignore[assignment]
+        self.size = share * policy.dynamics.typical_effort * free
 
     def state(self) -> dict[str, Any]:
         return {"policy": self.policy, "share": self.share, "seed": self.seed}
@@ -61,6 +61,10 @@ class Wanderer(Policy):
     Args:
         sizes: (m,) the efforts found before, as shares of half of each range.
     """
+
+    _view: Array | None
+    _step: Array
+    _place: Array
 
     def __init__(self, actuators: Actuators, seed: int, sizes: Array | None = None) -> None:
         super().__init__(actuators)
@@ -93,7 +97,7 @@ class Wanderer(Policy):
 
     def reset(self) -> None:
         super().reset()
-        self._view: Array | None = None
+        self._view = None
         self._step = self._place = np.zeros(len(self.actuators))
 
     def state(self) -> dict[str, Any]:

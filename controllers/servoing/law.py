@@ -92,4 +92,4 @@ def free_efforts(grams: Array) -> Array:
     """The minimum (..., m) of each Q with no limits. An action without effect stays at rest."""
     curvature = grams[..., :-1, :-1]
     curvature = curvature + (1e-12 * curvature + 1e-100) * np.eye(curvature.shape[-1])
-    return -np.linalg.solve(curvature, grams[..., :-1, -1:])[..., 0]
+    return -np.linalg.solve(curvature, grams[..., :-1, -1:])[..., 0].astype(float)

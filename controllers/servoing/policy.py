@@ -40,6 +40,8 @@ class ServoPolicy(Policy):
     """Moves a camera until {"image": ...} looks like {"goal": ...}. A new goal starts afresh."""
 
     status: ServoStatus
+    _gram: Array | None  # Q, for the last observation
+    _sent: Array  # the recent efforts, the latest first
 
     def __init__(self, dynamics: FeatureDynamics, weights: Weights, method: str) -> None:
         super().__init__(dynamics.actuators)
@@ -93,10 +95,10 @@ class ServoPolicy(Policy):
         self.status = ServoStatus(reason="tracking")
         self._goal: np.ndarray | None = None
         self._tracker: Tracker | None = None
-        self._gram: Array | None = None
+        self._gram = None
         self._views: deque[Array] = deque(maxlen=PATIENCE + 1)
         self._pace = np.zeros(len(self.actuators))
-        self._sent = np.zeros((len(self._unseen), len(self.actuators)))  # the latest effort first
+        self._sent = np.zeros((len(self._unseen), len(self.actuators)))
 
     def state(self) -> dict[str, Any]:
         return {"dynamics": self.dynamics, "weights": self.weights, "method": self.method}

@@ -1,7 +1,7 @@
 """`mbrl servo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -57,10 +57,10 @@ def servo(
         learned = learner.learn(env, trials, checkpoint=folder / "learner.mbrl").policy
         learned.save(folder / "servo.mbrl")
 
-        controllers = {"do nothing": lambda _: stop, "equal weights": equal}
-        table = compare(
-            env, controllers | ({"learned weights": learned} if trials else {}), episodes
-        )
+        controllers: dict[str, Any] = {"do nothing": lambda _: stop, "equal weights": equal}
+        if trials:
+            controllers["learned weights"] = learned
+        table = compare(env, controllers, episodes)
         say(summarize(table).to_string(index=False, float_format="{:.3g}".format))
         save_csv(folder / "comparison.csv", table)
         report("Drawing the pictures")
