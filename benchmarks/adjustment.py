@@ -88,7 +88,7 @@ def long_pole(bench):
 
 
 def others(bench):
-    adjust(bench, "others", OTHERS, 5, (0, 4))
+    adjust(bench, "others", OTHERS, 1, (0, 4))
 
 
 def tracking(seed, trials):

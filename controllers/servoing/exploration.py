@@ -43,13 +43,12 @@ def explore(
 class Jitter(Explorer):
     """A servo with noise on the actions in use, of this `share` of a typical exploring step."""
 
+    _arguments = "policy", "share", "seed"
+
     def __init__(self, policy: ServoPolicy, share: float, seed: int) -> None:
         super().__init__(policy, share, seed)
         self.share, free = share, policy.weights.penalties != SPARED_PENALTY
         self.size = share * policy.dynamics.typical_effort * free
-
-    def state(self) -> dict[str, Any]:
-        return {"policy": self.policy, "share": self.share, "seed": self.seed}
 
 
 class Wanderer(Policy):

@@ -97,7 +97,7 @@ def published_fqi(
     for _ in range(iterations):
         following = data.next_best(theta, greedy)
         gap = (features - discount * following) @ theta
-        scale = _fit((gap - gap.mean())[:, None], costs, ridge * theta @ theta, np.zeros(1))
+        scale = _fit((gap - gap.mean())[:, None], costs, float(ridge * theta @ theta), np.zeros(1))
         bias = np.mean(costs - scale * gap) / (1 - discount)
         targets = costs + discount * (scale * following @ theta + bias)
         fitted = _fit(features - features.mean(axis=0), targets, ridge, 0 * theta)  # b is free

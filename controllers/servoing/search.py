@@ -27,7 +27,7 @@ class Search:
 
     def __init__(self, windows: Array, channels: Array) -> None:
         _, height, width = windows.shape
-        self.shifts = np.stack(np.mgrid[1 - height : height, 1 - width : width], axis=-1)
+        self.shifts = np.moveaxis(np.mgrid[1 - height : height, 1 - width : width], 0, -1).copy()
         self._used = torch.tensor(np.flatnonzero(windows.any(axis=0)))
         self._windows = torch.tensor(windows).float().flatten(1)[:, self._used]
         self._channels = torch.tensor(channels).float().sqrt()

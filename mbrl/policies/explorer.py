@@ -1,6 +1,6 @@
 """Exploration: a policy with smooth noise on its actions."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -25,6 +25,8 @@ class Explorer(Policy):
         correlation: between one step's noise and the next. Inertia filters white noise out, so
             smooth noise takes a plant further.
     """
+
+    _arguments: ClassVar[tuple[str, ...]] = "policy", "size", "seed", "correlation"
 
     def __init__(self, policy: Policy, size: float, seed: int, correlation: float = 0.5) -> None:
         super().__init__(policy.actuators)
@@ -51,7 +53,7 @@ class Explorer(Policy):
         self.policy.applied(action)
 
     def state(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in ("policy", "size", "seed", "correlation")}
+        settings = {name: getattr(self, name) for name in self._arguments}
         return {"settings": settings, "noise": self._noise, "rng": self._rng.bit_generator.state}
 
     @classmethod

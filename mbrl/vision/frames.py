@@ -84,7 +84,7 @@ def is_blank(frame: np.ndarray) -> bool:
 def shrink_episode(episode: Episode) -> Episode:
     """A copy without the detail that `fit_frame` would drop, and with a constant goal held once."""
     images, goals = (
-        np.stack([_reduced(as_frame("A frame", frame)) for frame in frames])
+        np.array([_reduced(as_frame("A frame", frame)) for frame in frames])
         for frames in image_and_goal(episode.observations)
     )
     parts = {"image": images, "goal": goals}

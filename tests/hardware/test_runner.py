@@ -46,7 +46,10 @@ class Rig:
 @pytest.fixture
 def rig(tmp_path):
     with Popen([sys.executable, SIMULATOR], stdin=PIPE, stdout=PIPE, text=True) as port:
+        # A shell's background jobs inherit an order to ignore Ctrl-C.
+        inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
         yield Rig(port, tmp_path / "run.csv")
+        signal.signal(signal.SIGINT, inherited)
 
 
 def test_a_run_warms_up_first_and_logs_as_it_goes(rig):

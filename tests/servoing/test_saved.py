@@ -21,3 +21,5 @@ def test_a_saved_learner_and_its_servo_act_as_they_did():
     seen = [{"image": image, "goal": frames["goal"][0]} for image in frames["image"]]
     assert actions(policy, seen).ravel() == pytest.approx(ACTIONS, abs=1e-4)
     assert actions(learner.policy, seen).ravel() == pytest.approx(ACTIONS, abs=1e-4)
+    explorer = load(SAVED / "servo-explorer.mbrl", features=torch.nn.AvgPool2d(24))
+    assert actions(explorer, seen) == pytest.approx(actions(learner.explorer, seen), abs=1e-4)

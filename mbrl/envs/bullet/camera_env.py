@@ -27,7 +27,7 @@ class CameraEnv(gym.Env, ABC):
         self.size, self.render_mode = as_count("size", size, 16), render_mode
         frame = gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
         self.observation_space = gym.spaces.Dict(image=frame, goal=frame)
-        self.action_names, self._reach = list(reaches), np.float32(list(reaches.values()))
+        self.action_names, self._reach = list(reaches), np.array([*reaches.values()], np.float32)
         self.action_space = gym.spaces.Box(-self._reach, self._reach)
         self.world = World()
         self.time = 0  # [steps]

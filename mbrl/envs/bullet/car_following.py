@@ -69,12 +69,13 @@ class CarFollowing(CameraEnv):
     def _plan_routes(self, rng: np.random.Generator) -> list[Array]:
         """The target's route, then those of cars that pass near it and hit nobody."""
         start = PITCH * rng.integers(-1, 2, 2)
-        routes = [drive(rng, start, rng.integers(4), self.steps, self.dt, rng.uniform(0, 6))]
+        routes = [drive(rng, start, int(rng.integers(4)), self.steps, self.dt, rng.uniform(0, 6))]
         for _ in range(100 * self.distractors):
             if len(routes) > self.distractors:
                 break
             junction = start + PITCH * rng.integers(-1, 2, 2)
-            route = drive(rng, junction, rng.integers(4), self.steps, self.dt, rng.uniform(0, 16))
+            quarter = int(rng.integers(4))
+            route = drive(rng, junction, quarter, self.steps, self.dt, rng.uniform(0, 16))
             gaps = clearances(route, np.array(routes))
             if gaps.min() > 0 and gaps[0] < 15:
                 routes.append(route)
