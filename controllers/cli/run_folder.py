@@ -15,11 +15,9 @@ from mbrl.tables import save_csv
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self.learner_file, self._run_file = (
-            path,
-            path / "learner.mbrl",
-            path / "run.json",
-        )
+        self.path = path
+        self.learner_file = path / "learner.mbrl"
+        self._run_file = path / "run.json"
 
     def settings(self) -> dict:
         """What the run was started with, if this is a run's folder."""

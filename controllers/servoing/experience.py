@@ -49,10 +49,8 @@ def digest(episode: Episode, law: Law, prior: Weights) -> Experience:
     positions = pyramid.covers @ window
     used = positions.nonzero()[:, 0]
     levels = torch.eye(len(pyramid.counts)).repeat_interleave(torch.tensor(pyramid.counts), 1)
-    to_levels, to_cells = (
-        (levels * positions)[:, used],
-        (pyramid.covers * window)[used].T[window > 0],
-    )
+    to_levels = (levels * positions)[:, used]
+    to_cells = (pyramid.covers * window)[used].T[window > 0]
 
     by_channel = torch.zeros(len(episode) + 1, prior.channels.size, side, side)
     by_cell = torch.zeros(len(episode) + 1, len(to_cells), side, side)

@@ -80,10 +80,8 @@ class FurutaSwingUp(SwingUp):
             sketch.line(start, end, FAINT, 0.015)
         sketch.line((0, 0), (0, -length), FAINT, 0.12)
         sketch.goal(seen(0, r, length))
-        joint, along = (
-            r * np.array([np.sin(turn), np.cos(turn)]),
-            np.array([np.cos(turn), -np.sin(turn)]),
-        )
+        joint = r * np.array([np.sin(turn), np.cos(turn)])
+        along = np.array([np.cos(turn), -np.sin(turn)])
         tip = joint + length * np.sin(angle) * along
         sketch.line((0, 0), seen(joint[0], joint[1], 0), CART, 0.08)
         sketch.rod(seen(joint[0], joint[1], 0), seen(tip[0], tip[1], -length * np.cos(angle)))

@@ -59,10 +59,8 @@ class Candidate:
         """A copy of `gp` that follows the `imagined` steps wherever the real ones have no say."""
         gp, real = copy.copy(gp), torch.ones_like(steps.targets)
         gp.hint(replace(steps.hints(), signs=imagined.signs))
-        x, y = (
-            torch.cat([steps.inputs, imagined.inputs]),
-            torch.cat([steps.targets, imagined.targets]),
-        )
+        x = torch.cat([steps.inputs, imagined.inputs])
+        y = torch.cat([steps.targets, imagined.targets])
         guessed = torch.ones_like(imagined.targets)
         # The imagined steps are free of noise, and so show the lengthscales far better.
         priors = gp.tune(x, y, imagined.misfit * torch.cat([real, SHAPE_NOISE * guessed]))

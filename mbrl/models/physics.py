@@ -88,11 +88,9 @@ class Physics(Saveable):
         horizon = max(1, min(HORIZON, max(map(len, deep.runs(deep.actions[deep.rows]))) // 2))
         starts = deep.rows[deep.starts(horizon)]
         stretches = starts[:: -(-len(starts) // STARTS)] + np.arange(horizon)[:, None]
-        best, lowest, start = (
-            self._at(np.zeros(len(self.guesses)), 0)._resolved(steps),
-            np.inf,
-            None,
-        )
+        best = self._at(np.zeros(len(self.guesses)), 0)._resolved(steps)
+        lowest = np.inf
+        start = None
         for delay in range(deep.memory.actions + 1):
             report("Fitting the physics", delay / (deep.memory.actions + 1))
             start, loss = best._solve(deep, stretches, delay, start)

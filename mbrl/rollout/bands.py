@@ -41,10 +41,8 @@ def predict_bands(
     is, so its bands tend to be narrower.
     """
     check_names("propagation", [propagation], ["particles", "moments"])
-    plan, rng = (
-        as_array("actions", actions, ("steps", model.spec.n_actions)),
-        np.random.default_rng(seed),
-    )
+    plan = as_array("actions", actions, ("steps", model.spec.n_actions))
+    rng = np.random.default_rng(seed)
     steps, first = as_count("The number of actions", len(plan)), model.extended_start(start, plan)
     if propagation == "moments":
         simulate = MomentSimulator(model, rng)

@@ -41,11 +41,9 @@ class CompiledSimulator:
     """
 
     def __init__(self, particles: Particles) -> None:
-        self.count, self.bounds, self.scale = (
-            len(particles.start),
-            particles.bounds,
-            particles.scale,
-        )
+        self.count = len(particles.start)
+        self.bounds = particles.bounds
+        self.scale = particles.scale
         self.models = pack(particles.transition, self.count)
         self.start, self.sensor, self.process = map(
             to_blocks, (particles.start, particles.sensor, particles.process)

@@ -148,12 +148,10 @@ def _blend_adjoint(
     totals: tuple[Array, Array, Array, Array],
 ) -> None:
     """From the gradient in the drives, `push`, to those in the features and the parameters."""
-    sharpness, centres, offsets, gains = (
-        view(totals[0]),
-        view(totals[1]),
-        view(totals[2]),
-        view(totals[3]),
-    )
+    sharpness = view(totals[0])
+    centres = view(totals[1])
+    offsets = view(totals[2])
+    gains = view(totals[3])
     for i in range(len(features)):
         to_features[i] = to_z[i] = splat(0.0)
     for k in range(len(shares)):

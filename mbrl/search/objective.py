@@ -20,11 +20,9 @@ class Objective:
 
     def __init__(self, model: Dynamics, cost: Cost, goal: Goal, limits: Limits) -> None:
         self.cost, self.goal, self.limits = cost, goal, limits
-        self.n, self.origin, self.scale = (
-            model.spec.n_states,
-            model.fitted.origin,
-            model.fitted.scale,
-        )
+        self.n = model.spec.n_states
+        self.origin = model.fitted.origin
+        self.scale = model.fitted.scale
 
     def __call__(self, rollout: Rollout, policy: NetworkPolicy) -> Tensor:
         """(p,). From where a rollout diverges, each step costs more than any sound step."""

@@ -41,16 +41,12 @@ class Planner:
     """Its `hold` is the plan of staying at the goal, by LQR over `horizon` steps."""
 
     def __init__(self, model: Dynamics, goal: Goal, limits: Limits, horizon: int) -> None:
-        self.step, self.limits, self.actuators = (
-            linearise(model.transition()),
-            limits,
-            model.spec.actuators,
-        )
-        self.scale, self.size, self.is_angle = (
-            model.fitted.scale,
-            model.memory.size,
-            model.memory.is_angle,
-        )
+        self.step = linearise(model.transition())
+        self.limits = limits
+        self.actuators = model.spec.actuators
+        self.scale = model.fitted.scale
+        self.size = model.memory.size
+        self.is_angle = model.memory.is_angle
         self.target = self.rows(goal.state, goal.action)
         n = model.spec.n_states
         self.weights = np.ones(self.size)
@@ -133,10 +129,8 @@ class Planner:
     def _riccati(self, jacobians: Array, value: Array) -> tuple[Array, Array]:
         """LQR gains (T, m, size) on a path that ends at the cost `value`; and the first cost."""
         s, m = self.size, len(self.actuators)
-        stage, gains = (
-            np.diag(np.append(self.weights, np.full(m, EFFORT))),
-            np.zeros((len(jacobians), m, s)),
-        )
+        stage = np.diag(np.append(self.weights, np.full(m, EFFORT)))
+        gains = np.zeros((len(jacobians), m, s))
         for t in reversed(range(len(jacobians))):
             both = stage + jacobians[t].T @ value @ jacobians[t]
             if not abs(both).max() < 1e12:

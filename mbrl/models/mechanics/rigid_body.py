@@ -49,10 +49,8 @@ class RigidBody(Dynamics):
         steps = replace(Steps.of(episodes, Memory(self.spec)), kinematics=no_rule)
         regressor = MechanismRegressor(self.spec).fit(steps.inputs, steps.targets)
         advance = through(steps.memory, no_rule, regressor.mechanism())
-        self.regressor, self._fit = (
-            regressor,
-            DynamicsFit.measure(steps, advance, regressor.noise, None),
-        )
+        self._fit = DynamicsFit.measure(steps, advance, regressor.noise, None)
+        self.regressor = regressor
         return self
 
     def transition(self) -> Transition:
