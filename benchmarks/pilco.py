@@ -49,7 +49,7 @@ def cart_pole_variants(bench):
         "GP only": {"env": CART_POLE, "trials": 4, "rigid_body": False},
         "moment matching": {"env": CART_POLE, "trials": 4, "propagation": "moments"},
     }
-    compare(bench, "cart-pole-variants", 3, settings)
+    compare(bench, "cart-pole-variants", 2, settings)
 
 
 def harder(bench):

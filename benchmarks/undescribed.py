@@ -56,7 +56,7 @@ def pendulum(bench):
 
 def inverted_pendulum(bench):
     experiment = mbrl.LearningCurve(
-        PILCO.from_env, "InvertedPendulum-v5", 1 if bench.quick else 5, 5
+        PILCO.from_env, "InvertedPendulum-v5", 1 if bench.quick else 3, 5
     )
     results = bench.study("inverted-pendulum", experiment, 10)
     show("InvertedPendulum-v5: the test episodes' length, of 1000", results.summary("length"))
