@@ -117,6 +117,7 @@ class PILCO(StateLearner):
 
     def _assess(self, episode: Episode, trial: Trial) -> None:
         super()._assess(episode, trial)
+        trial.plant_seconds = len(episode) * self.model.spec.dt  # the step may be a discovered one
         if self.forecast is not None:
             decoded = self.decoding.episode(episode.completed(self.spec))
             trial.model_error = (self.rigid_body or self.model).error(decoded)

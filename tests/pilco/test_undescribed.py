@@ -10,7 +10,7 @@ import mbrl
 from controllers import PILCO, load
 from mbrl.discovery import below_speed_caps, discover
 from mbrl.rewards import failures, infer_limits, learn_cost
-from tests.support import CART_POLE, explore, tensor
+from tests.support import CART_POLE, Sled, explore, tensor
 
 
 def test_gymnasiums_pendulum_is_learned_from_its_rewards(tmp_path):
@@ -38,6 +38,15 @@ def test_velocities_and_the_time_step_are_found():
     spec = discover(raw, explore(gym.make(CART_POLE), 2)).spec
     assert spec.velocities == {"a": "b", "c": "d"}
     assert spec.dt == pytest.approx(0.05, rel=0.05)
+
+
+def test_later_episodes_are_timed_by_the_step_that_was_found():
+    raw = mbrl.SystemSpec(["a", "b"], {"u": (-2, 2)}, dt=1)
+    learner, (first, *later) = PILCO(raw, discover=True, iterations=1), explore(Sled(), 3)
+    learner.add(first)
+    learner.improve()
+    learner.add(later)
+    assert [trial.plant_seconds for trial in learner.history] == pytest.approx([2.5] * 3, rel=0.05)
 
 
 def test_a_learned_cost_matches_the_rewards():
