@@ -54,16 +54,12 @@ def caption(frame: np.ndarray, text: str) -> np.ndarray:
     return np.vstack([np.asarray(strip), frame])
 
 
-def side_by_side(clips: Sequence[Sequence[np.ndarray]], columns: int = 3) -> list[np.ndarray]:
-    """Clips of one frame size, played together in a grid. A short clip holds its last frame."""
-    columns = min(columns, len(clips))
+def side_by_side(clips: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """Clips of one frame size, played together in a row. A short clip holds its last frame."""
     gap = (0, 4), (4, 4), (0, 0)
     clips = [[np.pad(frame, gap, constant_values=255) for frame in clip] for clip in clips]
-    blank = [np.full_like(clips[0][0], 255)]
-    cells = [*clips, *[blank] * (-len(clips) % columns)]
-    rows = [cells[i : i + columns] for i in range(0, len(cells), columns)]
     return [
-        np.vstack([np.hstack([clip[min(t, len(clip) - 1)] for clip in row]) for row in rows])
+        np.hstack([clip[min(t, len(clip) - 1)] for clip in clips])
         for t in range(max(map(len, clips)))
     ]
 

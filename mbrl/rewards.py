@@ -95,10 +95,11 @@ def learn_cost(spec: SystemSpec, episodes: Sequence[Episode]) -> Cost:
     if len(known := np.concatenate(labels)) and np.ptp(known) > 0:
         is_angle = np.pad(spec.is_angle, (0, spec.n_actions))
         # A formula is exact beyond the data too. It may be of a step's first state or of its last.
-        for rows in map(np.vstack, (before, after)):
-            bowl = Bowl.fit(rows, known, is_angle)
-            if len(rows) > 8 * len(is_angle) and bowl.error(rows, known) < EXACT * known.std():
-                return LearnedCost(bowl)
+        if len(known) > 8 * len(is_angle):
+            for rows in map(np.vstack, (before, after)):
+                bowl = Bowl.fit(rows, known, is_angle)
+                if bowl.error(rows, known) < EXACT * known.std():
+                    return LearnedCost(bowl)
         return LearnedCost(_Surface(np.vstack(before), known, is_angle))
     starts = np.array([episode.observations[0] for episode in episodes])
     home = starts[0] + spec.difference(starts, starts[0]).mean(0)

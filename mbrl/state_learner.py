@@ -13,13 +13,18 @@ from mbrl.learner import Learner
 from mbrl.spec import SystemSpec
 
 
+def check_stoppable(spec: SystemSpec) -> None:
+    """Refuse state limits without a safe action to end a trial with."""
+    if spec.state_limits:
+        spec.actuators.safe_action("A trial that leaves the state limits must be stopped")
+
+
 class StateLearner(Learner):
     """Checks environments and episodes against `spec`, and records each trial's cost and time."""
 
     def __init__(self, spec: SystemSpec, cost: Cost | None, seed: int) -> None:
         super().__init__(seed)
-        if spec.state_limits:
-            spec.actuators.safe_action("A trial that leaves the state limits must be stopped")
+        check_stoppable(spec)
         self.spec, self.cost = spec, cost
 
     def _check_env(self, env: gym.Env) -> None:

@@ -22,7 +22,7 @@ from mbrl.policies.base import Policy
 from mbrl.policies.explorer import Explorer, first_exploration
 from mbrl.policies.function import FunctionPolicy
 from mbrl.spec import SystemSpec
-from mbrl.state_learner import StateLearner
+from mbrl.state_learner import StateLearner, check_stoppable
 from mbrl.storage import given
 
 
@@ -67,8 +67,7 @@ class MPCLearner(StateLearner):
         self._tries_rigid_body = rigid_body
         self.rigid_body: RigidBody | None = None
         self._limited = dataclasses.replace(spec, state_limits=self.settings.state_limits)
-        if self._limited.state_limits:
-            spec.actuators.safe_action("A trial that leaves the state limits must be stopped")
+        check_stoppable(self._limited)
         self._first = FunctionPolicy(self._limited, first_policy, "first_policy")
         self.exploration = first_exploration(exploration, guided=first_policy is not None)
 

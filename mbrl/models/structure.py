@@ -92,8 +92,13 @@ def _is_better(longer: Candidate, shorter: Candidate, glaring: bool) -> bool:
     misses = [robust_sd(candidate.residuals()[1]) for candidate in (longer, shorter)]
     if glaring and (misses[0] ** 2 < GLARING * misses[1] ** 2).any():
         return True
-    losses = held_out_losses([shorter, longer])
-    return losses is not None and (losses[1] - losses[0]).mean() < CLEARLY_BETTER
+    return _excess(longer, shorter) < CLEARLY_BETTER
+
+
+def _excess(rival: Candidate, model: Candidate) -> float:
+    """The log of `rival`'s held-out error over `model`'s. Infinite, if the data can't tell."""
+    losses = held_out_losses([model, rival])
+    return np.inf if losses is None else float((losses[1] - losses[0]).mean())
 
 
 def without_outliers(model: Candidate) -> Candidate | None:
@@ -142,8 +147,7 @@ def guided(model: Candidate, choose_memory: bool) -> Candidate | None:
     if (imagined := Imagined.of(steps)) is None:
         return None
     rival = Candidate.guided(steps, model.gp, imagined)
-    losses = held_out_losses([model, rival])
-    return rival if losses is not None and (losses[1] - losses[0]).mean() < 0 else None
+    return rival if _excess(rival, model) < 0 else None
 
 
 def smoothed(model: Candidate) -> Candidate:
@@ -160,8 +164,7 @@ def smoothed(model: Candidate) -> Candidate:
             break
         report("Choosing the model's complexity")
         smoother = best.smoother(shortest, outputs)
-        losses = held_out_losses([best, smoother])
-        if losses is None or (losses[1] - losses[0]).mean() > head_start:
+        if _excess(smoother, best) > head_start:
             break
         best, head_start = smoother, 0.0
     return best
@@ -184,10 +187,7 @@ def filtered(model: Candidate) -> Candidate:
     # Inputs that were dropped on a sample of the rows may well show in all of them.
     priors = [replace(p, sharpness=p.sharpness.clamp(min=LINEAR)) for p in rival.priors]
     rival = rival.refit(rival.steps, priors)
-    losses = held_out_losses([model, rival])
-    return (
-        rival if losses is not None and (losses[1] - losses[0]).mean() < CLEARLY_BETTER else model
-    )
+    return rival if _excess(rival, model) < CLEARLY_BETTER else model
 
 
 def _reach(steps: Steps) -> int:

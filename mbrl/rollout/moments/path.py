@@ -37,8 +37,8 @@ class MomentSimulator:
     """Its paths are Gaussians (T, d) over each step's state, action, and sines and cosines."""
 
     def __init__(self, model: Dynamics, rng: np.random.Generator) -> None:
-        self.model, self.function = model, BumpFunction.of_gp(gp_of(model).fitted)
-        self.signs = gp_of(model).fitted.inputs.signs
+        fit = gp_of(model).fitted
+        self.model, self.function, self.signs = model, BumpFunction.of_gp(fit), fit.inputs.signs
         transition, self.size = model.transition(), model.memory.size
         self.angles = np.flatnonzero(transition.is_angle).tolist()
         self.to_inputs = _embedding(len(transition.is_angle), self.angles)
