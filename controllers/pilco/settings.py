@@ -25,6 +25,7 @@ class Settings:
 
     Attributes:
         first_policy: any callable to run in the first trial. By default that is noise alone.
+        fallback: your own controller, which takes over when a limit is near.
         exploration: the noise in the first trial, as a share of half of each action's range: 0.7,
             or 0.1 on top of a first policy. A later trial has none, or a quarter of it while data
             is scarce or the search is stuck.
@@ -43,6 +44,7 @@ class Settings:
     """
 
     first_policy: Callable[[Array], Any] | None = None
+    fallback: Callable[[Array], Any] | None = None
     exploration: float | None = None
     horizon: int | None = None
     start: ByName | None = None
@@ -117,5 +119,5 @@ class Settings:
 
     def state(self) -> dict[str, Any]:
         network = self.network if isinstance(self.network, str) else given("network", self.network)
-        first_policy = given("first_policy", self.first_policy)
-        return vars(self) | {"network": network, "first_policy": first_policy}
+        code = {name: given(name, getattr(self, name)) for name in ("first_policy", "fallback")}
+        return vars(self) | code | {"network": network}
