@@ -7,9 +7,11 @@ the file. docs/file-format.md describes the format.
 
 import copy
 import dataclasses
+import hashlib
 import importlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,7 +22,8 @@ import safetensors.numpy
 
 from mbrl.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+DEEPEST = 200  # levels of JSON in a header; well inside Python's limit on recursion
 PathLike = str | os.PathLike[str]
 
 
@@ -48,7 +51,9 @@ class Saveable:
         """Write one file. An older file at `path` stays whole until the new one is complete."""
         arrays: dict[str, np.ndarray] = {}
         root = json.dumps(_encode(self, arrays))
+        _parse(root)  # what `read` would refuse mustn't replace a good file
         header = {"format": "mbrl-control", "version": str(FORMAT_VERSION), "root": root}
+        header["sha256"] = _checksum(header, arrays)
         write_atomically(path, safetensors.numpy.save(arrays, header))
 
 
@@ -67,12 +72,21 @@ def given(keyword: str, code: Any) -> Any:
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
-    """Replace the file at `path` in one step, so that a crash leaves the old one or the new."""
-    path = Path(path)
+    """Replace the file at `path` in one step, so that a crash leaves the old one or the new.
+
+    A symbolic link is followed, and an older file's permissions are kept.
+    """
+    path = Path(os.path.realpath(path))
+    if path.exists() and not path.is_file():  # a pipe or a device isn't ours to replace
+        path.write_bytes(content)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
+        draft.touch(0o600 if path.exists() else 0o666)
         with draft.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -90,7 +104,8 @@ def read(path: PathLike, packages: Sequence[str], code: Mapping[str, Any]) -> An
             header = file.metadata() or {}
             _check_header(header)
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        return _Decoder(arrays, packages, code).decode(json.loads(header["root"]))
+        _check_intact(header, arrays)
+        return _Decoder(arrays, packages, code).decode(_parse(header["root"]))
     except InputError as error:
         raise InputError(f"Can't load {path}: {error}") from error
     except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
@@ -105,8 +120,43 @@ def _check_header(header: Mapping[str, str]) -> None:
     if int(header["version"]) > FORMAT_VERSION:
         raise InputError(
             f"it has format version {header['version']}, newer than this release's "
-            f"{FORMAT_VERSION}. Upgrade mbrl-control."
+            f"{FORMAT_VERSION}. Upgrade mbrl-control. If no newer release wrote it, it is damaged."
         )
+
+
+def _check_intact(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> None:
+    # Version 1 has no checksum. It is told by its keys too, since a version can be damaged.
+    if header["version"] == "1" and header.keys() == {"format", "version", "root"}:
+        return
+    if header.get("sha256") != _checksum(header, arrays):
+        raise InputError(
+            "it is damaged: its contents don't match their checksum. Use another copy of it."
+        )
+
+
+def _checksum(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> str:
+    """SHA-256 of the header's other entries, and of each array's key, type, shape and bytes."""
+    entries = {key: value for key, value in header.items() if key != "sha256"}
+    layout = {key: [array.dtype.name, array.shape] for key, array in arrays.items()}
+    digest = hashlib.sha256(json.dumps([entries, layout], sort_keys=True).encode())
+    for _, array in sorted(arrays.items()):
+        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    return digest.hexdigest()
+
+
+def _parse(text: str) -> Any:
+    """The tree in a header's JSON, unless it is too deep to walk."""
+    too_deep = InputError(f"its header is nested past the limit of {DEEPEST} levels.")
+    try:
+        level = [root := json.loads(text)]
+    except RecursionError:
+        raise too_deep from None
+    for _ in range(DEEPEST + 1):
+        nodes = [node for node in level if isinstance(node, dict | list)]
+        if not nodes:
+            return root
+        level = [x for node in nodes for x in (node.values() if isinstance(node, dict) else node)]
+    raise too_deep
 
 
 def _is_ours(cls: type) -> bool:

@@ -1,23 +1,26 @@
 import json
 import os
 import pickle
+import stat
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 
 import mbrl
 from controllers import load
-from mbrl.storage import FORMAT_VERSION
+from mbrl.storage import DEEPEST, FORMAT_VERSION
 from mbrl.tables import save_csv
 
 EPISODE = mbrl.Episode(np.arange(12.0).reshape(6, 2), np.ones((5, 1)), np.zeros(5), True)
 
 
-def forged(root=None, version=FORMAT_VERSION):
-    header = {"format": "mbrl-control", "version": str(version), "root": json.dumps(root)}
+def forged(root=None, version=1):
+    text = root if isinstance(root, str) else json.dumps(root)
+    header = {"format": "mbrl-control", "version": str(version), "root": text}
     return safetensors.numpy.save({}, header)
 
 
@@ -40,8 +43,11 @@ def test_any_names_survive(tmp_path_factory, names, dt):
         (safetensors.numpy.save({"w": np.ones(2)}), "didn't write it"),
         (forged(version=FORMAT_VERSION + 1), "newer than this release"),
         (forged({"kind": "Popen", "state": {"dict": {"args": "true"}}}), "unknown to this release"),
+        (forged(version=2), "damaged"),
+        (forged("[" * (DEEPEST + 1) + "]" * (DEEPEST + 1)), "limit of 200 levels"),
+        (forged("[" * 10**5 + "]" * 10**5), "limit of 200 levels"),
     ],
-    ids=["empty", "text", "pickle", "weights", "newer", "other class"],
+    ids=["empty", "text", "pickle", "weights", "newer", "other class", "bare", "deep", "abyss"],
 )
 def test_a_foreign_file_is_refused_by_name(tmp_path, content, message):
     (tmp_path / "odd.mbrl").write_bytes(content)
@@ -56,6 +62,72 @@ def test_a_file_cut_anywhere_is_refused_by_name(tmp_path):
         path.write_bytes(whole[:length])
         with pytest.raises(mbrl.InputError, match=r"cut\.mbrl.*cut short"):
             load(path)
+
+
+def test_no_flipped_bit_goes_unnoticed(tmp_path):
+    EPISODE.save(path := tmp_path / "worn.mbrl")
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(
+            whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :]
+        )
+        with pytest.raises(mbrl.InputError, match=r"worn\.mbrl"):
+            load(path)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {},
+        {b'"version":"2"': b'"version":"1"'},
+        {b'"version":"2"': b'"version":"0"'},
+        {b'"version":"2"': b'"version":"1"', b"sha256": b"sha257"},
+    ],
+)
+def test_zeroed_bytes_are_found_whatever_the_version_says(tmp_path, damage):
+    mbrl.Episode(np.ones((101, 2)), np.ones((100, 1))).save(path := tmp_path / "worn.mbrl")
+    content = path.read_bytes()[:-512] + bytes(512)
+    for before, after in damage.items():
+        assert before in content
+        content = content.replace(before, after)
+    path.write_bytes(content)
+    with pytest.raises(mbrl.InputError, match="damaged: its contents don't match"):
+        load(path)
+
+
+@given(
+    arrays(
+        st.sampled_from(["<f8", ">f8", "<f4", ">i4", "u1", "?"]),
+        array_shapes(min_dims=0, min_side=0),
+    )
+)
+def test_any_array_matches_its_checksum(tmp_path_factory, array):
+    path = tmp_path_factory.getbasetemp() / "array.mbrl"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mbrl.Episode, "state", lambda _: {"array": array.T})
+        patch.setattr(mbrl.Episode, "restore", lambda state: state["array"])
+        EPISODE.save(path)
+        np.testing.assert_array_equal(load(path), array.T)
+
+
+def test_a_header_at_the_depth_limit_opens(tmp_path):
+    (tmp_path / "deep.mbrl").write_bytes(forged(text := "[" * DEEPEST + "]" * DEEPEST))
+    assert load(tmp_path / "deep.mbrl") == json.loads(text)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX links and modes")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_keeps_a_link_and_a_mode(tmp_path, mode):
+    real, link, plain = (tmp_path / name for name in ("real.mbrl", "link.mbrl", "plain"))
+    link.symlink_to(real.name)
+    plain.touch()
+    mbrl.Episode([[0], [1]], [[0]]).save(link)
+    assert real.stat().st_mode == plain.stat().st_mode
+    real.chmod(mode)
+    EPISODE.save(link)
+    assert link.is_symlink()
+    assert stat.S_IMODE(real.stat().st_mode) == mode
+    assert np.array_equal(load(real).observations, EPISODE.observations)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
