@@ -7,6 +7,7 @@ from typing import Any
 
 from numba import njit
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 from mbrl.progress import report
 
@@ -21,11 +22,22 @@ def compiled(function: Any, signature: str | None = None) -> Any:
     function.__qualname__ += f"_{_VERSION}"  # this names its cache
     dispatcher: Any = njit(nogil=True, error_model="numpy")(function)
     with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
+        dispatcher._cache = _Cache(function)  # as `enable_caching` does
     if signature:
         dispatcher.compile(signature)
         dispatcher.disable_compile()
     return dispatcher
+
+
+class _Cache(FunctionCache):
+    """numba doesn't sync its files, so a power cut can leave them empty, cut short or zeroed."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # a damaged pickle can raise anything
+            self.flush()
+            return None
 
 
 class _Announcer(event.Listener):
