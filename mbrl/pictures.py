@@ -67,13 +67,16 @@ def side_by_side(clips: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
 def save_gif(path: PathLike, frames: Sequence[np.ndarray], dt: float) -> None:
     """Write RGB frames `dt` [s] apart as a looping GIF that rests for a second on the last."""
     stride = int(np.ceil(0.02 / dt))  # viewers slow down frames shorter than 20 ms
+    shown = [*range(0, len(frames) - stride, stride), len(frames) - 1]
+    # A GIF counts in hundredths of a second. Rounding the starts keeps errors from adding up.
+    starts = 10 * np.floor(100 * dt * np.array(shown) + 0.501).astype(int)
     # One palette for all frames is many times faster, and doesn't flicker.
     palette = Image.fromarray(np.vstack([frame[::7, ::7] for frame in frames])).quantize()
     first, *rest = (
-        Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
-        for frame in frames[::stride]
+        Image.fromarray(frames[i]).quantize(palette=palette, dither=Image.Dither.NONE)
+        for i in shown
     )
-    durations, content = [1000 * dt * stride] * len(rest) + [1000], io.BytesIO()
+    durations, content = [*np.diff(starts).tolist(), 1000], io.BytesIO()
     first.save(content, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
     write_atomically(path, content.getvalue())
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image, ImageSequence
 
 from mbrl.pictures import read_gif, save_gif
 from mbrl.tables import save_csv
@@ -11,6 +12,24 @@ def test_a_gif_keeps_its_frames_and_their_timing(greys, tmp_path):
     frames = [np.full((8, 8, 3), grey, np.uint8) for grey in greys]
     save_gif(tmp_path / "clip.gif", frames, 0.05)
     np.testing.assert_allclose(read_gif(tmp_path / "clip.gif", 0.05), frames, atol=4)
+
+
+@pytest.mark.parametrize("dt", [0.004, 0.01, 0.015, 0.02, 0.025, 1 / 30, 0.125])
+def test_a_gif_plays_at_true_speed(dt, tmp_path):
+    frames = [np.full((8, 8, 3), 4 * step, np.uint8) for step in range(60)]
+    save_gif(tmp_path / "clip.gif", frames, dt)
+    with Image.open(tmp_path / "clip.gif") as gif:
+        steps, durations = np.transpose(
+            [
+                (frame.convert("L").getpixel((0, 0)) / 4, frame.info["duration"] / 1000)
+                for frame in ImageSequence.Iterator(gif)
+            ]
+        )
+    assert durations.cumsum() - durations == pytest.approx(dt * steps, abs=0.0051)
+    assert (steps[0], steps[-1]) == (0, 59)
+    assert durations.min() >= 0.02
+    if dt >= 0.02:
+        np.testing.assert_array_equal(read_gif(tmp_path / "clip.gif", dt), frames)
 
 
 def test_text_in_a_table_is_no_formula(tmp_path):
