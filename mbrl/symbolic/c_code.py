@@ -99,6 +99,16 @@ int {name}_set_goal({name}_memory *memory, const double goal[{g}]) {{
 }}
 """
 
+# With its folder on the include path, a header of one of these names would hide the system's:
+# ISO C's, and the common ones that they include or that a controller's program does.
+_SYSTEM_HEADERS = re.compile(
+    "assert|complex|ctype|errno|fenv|float|inttypes|iso646|limits|locale|math|setjmp|signal|"
+    "std(align|arg|atomic|bit|bool|ckdint|def|int|io|lib|noreturn)|strings?|tgmath|threads|time|"
+    "uchar|wchar|wctype|alloca|endian|fcntl|features|malloc|memory|newlib|poll|pthread|sched|"
+    "termios|unistd|windows|arduino",
+    re.IGNORECASE,  # as file names are on Windows and macOS
+)
+
 
 def write_c(policy: Policy, path: PathLike, safe_action: SafeAction | None = None) -> None:
     """Write `path`, which is NAME.c, and NAME.h beside it. Every C name starts with NAME.
@@ -108,7 +118,8 @@ def write_c(policy: Policy, path: PathLike, safe_action: SafeAction | None = Non
     path = Path(path)
     if path.suffix != ".c" or path.stem != c_name(path.stem):
         raise InputError(
-            f"{path.name} must be a name in C that ends with .c, such as {c_name(path.stem)}.c."
+            f"{path.name} must end with .c, and be a name in C that no system header has, with "
+            f"underscores only singly and inside it, such as {c_name(path.stem)}.c."
         )
     header, source = _program(policy, path.stem, safe_action)
     write_atomically(path.with_suffix(".h"), header.encode())
@@ -116,9 +127,9 @@ def write_c(policy: Policy, path: PathLike, safe_action: SafeAction | None = Non
 
 
 def c_name(text: str) -> str:
-    """The nearest identifier to `text`."""
-    name = re.sub(r"\W", "_", text, flags=re.ASCII)
-    return name if name[:1].isalpha() else f"policy_{name}"
+    """The nearest identifier to `text` that C, C++ and CasADi all leave to their users."""
+    name = "_".join(re.findall("[A-Za-z0-9]+", text)) or "policy"
+    return f"policy_{name}" if name[0].isdigit() or _SYSTEM_HEADERS.fullmatch(name) else name
 
 
 def _program(policy: Policy, name: str, safe_action: SafeAction | None) -> tuple[str, str]:
@@ -136,7 +147,7 @@ def _program(policy: Policy, name: str, safe_action: SafeAction | None) -> tuple
     )
     outputs = [casadi.densify(part) for part in (decision.action, decision.code, after)]
     law = casadi.Function(f"{name}_law", [observation, before], outputs, {"cse": True})
-    generator = casadi.CodeGenerator(name, {"with_export": False, "casadi_int": "int"})
+    generator = casadi.CodeGenerator(f"{name}_law", {"with_export": False, "casadi_int": "int"})
     generator.add(law)
 
     def start(register: Register) -> int:

@@ -5,9 +5,12 @@ import dataclasses
 import re
 import subprocess
 
+import casadi
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import mbrl
@@ -18,6 +21,7 @@ from mbrl.discovery import Decoding
 from mbrl.policies.classic import ClassicNetwork
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.setpoints import SetPoints
+from mbrl.symbolic.c_code import c_name
 from tests.mpc.plants import COST, sled_model
 
 SPEC = mbrl.SystemSpec(
@@ -38,7 +42,10 @@ class Compiled:
 
     def __init__(self, source):
         library, header = source.with_suffix(".so"), source.with_suffix(".h").read_text()
-        subprocess.run([*STRICT, "-shared", "-fPIC", source, "-o", library, "-lm"], check=True)
+        subprocess.run(
+            [*STRICT, "-shared", "-fPIC", "-I", source.parent, source, "-o", library, "-lm"],
+            check=True,
+        )
         self._library, self._name = ctypes.CDLL(library), source.stem
         self._memory = np.full(int(re.search(r"values\[(\d+)]", header)[1]), np.nan)
         self._actions = int(re.search(r"_ACTIONS (\d+)", header)[1])
@@ -241,3 +248,34 @@ def test_the_command_names_the_files_and_overwrites_only_by_force(tmp_path):
     assert export("--force", "--safe-action", "0", "--safe-action", "0.2").exit_code == 0
     assert "safe action: 0.0, 0.2" in (tmp_path / "policy_2nd_try.h").read_text()
     assert "such as a_b.c" in str(export("--out", str(tmp_path / "a-b.c")).exception)
+
+
+@pytest.mark.parametrize(
+    ("saved", "name"),
+    [
+        ("learner (1)", "learner_1"),
+        ("_best", "best"),
+        ("math", "policy_math"),
+        ("摆", "policy"),
+        ("jac", "jac"),  # a word that CasADi reserves
+        ("casadi", "casadi"),
+    ],
+)
+def test_any_saved_file_gets_a_name_that_compiles(tmp_path, saved, name):
+    (policy := network_policy("linear")).save(path := tmp_path / f"{saved}.mbrl")
+    assert CliRunner().invoke(app, ["export", str(path)]).exit_code == 0
+    assert_same(Compiled(tmp_path / f"{name}.c"), policy, readings(4))
+
+
+@pytest.mark.parametrize("name", ["math", "Stdio", "features", "a__b", "best_"])
+def test_a_name_that_cannot_work_is_refused_with_one_that_does(tmp_path, name):
+    with pytest.raises(mbrl.InputError, match=f"such as {c_name(name)}.c"):
+        export_c(network_policy(), tmp_path / f"{name}.c")
+    assert not list(tmp_path.iterdir())
+
+
+@given(st.text() | st.text("_a1 "))
+def test_a_suggested_name_is_valid_and_accepted(text):
+    name = c_name(text)
+    assert casadi.Function.check_name(f"{name}_law")
+    assert c_name(name) == name
