@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mbrl.errors import Array, InputError, as_array
+from mbrl.errors import Array, as_array
 from mbrl.memory import Memory
 from mbrl.policies.base import StatePolicy
+from mbrl.policies.trained import as_function
 from mbrl.spec import SystemSpec
 from mbrl.storage import given
 
@@ -15,6 +16,7 @@ from mbrl.storage import given
 class FunctionPolicy(StatePolicy):
     """Any function from an observation (n,) to an action (m,), checked and clipped.
 
+    A Stable-Baselines3 model will do too. The function gets float32 where the observation was that.
     Without a function it holds the safe action, or mid-range where none is known. `keyword` is
     the name under which `load` asks for the function again.
     """
@@ -26,14 +28,19 @@ class FunctionPolicy(StatePolicy):
         keyword: str = "policy",
     ) -> None:
         super().__init__(Memory(spec))
-        if function is not None and not callable(function):
-            raise InputError(f"{keyword} must be callable, not a {type(function).__name__}.")
         self.function, self.keyword = function, keyword
+        self._call = None if function is None else as_function(keyword, function)
+        self._dtype: type = np.float64
+
+    def decide(self, observation: Any) -> Array:
+        single = getattr(observation, "dtype", None) == np.float32
+        self._dtype = np.float32 if single else np.float64
+        return super().decide(observation)
 
     def act(self, state: Array) -> Array:
-        if self.function is None:
+        if self._call is None:
             return self.actuators.resting_action
-        action = np.ravel(self.function(state))
+        action = np.ravel(self._call(state.astype(self._dtype)))
         self.status = getattr(self.function, "status", self.status)
         return as_array(
             f"The action of {self.keyword}", action, (len(self.actuators),), finite=False
@@ -41,7 +48,7 @@ class FunctionPolicy(StatePolicy):
 
     def reset(self) -> None:
         super().reset()
-        getattr(self.function, "reset", lambda: None)()
+        getattr(self._call, "reset", lambda: None)()
 
     def applied(self, action: Array) -> None:
         super().applied(action)

@@ -8,20 +8,19 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mbrl.interaction import run_episode
+from mbrl.interaction import action_space, run_episode
 from mbrl.learner import Learner
 
 FIRST_TEST_SEED = 2**31  # learners reset their plants with seeds below this
 
 
-def evaluate(
-    env: gym.Env, policy: Callable[[Any], Any], episodes: int = 20, seed: int = 0
-) -> dict[str, float]:
+def evaluate(env: gym.Env, policy: Any, episodes: int = 20, seed: int = 0) -> dict[str, float]:
     """A policy's mean `return` and `length` on fresh episodes.
 
     Where the environment's `info` has `is_success`, the share of `success` comes too. An episode
     that ends without that word has failed.
     """
+    action_space(env)  # it refuses a vector environment, which can't be wrapped
     watched, returns, lengths, verdicts = _LastInfo(env), [], [], []
     for i in range(episodes):
         episode = run_episode(watched, policy, seed=FIRST_TEST_SEED + seed * episodes + i)
