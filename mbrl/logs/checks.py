@@ -1,57 +1,33 @@
-"""Bringing a table to the spec's units, and catching the units that nobody declared."""
+"""Catching the units that nobody declared."""
 
 import warnings
-from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from mbrl.angles import wrap
-from mbrl.errors import Array, InputError, as_positive, check_names
+from mbrl.errors import Array, InputError
 from mbrl.logs.columns import CLOCK
+from mbrl.logs.conversion import counts_advice
 from mbrl.logs.table import Table
-from mbrl.logs.units import ANGLE, DEGREE, RATE, TIME, TURN
+from mbrl.logs.units import DEGREE, TURN
 from mbrl.spec import SystemSpec
 
 MISMATCH = 2.5  # a position that moves this many times more or less than its velocity says
 SUSPICIOUS_TURNS = 2.0
 
-Units = Mapping[str, str | float]
 
-
-def convert(table: Table, spec: SystemSpec, units: Units) -> list[str]:
-    """Scale the columns in place, by `units` or else by their headers. Returns notes on it."""
-    check_names("units", units, ["time", *spec.states, *spec.actions])
-    rates = [spec.velocities[angle] for angle in spec.angles if angle in spec.velocities]
-    notes = []
-    for name in table.columns:
-        label = name or "time"
-        known = TIME if name == CLOCK else ANGLE if name in spec.angles else {}
-        known = RATE if name in rates else known
-        unit = units.get(label, table.units[name])
-        if not isinstance(unit, str):
-            factor = as_positive(f"The unit of {label!r}", unit)
-        elif label in units and unit.lower() not in known:
-            choices = f"one of {', '.join(list(known)[:24])}, or " if known else ""
-            raise InputError(f"The unit of {label!r} must be {choices}a factor, not {unit!r}.")
-        else:
-            factor = known.get(unit.lower(), 1.0)
-        if factor != 1:
-            table.columns[name] = table.columns[name] * factor
-            notes.append(f"{label} was converted from {unit}: multiplied by {factor:.6g}.")
-    return notes
-
-
-def check_motion(
-    table: Table, spec: SystemSpec, joined: np.ndarray, vouched: Collection[str]
-) -> None:
+def check_motion(table: Table, spec: SystemSpec, joined: np.ndarray) -> None:
     """Refuse motion that can't be in the spec's units.
 
-    `joined` (rows − 1,) marks rows with a successor in the same run. The angles in `vouched` have a
-    unit that the caller stated.
+    `joined` (rows − 1,) marks rows with a successor in the same run.
     """
     intervals = np.diff(table.columns[CLOCK])
+    stride = max(round(spec.dt / np.median(intervals[intervals > 0])), 1)  # [rows] in a step
+    unstated = [angle for angle in spec.angles if not table.units[angle]]
+    for angle in unstated:
+        _check_fractions(table, angle)
     for angle in spec.angles:
-        _check_pace(table, angle, joined, spec.dt / np.median(intervals[intervals > 0]))
+        _check_pace(table, angle, joined, stride)
     for position, velocity in spec.velocities.items():
         if velocity in table.columns:
             moved = wrap(np.diff(table.columns[position]), np.array(position in spec.angles))
@@ -59,41 +35,107 @@ def check_motion(
             _check_pair(
                 table, position, velocity, moved, intervals * (speed[1:] + speed[:-1]) / 2, joined
             )
-    for angle in set(spec.angles) - set(vouched):
-        _check_range(table, angle)
+    for angle in unstated:
+        _check_range(table, spec, angle, joined, stride)
 
 
-def _check_pace(table: Table, name: str, joined: np.ndarray, rows_per_step: float) -> None:
+def _advice(name: str, values: Array) -> str:
+    """How to state the unit of an angle that doesn't seem to be in radians."""
+    span = np.nanmax(values) - np.nanmin(values)
+    degrees = f"For degrees, set `units` to {{{name!r}: 'deg'}}."
+    if not _is_whole(values) or _wraps_at_360(values):
+        return degrees
+    return counts_advice(name) + f" {degrees}" * bool(span <= 360)
+
+
+def _is_whole(values: Array) -> bool:
+    return not (values % 1 > 0).any()
+
+
+def _wraps_at_360(values: Array) -> bool:
+    return bool(np.nanmax(abs(values)) <= 360 and (abs(np.diff(values)) > 330).any())
+
+
+def _check_fractions(table: Table, name: str) -> None:
+    """No sensor measures in whole radians."""
+    values = table.columns[name]
+    if len(values) >= 10 and _is_whole(values) and len(np.unique(values[~np.isnan(values)])) > 2:
+        row = np.nanargmax(abs(values))
+        raise InputError(
+            f"{table.where(row)}: the angle {name!r} holds only whole numbers, such as "
+            f"{values[row]:.0f}, so it can't be in radians. {_advice(name, values)}"
+        )
+
+
+def _check_pace(table: Table, name: str, joined: np.ndarray, stride: int) -> None:
     """Half a turn in a step can't be told from its opposite, so no rig is run like that."""
     values = table.columns[name]
     if np.nanmax(values) - np.nanmin(values) <= 1.1 * TURN:
         return
     change = np.where(joined, np.nan_to_num(np.diff(values)), 0)
-    path, stride = np.append(0, change.cumsum()), max(round(rows_per_step), 1)
+    path = np.append(0, change.cumsum())
     leaps = np.diff(path[::stride])
     # Wrapping makes a leap too, but never two in a row.
     racing = (np.minimum(abs(leaps[1:]), abs(leaps[:-1])) > np.pi) & (leaps[1:] * leaps[:-1] > 0)
     if racing.sum() > max(2, 0.01 * len(leaps)) or (abs(abs(change) - 360) < 30).any():
+        unit = table.units[name]
+        advice = f"Is {unit!r} really its unit?" if unit else _advice(name, values)
         raise InputError(
             f"{table.where(abs(leaps).argmax() * stride)}: the angle {name!r} moves by "
-            f"{abs(leaps).max():.4g} in one step, which looks like degrees. If so, set `units` to "
-            f"{{{name!r}: 'deg'}}. In radians it needs a shorter dt, or to be no angle in the spec."
+            f"{abs(leaps).max():.4g} rad in one step, which is over half a turn. {advice} "
+            "If it does turn that fast, it needs a shorter dt, or to be no angle in the spec."
         )
 
 
-def _check_range(table: Table, name: str) -> None:
+def _check_range(
+    table: Table, spec: SystemSpec, name: str, joined: np.ndarray, stride: int
+) -> None:
     """Slow motion over many radians is possible, but degrees are more likely."""
     values = table.columns[name]
     row = np.nanargmax(abs(values))
     wide = abs(values[row]) > SUSPICIOUS_TURNS * TURN or _swings(values, 1.25 * TURN) >= 3
     # A pendulum dwells at multiples of π, as degrees have no reason to.
-    if wide and np.median(abs(np.sin(values[abs(values) > np.pi]))) > 0.1:
+    wide = wide and np.median(abs(np.sin(values[abs(values) > np.pi]))) > 0.1
+    if wide and not _feels_gravity(table, spec, name, joined, stride):
         warnings.warn(
             f"{table.where(row)}: the angle {name!r} reaches {values[row]:.4g}, which may be "
             f"degrees. If so, set `units` to {{{name!r}: 'deg'}}; if it really is in radians, to "
             f"{{{name!r}: 'rad'}}.",
             stacklevel=4,
         )
+
+
+def _feels_gravity(
+    table: Table, spec: SystemSpec, name: str, joined: np.ndarray, stride: int
+) -> bool:
+    """Whether the angle's acceleration repeats every 2π, as a pendulum's does in radians alone.
+
+    Least squares: a sine and a cosine of the angle must explain much more of the acceleration than
+    those of other periods do, after the speed, the actions and a spring have had their share.
+    """
+    run = np.append(0, np.cumsum(~joined))[::stride]
+    time, angle, *actions = (table.columns[key][::stride] for key in (CLOCK, name, *spec.actions))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        speed = np.diff(angle) / np.diff(time)
+        acceleration = 2 * np.diff(speed) / (time[2:] - time[:-2])
+    angle, sent = angle[1:-1], [(action[:-2] + action[1:-1]) / 2 for action in actions]
+    plain = np.transpose([np.ones_like(angle), angle, speed[1:] + speed[:-1], *sent])
+    known = (run[2:] == run[:-2]) & np.isfinite(acceleration + plain.sum(1))
+    if known.sum() < 3 * (plain.shape[1] + 2):
+        return False
+    plain, angle, acceleration = plain[known], angle[known], acceleration[known]
+
+    def residual(*more: Array) -> float:
+        inputs = np.column_stack([plain, *more])
+        return float(np.var(acceleration - inputs @ np.linalg.lstsq(inputs, acceleration)[0]))
+
+    rest = residual()
+    gravity, *others = (
+        rest - residual(np.sin(rate * angle), np.cos(rate * angle)) for rate in (1, 0.4, 1.6, 2.5)
+    )
+    # 40 / n of the rest is far more than two inputs explain of n noisy steps by chance.
+    chance = min(40 / len(angle), 0.8) * rest
+    return gravity > max(3 * max(others), chance, 0.05 * np.var(acceleration))
 
 
 def _swings(path: Array, size: float) -> int:

@@ -6,23 +6,29 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from mbrl.errors import InputError, check_names
-from mbrl.logs.units import ANGLE, RATE, TIME
+from mbrl.logs.units import ANGLE, COUNTS, RATE, TIME
 from mbrl.spec import SystemSpec
 
 CLOCK = ""  # the time's key among the spec's names, none of which can be empty
 CLOCK_HEADERS = "time", "t", "timestamp", "time stamp", "elapsed", "datetime", "date time"
 
-_BRACKETS = re.compile(r"(.+?)\s*[(\[](.*)[)\]]")
+_BRACKETS = re.compile(r"(.+?)\s*(?:\[([^\[\]]*)\]|\(([^()]*)\))")
 _SUFFIX = re.compile(
-    r"(.+?)(?:\s+in\s+|\s*/\s*|[\s_-]+)({})".format("|".join([*RATE, *ANGLE, *TIME]))
+    r"(.+?)(?:\s+in\s+|\s*/\s*|[\s_-]+|(?=[°º]|\\xb[0a]))({})".format(
+        "|".join(map(re.escape, [*RATE, *ANGLE, *TIME]))
+    )
 )
+_OTHER_UNIT = re.compile(rf"(?:\s(?:in|/)\s+(\S+)|[\s_/-]({'|'.join(COUNTS)}))$")
 
 
 def split_unit(header: str) -> tuple[str, str]:
     """A header's name and its unit, if it has one: "Theta [deg]" and "theta_deg" are alike."""
     header = header.strip().lower()
-    match = _BRACKETS.fullmatch(header) or _SUFFIX.fullmatch(header)
-    return (match[1], match[2].strip()) if match else (header, "")
+    if match := _BRACKETS.fullmatch(header) or _SUFFIX.fullmatch(header):
+        return match[1], match[match.lastindex or 0].strip()
+    # These stay in the name, so that "theta_counts" is no rival to "theta_deg".
+    match = _OTHER_UNIT.search(header)
+    return header, (match[1] or match[2]) if match else ""
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,8 @@ class Wanted:
                     if name == CLOCK
                     else f"Say in `columns` which of them is {what}."
                 )
+                if any("\\x" in header for header in row):
+                    remedy += " The header isn't UTF-8: try 'cp1252' as the `encoding`."
                 raise InputError(
                     f"{where}: there is no column {options[0]!r}. The columns are "
                     f"{_listed(row)}. {remedy}"

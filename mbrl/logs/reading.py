@@ -12,8 +12,9 @@ import pandas as pd
 
 from mbrl.episode import Episode
 from mbrl.errors import InputError
-from mbrl.logs.checks import Units, check_motion, convert
+from mbrl.logs.checks import check_motion
 from mbrl.logs.columns import CLOCK, Wanted
+from mbrl.logs.conversion import Units, convert
 from mbrl.logs.resampling import cut_episodes, fill_cells, join_rows, tidy_clock
 from mbrl.logs.table import Table, from_frame, from_npz
 from mbrl.logs.text import from_text
@@ -76,7 +77,7 @@ def read_log(
         if name not in wanted.optional:
             raise InputError(f"{table.where(0)}: the column for {name!r} is empty throughout.")
         del table.columns[name]
-    check_motion(table, spec, join_rows(table, longest), vouched=units)
+    check_motion(table, spec, join_rows(table, longest))
     if filled := fill_cells(table, spec, longest):
         notes.append(f"Empty cells filled from their neighbours: {filled}.")
     episodes, starts = cut_episodes(table, spec, longest)

@@ -14,6 +14,7 @@ from mbrl.logs.columns import CLOCK, Wanted, split_unit
 from mbrl.spec import SystemSpec
 
 MOST_ROWS, MOST_BYTES = 20_000_000, 2 * 2**30
+NUL = "␀"  # stands in for a NUL byte, at which pandas would end a number without a word
 
 _CLOCK_TIME = (
     r"^(?P<date>.*?[\sT_])??(?:(?P<h>\d+):)?(?P<m>\d\d?):(?P<s>\d\d(?:\.\d*)?)"
@@ -59,6 +60,8 @@ class Table:
             return
         if cells.dtype.kind not in "fiub":
             text = _text(cells).str.replace("−", "-")
+            text = text.mask(text.str.lower().isin(["true"]), "1")
+            text = text.mask(text.str.lower().isin(["false"]), "0")
             if decimal == ",":
                 mixed = text.str.contains(".", regex=False, na=False)
                 self._refuse(mixed, text, "has a point, but other numbers have a decimal comma")
@@ -106,16 +109,18 @@ class Table:
 
 
 def from_frame(frame: pd.DataFrame, wanted: Wanted, source: str = "The DataFrame") -> Table:
-    """Rows are numbered from 0. An index that has a name or holds times counts as a column."""
+    """Rows are numbered from 0. An index's level that has a name or holds times is a column."""
     check_size(source, rows=len(frame))
-    if frame.index.name is not None or frame.index.dtype.kind in "mM":
-        name = frame.index.name or "time"
-        frame = frame if name in frame else frame.reset_index(names=name)
+    frame = frame.copy(deep=False)
+    for level in map(frame.index.get_level_values, range(frame.index.nlevels)):
+        label = "time" if level.name is None and level.dtype.kind in "mM" else level.name
+        if label is not None and label not in frame:
+            frame[label] = level
     header = [str(name) for name in frame.columns]
     table = Table(source, "row", np.arange(len(frame)))
     for name, place in wanted.locate(header, source).items():
         table.units[name] = split_unit(header[place])[1]
-        table.add(name, frame.iloc[:, place])
+        table.add(name, frame.iloc[:, place].reset_index(drop=True))
     return table
 
 
@@ -125,11 +130,13 @@ def from_npz(path: Path, wanted: Wanted, spec: SystemSpec) -> Table:
         with zipfile.ZipFile(path) as archive:
             check_size(str(path), size=sum(entry.file_size for entry in archive.infolist()))
         with np.load(path, allow_pickle=False) as file:
-            arrays = {key: file[key] for key in file.files}
+            arrays = {key: np.asarray(file[key]) for key in file.files}
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
         if isinstance(error, InputError):
             raise
         raise InputError(f"{path} isn't an NPZ file of plain arrays: {error}") from error
+    # pandas takes only the machine's own byte order.
+    arrays = {key: a.astype(a.dtype.newbyteorder("="), copy=False) for key, a in arrays.items()}
     if {"observations", "actions"} <= arrays.keys():
         arrays |= _named(arrays.pop("observations"), arrays.pop("actions"), spec, path)
     arrays = {key: a.ravel() for key, a in arrays.items() if a.ndim and a.size == len(a)}
@@ -166,7 +173,7 @@ def _named(
 
 
 def _text(cells: pd.Series) -> pd.Series:
-    text = cells.astype("string").str.strip().str.lstrip("'")
+    text = cells.astype("string").str.replace("\0", NUL).str.strip().str.lstrip("'")
     return text.mask(text.str.lower().isin(["", "-", "nan", "na", "n/a", "null", "none"]))
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 
 from mbrl.errors import InputError
 from mbrl.logs.columns import CLOCK, Wanted, split_unit
-from mbrl.logs.table import Table, check_size
+from mbrl.logs.table import NUL, Table, check_size
 from mbrl.progress import report
 
 SEPARATORS = ",", ";", "\t", "|", " "
@@ -44,7 +44,8 @@ def from_text(path: Path, wanted: Wanted, encoding: str) -> Table:
         blocks = iter(lambda: raw.read(CHUNK), b"")
         check_size(str(path), rows=sum(block.count(b"\n") for block in blocks) - 1)
     # Numbers read the same in most encodings, so a stray byte in a title or a note does no harm.
-    with path.open(encoding=encoding, errors="replace") as file:
+    # It keeps its value, as in \xb0, since it may be a unit's sign.
+    with path.open(encoding=encoding, errors="backslashreplace") as file:
         head = list(itertools.islice(iter(lambda: file.readline(LONGEST_LINE), ""), HEADER_LINES))
         line, separator, header = _find_header(head, wanted, path)
         layout = _Layout(path, separator, header, wanted.locate(header, f"{path}, line {line}"))
@@ -85,7 +86,7 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _find_header(head: Sequence[str], wanted: Wanted, path: Path) -> tuple[int, str, list[str]]:
     """The number, separator and cells of the line that names the most columns."""
-    if any("\0" in line for line in head[:2]):
+    if "\0" in "".join(head[:1]) + "".join(head[1:2])[:1]:
         raise InputError(
             f"{path}, line 1: this isn't UTF-8 text. Save it as CSV in UTF-8 or, if it is in "
             "UTF-16, set `encoding` to 'utf-16'."
@@ -112,7 +113,7 @@ def _units_row(line: str, layout: _Layout) -> dict[str, str] | None:
     cells = _split(line.lstrip("#% "), layout.separator)
     if len(cells) < 2 or any(_NUMBER.match(cell) and "/" not in cell for cell in cells):
         return None
-    if line.startswith(COMMENTS) and len(cells) != len(layout.header):
+    if cells == layout.header or (line.startswith(COMMENTS) and len(cells) != len(layout.header)):
         return None
     cells += [""] * len(layout.header)
     return {name: cells[place].strip(" ()[]").lower() for name, place in layout.places.items()}
@@ -167,7 +168,7 @@ def _is_cut(lines: list[str], layout: _Layout) -> bool:
     if len(lines) < 2 or lines[-1].endswith("\n") or not _NUMBER.match(lines[-1].lstrip('"')):
         return False
     *before, last = (line.rstrip("\n").split(layout.separator) for line in lines[-100:])
-    if len(last) < len(before[-1]):
+    if len(last) < len(before[-1]) or lines[-1].endswith("\0"):  # NULs: blocks never written
         return True
     shortest = min(len(cells[-1].lstrip(" -")) for cells in before)
     used = len(layout.header) - 1 in layout.places.values()
@@ -177,7 +178,7 @@ def _is_cut(lines: list[str], layout: _Layout) -> bool:
 def _parse(lines: list[str], numbers: np.ndarray, layout: _Layout) -> dict[str, pd.Series]:
     """The wanted columns as numbers. The time may be text yet, which only makes sense whole."""
     frame = pd.read_csv(
-        io.StringIO("".join(lines)),
+        io.StringIO("".join(lines).replace("\0", NUL)),
         sep=layout.separator,
         decimal=layout.decimal,
         header=None,

@@ -9,10 +9,11 @@ def _table(*rows: tuple[float, str]) -> dict[str, float]:
     return {name: size for size, names in rows for name in names.split()}
 
 
+# Windows-1252's °, º and µ aren't UTF-8, and are decoded as \xb0, \xba and \xb5.
 TIME = _table(
     (1.0, "s sec secs second seconds"),
     (1e-3, "ms msec millis millisecond milliseconds"),
-    (1e-6, "us µs μs usec micros microsecond microseconds"),
+    (1e-6, r"us µs μs \xb5s usec micros microsecond microseconds"),
     (1e-9, "ns nsec nanosecond nanoseconds"),
     (60.0, "min mins minute minutes"),
     (3600.0, "h hr hour hours"),
@@ -20,7 +21,7 @@ TIME = _table(
 ANGLE = _table(
     (1.0, "rad rads radian radians"),
     (1e-3, "mrad"),
-    (DEGREE, "deg degs degree degrees ° º"),
+    (DEGREE, r"deg degs degree degrees ° º \xb0 \xba"),
     (TURN, "rev revs turn turns"),
 )
 RATE = {
@@ -28,4 +29,5 @@ RATE = {
     for angle, size in ANGLE.items()
     for per in ("/", "_", "_per_", " per ")
     for second in ("s", "sec", "second")
-} | _table((DEGREE, "dps"), (TURN / 60, "rpm"), (TURN, "rps"))
+} | _table((DEGREE, "dps"), (TURN / 60, "rpm rev/min"), (TURN, "rps"))
+COUNTS = "counts", "count", "cnt", "ticks", "pulses", "steps"  # only the user knows their size

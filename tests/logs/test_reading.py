@@ -6,6 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.integrate import solve_ivp
 
 import mbrl
 from mbrl.logs import table, text
@@ -63,6 +66,10 @@ SAME = {
     "spaces after commas": csv().replace(",", ", "),
     "a BOM and CRLF": "\ufeff" + csv().replace("\n", "\r\n"),
     "no last newline": csv().rstrip(),
+    "dashes for units": HEADER + "s,-,-,-\n" + BODY,
+    "counts beside degrees": csv(
+        IN_DEGREES.assign(n=7), header=["t", "Theta°", "omega in °/s", "torque", "theta_counts"]
+    ),
     "a comma after each row": csv().replace("\n", ",\n"),
     "a header behind a hash": "# " + csv(),
     "other case": HEADER.upper() + BODY,
@@ -96,6 +103,8 @@ REFUSED = {
     "line 1: the columns 'Theta', 'THETA' could each be 'theta'": "time,Theta,THETA,torque\n"
     + BODY,
     "line 12: '0.1x' in the column 'theta' isn't a number": with_line("0.47,0.1x,0,0\n"),
+    "line 12: '1␀2' in the column 'theta' isn't a number": with_line("0.47,1\x002,0,0\n"),
+    "line 2: '␀␀' in the column 'omega' isn't a number": with_line("-1,0,\0\0,0\n", at=0),
     "line 12: there are 7 cells under 4 headers": with_line("0.47,0,0,0.48,0,0,0\n"),
     "line 3: the clock advances 50 s .* milliseconds": csv(FRAME * [1000, 1, 1, 1]),
     "line 3: the clock advances 0.2 s": csv(FRAME[::4]),
@@ -155,6 +164,115 @@ def test_a_wheel_may_spin_in_radians():
         assert episode.observations[:, 0] == pytest.approx(frame.theta)
 
 
+def spinning(torque, steps, dt=0.05):
+    """A pendulum that a motor drives round and round, seen by an encoder of 4096 counts."""
+
+    def motion(_, x):
+        return x[1], torque - 9.8 * np.sin(x[0]) - 0.5 * x[1]
+
+    t, tick = dt * np.arange(steps), 2 * np.pi / 4096
+    theta = solve_ivp(motion, (0, t[-1]), [0, 6], t_eval=t, rtol=1e-8).y[0]
+    return pd.DataFrame({"t": t, "theta": tick * np.round(theta / tick), "torque": torque / 10})
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.floats(4, 20), st.integers(60, 400), st.sampled_from([0.05, 0.01]))
+def test_a_spinning_pendulum_is_known_to_be_in_radians(torque, steps, dt):
+    frame = spinning(torque, steps * round(0.05 / dt), dt)
+    assert frame.theta.max() > 4 * np.pi
+    (episode,) = mbrl.read_log(frame, PENDULUM)
+    assert episode.observations[:, 0] == pytest.approx(frame.theta[:: round(0.05 / dt)])
+    with pytest.raises(mbrl.InputError, match="For degrees"):
+        mbrl.read_log(frame.assign(theta=np.degrees(frame.theta)), PENDULUM)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("unit", "size"), [("rad", 1), ("deg", np.pi / 180)])
+def test_a_unit_in_the_header_is_believed(unit, size):
+    t = 0.05 * np.arange(100)
+    frame = pd.DataFrame({"t": t, f"theta [{unit}]": 5 * t / size, "torque": 0})
+    assert mbrl.read_log(frame, PENDULUM)[0].observations[:, 0] == pytest.approx(5 * t)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Time [µs];Theta [°];Omega [°/s];torque",
+        "t_µs;Thetaº;omega (º/sec);torque",
+        "time;theta;omega;torque\nµs;°;°/s;N·m",
+    ],
+)
+def test_windows_signs_for_units_are_read(tmp_path, header, encoding):
+    body = csv(IN_DEGREES * [1e6, 1, 1, 1], header=False, sep=";")
+    (tmp_path / "run.csv").write_bytes(f"{header}\n{body}".encode(encoding))
+    assert_clean(mbrl.read_log(tmp_path / "run.csv", PENDULUM))
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "unit", "right"),
+    [
+        ("theta", "theta [Grad]", "grad", "deg"),
+        ("theta", "q[0] (Grad)", "grad", "deg"),
+        ("theta", "Winkel in Grad", "grad", "deg"),
+        ("theta", "enc_ticks", "ticks", np.pi / 180),
+        ("omega", "omega [Grad/s]", "grad/s", "deg/s"),
+        ("omega", "omega [deg]", "deg", "deg/s"),
+        ("time", "time (Sek)", "sek", "s"),
+    ],
+)
+def test_an_unknown_unit_is_refused_until_it_is_stated(read, name, header, unit, right):
+    frame = FRAME.assign(**{name: IN_DEGREES[name]}).rename(columns={name: header})
+    options = {"time": header} if name == "time" else {"columns": {name: header}}
+    with pytest.raises(mbrl.InputError, match=f"run.csv: the unit '{unit}' of '{name}' isn't"):
+        read(csv(frame), **options)
+    assert_clean(read(csv(frame), units={name: right}, **options))
+
+
+def test_an_index_or_a_part_of_the_specs_name_is_no_unit(read):
+    assert_clean(read(csv().replace("theta", "q[0]"), columns={"theta": "q[0]"}))
+    spec = mbrl.SystemSpec(["a (pole)", "omega"], {"torque": (-9, 9)}, 0.05, angles=["a (pole)"])
+    assert_clean(read(csv().replace("theta", "a (pole)"), spec))
+
+
+@pytest.mark.parametrize("per_turn", [400, 4096, 8192])
+@pytest.mark.parametrize("wraps", [False, True])
+def test_encoder_counts_get_advice_that_works(per_turn, wraps):
+    frame, tick = spinning(5, 100), 2 * np.pi / per_turn
+    counts = (frame.theta / tick).round()
+    logged = frame.assign(theta=counts % per_turn if wraps else counts)
+    with pytest.raises(mbrl.InputError, match="encoder's counts") as refusal:
+        mbrl.read_log(logged, PENDULUM)
+    assert "deg" not in str(refusal.value)
+    (episode,) = mbrl.read_log(logged, PENDULUM, units={"theta": tick})
+    assert episode.observations[:, 0] == pytest.approx(frame.theta, abs=tick)
+
+
+def test_whole_numbers_are_never_taken_for_radians():
+    frame = spinning(5, 100)
+    with pytest.raises(mbrl.InputError, match=r"counts.*For degrees"):
+        mbrl.read_log(frame.assign(theta=(3 * np.sin(frame.t)).round()), PENDULUM)
+    with pytest.raises(mbrl.InputError, match=r"radians\. For degrees"):
+        mbrl.read_log(frame.assign(theta=np.degrees(frame.theta).round() % 360), PENDULUM)
+
+
+def test_a_switch_with_a_hole_is_read(read):
+    on = (FRAME.index // 4 % 2 == 0).astype(object)
+    frame = FRAME.assign(torque=np.where(FRAME.index == 5, None, on))
+    spec = replace(PENDULUM, dt=0.1)
+    shouted = csv(frame).upper()
+    for (episode,) in mbrl.read_log(frame, spec), read(csv(frame), spec), read(shouted, spec):
+        assert episode.actions[:, 0] == pytest.approx([1, 1, 0, 0] * 5)
+
+
+def test_nul_bytes_are_a_cut_at_the_end_and_no_number_in_a_frame(read):
+    log = read(csv() + "2.050000,0.123456,0.123456,0.1" + "\0" * 99)
+    assert_clean(log)
+    assert log.dropped == {"cut last line": 1}
+    with pytest.raises(mbrl.InputError, match="row 0: '1␀2'"):
+        mbrl.read_log(FRAME.assign(torque="1\x002"), PENDULUM)
+
+
 def test_an_empty_cell_is_filled_in_a_fast_log_and_ends_an_episode_in_a_slow_one(read):
     content = csv(FRAME.assign(theta=FRAME.theta.mask(FRAME.index == 20)))
     with pytest.warns(UserWarning, match=r"run\.csv, line 22: a cell is empty"):
@@ -173,6 +291,10 @@ def test_frames_and_npz_files_read_alike(tmp_path):
     assert_clean(mbrl.read_log(tmp_path / "arrays.npz", PENDULUM, time=False))
     indexed = FRAME.drop(columns="time").set_index(pd.date_range("2024", periods=41, freq="50ms"))
     assert_clean(mbrl.read_log(indexed, PENDULUM))
+    assert_clean(mbrl.read_log(FRAME.assign(run=1).set_index(["run", "time"]), PENDULUM))
+    assert_clean(mbrl.read_log(pd.concat({"first run": indexed}), PENDULUM))
+    np.savez(tmp_path / "big.npz", **{key: FRAME[key].to_numpy().astype(">f8") for key in FRAME})
+    assert_clean(mbrl.read_log(tmp_path / "big.npz", PENDULUM))
 
 
 def test_reading_leaves_the_callers_frame_alone():
