@@ -15,6 +15,10 @@ Weights = dict[str, Tensor]
 
 _VGG_BLOCKS = (0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)  # in torchvision's numbering
 REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "vgg16": "timm/vgg16.tv_in1k"}
+REVISIONS = {  # pinned, so that an upload there changes no result here
+    REPOSITORIES["resnet18"]: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    REPOSITORIES["vgg16"]: "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+}
 LAYERS = {
     "resnet18": ("layer1", "layer2", "layer3", "layer4"),
     "vgg16": ("conv1_2", "conv2_2", "conv3_3", "conv4_3", "conv5_3"),
@@ -108,9 +112,12 @@ def _download(name: str) -> str:
     if Path(name).suffix == ".safetensors" or Path(name).is_absolute():
         raise InputError(f"There is no file {name}.")
     hub = import_extra("huggingface_hub", "vision")
+    wanted = {"repo_id": name, "filename": "model.safetensors", "revision": REVISIONS.get(name)}
     try:
-        return hub.hf_hub_download(name, "model.safetensors")
-    except (OSError, ValueError) as error:
+        # The hub turns to its cache when it is offline, but not when a proxy refuses it.
+        cached = hub.try_to_load_from_cache(**wanted)
+        return cached if isinstance(cached, str) else hub.hf_hub_download(**wanted)
+    except Exception as error:  # its HTTP library, and so its errors, differ between releases
         raise InputError(
             f"Can't get the weights {name} from Hugging Face ({type(error).__name__}). Fetch its "
             "model.safetensors elsewhere, and give that file as Features(weights=...)."

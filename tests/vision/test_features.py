@@ -11,15 +11,16 @@ from torch import nn
 import mbrl
 from controllers import load
 from mbrl.vision.features import Features
-from mbrl.vision.networks import REPOSITORIES
+from mbrl.vision.networks import REPOSITORIES, REVISIONS, read_weights
 
 IMAGES = torch.rand(1, 3, 64, 48, generator=torch.Generator().manual_seed(0))
 MEAN, SPREAD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
 
 def real_weights(network):
+    name = REPOSITORIES[network]
     try:
-        return huggingface_hub.hf_hub_download(REPOSITORIES[network], "model.safetensors")
+        return huggingface_hub.hf_hub_download(name, "model.safetensors", revision=REVISIONS[name])
     except OSError as error:
         pytest.skip(f"{REPOSITORIES[network]} can't be had: {type(error).__name__}")
 
@@ -71,13 +72,41 @@ def test_vgg_features_match_the_papers_dilated_network(tmp_path):
         torch.testing.assert_close(Features(f"vgg16.{name}", path)(IMAGES), expected)
 
 
-def test_missing_weights_are_an_error_and_never_random(monkeypatch, tmp_path):
-    def offline(*_):
-        raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
+@pytest.fixture
+def refused(monkeypatch, tmp_path):
+    """An empty cache behind a proxy that refuses. Lists the revisions that were asked for."""
+    revisions = []
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(mbrl.InputError, match="Can't get the weights timm/resnet18"):
+    class ProxyError(Exception):
+        """Like httpx's, it is no OSError."""
+
+    def download(*, revision, **_):
+        revisions.append(revision)
+        raise ProxyError("403 Forbidden")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    return revisions
+
+
+@pytest.mark.parametrize("name", [REPOSITORIES["vgg16"], "lab/own"])
+def test_cached_weights_need_no_network_and_ours_are_pinned(refused, tmp_path, name):
+    folder, latest = tmp_path / f"models--{name.replace('/', '--')}", "f" * 40
+    keys = [f"features.{i}.{part}" for i in (0, 2) for part in ("weight", "bias")]
+    for value, revision in enumerate([REVISIONS[REPOSITORIES["vgg16"]], latest]):
+        (snapshot := folder / "snapshots" / revision).mkdir(parents=True)
+        weights = {key: torch.tensor([value]) for key in keys}
+        safetensors.torch.save_file(weights, snapshot / "model.safetensors")
+    (folder / "refs").mkdir()
+    (folder / "refs" / "main").write_text(latest)
+    assert read_weights("vgg16", "conv1_2", name)[keys[0]] == (name == "lab/own")
+    assert refused == []
+
+
+def test_missing_weights_are_an_error_and_never_random(refused, tmp_path):
+    with pytest.raises(mbrl.InputError, match=r"Can't get the weights timm/resnet18.*ProxyError"):
         Features()
+    assert refused == [REVISIONS[REPOSITORIES["resnet18"]]]
     with pytest.raises(mbrl.InputError, match="no file"):
         Features("vgg16", tmp_path / "absent.safetensors")
     safetensors.torch.save_file({"other": IMAGES}, tmp_path / "other.safetensors")
