@@ -16,14 +16,15 @@ _BRACKETS = re.compile(r"(.+?)\s*(?:\[([^\[\]]*)\]|\(([^()]*)\))")
 _SUFFIX = re.compile(
     r"(.+?)(?:\s+in\s+|\s*/\s*|[\s_-]+|(?=[°º]|\\xb[0a]))({})".format(
         "|".join(map(re.escape, [*RATE, *ANGLE, *TIME]))
-    )
+    ),
+    re.IGNORECASE,
 )
-_OTHER_UNIT = re.compile(rf"(?:\s(?:in|/)\s+(\S+)|[\s_/-]({'|'.join(COUNTS)}))$")
+_OTHER_UNIT = re.compile(rf"(?:\s(?:in|/)\s+(\S+)|[\s_/-]({'|'.join(COUNTS)}))$", re.IGNORECASE)
 
 
 def split_unit(header: str) -> tuple[str, str]:
     """A header's name and its unit, if it has one: "Theta [deg]" and "theta_deg" are alike."""
-    header = header.strip().lower()
+    header = header.strip()
     if match := _BRACKETS.fullmatch(header) or _SUFFIX.fullmatch(header):
         return match[1], match[match.lastindex or 0].strip()
     # These stay in the name, so that "theta_counts" is no rival to "theta_deg".

@@ -65,4 +65,4 @@ def _known(name: str, spec: SystemSpec) -> tuple[Mapping[str, float], str]:
 def _in_header(unit: str, name: str, known: Mapping[str, float]) -> str:
     """The header's unit, unless it is a dash, an index as in q[0], or a part of the spec's name."""
     is_label = unit == "-" or unit.isdigit() or unit == split_unit(name)[1]
-    return unit if unit in known or (known and not is_label) else ""
+    return unit if unit.lower() in known or (known and not is_label) else ""

@@ -212,13 +212,13 @@ def test_windows_signs_for_units_are_read(tmp_path, header, encoding):
 @pytest.mark.parametrize(
     ("name", "header", "unit", "right"),
     [
-        ("theta", "theta [Grad]", "grad", "deg"),
-        ("theta", "q[0] (Grad)", "grad", "deg"),
-        ("theta", "Winkel in Grad", "grad", "deg"),
+        ("theta", "theta [Grad]", "Grad", "deg"),
+        ("theta", "q[0] (Grad)", "Grad", "deg"),
+        ("theta", "Winkel in Grad", "Grad", "deg"),
         ("theta", "enc_ticks", "ticks", np.pi / 180),
-        ("omega", "omega [Grad/s]", "grad/s", "deg/s"),
+        ("omega", "omega [Grad/s]", "Grad/s", "deg/s"),
         ("omega", "omega [deg]", "deg", "deg/s"),
-        ("time", "time (Sek)", "sek", "s"),
+        ("time", "time (Sek)", "Sek", "s"),
     ],
 )
 def test_an_unknown_unit_is_refused_until_it_is_stated(read, name, header, unit, right):
