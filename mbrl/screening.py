@@ -15,6 +15,7 @@ LEAST_ROWS = 20  # of each side, and of its residual degrees of freedom
 CLEAR_RATIO = 1.5  # between two fits' squared errors,
 CLEAR_EVIDENCE = 50  # and twice the logarithm of their likelihood ratio
 LEAST_OVERLAP = 5  # [steps]: fewer can agree by chance
+RESAMPLED = 0.005  # of a signal's range: how far hidden rounding may have moved it
 
 _OVERRIDE = "If the data is right, add it with force=True, or --force."
 
@@ -78,9 +79,9 @@ def _check_range(spec: SystemSpec, known: Sequence[Episode], new: Episode) -> No
 def _reversed_actions(spec: SystemSpec, known: Sequence[Episode], new: Episode) -> list[str]:
     """The actions whose sign must be changed in `new` for one model to fit all the episodes.
 
-    A likelihood-ratio test between two pooled ARX fits. Where the data can't show an action's
-    effect, as under pure feedback, both fit alike. An effect may truly change its sign with the
-    state, like a cart's on its pole, so a suspicion must also hold for a bilinear model.
+    A likelihood-ratio test between two pooled ARX fits. Under pure feedback the data can't show
+    an action's effect. An effect may truly change its sign with the state, like a cart's on its
+    pole, so a suspicion must also hold for a bilinear model.
     """
     usable = [episode for episode in known if len(episode) > LAGS]
     if min(len(new) - LAGS, sum(len(e) - LAGS for e in usable)) < LEAST_ROWS:
@@ -94,6 +95,8 @@ def _reversed_actions(spec: SystemSpec, known: Sequence[Episode], new: Episode) 
     weights = np.where(is_new, is_new.sum(), (~is_new).sum())[:, None] ** -0.5
     count = 2 * min(is_new.sum(), (~is_new).sum())
     states = states - states.mean(0)
+    if _is_feedback(*before[:2]) and _is_feedback(*after[:2]):
+        return []
 
     def squared_errors(flipped: np.ndarray, bilinear: bool) -> Array:
         sent = np.where(is_new[:, None, None] & flipped, -actions, actions)
@@ -124,6 +127,13 @@ def _reversed_actions(spec: SystemSpec, known: Sequence[Episode], new: Episode) 
     return []
 
 
+def _is_feedback(states: Array, actions: Array) -> bool:
+    """Whether a linear law of the states gives the actions, to within a tenth of their size."""
+    x, sent = np.c_[np.ones(len(states)), states[:, -2:].reshape(len(states), -1)], actions[:, -1]
+    error = sent - x @ np.linalg.lstsq(x, sent, rcond=None)[0]
+    return bool((error.std(0) <= 0.1 * sent.std(0)).all())
+
+
 def _transitions(spec: SystemSpec, episode: Episode) -> tuple[Array, Array, Array]:
     """Recent features (T, LAGS, d), recent actions (T, LAGS, m) and the next change (T, n)."""
     states, actuators = episode.observations, spec.actuators
@@ -147,22 +157,34 @@ def _find(part: Array, rows: Array) -> int | None:
     """Where `part` (k, c) first stands in `rows` (T, c), to within the rounding of either."""
     if not len(part) or len(part) < min(LEAST_OVERLAP, len(rows)):
         return None
-    # Resampling on a rounded clock moves values a little. Rounding that wipes a signal out
-    # can't be told from another signal.
-    spread = np.ptp(part, axis=0)
-    rounding = np.maximum(_decimal_step(part), _decimal_step(rows)) / 2
-    tolerance = np.minimum(rounding, spread / 4) + 0.005 * spread + 1e-6 * abs(part).max(0)
+    spread, step = np.ptp(part, axis=0), np.maximum(_decimal_step(part), _decimal_step(rows))
+    # Rounding that wipes a signal out can't be told from another signal.
+    rounding = np.minimum(step / 2, spread / 4) + 1e-6 * abs(part).max(0)
+    loose = rounding + RESAMPLED * spread
     starts = np.arange(len(rows) - len(part) + 1)
     # The most unusual rows first: they rule out nearly every start.
     for row in np.argsort(-(abs(part - part.mean(0)) / (spread + 1e-300)).max(1)):
-        starts = starts[(abs(rows[starts + row] - part[row]) <= tolerance).all(1)]
+        starts = starts[(abs(rows[starts + row] - part[row]) <= loose).all(1)]
         if not len(starts):
             return None
-    return int(starts[0])
+    for start in starts:
+        error = rows[start : start + len(part)] - part
+        plain = (abs(error) <= rounding).all(0)
+        # Units and resampling hide the decimals, but rounding errors stay white, and touch every
+        # column. Two runs drift apart smoothly, or replay the same actions to the last digit.
+        white = np.square(np.diff(error, axis=0)).sum(0) > np.square(error).sum(0) / 2
+        untouched = ~error.any(0) & (step == 0)
+        if plain.all() or ((plain | white).all() and not untouched.any()):
+            return int(start)
+    return None
 
 
 def _decimal_step(rows: Array) -> Array:
-    """The coarsest of 1, 0.1, ... 1e-6 that each column is rounded to, or 0."""
-    steps = 10.0 ** -np.arange(7)[:, None]
-    multiples = rows[:, None] / steps
-    return (steps * (abs(multiples - multiples.round()) < 1e-4).all(0)).max(0)
+    """The coarsest of 1, 0.1, ... 1e-6 that each column (T, c) is rounded to, or 0.
+
+    It is judged by most of the changes, since unwrapping an angle moves it off its decimals.
+    """
+    steps, changes = 10.0 ** -np.arange(7)[:, None], np.diff(rows, axis=0)
+    multiples, moves = changes[:, None] / steps, changes[:, None] != 0
+    whole = moves & (abs(multiples - multiples.round()) < 1e-4)
+    return (steps * (whole.sum(0) >= 0.8 * moves.sum(0))).max(0)
