@@ -48,10 +48,12 @@ def check_names(what: str, names: Iterable[str], known: Collection[str]) -> None
             raise InputError(f"Unknown name {name!r} in {what}. Use one of: {', '.join(known)}.")
 
 
-def as_count(what: str, value: object, least: int = 1) -> int:
-    """`value` as a whole number of at least `least`."""
+def as_count(what: str, value: object, least: int = 1, *, most: int | None = None) -> int:
+    """`value` as a whole number of at least `least`, and at most `most`."""
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise InputError(f"{what} can be at most {most}, not {value!r}.")
     return int(value)
 
 

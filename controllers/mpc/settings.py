@@ -8,13 +8,15 @@ from mbrl.actuators import Limits
 from mbrl.errors import InputError, as_count, as_positive, check_names
 from mbrl.spec import SystemSpec
 
+MAX_HORIZON = 1000  # [steps]
+
 
 @dataclass(frozen=True)
 class Settings:
     """Each is a keyword of `MPC`, `MPCLearner` and `SafetyFilter`.
 
     Attributes:
-        horizon: the steps in a plan.
+        horizon: the steps in a plan, at most 1,000.
         state_limits: (low, high) by name, within the spec's. They are soft, so a plan exists.
         rate_limits: the largest change of an action in one step, by name. They are hard.
         confidence: that a state stays inside a limit throughout a plan, given the model's
@@ -49,7 +51,7 @@ class Settings:
             limits[name] = max(low, lowest), min(high, highest)
         return replace(
             given,
-            horizon=as_count("horizon", given.horizon),
+            horizon=as_count("horizon", given.horizon, most=MAX_HORIZON),
             state_limits=spec.read_limits(limits),
             rate_limits={n: as_positive(f"The rate limit of {n!r}", rates[n]) for n in rates},
             time_limit=None if time is None else as_positive("time_limit", time),

@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
 from controllers.pilco.improvement import Network
 from mbrl.actuators import Limits
 from mbrl.costs import Cost, GoalCost
+from mbrl.devices import check_device
 from mbrl.errors import Array, InputError, as_array, as_count, check_names
 from mbrl.policies.explorer import first_exploration
 from mbrl.policies.network import check_network
@@ -17,6 +17,8 @@ from mbrl.rollout.engine import Engine
 from mbrl.search.starts import ByName, Starts
 from mbrl.spec import SystemSpec
 from mbrl.storage import given
+
+MAX_HORIZON = 5000  # [steps]
 
 
 @dataclass
@@ -29,8 +31,8 @@ class Settings:
         exploration: the noise in the first trial, as a share of half of each action's range: 0.7,
             or 0.1 on top of a first policy. A later trial has none, or a quarter of it while data
             is scarce or the search is stuck.
-        horizon: the steps that the search looks ahead; by default those of the longest episode,
-            up to 200.
+        horizon: the steps that the search looks ahead, at most 5,000; by default those of the
+            longest episode, up to 200.
         start, start_spread: the state (or several) that episodes start in, and the standard
             deviation round it, by name or in order. By default both come from the episodes.
         goals: (low, high) for states whose goal the policy's `set_goal` may then move.
@@ -65,7 +67,8 @@ class Settings:
         check_names("PILCO's settings", keywords, [field.name for field in fields(cls)])
         own = cls(**keywords)
         own.exploration = first_exploration(own.exploration, guided=own.first_policy is not None)
-        own.horizon = None if own.horizon is None else as_count("horizon", own.horizon)
+        if own.horizon is not None:
+            own.horizon = as_count("horizon", own.horizon, most=MAX_HORIZON)
         starts = Starts.read(spec, own.start, own.start_spread)
         own.start, own.start_spread = starts.states, starts.spread
         own.goals = spec.read_limits(own.goals or {})
@@ -95,10 +98,7 @@ class Settings:
                 "`discover` is for a spec without angles, velocities, limits or `goals`."
             )
         own.rigid_body = own.rigid_body and own.propagation == "particles"
-        try:
-            own.device = str(torch.empty(0, device=own.device).device)
-        except (AssertionError, RuntimeError) as error:  # torch asserts where it lacks CUDA
-            raise InputError(f"The device {own.device!r} can't be used: {error}") from error
+        own.device = check_device(own.device)
         own.particles = as_count("particles", own.particles, 2)
         own.iterations = as_count("iterations", own.iterations)
         return own

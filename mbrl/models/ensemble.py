@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mbrl.devices import check_device, device_or_cpu
 from mbrl.errors import NotReadyError, as_count
 from mbrl.models.scaling import Scaling, training_pair
 from mbrl.progress import report
@@ -55,7 +56,8 @@ class Ensemble(Saveable):
 
     Args:
         members, width, depth: the number of networks, and the size of their hidden layers.
-        device: where they are trained. They predict wherever their input is.
+        device: where they are trained. They predict wherever their input is. Loaded on a machine
+            without that device, they use the CPU.
     """
 
     members: int = 5
@@ -69,7 +71,13 @@ class Ensemble(Saveable):
     def __post_init__(self) -> None:
         for name, least in [("members", 2), ("width", 1), ("depth", 1), ("steps", 1), ("seed", 0)]:
             as_count(name, getattr(self, name), least)
+        self.device = check_device(self.device)
 
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        return cls(**state | {"device": device_or_cpu(state["device"])})
+
+    @torch.inference_mode(False)
     @torch.enable_grad()
     def fit(self, x: Tensor, y: Tensor) -> Self:
         x, y = training_pair(x, y)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mbrl.devices import check_device
 from mbrl.errors import InputError, check_names
 from mbrl.storage import PathLike, Saveable, given
 from mbrl.vision.networks import LAYERS, Weights, read_weights, run_network
@@ -55,10 +56,7 @@ class Features(Saveable):
 
     def to(self, device: str) -> Self:
         """Run on `device` from now on. Loaded features start on the CPU."""
-        try:
-            torch.empty(1, device=device)
-        except (RuntimeError, AssertionError) as error:
-            raise InputError(f"The device {device!r} can't be used: {error}") from error
+        check_device(device, torch.float32)
         self.device = device
         for name, tensor in self.weights.items():
             layout = torch.channels_last if tensor.ndim == 4 else torch.contiguous_format
