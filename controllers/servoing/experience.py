@@ -48,12 +48,14 @@ def digest(episode: Episode, law: Law, prior: Weights) -> Experience:
     window = torch.tensor(prior.cells).float().flatten()
     positions = pyramid.covers @ window
     used = positions.nonzero()[:, 0]
-    levels = torch.eye(len(pyramid.counts)).repeat_interleave(torch.tensor(pyramid.counts), 1)
+    levels = (
+        torch.eye(len(pyramid.counts)).float().repeat_interleave(torch.tensor(pyramid.counts), 1)
+    )
     to_levels = (levels * positions)[:, used]
     to_cells = (pyramid.covers * window)[used].T[window > 0]
 
-    by_channel = torch.zeros(len(episode) + 1, prior.channels.size, side, side)
-    by_cell = torch.zeros(len(episode) + 1, len(to_cells), side, side)
+    by_channel = window.new_zeros(len(episode) + 1, prior.channels.size, side, side)
+    by_cell = window.new_zeros(len(episode) + 1, len(to_cells), side, side)
     seen, tracker = np.zeros(len(episode) + 1, dtype=bool), None
     for t, maps, goal in replay(episode, law.dynamics):
         if tracker is None or tracker.goal is not goal:

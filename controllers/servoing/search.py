@@ -46,7 +46,7 @@ class Search:
 
     def _by_shift(self, pairs: Tensor) -> Tensor:
         """Each window's sum of the entries (p, q) that are one shift apart."""
-        table = torch.zeros(len(pairs), self.shifts.size // 2)
+        table = pairs.new_zeros(len(pairs), self.shifts.size // 2)
         return self._windows @ table.scatter_(1, self._numbers, pairs)
 
 

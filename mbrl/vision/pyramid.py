@@ -66,7 +66,7 @@ class Pyramid:
     @functools.cached_property
     def covers(self) -> Tensor:
         """Whether each position of the stack covers each finest cell, (positions, h × w)."""
-        return self.stack(torch.eye(self.counts[0]).unflatten(0, self.sizes[0])).sign()
+        return self.stack(torch.eye(self.counts[0]).float().unflatten(0, self.sizes[0])).sign()
 
 
 def _extract(features: Features, frame: np.ndarray) -> Tensor:

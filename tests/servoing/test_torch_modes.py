@@ -1,0 +1,29 @@
+import contextlib
+
+import pytest
+import torch
+
+from benchmarks.servoing.poster import Poster
+from tests.servoing.cameras import TARGET, actions, explored
+
+
+@contextlib.contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def learned_actions():
+    env = Poster(target=TARGET, steps=10)
+    servo = explored(env, 40, features=torch.nn.AvgPool2d(8))
+    return actions(servo.learn(env, 2, progress=False).policy)
+
+
+def test_torchs_global_modes_change_nothing():
+    expected = learned_actions()
+    for mode in float64_by_default, torch.inference_mode:
+        with mode():
+            assert learned_actions() == pytest.approx(expected, abs=1e-4)
