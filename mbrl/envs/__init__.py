@@ -1,6 +1,7 @@
 """Gymnasium environments. Importing this registers them, and imports none of them."""
 
 import gymnasium
+from gymnasium.envs.registration import WrapperSpec
 
 _ENVIRONMENTS = {
     "CartPoleSwingUp-v0": "cart_pole:CartPoleSwingUp",
@@ -12,6 +13,7 @@ _ENVIRONMENTS = {
     "CarFollowing-v0": "bullet.car_following:CarFollowing",
     "WristCamera-v0": "bullet.wrist_camera:WristCamera",
 }
+_LENGTH = WrapperSpec("EpisodeLength", "mbrl.envs.length:EpisodeLength", {})
 
 for _name, _entry_point in _ENVIRONMENTS.items():
-    gymnasium.register(f"mbrl/{_name}", f"mbrl.envs.{_entry_point}")
+    gymnasium.register(f"mbrl/{_name}", f"mbrl.envs.{_entry_point}", additional_wrappers=(_LENGTH,))

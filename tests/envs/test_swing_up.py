@@ -89,3 +89,20 @@ def test_success_is_the_benchmarks(start, success):
 def test_a_bad_constant_is_named():
     with pytest.raises(mbrl.InputError, match="pole_mass"):
         gym.make(CART_POLE, pole_mass=-1)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "length"),
+    [
+        ({}, 40),
+        ({"steps": 70}, 70),
+        ({"max_episode_steps": 200}, 200),
+        ({"max_episode_steps": 15}, 15),
+        ({"max_episode_steps": 200, "steps": 70}, 70),
+    ],
+)
+def test_a_time_limit_sets_the_length_and_the_end_is_judged(keywords, length):
+    env = gym.make("mbrl/PendulumSwingUp-v0", **keywords)
+    for made in env, gym.make(env.spec):
+        scores = mbrl.evaluate(made, lambda _: [0.0], 1)
+        assert (scores["length"], scores["success"]) == (length, 0)

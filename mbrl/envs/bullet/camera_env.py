@@ -19,7 +19,7 @@ class CameraEnv(gym.Env, ABC):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
     dt: ClassVar[float] = 0.1
-    steps: ClassVar[int]
+    steps: int
 
     def __init__(self, reaches: dict[str, float], size: int, render_mode: str | None) -> None:
         if render_mode not in (None, "rgb_array"):
