@@ -18,12 +18,7 @@ small = {"net_arch": [64, 64]}
 model = SAC("MlpPolicy", source, 3e-3, tau=0.02, gamma=0.96, policy_kwargs=small, seed=0, verbose=1)
 model.learn(total_timesteps=6000, log_interval=10)
 
-
-def act(observation):
-    return model.predict(observation, deterministic=True)[0]
-
-
-episodes = [mbrl.run_episode(source, act, seed=seed) for seed in range(5)]
+episodes = [mbrl.run_episode(source, model, seed=seed) for seed in range(5)]
 learner = PolicyAdjustment(mbrl.spec_of(target), model, episodes, seed=0)
 learner.learn(target, trials=2)
 
@@ -32,8 +27,8 @@ adjusted = load("adjusted.mbrl", source_policy=model)  # a foreign model is neve
 
 returns = {}
 for name, env, policy in [
-    ("Source", source, act),
-    ("Unadjusted", target, act),
+    ("Source", source, model),
+    ("Unadjusted", target, model),
     ("Adjusted", target, adjusted),
 ]:
     returns[name] = mbrl.evaluate(env, policy, episodes=5)["return"]

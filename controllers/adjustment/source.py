@@ -1,5 +1,6 @@
 """The behaviour to be moved: a policy of any kind, with episodes in which it worked."""
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -16,8 +17,11 @@ from mbrl.models.inverse import transitions
 from mbrl.policies.base import Policy, Status
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.network import NetworkPolicy
+from mbrl.policies.trained import as_function
 from mbrl.spec import SystemSpec
 from mbrl.storage import Saveable, given
+
+FOREIGN = 0.3  # the share of an action's spread by which a replay may differ from its episodes
 
 
 @dataclass(eq=False)
@@ -29,6 +33,7 @@ class Source(Saveable):
         spec: the target's states, with the range of the source's actions.
         columns: the states that the policy reads: all, unless its robot measured fewer.
         bounds: (2, m) where its robot was seen to clip actions, and infinite elsewhere.
+        dtype: of the observations that its robot gave it.
     """
 
     policy: Any
@@ -36,15 +41,15 @@ class Source(Saveable):
     spec: SystemSpec
     columns: list[int]
     bounds: Array
+    dtype: str = "float64"
+
+    def __post_init__(self) -> None:
+        self._act = as_function("source_policy", self.policy)
 
     @classmethod
     def read(cls, target: SystemSpec, policy: Any, episodes: Episode | Sequence[Episode]) -> Self:
         """Check a user's policy and episodes against each other, and against the target's spec."""
-        if not (callable(policy) or hasattr(policy, "predict")):
-            raise InputError(
-                "source_policy must be callable, or a Stable-Baselines3 model, "
-                f"not a {type(policy).__name__}."
-            )
+        as_function("source_policy", policy)
         listed = list(episodes) if isinstance(episodes, Iterable) else [episodes]
         spec, columns = _describe(target, listed)
         listed = copy.deepcopy([e for e in as_episodes(listed, spec) if len(e)])
@@ -52,12 +57,13 @@ class Source(Saveable):
         unbounded = np.outer([-np.inf, np.inf], np.ones(spec.n_actions))
         source = cls(policy, listed, spec, columns, unbounded).fresh()
         states, sent, _ = transitions(listed)
-        wanted = source.replay(listed)
+        wanted = source._first_replay(states)
         if (broken := ~np.isfinite(wanted).all(1)).any():
             raise InputError(
                 f"The source policy returns NaN or an infinity for {states[broken][0].tolist()}, "
                 "a state of its own episodes. Repair it before it drives a robot."
             )
+        _check_author(wanted, sent)
         # Many policies ask for more than their motor gives, and rely on being clipped.
         for bound, side in zip(source.bounds, (-1, 1), strict=True):
             extreme = (side * sent).max(0)
@@ -67,11 +73,7 @@ class Source(Saveable):
 
     def __call__(self, state: Array) -> Array:
         """(m,), and NaN where the policy fails."""
-        observation = state[self.columns]
-        if hasattr(self.policy, "predict"):
-            action = self.policy.predict(observation, deterministic=True)[0]
-        else:
-            action = self.policy(observation)
+        action = self._act(state[self.columns].astype(float if self._is_ours else self.dtype))
         action = as_array("The source policy's action", np.ravel(action), finite=False)
         if action.size != self.spec.n_actions:
             raise InputError(
@@ -95,12 +97,16 @@ class Source(Saveable):
             and self.policy.spec.n_actions == self.spec.n_actions
         )
 
+    @property
+    def _is_ours(self) -> bool:
+        return isinstance(self.policy, Policy) and not isinstance(self.policy, FunctionPolicy)
+
     def in_torch(self, states: Tensor) -> Tensor:
         """The actions (..., m) in states (..., n), of a source that `is_network`."""
         return self.policy.squash(self.policy.drive(states)).clamp(*torch.from_numpy(self.bounds))
 
     def reset(self) -> None:
-        getattr(self.policy, "reset", lambda: None)()
+        getattr(self._act, "reset", lambda: None)()
 
     def replay(self, episodes: Sequence[Episode]) -> Array:
         """What it would do at each step of `episodes`, (T, m). In order, as it may remember."""
@@ -113,10 +119,24 @@ class Source(Saveable):
         self.reset()
         return np.array(actions)
 
+    def _first_replay(self, states: Array) -> Array:
+        """`replay` of its own episodes, whose `states` (T, n) also settle `dtype`.
+
+        Episodes hold float64. If float32 loses nothing of them, that is what the robot gave,
+        unless it gave round numbers to a float64 network.
+        """
+        observed = states[:, self.columns]
+        if (observed.astype(np.float32) == observed).all():
+            self.dtype = "float32"
+            with contextlib.suppress(RuntimeError, TypeError):
+                return self.replay(self.episodes)
+        self.dtype = "float64"
+        return self.replay(self.episodes)
+
     def fresh(self) -> Self:
         """A copy with a memory of its own. A user's code may not be copyable, so it is shared."""
-        ours = isinstance(self.policy, Policy) and not isinstance(self.policy, FunctionPolicy)
-        return dataclasses.replace(self, policy=copy.deepcopy(self.policy) if ours else self.policy)
+        policy = copy.deepcopy(self.policy) if self._is_ours else self.policy
+        return dataclasses.replace(self, policy=policy)
 
     def state(self) -> dict[str, Any]:
         return {**super().state(), "policy": given("source_policy", self.policy)}
@@ -148,6 +168,25 @@ def _describe(target: SystemSpec, episodes: Sequence[Episode]) -> tuple[SystemSp
     actions = {f"source action {i}": pair for i, pair in enumerate(ranges)}
     spec = dataclasses.replace(target, actions=actions, safe_action=None, state_limits={})
     return spec, [i for i, name in enumerate(target.states) if name not in lacking]
+
+
+def _check_author(wanted: Array, sent: Array) -> None:
+    """Refuse a policy whose actions (T, m) in its episodes' states aren't those that were sent."""
+    errors = wanted - sent
+    for side in -1, 1:  # where its robot may have clipped them
+        extreme = (side * sent).max(0)
+        could_be_limit = (extreme > 0) | (np.ptp(sent, 0) > 0)
+        errors[(side * sent == extreme) & could_be_limit & (side * errors > 0)] = 0
+    # An action that hardly varies is measured against its size.
+    spread = np.maximum(sent.std(0), 0.05 * abs(sent).max(0))
+    shares = np.sqrt(np.square(errors).mean(0)) / np.maximum(spread, 1e-9)
+    if shares.max() > FOREIGN:
+        raise InputError(
+            "The source policy didn't make the source episodes: in their states, its action "
+            f"{shares.argmax()} differs from theirs by {shares.max():.2g} times its spread. "
+            "Record them with mbrl.run_episode(env, source_policy), without exploration noise. A "
+            "model trained under VecNormalize needs it back: load(path, env=vec_normalize)."
+        )
 
 
 def _check_period(spec: SystemSpec, policy: Any, episodes: Sequence[Episode]) -> None:

@@ -1,11 +1,13 @@
 import dataclasses
 
+import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import mbrl
-from controllers import PolicyAdjustment
-from tests.adjustment.carts import Cart, learner_for, source_episodes, spring
+from controllers import PolicyAdjustment, load
+from tests.adjustment.carts import Cart, source_episodes, spring
 
 SPEC = Cart().system_spec
 WIDE = mbrl.Episode(np.ones((4, 3)), np.ones((3, 1)))
@@ -22,6 +24,10 @@ WIDE = mbrl.Episode(np.ones((4, 3)), np.ones((3, 1)))
         ("policy.mbrl", source_episodes(), "must be callable"),
         (lambda _: [np.nan], source_episodes(), "returns NaN"),
         (lambda _: [0.0, 0.0], source_episodes(), "returns 2 actions"),
+        (lambda x: -spring(x), source_episodes(), "didn't make"),
+        (lambda x: 0.5 * spring(x), source_episodes(), "didn't make"),
+        (lambda _: [9.0], source_episodes(), "didn't make"),
+        (spring, [mbrl.run_episode(Cart(), lambda _: [0.0], seed=0)], "didn't make"),
     ],
 )
 def test_a_source_that_does_not_fit_is_refused(policy, episodes, message):
@@ -50,7 +56,19 @@ def test_a_source_with_a_memory_is_reset():
             self.steps += 1
             return [0.01 * self.steps]
 
-    policy = learner_for(Cart(), Counting()).policy
+    policy = PolicyAdjustment(SPEC, Counting(), mbrl.run_episode(Cart(), Counting())).policy
     for _ in range(2):
         policy.reset()
         assert [policy([0.0, 0.0])[0] for _ in range(2)] == [0.01, 0.02]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_network_gets_the_dtype_that_its_robot_gave(dtype, tmp_path):
+    env = gym.wrappers.TransformObservation(Cart(), lambda x: dtype(np.float32(x)), None)
+    gains = torch.from_numpy(dtype([[-4, -2.5]]))
+
+    def network(observation):
+        return (2 + gains @ torch.from_numpy(observation)).numpy()
+
+    PolicyAdjustment(SPEC, network, mbrl.run_episode(env, network)).save(tmp_path / "saved.mbrl")
+    assert load(tmp_path / "saved.mbrl", source_policy=network).policy([0.25, 0.0]).tolist() == [1]
