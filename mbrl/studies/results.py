@@ -54,7 +54,7 @@ class Study:
     ) -> pd.DataFrame:
         """The mean of `column` over seeds, for each setting and each value of `by`.
 
-        `low` and `high` bound the mean, by the percentile bootstrap over seeds. `seeds` counts the
+        `low` and `high` bound the mean, by Student's t over seeds. `seeds` counts the
         runs behind it, and `failed` those of the setting that ended in an error.
         """
         if len(self.failures) == len(self.runs):
@@ -66,10 +66,10 @@ class Study:
         table = self.table
         check_names("the summary", [column], list(table.columns))
         keys = ["setting", by] if by in table else ["setting"]
-        rows = []
+        rows, is_share = [], column == "success" and table[column].dropna().between(0, 1).all()
         for key, group in table.dropna(subset=column).groupby(keys, sort=False):
             values = group.groupby("seed")[column].mean().to_numpy(float)
-            low, high = _interval(values, confidence)
+            low, high = _interval(values, confidence, is_share)
             failed = sum(run.setting == key[0] for run in self.failures)
             rows.append((*key, values.mean(), low, high, len(values), failed))
         return pd.DataFrame(rows, columns=[*keys, "mean", "low", "high", "seeds", "failed"])
@@ -91,10 +91,12 @@ class Study:
             axes.legend()
 
 
-def _interval(values: np.ndarray, confidence: float) -> tuple[float, float]:
+def _interval(values: np.ndarray, confidence: float, is_share: bool) -> tuple[float, float]:
+    """Student's t for the mean; or Clopper and Pearson's, where each seed's share is 0 or 1."""
     if len(values) < 2:
         return np.nan, np.nan
-    bootstrap = scipy.stats.bootstrap(
-        (values,), np.mean, confidence_level=confidence, method="percentile", random_state=0
-    )
-    return bootstrap.confidence_interval
+    if is_share and np.isin(values, (0, 1)).all():
+        return scipy.stats.binomtest(int(values.sum()), len(values)).proportion_ci(confidence)
+    half = scipy.stats.t.ppf((1 + confidence) / 2, len(values) - 1) * scipy.stats.sem(values)
+    low, high = values.mean() - half, values.mean() + half
+    return (max(low, 0), min(high, 1)) if is_share else (low, high)

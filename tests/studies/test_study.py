@@ -1,4 +1,7 @@
 import functools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -7,6 +10,7 @@ from PIL import Image
 
 import mbrl
 from controllers import PILCO
+from mbrl.studies.results import Run, Study
 from tests.support import Sled
 
 
@@ -50,6 +54,34 @@ def test_changed_arguments_are_run_again(tmp_path):
     assert (second.table.score - first.table.score).tolist() == pytest.approx([1, 1])
 
 
+def test_changed_code_and_constants_are_run_again_and_comments_are_not(tmp_path):
+    calls = []
+
+    def score(formula, gain):
+        script = {"__name__": "script", "GAIN": gain, "calls": calls}
+        exec(f"def part(): return {formula}", script)
+        exec("def run(seed): calls.append(seed); return {'score': part()}", script)
+        return mbrl.study(script["run"], 1, folder=tmp_path, jobs=1).table.score.item()
+
+    edits = [("GAIN + 1", 1), ("GAIN+1  # why", 1), ("GAIN + 2", 1), ("GAIN + 2", 5)]
+    assert [score(*edit) for edit in edits] == [2, 2, 3, 7]
+    assert len(calls) == 3
+
+
+def test_intervals_cover_the_mean_with_three_seeds():
+    values = np.random.default_rng(0).standard_normal((300, 3))
+    runs = [Run(str(i), seed, "", [{"x": x}]) for (i, seed), x in np.ndenumerate(values)]
+    summary = Study(runs).summary("x")
+    assert ((summary.low < 0) & (summary.high > 0)).mean() == pytest.approx(0.95, abs=0.04)
+
+
+def test_a_few_successes_are_no_certainty():
+    summary = Study([Run("a", seed, "", [{"success": 1.0}]) for seed in range(5)]).summary(
+        "success"
+    )
+    assert summary[["low", "high"]].values[0] == pytest.approx([0.025 ** (1 / 5), 1])
+
+
 def test_a_failed_run_is_reported():
     results = mbrl.study(noisy, 3, {"a": {"failing": [1]}}, jobs=1)
     assert "the belt snapped" in results.table.query("seed == 1").error.item()
@@ -69,3 +101,36 @@ def test_processes_and_a_dask_cluster_give_the_same():
     columns = ["setting", "seed", "cost", "return"]
     pd.testing.assert_frame_equal(local.table[columns], remote.table[columns], check_exact=True)
     assert [run.setting for run in remote.failures] == ["broken"] * 2
+
+
+SCRIPT = """
+import os, sys
+import gymnasium as gym
+import mbrl
+
+class Rig(gym.Env):
+    action_space = observation_space = gym.spaces.Box(-1, 1)
+
+gym.register("ByClass-v0", Rig)
+gym.register("ByName-v0", "__main__:Rig", max_episode_steps=7)
+
+def experiment(seed):
+    if seed == 1:
+        os._exit(9)  # as the kernel ends a process that is out of memory
+    import torch
+    gym.make("ByClass-v0")
+    torch.ones(10**6).sum()
+    steps = gym.make("ByName-v0").spec.max_episode_steps
+    return {"steps": steps, "threads": torch.get_num_threads()}
+
+mbrl.study(experiment, 3, jobs=2, progress=False).table.to_csv(sys.argv[1])
+"""
+
+
+def test_workers_know_a_scripts_environments_use_one_thread_and_may_die(tmp_path):
+    threads = {"MKL_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}
+    command = [sys.executable, "-c", SCRIPT, tmp_path / "table.csv"]
+    subprocess.run(command, env=os.environ | threads, check=True)
+    table = pd.read_csv(tmp_path / "table.csv", index_col="seed")
+    assert table.loc[[0, 2], ["steps", "threads"]].values.tolist() == [[7, 1]] * 2
+    assert "killed" in table.error[1]

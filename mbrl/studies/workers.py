@@ -1,0 +1,110 @@
+"""Where a study's runs are done: on local processes or a Dask cluster, each on one thread."""
+
+import contextlib
+import dataclasses
+import json
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+import joblib
+from threadpoolctl import threadpool_limits
+
+from mbrl.errors import import_extra
+from mbrl.progress import silence
+from mbrl.studies.results import Run
+
+Row = Mapping[str, Any]
+Experiment = Callable[..., Row | Sequence[Row]]
+Task = tuple[Experiment, Run, Mapping[str, Any]]
+KILLED = "The run's process was killed or crashed. If memory ran out, try fewer `jobs`."
+
+
+def on_processes(tasks: Sequence[Task], jobs: int) -> Iterator[Run]:
+    """Each task's run, as it finishes.
+
+    A worker's death breaks the whole pool, and nothing says whose it was. So the runs that were
+    under way are done again, each alone, and one that dies even then has failed.
+    """
+    workers = joblib.effective_n_jobs(jobs)
+    environments = _registered() if workers > 1 else {}
+    left = {(task[1].setting, task[1].seed): task for task in tasks}
+
+    def pool(some: list[Task]) -> Iterator[Run]:
+        parallel = joblib.Parallel(jobs, batch_size=1, return_as="generator_unordered")
+        for run in parallel(joblib.delayed(_execute)(*task, environments) for task in some):
+            del left[run.setting, run.seed]
+            yield run
+
+    while left:
+        with contextlib.suppress(BrokenExecutor):
+            yield from pool(list(left.values()))
+        for key in list(left)[:workers]:
+            try:
+                yield from pool([left[key]])
+            except BrokenExecutor:
+                yield dataclasses.replace(left.pop(key)[1], error=traceback.format_exc() + KILLED)
+
+
+def on_dask(tasks: Sequence[Task], scheduler: str) -> Iterator[Run]:
+    """Each task's run, as it finishes on the cluster at the address `scheduler`."""
+    distributed, environments = import_extra("distributed", "dask"), _registered()
+    with distributed.Client(scheduler, set_as_default=False) as client:
+        futures = {
+            client.submit(_execute, *task, environments, pure=False): task[1] for task in tasks
+        }
+        for future in distributed.as_completed(futures, loop=client.loop):
+            if future.status == "finished":
+                yield future.result()
+            else:  # its worker died
+                futures[future].error = repr(future.exception())
+                yield futures[future]
+
+
+def _execute(
+    experiment: Experiment, run: Run, setting: Mapping[str, Any], environments: Mapping[str, bytes]
+) -> Run:
+    for name, packed in environments.items():
+        with contextlib.suppress(ImportError, AttributeError):  # its code is not on this worker
+            gym.registry[name] = cloudpickle.loads(packed)
+    with _one_thread():
+        started = time.process_time()
+        try:
+            with silence():
+                result = experiment(run.seed, **setting)
+            rows = [result] if isinstance(result, Mapping) else list(result)
+            run.rows = json.loads(json.dumps(rows, default=lambda number: number.item()))
+        except Exception:
+            run.error = traceback.format_exc()
+        run.cpu_seconds = time.process_time() - started
+    return run
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    import torch
+
+    # On its first use torch takes its count from MKL_NUM_THREADS, over any limit set before.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _registered() -> dict[str, bytes]:
+    """Gymnasium's registry, by id, since a worker doesn't run the script that added to it."""
+    packed = {}
+    for name, spec in gym.registry.items():
+        entry = spec.entry_point
+        with contextlib.suppress(Exception):  # one that can't travel mustn't stop others' studies
+            if isinstance(entry, str) and entry.startswith("__main__:"):
+                entry = gym.envs.registration.load_env_creator(entry)
+            packed[name] = cloudpickle.dumps(dataclasses.replace(spec, entry_point=entry))
+    return packed
