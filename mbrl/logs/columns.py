@@ -12,14 +12,12 @@ from mbrl.spec import SystemSpec
 CLOCK = ""  # the time's key among the spec's names, none of which can be empty
 CLOCK_HEADERS = "time", "t", "timestamp", "time stamp", "elapsed", "datetime", "date time"
 
+_KNOWN = "|".join(map(re.escape, [*RATE, *ANGLE, *TIME]))
 _BRACKETS = re.compile(r"(.+?)\s*(?:\[([^\[\]]*)\]|\(([^()]*)\))")
-_SUFFIX = re.compile(
-    r"(.+?)(?:\s+in\s+|\s*/\s*|[\s_-]+|(?=[°º]|\\xb[0a]))({})".format(
-        "|".join(map(re.escape, [*RATE, *ANGLE, *TIME]))
-    ),
-    re.IGNORECASE,
+_SUFFIX = re.compile(rf"(.+?)(?:\s+in\s+|\s*/\s*|[\s_-]+|(?=[°º]|\\xb[0a]))({_KNOWN})", re.I)
+_OTHER_UNIT = re.compile(
+    rf"[(\[]({_KNOWN})[)\]]|\s(?:in|/)\s+(\S+)$|[\s_/-]({'|'.join(COUNTS)})$", re.I
 )
-_OTHER_UNIT = re.compile(rf"(?:\s(?:in|/)\s+(\S+)|[\s_/-]({'|'.join(COUNTS)}))$", re.IGNORECASE)
 
 
 def split_unit(header: str) -> tuple[str, str]:
@@ -29,7 +27,7 @@ def split_unit(header: str) -> tuple[str, str]:
         return match[1], match[match.lastindex or 0].strip()
     # These stay in the name, so that "theta_counts" is no rival to "theta_deg".
     match = _OTHER_UNIT.search(header)
-    return header, (match[1] or match[2]) if match else ""
+    return header, match[match.lastindex or 0] if match else ""
 
 
 @dataclass(frozen=True)

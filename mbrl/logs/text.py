@@ -116,7 +116,7 @@ def _units_row(line: str, layout: _Layout) -> dict[str, str] | None:
     if cells == layout.header or (line.startswith(COMMENTS) and len(cells) != len(layout.header)):
         return None
     cells += [""] * len(layout.header)
-    return {name: cells[place].strip(" ()[]") for name, place in layout.places.items()}
+    return {name: cells[place].strip(" ()[]-") for name, place in layout.places.items()}
 
 
 def _data_lines(

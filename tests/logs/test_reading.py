@@ -66,7 +66,7 @@ SAME = {
     "spaces after commas": csv().replace(",", ", "),
     "a BOM and CRLF": "\ufeff" + csv().replace("\n", "\r\n"),
     "no last newline": csv().rstrip(),
-    "dashes for units": HEADER + "s,-,-,-\n" + BODY,
+    "dashes for units": "t,theta [°],omega [°/s],torque\n-,-,-,-\n" + csv(IN_DEGREES, header=False),
     "counts beside degrees": csv(
         IN_DEGREES.assign(n=7), header=["t", "Theta°", "omega in °/s", "torque", "theta_counts"]
     ),
@@ -227,6 +227,11 @@ def test_an_unknown_unit_is_refused_until_it_is_stated(read, name, header, unit,
     with pytest.raises(mbrl.InputError, match=f"run.csv: the unit '{unit}' of '{name}' isn't"):
         read(csv(frame), **options)
     assert_clean(read(csv(frame), units={name: right}, **options))
+
+
+def test_a_unit_may_stand_inside_a_header(read):
+    frame = FRAME.assign(theta=IN_DEGREES.theta).rename(columns={"theta": "Pole [deg] raw"})
+    assert_clean(read(csv(frame), columns={"theta": "Pole [deg] raw"}))
 
 
 def test_an_index_or_a_part_of_the_specs_name_is_no_unit(read):
