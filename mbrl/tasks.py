@@ -188,7 +188,7 @@ def _check_not_inner(env: gym.Env, spec: SystemSpec) -> None:
         if not isinstance(layer, gym.Wrapper):
             return
         wrappers.append(layer)
-    if spec.states != own.states:
+    if own is None or spec.states != own.states:
         return
     for wrapper in wrappers:
         if repeats(wrapper) != 1 and spec.dt == own.dt != getattr(wrapper, "dt", None):

@@ -75,7 +75,7 @@ class Ensemble(Saveable):
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
-        return cls(**state | {"device": device_or_cpu(state["device"])})
+        return super().restore(state | {"device": device_or_cpu(state["device"])})
 
     @torch.inference_mode(False)
     @torch.enable_grad()

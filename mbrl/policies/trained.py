@@ -16,7 +16,7 @@ class Predictor:
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.reset()
+        self._hidden: Any = None
 
     def __call__(self, observation: Any) -> Any:
         normaliser = getattr(self.model, "get_vec_normalize_env", lambda: None)()
@@ -27,7 +27,7 @@ class Predictor:
         return action
 
     def reset(self) -> None:
-        self._hidden: Any = None
+        self._hidden = None
         getattr(self.model, "reset", lambda: None)()
 
 

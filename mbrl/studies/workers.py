@@ -102,7 +102,7 @@ def _registered() -> dict[str, bytes]:
     """Gymnasium's registry, by id, since a worker doesn't run the script that added to it."""
     packed = {}
     for name, spec in gym.registry.items():
-        entry = spec.entry_point
+        entry: Any = spec.entry_point
         with contextlib.suppress(Exception):  # one that can't travel mustn't stop others' studies
             if isinstance(entry, str) and entry.startswith("__main__:"):
                 entry = gym.envs.registration.load_env_creator(entry)
