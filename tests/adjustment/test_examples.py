@@ -39,7 +39,7 @@ def test_stable_baselines(monkeypatch):
     monkeypatch.setattr(gym, "make", functools.partial(gym.make, max_episode_steps=40))
     with mock.patch("stable_baselines3.SAC.learn"):  # an untrained network is a behaviour too
         left = run_example("transfer_sb3")
-    source = mbrl.run_episode(left["source"], left["act"], seed=0).observations
+    source = mbrl.run_episode(left["source"], left["model"], seed=0).observations
     before, after = (
         abs(mbrl.run_episode(left["target"], left[name], seed=0).observations - source).mean()
         for name in ("act", "adjusted")
