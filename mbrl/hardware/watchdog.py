@@ -3,11 +3,17 @@
 import queue
 import signal
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, Self
 
-from mbrl.errors import Error
+from mbrl.errors import Error, InputError
+
+# Ctrl-C, Ctrl-\, Ctrl-Z, Ctrl-Break, a closed terminal and `kill`. No system has them all.
+REQUESTS = "SIGINT", "SIGQUIT", "SIGTSTP", "SIGBREAK", "SIGHUP", "SIGTERM"
+# These end or suspend a process too, unless it has a use for them.
+OTHERS = "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU", "SIGPIPE", "SIGTTIN", "SIGTTOU"
 
 
 class RigTimeoutError(Error, TimeoutError):
@@ -17,12 +23,18 @@ class RigTimeoutError(Error, TimeoutError):
 class Watchdog:
     """Runs calls on one other thread, so that the caller can give up on one that hangs.
 
-    Inside it, Ctrl-C and a request to terminate both raise `KeyboardInterrupt`, but only until
-    `stopping` is set: an impatient second press must not interrupt the safe action.
+    Inside it, a signal that would end or suspend the process raises `KeyboardInterrupt`. Once
+    `stopping` is set, that waits for the exit: nothing may interrupt the safe action.
     """
 
     def __init__(self) -> None:
-        self.stopping = False
+        if threading.current_thread() is not threading.main_thread():
+            raise InputError(
+                "A rig must be run from the main thread. No other can catch signals, so `kill` or "
+                "Ctrl-Z would leave the motor on. Move your other work to a thread, or run the "
+                "rig in a process of its own."
+            )
+        self.stopping = self._deferred = False
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future] | None] = (
             queue.SimpleQueue()
         )
@@ -31,25 +43,37 @@ class Watchdog:
     def __enter__(self) -> Self:
         # A pool's thread would keep the process alive for as long as a read hangs.
         threading.Thread(target=self._serve, name="rig", daemon=True).start()
-        if threading.current_thread() is threading.main_thread():
-            for name in "SIGINT", "SIGTERM", "SIGHUP":
-                number = getattr(signal, name, None)  # Windows has no SIGHUP
-                if number and signal.getsignal(number) not in (signal.SIG_IGN, None):
+        for name in *REQUESTS, *OTHERS:
+            if number := getattr(signal, name, None):
+                handler = signal.getsignal(number)
+                if handler == signal.SIG_DFL or (name in REQUESTS and callable(handler)):
                     self._handlers[number] = signal.signal(number, self._interrupt)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         self._calls.put(None)
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        if self._deferred and kind is None:
+            raise KeyboardInterrupt
 
     def call(self, what: str, function: Callable[[], Any], timeout: float) -> Any:
         """The result of `function`, if it comes within `timeout` [s]."""
         answer: Future = Future()
+        started = time.perf_counter()
         self._calls.put((function, answer))
-        if not wait([answer], timeout).done:
+        done = wait([answer], timeout).done
+        # A call that holds the GIL keeps this thread from waking until it has answered.
+        took = time.perf_counter() - started
+        if took > 1.5 * timeout:
             raise RigTimeoutError(
-                f"{what} gave no answer in {timeout:g} s, so the run was stopped."
+                f"{what} gave no answer in {timeout:g} s, and the run could only be stopped after "
+                f"{took:.2f} s, with the last action still on. A driver that blocks while it holds "
+                "Python's GIL does that: give it a timeout, or a process of its own."
+            )
+        if not done or took > timeout:
+            raise RigTimeoutError(
+                f"{what} gave no answer in {timeout:g} s, and was given up after {took:.2f} s."
             )
         return answer.result()
 
@@ -64,3 +88,4 @@ class Watchdog:
         if not self.stopping:
             self.stopping = True
             raise KeyboardInterrupt
+        self._deferred = True

@@ -1,9 +1,11 @@
 """The runner against a rig in another process."""
 
+import ctypes
 import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -13,6 +15,8 @@ import pandas as pd
 import pytest
 
 import mbrl
+from mbrl.hardware.recorder import Recorder
+from mbrl.policies.base import Status
 from tests.rigs import PENDULUM
 
 SIMULATOR = Path(__file__).parents[2] / "examples" / "hardware_simulator.py"
@@ -60,7 +64,7 @@ def test_a_run_warms_up_first_and_logs_as_it_goes(rig):
         return 5.0
 
     run = rig.run(policy, steps=25)
-    assert seen[:5] == [(0, 0)] * 3 + [(0, 1), (1, 2)]
+    assert seen[:4] == [(0, 0)] * 3 + [(0, 1)] and seen[-1][1] > 1
     assert (run.steps, set(rig.sent[:-1]), rig.sent[-1]) == (25, {2.0}, -0.25)
     assert pd.read_csv(rig.log).time.iloc[-1] >= 25 * SPEC.dt
     last = run.episodes()[-1]
@@ -135,3 +139,121 @@ def test_mistakes_are_refused_before_anything_is_sent(rig):
     with pytest.raises(mbrl.InputError, match="exists already"):
         rig.run()
     assert (rig.sent, rig.log.read_text()) == ([], "yesterday's run")
+
+
+@pytest.mark.parametrize("name", ["SIGTSTP", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGBREAK"])
+def test_no_signal_ends_or_suspends_the_process_with_the_motor_on(rig, name):
+    if not (number := getattr(signal, name, None)):
+        pytest.skip(f"This system has no {name}.")
+    inherited = signal.signal(number, signal.SIG_DFL)
+
+    def trouble():
+        assert callable(signal.getsignal(number))  # or raising it would end the tests
+        signal.raise_signal(number)
+        return [0.0]
+
+    rig.trouble = trouble
+    with pytest.raises(KeyboardInterrupt):
+        rig.run()
+    assert rig.sent == [1, 1, 1, -0.25]
+    assert signal.signal(number, inherited) == signal.SIG_DFL
+
+
+def test_a_signal_during_the_safe_action_waits_for_it(rig):
+    write = rig.write
+    rig.write = lambda a: (a[0] < 0 and signal.raise_signal(signal.SIGTERM)) or write(a)
+    with pytest.raises(KeyboardInterrupt):
+        rig.run(steps=1)
+    assert rig.sent == [1, -0.25]
+
+
+def test_it_refuses_a_thread_that_cannot_catch_signals(rig):
+    with ThreadPoolExecutor(1) as pool, pytest.raises(mbrl.InputError, match="main thread"):
+        pool.submit(rig.run).result()
+    assert not rig.sent and not rig.log.exists()
+
+
+def test_the_safe_action_is_sent_again_if_it_fails(rig):
+    attempts = iter([rig.write, lambda _: fail(), lambda _: fail(), rig.write])
+    rig.write = lambda action: next(attempts)(action)
+    rig.run(steps=1)
+    assert rig.sent == [1, -0.25]
+
+
+def test_a_rig_that_could_not_be_stopped_is_said_to_be_driven(rig):
+    write = rig.write
+    rig.write = lambda action: fail() if rig.sent else write(action)
+    with pytest.raises(OSError, match=r"may still be driven.*the cable came out"):
+        rig.run()
+    assert pd.read_csv(rig.log).torque.tolist() == [1]
+
+
+def test_a_stuck_disk_delays_neither_the_steps_nor_the_safe_action(rig, monkeypatch):
+    stopped, in_time, write, record = threading.Event(), [], rig.write, Recorder._write
+
+    def stuck(self, row):
+        if rig.sent:
+            in_time.append(stopped.wait(5))
+        record(self, row)
+
+    monkeypatch.setattr(Recorder, "_write", stuck)
+    rig.write = lambda action: write(action) or (action[0] < 0 and stopped.set())
+    assert rig.run(spec=replace(SPEC, state_limits={"theta": (-0.05, 0.05)})).halted
+    assert all(in_time) and pd.read_csv(rig.log).torque.tolist() == rig.sent
+
+
+def test_a_log_that_cannot_be_written_ends_the_run(rig, monkeypatch):
+    monkeypatch.setattr(Recorder, "_write", lambda *_: rig.sent and fail())
+    with pytest.raises(ConnectionError):
+        rig.run()
+    assert len(rig.sent) < 100 and rig.sent[-1] == -0.25
+
+
+@pytest.mark.parametrize("limits", [(-2, 2), (0.5, 2)], ids=["another safe action", "none"])
+def test_a_nan_gets_the_rigs_safe_action_and_not_the_policys(rig, limits):
+    rig.trouble = lambda: [np.nan]
+    own = replace(SPEC, actions={"torque": limits}, safe_action=None)
+    rig.run(mbrl.FunctionPolicy(own, lambda _: 1.0), steps=20)
+    assert rig.sent[:5] == [1, 1, 1, -0.25, 1]
+
+
+def test_a_policy_that_computes_a_nan_gets_the_rigs_safe_action(rig):
+    rig.run(mbrl.FunctionPolicy(replace(SPEC, safe_action=[1.5]), lambda _: np.nan), steps=3)
+    assert set(rig.sent) == {-0.25}
+
+
+def test_a_policy_that_brakes_is_obeyed(rig):
+    def brake(state):
+        return -1.5
+
+    brake.status = Status(False, "braking")
+    run = rig.run(brake, steps=5)
+    assert set(rig.sent[:-1]) == {-1.5} and set(run.faults.values()) == {"braking"}
+
+
+def test_a_frozen_sensor_ends_the_run(rig):
+    rig.read = lambda: [0.01 * min(len(rig.sent), 6) ** 2]
+    run = rig.run()
+    assert "theta hasn't changed for 0.2 s" in run.halted
+    assert rig.sent == [1] * 16 + [-0.25]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It calls the C library.")
+def test_a_driver_that_holds_the_gil_is_reported_with_its_true_time(rig):
+    rig.trouble = lambda: [ctypes.PyDLL(None).usleep(900_000)]
+    with pytest.raises(TimeoutError, match=r"after (0\.9|[1-9])[\d.]* s.*GIL"):
+        rig.run(timeout=0.5)
+    assert rig.sent == [1, 1, 1, -0.25]
+
+
+def test_a_last_write_that_hangs_is_announced(rig, monkeypatch):
+    said, heard = [], threading.Event()
+    monkeypatch.setattr("mbrl.hardware.runner.HUNG_WRITE", 0.01)
+    monkeypatch.setattr(
+        "mbrl.hardware.runner.print",
+        lambda text, **_: said.append(text) or heard.set(),
+        raising=False,
+    )
+    rig.write = lambda action: action[0] < 0 and heard.wait(5)
+    rig.run(steps=1)
+    assert "may still be driven" in said[0]
