@@ -48,6 +48,8 @@ class ServoPolicy(Policy):
         self.dynamics, self.method, self._law = dynamics, method, LAWS[method](dynamics)
         self._unseen = 1 - np.cumsum(dynamics.response)  # of the efforts 1, 2, ... steps ago
         self._horizon = 1 + self._unseen.sum()  # [steps] until an effort shows, on average
+        # A frame may repeat until an effort shows, and once more if the camera is slow.
+        self._most_repeats = 1 + int(np.argmax(dynamics.response))
         self._use(weights)
 
     def look_at(self, box: Box) -> None:
@@ -97,6 +99,7 @@ class ServoPolicy(Policy):
         self._tracker: Tracker | None = None
         self._gram = None
         self._views: deque[Array] = deque(maxlen=PATIENCE + 1)
+        self._repeats = 0
         self._pace = np.zeros(len(self.actuators))
         self._sent = np.zeros((len(self._unseen), len(self.actuators)))
 
@@ -127,14 +130,18 @@ class ServoPolicy(Policy):
         def status(state: Any, why: str = "") -> ServoStatus:
             return ServoStatus(not why, state + why, False, state, seen.score, (right, down))
 
+        repeated = bool(self._views) and np.array_equal(view, self._views[-1])
+        self._repeats = self._repeats + 1 if repeated else 0
         self._views.append(view)
         steps_left = np.linalg.norm(free_efforts(gram) / self.dynamics.typical_effort)
         if steps_left < CLOSE and gram[-1, -1] < ALIKE * self._variance:
+            if self._repeats >= PATIENCE:  # the same small correction, for ever, would add up
+                raise NoDecision(status("converged"))
             return status("converged")
+        if self._repeats > self._most_repeats:  # a live camera's frames always differ
+            raise NoDecision(status("stalled", ": the frames repeat, as from a frozen camera"))
         if len(self._views) > PATIENCE:
             change = np.square(view - self._views[0]).sum()
-            if change == 0:  # a live camera's frames always differ: don't drive on blindly
-                raise NoDecision(status("stalled", ": the frames repeat, as from a frozen camera"))
             if change < 0.1 * np.var(view - self._goal_view) * view.size:
                 return status("stalled", ": the view no longer changes")
         return status("tracking")

@@ -84,8 +84,22 @@ def test_a_vanished_target_is_lost_until_it_returns(policy, others):
 
 
 def test_a_frozen_camera_stops_it(policy):
-    assert actions(policy, approach()[:1] * 11)[-1].tolist() == SAFE
+    assert [action == SAFE for action in actions(policy, approach()[:1] * 4).tolist()] == [
+        0,
+        0,
+        1,
+        1,
+    ]
     assert policy.status.state == "stalled" and "frozen" in policy.status.reason
+    assert policy(approach()[1]).tolist() != SAFE and policy.status.ok
+
+
+def test_a_camera_that_freezes_near_the_goal_does_not_make_it_drift(policy):
+    env = Poster()
+    goal = env.reset(seed=0)[0]["goal"]
+    env.pose[:2] = 0.1, 0
+    first, *_, last = actions(policy, [{"image": env.look(), "goal": goal}] * 11).tolist()
+    assert policy.status.state == "converged" and first != SAFE and last == SAFE
 
 
 def test_a_blocked_camera_has_stalled(policy):
