@@ -1,19 +1,77 @@
-"""Where a command puts its results."""
+"""Where a command puts its results, and how it keeps other commands out meanwhile."""
 
 import itertools
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
 
 from mbrl.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def output_folder(out: Path | None, name: str, *, overwrite: bool = False) -> Path:
-    """`out`, which must hold nothing yet, or else the first unused of runs/NAME-1, -2, ..."""
-    if out is None:
-        numbered = (Path("runs", f"{name}-{number}") for number in itertools.count(1))
-        out = next(folder for folder in numbered if not folder.exists())
-    elif out.exists() and any(out.iterdir()) and not overwrite:
+LOCK = ".lock"
+
+
+def lock(context: typer.Context, folder: Path, *, wait: bool = False) -> None:
+    """Keep `folder` for this command until it ends. If another has it, wait or refuse."""
+    import filelock
+
+    claim = filelock.FileLock(folder / LOCK)
+    try:
+        claim.acquire(timeout=0)
+    except filelock.Timeout:
+        if not wait:
+            raise InputError(
+                f"{folder} is in use by another mbrl command. Let it end, or change --out."
+            ) from None
+        print(f"Waiting for another mbrl command to finish with {folder}...", flush=True)
+        claim.acquire()
+    context.call_on_close(claim.release)
+
+
+def contents(folder: Path) -> list[Path]:
+    """What a folder holds, apart from its lock."""
+    return sorted(file for file in folder.glob("*") if file.name != LOCK)
+
+
+def output_folder(
+    context: typer.Context, out: Path | None, name: str, *, overwrite: bool = False
+) -> Path:
+    """`out`, which must hold nothing yet, or else the first unused of runs/NAME-1, -2, ...
+
+    It is locked until the command ends.
+    """
+    numbered = (Path("runs", f"{name}-{number}") for number in itertools.count(1))
+    while out is None:
+        with suppress(FileExistsError):
+            (folder := next(numbered)).mkdir(parents=True)
+            out = folder
+    out.mkdir(parents=True, exist_ok=True)
+    lock(context, out)
+    if contents(out) and not overwrite:
         raise InputError(
             f"{out} already holds files. Choose another --out, or pass --overwrite to replace them."
         )
-    out.mkdir(parents=True, exist_ok=True)
     return out
+
+
+def save_table(path: Path, table: "pd.DataFrame") -> None:
+    """Write a CSV file, or one beside it while a spreadsheet on Windows keeps it open."""
+    from mbrl.tables import save_csv
+
+    spare = path.with_suffix(".new.csv")
+    for file in path, spare:
+        try:
+            save_csv(file, table)
+        except PermissionError:
+            print(f"Can't replace {file}: is it open in another program?")
+            continue
+        if file == spare:
+            print(f"The table is in {spare}.")
+        else:
+            with suppress(PermissionError):
+                spare.unlink(missing_ok=True)
+        return

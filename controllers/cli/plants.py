@@ -1,11 +1,14 @@
 """Environments as the commands make them: by id, and filmed where they can be."""
 
+import inspect
+import sys
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from mbrl.errors import InputError
+from mbrl.errors import InputError, check_names
 
 CART_POLE = "mbrl/CartPoleSwingUp-v0"
 MOST_FRAMES = 300  # of an episode: a longer clip makes a GIF too large to share
@@ -13,6 +16,8 @@ MOST_FRAMES = 300  # of an episode: a longer clip makes a GIF too large to share
 
 def make_env(env_id: str, **constants: Any) -> gym.Env:
     """The environment, set to render to arrays if it can."""
+    if ":" in env_id and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # unlike `python`, an installed command doesn't look here
     try:
         with gym.make(env_id, **constants) as plain:
             films = "rgb_array" in plain.metadata.get("render_modes", ())
@@ -20,7 +25,29 @@ def make_env(env_id: str, **constants: Any) -> gym.Env:
             constants["render_mode"] = "rgb_array"
         return gym.make(env_id, **constants)
     except (gym.error.Error, ImportError, TypeError) as error:
+        if isinstance(error, TypeError) and (known := _keywords(env_id)):
+            check_names(f"the constants of {env_id}", constants, known)
         raise InputError(f"Can't make the environment {env_id!r}: {error}") from error
+
+
+def frame_time(env: gym.Env, default_fps: float = 20) -> float:
+    """[s] between the frames of a film. gymnasium allows a `render_fps` of None."""
+    return 1 / (env.metadata.get("render_fps") or default_fps)
+
+
+def _keywords(env_id: str) -> list[str]:
+    """An environment's optional arguments, following `**keywords` up its base classes."""
+    spec = gym.registry.get(env_id.rpartition(":")[2])
+    if spec is None or (maker := spec.entry_point) is None:
+        return []
+    maker = gym.envs.registration.load_env_creator(maker) if isinstance(maker, str) else maker
+    names = []
+    for link in getattr(maker, "__mro__", [maker]):
+        parameters = inspect.signature(link).parameters.values()
+        names += [p.name for p in parameters if p.default is not p.empty]
+        if all(p.kind != p.VAR_KEYWORD for p in parameters):
+            break
+    return list(dict.fromkeys([*names, "max_episode_steps"]))
 
 
 class Filmed(gym.Wrapper):

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from controllers.cli.folders import save_table
 from controllers.pilco import PILCO
 from controllers.pilco.plots import plot_forecast, plot_learning_curve
 from mbrl.history import history_table
 from mbrl.pictures import caption, read_gif, save_gif, side_by_side
 from mbrl.storage import write_atomically
-from mbrl.tables import save_csv
 
 
 class RunFolder:
@@ -30,6 +30,7 @@ class RunFolder:
         """Remove an earlier run's results, and nothing else."""
         for pattern in (
             "trials/trial-*.gif",
+            "policies/trial-*.mbrl",
             "learning.gif",
             "prediction.png",
             "learning_curve.png",
@@ -37,9 +38,14 @@ class RunFolder:
             for file in self.path.glob(pattern):
                 file.unlink()
 
+    def keep_explorer(self, learner: PILCO) -> None:
+        """Keep the policy that the next trial runs."""
+        learner.explorer.save(self.path / "policies" / f"trial-{len(learner.history) + 1}.mbrl")
+
     def record(self, learner: PILCO, frames: list[np.ndarray]) -> None:
-        """Keep the last trial's row and film."""
-        save_csv(self.path / "history.csv", history_table(learner.history))
+        """Keep the last trial's row and film, and the next trial's policy."""
+        self.keep_explorer(learner)
+        save_table(self.path / "history.csv", history_table(learner.history))
         if frames:
             save_gif(self._clip(len(learner.history)), frames, learner.model.spec.dt)
 

@@ -11,11 +11,11 @@ from PIL import Image, ImageOps
 
 import mbrl
 from controllers.adjustment import PolicyAdjustment
-from controllers.cli.plants import Filmed
+from controllers.cli.folders import save_table
+from controllers.cli.plants import Filmed, frame_time
 from mbrl.costs import Cost
 from mbrl.pictures import caption, figure, save_gif, side_by_side
 from mbrl.progress import report, say
-from mbrl.tables import save_csv
 
 SOURCE_EPISODES = 5
 MARKERS = "osD^v"  # of falling size, since curves that reach full success hide each other
@@ -53,7 +53,7 @@ class TransferRun:
             report(f"Testing on {name}", trial.trial / trials)
             scores = mbrl.evaluate(env, learner.policy, self.episodes, self.seed)
             self.rows.append({"target": name, "file": file.name} | trial.row() | scores)
-            save_csv(self.folder / "results.csv", pd.DataFrame(self.rows))
+            save_table(self.folder / "results.csv", pd.DataFrame(self.rows))
 
         say(f"\nAdjusting to {name}")
         score(mbrl.Trial(0, 0))
@@ -86,8 +86,7 @@ class TransferRun:
                 [caption(np.asarray(ImageOps.pad(Image.fromarray(f), size)), title) for f in frames]
                 for title, frames in films.items()
             ]
-            dt = 1 / env.metadata.get("render_fps", 20)
-            save_gif(self.folder / "transfer.gif", side_by_side(clips), dt)
+            save_gif(self.folder / "transfer.gif", side_by_side(clips), frame_time(env))
 
     def _plot(self) -> None:
         with figure(self.folder / "by_trial.png", 6, 3.4) as canvas:

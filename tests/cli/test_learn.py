@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
+import filelock
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -10,6 +12,8 @@ import pytest
 from PIL import Image
 
 from controllers import load
+from controllers.cli.plants import make_env
+from mbrl import InputError
 from tests.support import Sled, command
 
 SLED = "TestSled-v0"
@@ -36,6 +40,7 @@ def test_a_run_leaves_its_history_and_pictures(finished):
     assert history.cost.tolist() == pytest.approx(
         [trial.cost for trial in load(finished / "learner.mbrl").history]
     )
+    assert load(finished / "policies/trial-2.mbrl")([0.4, 0.1]).shape == (1,)
     for name in "learning_curve.png", "prediction.png", "learning.gif":
         with Image.open(finished / name) as picture:
             assert np.asarray(picture.convert("L")).std() > 5
@@ -83,3 +88,49 @@ def test_study_compares_settings(tmp_path):
     summary = pd.read_csv(tmp_path / "summary.csv")
     assert summary.setting.tolist() == ["iterations=1", "iterations=2"]
     assert summary.seeds.tolist() == [2, 2] and (tmp_path / "curves.png").exists()
+
+
+def test_a_folder_in_use_is_refused(finished):
+    with filelock.FileLock(finished / ".lock"):
+        for option in "--resume", "--overwrite":
+            assert "in use by another" in command("learn", SLED, option, "--out", finished)
+
+
+def test_learning_goes_on_while_a_spreadsheet_holds_the_history(tmp_path, monkeypatch):
+    replace = Path.replace
+
+    def as_on_windows(self, target):
+        if Path(target).name == "history.csv":
+            raise PermissionError(13, "Access is denied")
+        return replace(self, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", as_on_windows)
+        assert command("learn", SLED, "--trials", 1, "--out", tmp_path) == 0
+    assert len(pd.read_csv(tmp_path / "history.new.csv")) == 1
+    assert command("learn", "--resume", "--out", tmp_path) == 0
+    assert [file.name for file in tmp_path.glob("*.csv")] == ["history.csv"]
+
+
+@pytest.mark.filterwarnings("ignore:.*No render fps")
+def test_a_film_needs_no_stated_frame_rate(finished, tmp_path, monkeypatch):
+    monkeypatch.setitem(Sled.metadata, "render_fps", None)
+    assert command("run", finished / "learner.mbrl", "--gif", tmp_path / "film.gif") == 0
+    with Image.open(tmp_path / "film.gif") as film:
+        assert film.info["duration"] % 50 == 0
+
+
+def test_an_environment_is_found_in_the_current_folder(tmp_path, monkeypatch):
+    text = "import gymnasium\ngymnasium.register('Local-v0', 'tests.support:Sled')\n"
+    (tmp_path / "local_rig.py").write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", ".")])
+    assert isinstance(make_env("local_rig:Local-v0").unwrapped, Sled)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "keyword"), [("mbrl/CartPoleSwingUp-v0", "pole_mass"), ("Pendulum-v1", "g")]
+)
+def test_a_wrong_constant_gets_a_list_of_the_right_ones(env_id, keyword):
+    with pytest.raises(InputError, match=rf"Unknown name 'weight'.*Use one of:.* {keyword},"):
+        make_env(env_id, weight=2)

@@ -1,8 +1,10 @@
-"""`mbrl fit`, `new`, `add` and `improve`."""
+"""`mbrl fit`, `new`, `add`, `improve` and `undo`."""
 
 import runpy
+import threading
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,3 +62,70 @@ def test_a_refused_command_leaves_the_learner_as_it_was():
     Path("rig/rig.toml").write_text(RIG.read_text().replace("0.05", "0.1"))
     assert "no longer the learner's" in command("add", "rig", "b.csv")
     assert len(load("rig/learner.mbrl").episodes) == 1
+
+
+def steps():
+    return [len(episode) for episode in load("rig/learner.mbrl").episodes]
+
+
+def test_add_takes_what_is_new_and_refuses_what_is_wrong_unless_forced():
+    a, b = pd.read_csv("a.csv"), pd.read_csv("b.csv")
+    assert not command("new", RIG, "--out", "rig")
+    for grown in a[:51], a, pd.concat([a, b[:41]]):
+        grown.to_csv("grown.csv", index=False)
+        assert not command("add", "rig", "grown.csv")
+    assert steps() == [50, 30, 40]
+    late = b[41:]
+    for table, cause in [
+        (a.round(2), "added before"),
+        (late.assign(torque=-late.torque), "reversed motor"),
+        (late.assign(torque=1000 * late.torque), "far outside its limits"),
+    ]:
+        table.to_csv("bad.csv", index=False)
+        refusal = command("add", "rig", "bad.csv")
+        assert "bad.csv" in refusal and cause in refusal and "--force" in refusal
+    assert steps() == [50, 30, 40]
+    assert not command("add", "rig", "bad.csv", "--force")
+    assert steps() == [50, 30, 40, 39]
+
+
+def test_undo_goes_back_step_by_step_and_no_policy_is_lost(capsys):
+    def files():
+        return {file.name: file.read_bytes() for file in Path("rig").glob("[a-z]*.*")}
+
+    assert not command("new", RIG, "--out", "rig")
+    before = []
+    for arguments in ["add", "rig", "a.csv"], ["improve", "rig"], ["add", "rig", "b.csv"]:
+        before.append((files(), load("rig/next.mbrl")([0.3])))
+        assert not command(*arguments)
+    assert f"don't deploy {Path('rig/best.mbrl')} untried" in capsys.readouterr().out
+    assert load("rig/best.mbrl")([0.3]) == load("rig/learner.mbrl").policy([0.3])
+    for content, action in reversed(before):
+        assert not command("undo", "rig")
+        assert files().keys() == content.keys()
+        assert files()["learner.mbrl"] == content["learner.mbrl"]
+        assert load("rig/next.mbrl")([0.3]) == action
+    assert "no `add` or `improve` to take back" in command("undo", "rig")
+    assert load("rig/policies/trial-1.mbrl")([0.3]) == before[0][1]
+    assert load("rig/policies/trial-2.mbrl")([0.3]) == before[2][1]
+    assert Path("rig/policies/best-after-1.mbrl").read_bytes() == before[2][0]["best.mbrl"]
+
+
+def test_add_waits_for_the_command_that_has_the_folder(monkeypatch):
+    assert not command("new", RIG, "--out", "rig")
+    learner, waiting = load("rig/learner.mbrl"), threading.Event()
+    (other := filelock.FileLock("rig/.lock", thread_local=False)).acquire()
+
+    def finish():
+        waiting.wait(10)
+        learner.add(pendulum(5, 30, delay=1))
+        learner.save("rig/learner.mbrl")
+        other.release()
+
+    monkeypatch.setattr(
+        "controllers.cli.folders.print", lambda *_, **__: waiting.set(), raising=False
+    )
+    (thread := threading.Thread(target=finish)).start()
+    assert not command("add", "rig", "a.csv")
+    thread.join()
+    assert steps() == [30, 80]

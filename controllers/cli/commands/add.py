@@ -9,22 +9,40 @@ from mbrl.errors import InputError
 
 
 def add(
+    context: typer.Context,
     folder: Annotated[Path, typer.Argument(help="A learner's folder, from `mbrl new`.")],
     logs: Annotated[list[Path], typer.Argument(help="CSV, TSV or NPZ files.")],
+    force: Annotated[
+        bool, typer.Option("--force", help="Add logs whole, even if they seem wrong or repeated.")
+    ] = False,
 ) -> None:
-    """Add a rig's logs to a learner. If one is refused, none is added."""
-    import numpy as np
-
+    """Add what is new in a rig's logs to a learner. If one is refused, none is added."""
     from controllers.cli.rig_folder import RigFolder
+    from mbrl.screening import unseen
 
     files = RigFolder(folder)
+    files.claim(context)
     rig, learner = files.open()
+    trial, lines = len(learner.history) + 1, []
     for path in logs:
         log = rig.read_log(path)
-        for episode in learner.episodes:
-            if np.array_equal(episode.observations, log[0].observations):
-                raise InputError(f"{path} has been added before. Twice, it would count as proof.")
-        learner.add(log)
-        print(log)
-    files.save(learner)
+        new = list(log)
+        if not force:
+            new = [part for episode in log for part in unseen(rig.spec, learner.episodes, episode)]
+        if not new:
+            raise InputError(
+                f"{path} has been added before, or is a copy of a log that has. Twice, it would "
+                "count as proof. If it is a run of its own, pass --force."
+            )
+        try:
+            learner.add(new, force=force)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        lines.append(str(log))
+        if repeated := sum(map(len, log)) - sum(map(len, new)):
+            lines.append(f"  Took what is new, and left out {repeated} steps added before.")
+    if files.next_file.exists():
+        files.keep(files.next_file, f"trial-{trial}")
+    files.save(learner, "add")
+    print(*lines, sep="\n")
     print(f"The learner has {len(learner.episodes)} in all. Next: mbrl improve {folder}")

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from controllers.cli.folders import output_folder
+from controllers.cli.folders import output_folder, save_table
 from mbrl.errors import InputError
 
 
 def fit(
+    context: typer.Context,
     logs: Annotated[list[Path], typer.Argument(help="CSV, TSV or NPZ files.")],
     spec: Annotated[Path, typer.Option(help="The rig's TOML file.")],
     test: Annotated[
@@ -29,7 +30,6 @@ def fit(
     from mbrl.progress import progress_bar
     from mbrl.report.model_report import report_model
     from mbrl.storage import write_atomically
-    from mbrl.tables import save_csv
 
     paths = [path.resolve() for path in [*logs, *(test or [])]]
     if len(set(paths)) < len(paths):
@@ -41,13 +41,13 @@ def fit(
         training, held = ([rig.read_log(path) for path in part] for part in (logs, test or []))
     reading = "\n".join(map(str, training + held))
     print(reading, end="\n\n", flush=True)
-    folder = output_folder(out, "fit", overwrite=overwrite)
+    folder = output_folder(context, out, "fit", overwrite=overwrite)
 
     episodes = [episode for log in training for episode in log]
     report = report_model(rig.spec, episodes, [episode for log in held for episode in log] or None)
     print(report, end="\n\n", flush=True)
     write_atomically(folder / "report.txt", f"{reading}\n\n{report}\n".encode())
-    save_csv(folder / "errors.csv", report.table)
+    save_table(folder / "errors.csv", report.table)
     report.plot(folder / "report.png")
     with progress_bar():  # the saved model learns from the held-out quarter too
         model = report.model if held else Dynamics(rig.spec).fit(episodes)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from controllers.cli.folders import output_folder
+from controllers.cli.folders import contents, lock, output_folder
 from controllers.cli.plants import CART_POLE, Filmed, make_env
 from mbrl.errors import InputError
 
@@ -13,6 +13,7 @@ TRIALS = 5
 
 
 def learn(
+    context: typer.Context,
     env_id: Annotated[
         str | None, typer.Argument(help="A gymnasium id.", show_default="the cart-pole")
     ] = None,
@@ -40,6 +41,8 @@ def learn(
         if out is None or overwrite:
             raise InputError("--resume needs the run's folder as --out, and no --overwrite.")
         folder = RunFolder(out)
+        if out.is_dir():
+            lock(context, out)
         learner, before = load(folder.learner_file), folder.settings()
         for what, now, then in [
             ("environment", env_id, before.get("env")),
@@ -58,8 +61,9 @@ def learn(
     with Filmed(make_env(env_id)) as env:
         if not resume:
             learner = PILCO.from_env(env, seed=seed or 0)
-            folder = RunFolder(output_folder(out, "learn", overwrite=overwrite))
+            folder = RunFolder(output_folder(context, out, "learn", overwrite=overwrite))
             folder.clear()
+            folder.keep_explorer(learner)
         folder.remember(env=env_id, trials=trials)
         print(f"Learning on {env_id}, in {folder.path}", flush=True)
         try:
@@ -76,7 +80,7 @@ def learn(
     print("Drawing the pictures...", flush=True)
     folder.draw(learner)
     print(
-        *(f"  {file}" for file in sorted(folder.path.glob("*.*")) if file.suffix != ".json"),
+        *(f"  {file}" for file in contents(folder.path) if file.suffix not in ("", ".json")),
         sep="\n",
     )
     print(f"Replay the policy with: mbrl run {folder.learner_file}")

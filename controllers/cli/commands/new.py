@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from controllers.cli.folders import output_folder
+from controllers.cli.folders import contents, output_folder
 from mbrl.errors import InputError
 
 
 def new(
+    context: typer.Context,
     spec: Annotated[Path, typer.Argument(help="The rig's TOML file, with a cost in it.")],
     out: Annotated[
         Path | None, typer.Option(help="The learner's folder.", show_default="runs/rig-N")
@@ -24,9 +25,10 @@ def new(
     if rig.cost is None:
         raise InputError(f"{spec} has no [cost], so there is nothing to learn. Add one.")
     learner = PILCO(rig.spec, rig.cost, **rig.learner)
-    if out is not None and out.exists() and any(out.iterdir()):
+    if out is not None and contents(out):
         raise InputError(f"{out} already holds files. Choose another --out.")
-    folder = RigFolder(output_folder(out, "rig"))
+    folder = RigFolder(output_folder(context, out, "rig"))
     folder.rig_file.write_bytes(spec.read_bytes())
-    folder.save(learner)
-    print(f"Run {folder.next_file} on the rig. Then: mbrl add {folder.path} LOG")
+    folder.save(learner, "new")
+    folder.keep(folder.next_file, "trial-1")
+    print(folder.advice(learner))

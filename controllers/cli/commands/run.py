@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from controllers.cli.plants import CART_POLE, Filmed, make_env
+from controllers.cli.plants import CART_POLE, Filmed, frame_time, make_env
 from mbrl.errors import InputError
 
 
@@ -45,5 +45,5 @@ def run(
             outcome = f"return {scores['return']:.4g} in {scores['length']:.0f} steps{verdict}"
             print(f"Episode {i + 1}: {outcome}")
         if gif is not None and filmed.frames:
-            save_gif(gif, filmed.frames, 1 / filmed.metadata.get("render_fps", 20))
+            save_gif(gif, filmed.frames, frame_time(filmed))
             print(f"Saved {gif}")

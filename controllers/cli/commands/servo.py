@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from controllers.cli.folders import output_folder
-from controllers.cli.plants import make_env
+from controllers.cli.folders import contents, output_folder, save_table
+from controllers.cli.plants import frame_time, make_env
 
 
 def servo(
+    context: typer.Context,
     env_id: Annotated[
         str, typer.Argument(help='A gymnasium id, with observations {"image", "goal"}.')
     ] = "mbrl/CarFollowing-v0",
@@ -45,12 +46,11 @@ def servo(
     from controllers.servoing.film import film
     from mbrl.pictures import save_gif
     from mbrl.progress import progress_bar, report, say
-    from mbrl.tables import save_csv
 
     with make_env(env_id) as env, progress_bar(stdout=True):
         network = Features(features, weights, device)
         learner = VisualServo.from_env(env, features=network, box=box, seed=seed)
-        folder = output_folder(out, "servo", overwrite=overwrite)
+        folder = output_folder(context, out, "servo", overwrite=overwrite)
         say(f"Learning on {env_id}, in {folder}")
         stop = learner.actuators.safe_action()
         equal = learner.learn_dynamics(env, steps).policy
@@ -62,10 +62,10 @@ def servo(
             controllers["learned weights"] = learned
         table = compare(env, controllers, episodes)
         say(summarize(table).to_string(index=False, float_format="{:.3g}".format))
-        save_csv(folder / "comparison.csv", table)
+        save_table(folder / "comparison.csv", table)
         report("Drawing the pictures")
         plot_comparison(folder / "comparison.png", table, table["controller"].iloc[-1])
         frames = film(env, learned, seed)
-        save_gif(folder / "servo.gif", frames, 1 / env.metadata.get("render_fps", 10))
-    print(*(f"  {file}" for file in sorted(folder.iterdir())), sep="\n")
+        save_gif(folder / "servo.gif", frames, frame_time(env, default_fps=10))
+    print(*(f"  {file}" for file in contents(folder)), sep="\n")
     print(f"Replay the servo with: mbrl run {folder / 'servo.mbrl'} --env {env_id}")

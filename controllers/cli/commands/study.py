@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from controllers.cli.folders import output_folder
+from controllers.cli.folders import lock, output_folder, save_table
 from controllers.cli.grid import grid
 from controllers.cli.plants import CART_POLE, make_env
 from mbrl.errors import InputError
 
 
 def study(
+    context: typer.Context,
     env_id: Annotated[str, typer.Argument(help="A gymnasium id.")] = CART_POLE,
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds.")] = 10,
     trials: Annotated[int, typer.Option(min=1, help="Trials for each seed.")] = 5,
@@ -30,7 +31,6 @@ def study(
     """Run PILCO over many seeds and settings, and give a table and curves with intervals."""
     import mbrl
     from controllers import PILCO
-    from mbrl.tables import save_csv
 
     settings = grid(vary or [])
     with make_env(env_id) as env:
@@ -39,17 +39,20 @@ def study(
                 PILCO.from_env(env, **setting)
             except TypeError as error:
                 raise InputError(f"PILCO can't take {label}: {error}") from error
-    folder = out if out and (out / "runs").is_dir() else output_folder(out, "study")
+    if out and (out / "runs").is_dir():
+        lock(context, folder := out)
+    else:
+        folder = output_folder(context, out, "study")
     experiment = mbrl.LearningCurve(PILCO.from_env, env_id, trials, episodes)
     print(f"Studying {env_id}. If it stops, repeat the command with --out {folder}", flush=True)
     results = mbrl.study(
         experiment, seeds, settings, folder=folder / "runs", jobs=jobs, scheduler=scheduler
     )
 
-    save_csv(folder / "results.csv", results.table)
+    save_table(folder / "results.csv", results.table)
     column = "success" if "success" in results.table else "return"
     summary = results.summary(column)
-    save_csv(folder / "summary.csv", summary)
+    save_table(folder / "summary.csv", summary)
     results.plot(folder / "curves.png", column, title=env_id)
     print(f"\n{column.capitalize()} after each trial, with its 95% interval:")
     print(summary.to_string(index=False, float_format="{:.3g}".format))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from controllers.cli.folders import output_folder
+from controllers.cli.folders import contents, output_folder
 from controllers.cli.grid import grid
 from controllers.cli.plants import CART_POLE, make_env
 from mbrl.errors import InputError
@@ -15,6 +15,7 @@ MASSES = {f"{k:g}x pole mass": {"pole_mass": 0.5 * k, "max_force": 60} for k in 
 
 
 def transfer(
+    context: typer.Context,
     source: Annotated[str, typer.Argument(help="The source's gymnasium id.")] = CART_POLE,
     target: Annotated[
         str | None, typer.Option(help="The target's gymnasium id.", show_default="the source's")
@@ -69,7 +70,7 @@ def transfer(
             raise InputError(f"{policy} holds a {type(saved).__name__}, which has no policy.")
         if hasattr(behaviour, "spec"):
             check_env(origin, behaviour.spec)  # type: ignore[union-attr]
-        folder = output_folder(out, "transfer", overwrite=overwrite)
+        folder = output_folder(context, out, "transfer", overwrite=overwrite)
 
         if behaviour is None:
             say(f"Learning the source policy on {source}")
@@ -80,4 +81,4 @@ def transfer(
         run.film(name, env)
     print(f"\n{run.score.capitalize()} on {episodes} fresh episodes, after each trial:")
     print(run.summary().to_string(index=False, float_format="{:.4g}".format))
-    print("", *(f"  {file}" for file in sorted(folder.iterdir())), sep="\n")
+    print("", *(f"  {file}" for file in contents(folder)), sep="\n")
