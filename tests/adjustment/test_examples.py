@@ -42,6 +42,6 @@ def test_stable_baselines(monkeypatch):
     source = mbrl.run_episode(left["source"], left["model"], seed=0).observations
     before, after = (
         abs(mbrl.run_episode(left["target"], left[name], seed=0).observations - source).mean()
-        for name in ("act", "adjusted")
+        for name in ("model", "adjusted")
     )
     assert after < 0.3 * before
