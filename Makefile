@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS := pilco undescribed speed adjustment servoing mpc logs
+# These need none of the tests' own oracles, which ask for newer libraries.
+OLDEST_TESTS := tests/test_compiling.py tests/test_pictures.py tests/test_saved.py \
+  tests/test_storage.py tests/cli/test_learn.py tests/envs tests/logs tests/rollout tests/symbolic
 
-.PHONY: demo test lint docs bench bench-quick
+.PHONY: demo test lint docs oldest bench bench-quick
 
 demo: .venv/demo
 	$(BIN)/mbrl learn
@@ -18,6 +21,14 @@ lint: .venv/dev
 
 docs: .venv/dev
 	$(BIN)/mkdocs build --strict
+
+# Each lower bound in setup.cfg becomes the one version to install.
+oldest:
+	$(PYTHON) -m venv --clear build/oldest
+	sed -n 's/^ *\([a-z_]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg > build/oldest/bounds.txt
+	build/oldest/bin/pip install --quiet -r build/oldest/bounds.txt -e . hypothesis pytest
+	build/oldest/bin/mbrl --help
+	OMP_NUM_THREADS=1 build/oldest/bin/pytest $(OLDEST_TESTS)
 
 bench bench-quick: .venv/bench
 	for name in $(BENCHMARKS); do \
