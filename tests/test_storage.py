@@ -154,4 +154,8 @@ def test_text_in_a_table_is_no_formula(tmp_path):
     table = mbrl.history_table([mbrl.Trial(1, 5, cost=-2, note="=1+1", details={"@a": 1})])
     save_csv(tmp_path / "history.csv", table)
     header, row = (line.split(",") for line in (tmp_path / "history.csv").read_text().splitlines())
-    assert (header[-1], row[-2], row[2]) == ("'@a", "'=1+1", "-2")
+    assert (header[-1], row[header.index("note")], row[header.index("cost")]) == (
+        "'@a",
+        "'=1+1",
+        "-2",
+    )
