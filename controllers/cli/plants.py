@@ -38,9 +38,9 @@ def frame_time(env: gym.Env, default_fps: float = 20) -> float:
 def _keywords(env_id: str) -> list[str]:
     """An environment's optional arguments, following `**keywords` up its base classes."""
     spec = gym.registry.get(env_id.rpartition(":")[2])
-    if spec is None or (maker := spec.entry_point) is None:
+    if spec is None or (entry := spec.entry_point) is None:
         return []
-    maker = gym.envs.registration.load_env_creator(maker) if isinstance(maker, str) else maker
+    maker = gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
     names = []
     for link in getattr(maker, "__mro__", [maker]):
         parameters = inspect.signature(link).parameters.values()

@@ -113,19 +113,20 @@ def test_undo_goes_back_step_by_step_and_no_policy_is_lost(capsys):
 
 def test_add_waits_for_the_command_that_has_the_folder(monkeypatch):
     assert not command("new", RIG, "--out", "rig")
-    learner, waiting = load("rig/learner.mbrl"), threading.Event()
-    (other := filelock.FileLock("rig/.lock", thread_local=False)).acquire()
+    learner, held, waiting = load("rig/learner.mbrl"), threading.Event(), threading.Event()
 
-    def finish():
-        waiting.wait(10)
-        learner.add(pendulum(5, 30, delay=1))
-        learner.save("rig/learner.mbrl")
-        other.release()
+    def other_command():
+        with filelock.FileLock("rig/.lock"):
+            held.set()
+            waiting.wait(10)
+            learner.add(pendulum(5, 30, delay=1))
+            learner.save("rig/learner.mbrl")
 
     monkeypatch.setattr(
         "controllers.cli.folders.print", lambda *_, **__: waiting.set(), raising=False
     )
-    (thread := threading.Thread(target=finish)).start()
+    (thread := threading.Thread(target=other_command)).start()
+    held.wait()
     assert not command("add", "rig", "a.csv")
     thread.join()
     assert steps() == [30, 80]
