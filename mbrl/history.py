@@ -26,6 +26,8 @@ class Trial(Saveable):
         compute_seconds: the wait for `improve` after it [s].
         stalled: if learning has stalled, the part at fault: "model" or "search".
         note: in plain words, anything that the user should know.
+        worked: whether the trial reached the goal and held it, inside the limits.
+        converged: whether further trials are unlikely to help.
         details: figures that belong to one method.
     """
 
@@ -40,6 +42,8 @@ class Trial(Saveable):
     stalled: str = ""
     note: str = ""
     details: dict[str, float] = field(default_factory=dict)
+    worked: bool | None = None
+    converged: bool = False
 
     def remark(self, text: str) -> None:
         """Add a sentence to the note, unless it is there already."""
@@ -58,6 +62,8 @@ class Trial(Saveable):
             parts.append(f"cost {self.cost:.4g}")
         if self.predicted_cost is not None:
             parts.append(f"predicted {self.predicted_cost:.4g} ± {self.predicted_spread or 0:.2g}")
+        if self.worked:
+            parts.append("worked")
         if self.model_error is not None:
             parts.append(f"model error {self.model_error:.1%}")
         parts += [f"{name.replace('_', ' ')} {value:.3g}" for name, value in self.details.items()]

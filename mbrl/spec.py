@@ -139,17 +139,24 @@ class SystemSpec(Saveable):
         low, high = np.transpose(pairs).copy()
         return low, high
 
-    def broken_limit(self, state: Array) -> str | None:
-        """A sentence on the first state limit that `state` (n,) is outside of, if there is one.
+    def in_turn(self, states: Array) -> Array:
+        """A copy of `states` (..., n or more), with each angle in the turn of its limits.
 
         An angle whose limits span less than a turn may be wrapped in any way. Wider limits count
         turns, so they need an unwrapped angle.
         """
+        states = np.array(states, dtype=np.float64)
         for name, (low, high) in self.state_limits.items():
-            value = state[self.states.index(name)]
             if name in self.angles and high - low < 2 * np.pi:
-                value -= 2 * np.pi * np.round((value - (low + high) / 2) / (2 * np.pi))
-            if not low <= value <= high:
+                angles = states[..., self.states.index(name)]
+                angles -= 2 * np.pi * np.round((angles - (low + high) / 2) / (2 * np.pi))
+        return states
+
+    def broken_limit(self, state: Array) -> str | None:
+        """A sentence on the first state limit that `state` (n,) is outside of, if there is one."""
+        state = self.in_turn(state) if self.state_limits else state
+        for name, (low, high) in self.state_limits.items():
+            if not low <= (value := state[self.states.index(name)]) <= high:
                 return f"{name} = {value:.4g} is outside its limits ({low:g}, {high:g})"
         return None
 

@@ -1,16 +1,27 @@
 """What the learners share whose plant a `SystemSpec` describes."""
 
 import copy
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
-from mbrl.costs import Cost, step_costs
+from mbrl.costs import Cost, GoalCost, SaturatingCost, step_costs
 from mbrl.episode import Episode
 from mbrl.errors import Array
 from mbrl.history import Trial
+from mbrl.incumbent import Outcome
 from mbrl.interaction import check_env
 from mbrl.learner import Learner
+from mbrl.policies.base import Policy
+from mbrl.policies.explorer import Explorer, noise_correlation
+from mbrl.policies.limit_guard import CautiousExplorer, LimitGuard, fit_responses
+from mbrl.rewards import failures
+from mbrl.screening import check_consistent
 from mbrl.spec import SystemSpec
+
+SOLVED = 0.1  # a trial has worked if its last fifth costs less than this share of a bad step
 
 
 def check_stoppable(spec: SystemSpec) -> None:
@@ -20,7 +31,7 @@ def check_stoppable(spec: SystemSpec) -> None:
 
 
 class StateLearner(Learner):
-    """Checks environments and episodes against `spec`, and records each trial's cost and time."""
+    """Checks environments and episodes against `spec`, judges trials, and keeps their limits."""
 
     def __init__(self, spec: SystemSpec, cost: Cost | None, seed: int) -> None:
         super().__init__(seed)
@@ -39,7 +50,7 @@ class StateLearner(Learner):
         trial.cost = None if costs is None else float(costs.sum())
         trial.plant_seconds = len(episode) * self.spec.dt
         for step, state in enumerate(episode.observations):
-            if broken := self._broken_limit(state):
+            if broken := self._limited.broken_limit(state):
                 trial.remark(f"At step {step} of {len(episode)}, {broken}.")
                 break
 
@@ -47,5 +58,68 @@ class StateLearner(Learner):
         """(T,) for the trial with this number."""
         return None if self.cost is None else step_costs(self.cost, episode)
 
-    def _broken_limit(self, state: Array) -> str | None:
-        return self.spec.broken_limit(state)
+    @property
+    def _limited(self) -> SystemSpec:
+        """The spec, with all the state limits that a trial must keep."""
+        return self.spec
+
+    def _screen(self, episode: Episode) -> None:
+        check_consistent(self.spec, self.episodes, episode)
+
+    def _guarded(
+        self,
+        policy: Policy,
+        noise: float = 0.0,
+        *,
+        guided: bool = True,
+        fallback: Callable[[Array], Any] | None = None,
+        rate_limits: Mapping[str, float] | None = None,
+    ) -> Policy:
+        """`policy` with `noise` of this size on it, kept inside the limits."""
+        spec, guard = self._limited, {"fallback": fallback, "rate_limits": rate_limits}
+        responses = fit_responses(spec, self.episodes)
+        if noise:
+            policy = Explorer(policy, noise, self._seed("explore"), noise_correlation(spec.dt))
+            if spec.state_limits and len(responses) < len(spec.state_limits) + (not guided):
+                policy = CautiousExplorer(policy, spec, responses, **guard, guided=guided)
+        if spec.state_limits and not isinstance(policy, CautiousExplorer):
+            policy = LimitGuard(policy, spec, responses, **guard)
+        return policy
+
+    def _outcome(self, episode: Episode, trial: int) -> Outcome | None:
+        episodes = [e.completed(self.spec) for e in (*self.episodes, episode)]
+        numbers = [*range(1, len(episodes)), trial]
+        *_, own = costs = [
+            self._judged_costs(*pair) for pair in zip(episodes, numbers, strict=True)
+        ]
+        if own is None:
+            return None
+        floor, bad = self._cost_range(costs)  # type: ignore[arg-type]
+        broken = any(map(self._limited.broken_limit, episodes[-1].observations))
+        lost = failures(episodes, costs)  # type: ignore[arg-type]
+        failed, steps = broken or lost[-1], max(map(len, episodes))
+        loss = ((own - floor).sum() + failed * (steps - len(own)) * (bad - floor or 1)) / steps
+        ending = own[-max(len(own) // 5, 1) :].mean() - floor
+        # Where every step is worth the same, the task is to last, as far as anything shows.
+        held = ending < SOLVED * (bad - floor) if bad > floor else any(lost)
+        return Outcome(bool(not failed and (held or episode.terminated)), float(loss))
+
+    def _judged_costs(self, episode: Episode, trial: int) -> Array | None:
+        """The step costs by which trials are compared."""
+        return self._step_costs(episode, trial)
+
+    def _cost_range(self, costs: list[Array]) -> tuple[float, float]:
+        """What a step costs at best, and in a bad state, given each episode's step costs."""
+        if isinstance(self.cost, SaturatingCost):
+            return 0.0, 1.0
+        floor = 0.0 if isinstance(self.cost, GoalCost) else min(c.min() for c in costs)
+        return floor, max(np.quantile(c, 0.9) for c in costs)
+
+    def _expected_loss(self, policy: Policy, trial: int) -> float | None:
+        real = self.episodes[trial - 1]
+        episode = self._simulate(policy, real.observations[0], len(real), trial)
+        outcome = None if episode is None else self._outcome(episode, trial)
+        return None if outcome is None else outcome.loss
+
+    def _simulate(self, policy: Policy, start: Array, steps: int, trial: int) -> Episode | None:
+        """What the model expects of `policy` in the trial with this number."""

@@ -17,17 +17,19 @@ from controllers.adjustment.policy import AdjustedPolicy, Correction
 from controllers.adjustment.regressor import MechanicalGP
 from controllers.adjustment.search import CostSearch
 from controllers.adjustment.source import Source
+from controllers.adjustment.tracking import tracking_costs
 from mbrl.costs import Cost, check_cost
 from mbrl.episode import Episode, as_episodes
-from mbrl.errors import InputError, as_positive
+from mbrl.errors import Array, InputError, as_positive
+from mbrl.learner import Learner
 from mbrl.memory import Memory
 from mbrl.models.base import Regressor
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, transitions
 from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
-from mbrl.policies.explorer import Explorer
 from mbrl.policies.network import NetworkPolicy
+from mbrl.rollout.closed_loop import simulate_policy
 from mbrl.spec import SystemSpec
 from mbrl.state_learner import StateLearner
 from mbrl.storage import given
@@ -35,6 +37,7 @@ from mbrl.storage import given
 GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
 LATER = 0.2  # the share of the exploration that is kept once there is an adjustment
 PATIENCE = 3  # [trials] spent on looking for an action's effect
+CLEARLY = 0.7  # of the adjusted policy's expected loss
 MISSED = 0.15  # the stand-in cost above which a trial has not ended where the source's do
 
 
@@ -85,22 +88,49 @@ class PolicyAdjustment(StateLearner):
         self.inverse: InverseDynamics | None = None
         self.feasibility: Feasibility | None = None
         self._searched: NetworkPolicy | None = None
+        self._forward: Dynamics | None = None
 
-    @property
-    def policy(self) -> Policy:
+    def _solution(self) -> Policy | None:
+        return self._searched or (self.adjusted if self.inverse else None)
+
+    def _policy_of(self, solution: Policy | None) -> Policy:
         """Until the first `improve`, this is the source policy inside the target's limits."""
-        if self._searched is not None:
-            return copy.deepcopy(self._searched)
-        return AdjustedPolicy.restore(self.adjusted.state())
+        if solution is None:
+            return AdjustedPolicy(Memory(self.spec), self.source, self._guess(), None)
+        if isinstance(solution, AdjustedPolicy):
+            return AdjustedPolicy.restore(solution.state())
+        return copy.deepcopy(solution)
 
-    @property
-    def explorer(self) -> Policy:
+    def _explore(self, policy: Policy) -> Policy:
         # After a miss, the policy runs as it is: the next miss is then not the noise's doing.
         if self._searched is not None or any(self._misses(self.episodes)[-1:]):
-            return self.policy
+            return self._guarded(policy)
         # While the actions' effect is unknown, each trial tries twice as hard as the last.
         share = LATER if self.inverse else 2 ** min(self._learned_from, 2)
-        return Explorer(self.policy, share * self.exploration, self._seed("explore"))
+        return self._guarded(policy, share * self.exploration)
+
+    def _judged_costs(self, episode: Episode, trial: int) -> Array | None:
+        if self.cost is None:
+            return tracking_costs(self.spec, self.source.episodes, episode)
+        return self._step_costs(episode, trial)
+
+    def _cost_range(self, costs: list[Array]) -> tuple[float, float]:
+        return (0.0, 1.0) if self.cost is None else super()._cost_range(costs)
+
+    def _simulate(self, policy: Policy, start: Array, steps: int, trial: int) -> Episode | None:
+        return self._forward and simulate_policy(self._forward, policy, start, steps)
+
+    def _no_worse(self, adjusted: AdjustedPolicy, forward: Dynamics) -> AdjustedPolicy:
+        """`adjusted`, or that without its correction if the model expects that to track better."""
+        plain = AdjustedPolicy(adjusted.memory, self.source, adjusted.conversion, None)
+        paths = self.source.episodes
+
+        def loss(policy: Policy) -> float:
+            episode = simulate_policy(forward, policy, paths[0].observations[0], len(paths[0]))
+            missing = len(paths[0]) - len(episode)
+            return float(tracking_costs(self.spec, paths, episode).sum()) + missing
+
+        return plain if loss(plain) < CLEARLY * loss(adjusted) - 1 else adjusted
 
     def _improve(self, rng: np.random.Generator) -> None:
         spec, episodes = self.spec, as_episodes(self.episodes, self.spec)
@@ -126,10 +156,11 @@ class PolicyAdjustment(StateLearner):
         correction = Correction.fit(labels, conversion, self.source, episodes)
         memory = Memory(spec, derived=episodes[0].derived)
         adjusted = AdjustedPolicy(memory, self.source, conversion, correction)
+        adjusted = self._no_worse(adjusted, forward)
         feasibility = Feasibility.judge(forward, labels)
         searched = self._search(forward, adjusted, feasibility, episodes, rng)
 
-        self.inverse, self.feasibility = inverse, feasibility
+        self.inverse, self.feasibility, self._forward = inverse, feasibility, forward
         self.adjusted, self._searched = adjusted, searched
         self.history[-1].details["infeasible_share"] = feasibility.infeasible
         if not feasibility.ok and self.cost is None:
@@ -207,12 +238,14 @@ class PolicyAdjustment(StateLearner):
             "imitation": self.imitation,
             "regressor": given("regressor", self.regressor),
         }
-        return self._state(settings, "adjusted", "inverse", "feasibility", "_searched")
+        return self._state(settings, "adjusted", "inverse", "feasibility", "_searched", "_forward")
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
         """Without the constructor, since the source was checked when the learner was made."""
         learner = cls.__new__(cls)
+        Learner.__init__(learner, 0)
+        learner._forward = None
         vars(learner).update(state["settings"] | state["learned"])
         learner.source = learner.adjusted.source.fresh()
         return learner

@@ -9,18 +9,20 @@ import gymnasium as gym
 import numpy as np
 
 from controllers.mpc.controller import MPC, choose_planner
-from controllers.mpc.explorers import ExploringMPC, RateLimited
+from controllers.mpc.explorers import ExploringMPC
 from controllers.mpc.settings import Settings
 from mbrl.costs import Cost, GoalCost
 from mbrl.episode import Episode
 from mbrl.errors import Array, InputError
 from mbrl.history import Trial
-from mbrl.interaction import spec_of
+from mbrl.interaction import spec_of, task_of
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
-from mbrl.policies.explorer import Explorer, first_exploration
+from mbrl.policies.explorer import first_exploration
 from mbrl.policies.function import FunctionPolicy
+from mbrl.policies.rates import RateLimited
+from mbrl.rollout.closed_loop import simulate_policy
 from mbrl.spec import SystemSpec
 from mbrl.state_learner import StateLearner, check_stoppable
 from mbrl.storage import given
@@ -33,10 +35,11 @@ class MPCLearner(StateLearner):
         first_policy: any callable to run in the first trial. By default that is noise alone.
         exploration: the noise in the first trial, as a share of half of each action's range:
             0.7, or 0.1 on top of a first policy.
+        fallback: your own controller, which takes over when a limit is near.
         model: a `Dynamics` with another regressor or memory.
         rigid_body: whether to plan through a `RigidBody` model wherever one explains the data.
-        settings: `MPC`'s, such as `horizon`, `state_limits` and `rate_limits`. The first trial has
-            no model to plan with, so it keeps the rate limits and ends at a state limit.
+        settings: `MPC`'s, such as `horizon`, `state_limits` and `rate_limits`. Every trial keeps
+            the limits, the first too.
 
     Attributes:
         model: the `Dynamics`, as last fitted.
@@ -53,6 +56,7 @@ class MPCLearner(StateLearner):
         seed: int = 0,
         first_policy: Callable[[Array], Any] | None = None,
         exploration: float | None = None,
+        fallback: Callable[[Array], Any] | None = None,
         model: Dynamics | None = None,
         planner: Any = "auto",
         rigid_body: bool = True,
@@ -66,45 +70,58 @@ class MPCLearner(StateLearner):
         self.planner, self.settings = planner, Settings.read(spec, **settings)
         self._tries_rigid_body = rigid_body
         self.rigid_body: RigidBody | None = None
-        self._limited = dataclasses.replace(spec, state_limits=self.settings.state_limits)
         check_stoppable(self._limited)
         self._first = FunctionPolicy(self._limited, first_policy, "first_policy")
+        self.fallback = FunctionPolicy(spec, fallback, "fallback").function
         self.exploration = first_exploration(exploration, guided=first_policy is not None)
 
     @classmethod
     def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
         """A learner with the environment's own `system_spec` and, unless one is given, `cost`."""
-        if cost is None and not env.has_wrapper_attr("cost"):
+        if (cost := cost or task_of(env)[1]) is None:
             raise InputError("The environment has no `cost`. Pass one: from_env(env, cost).")
-        spec = cost.spec if isinstance(cost, GoalCost) else spec_of(env)
-        return cls(spec, cost or env.get_wrapper_attr("cost"), **settings)
+        return cls(cost.spec if isinstance(cost, GoalCost) else spec_of(env), cost, **settings)
 
     @property
-    def policy(self) -> Policy:
+    def _limited(self) -> SystemSpec:
+        return dataclasses.replace(self.spec, state_limits=self.settings.state_limits)
+
+    def _solution(self) -> list[Any] | None:
+        """The model to plan on, and the planner's seed."""
+        return [self.rigid_body or self.model, self._plan_seed] if self._improvements else None
+
+    def _policy_of(self, solution: list[Any] | None) -> Policy:
         """An `MPC`. Until the first `improve`, it is the first policy or the safe action."""
-        return self._controller(MPC) if self._improvements else copy.copy(self._first)
+        return copy.copy(self._first) if solution is None else self._controller(MPC, *solution)
+
+    def _explore(self, policy: Policy) -> Policy:
+        """After the first trial, an `MPC` whose GP learns from each step as it goes."""
+        guard: dict[str, Any] = {
+            "fallback": self.fallback,
+            "rate_limits": self.settings.rate_limits,
+        }
+        if isinstance(policy, MPC):
+            return self._guarded(self._controller(ExploringMPC, policy.model, policy.seed), **guard)
+        guided = self._first.function is not None
+        noisy = self._guarded(policy, self.exploration, guided=guided, **guard)
+        return RateLimited(noisy, self.settings.rate_limits)
 
     @property
-    def explorer(self) -> Policy:
-        """After the first trial, an `MPC` whose GP learns from each step as it goes."""
-        if not self._improvements:
-            noisy = Explorer(self.policy, self.exploration, self._seed("explore"))
-            return RateLimited(noisy, self.settings.rate_limits)
-        return self._controller(ExploringMPC)
+    def _plan_seed(self) -> int:
+        return int(np.random.default_rng([self.seed, self._improvements]).integers(2**31))
 
-    def _controller(self, kind: type[MPC]) -> MPC:
-        own: dict[str, Any] = {"planner": self.planner, "seed": self._seed("plan")}
-        return kind(
-            copy.copy(self.rigid_body or self.model), self.cost, **own, **vars(self.settings)
-        )
+    def _controller(self, kind: type[MPC], model: Dynamics, seed: int) -> MPC:
+        own: dict[str, Any] = {"planner": self.planner, "seed": seed}
+        return kind(copy.copy(model), self.cost, **own, **vars(self.settings))
+
+    def _simulate(self, policy: Policy, start: Array, steps: int, trial: int) -> Episode | None:
+        model = self.rigid_body or self.model
+        return simulate_policy(model, policy, start, steps) if self._improvements else None
 
     def _assess(self, episode: Episode, trial: Trial) -> None:
         super()._assess(episode, trial)
         if self._improvements:
             trial.model_error = (self.rigid_body or self.model).error(episode)
-
-    def _broken_limit(self, state: Array) -> str | None:
-        return self._limited.broken_limit(state)
 
     def _improve(self, rng: np.random.Generator) -> None:
         model = copy.copy(self.model).fit(self.episodes)
@@ -112,9 +129,9 @@ class MPCLearner(StateLearner):
         self.model, self.rigid_body = model, body
 
     def state(self) -> dict[str, Any]:
-        # Once there is a model the first policy is never run again, so `load` needn't ask for it.
-        first = None if self._improvements else given("first_policy", self._first.function)
+        first = given("first_policy", self._first.function if self._needs_first_policy else None)
         own = {name: getattr(self, name) for name in ("spec", "exploration", "model", "planner")}
         code = {"cost": given("cost", self.cost), "first_policy": first}
+        code["fallback"] = given("fallback", self.fallback)
         own["rigid_body"] = self._tries_rigid_body
         return self._state(own | code | vars(self.settings), "rigid_body")

@@ -1,7 +1,6 @@
 """Limits on states, actions and rates, as the bounds and constraints of a path."""
 
 import dataclasses
-from collections.abc import Mapping
 from statistics import NormalDist
 
 import numpy as np
@@ -10,11 +9,11 @@ from scipy.sparse import eye_array, vstack
 from controllers.mpc import tube
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
-from mbrl.actuators import Actuators
 from mbrl.angles import wrap
 from mbrl.errors import Array
 from mbrl.optim.base import Bounds
 from mbrl.optim.sqp import Constraints
+from mbrl.policies.rates import Rates
 
 # All as shares of a limited state's scale, which is at most half of the room between its limits.
 SOFTNESS = 3e-3  # an excess of this size costs as much as half of a bad step
@@ -23,38 +22,6 @@ CLEARANCE = 2e-3  # kept from each limit, since a soft one gives a little
 WIDEST = 0.8  # the largest margin for uncertainty, as a share of half of that room
 RESERVE = 0.6  # the same for an action of an escape
 YIELD = 0.3  # the share of the uncertainty, or of a present excess, that adds to the softness
-
-
-class Rates:
-    """The largest change of each action in a step: `limits` (m,), infinite where there is none.
-
-    Attributes:
-        first: what the first action follows: the safe action, or `None` if that isn't known.
-    """
-
-    def __init__(self, actuators: Actuators, limits: Mapping[str, float]) -> None:
-        self._actuators = actuators
-        self.limits = np.array([limits.get(name, np.inf) for name in actuators.names])
-        self.limited = np.flatnonzero(self.limits < np.inf)
-        self.first = actuators.safe_action() if actuators.has_safe_action else None
-
-    def reachable(self, last: Array | None) -> Bounds:
-        """The lowest and the highest action (..., m) that may follow the action `last`."""
-        actuators = self._actuators
-        if last is None or not len(self.limited):
-            return actuators.low, actuators.high
-        # The limit holds even for a plant that rounds both actions to float32.
-        rates = np.minimum(self.limits, 4 * actuators.reach)
-        rates = np.maximum(rates - np.spacing(np.float32(abs(last) + rates)), rates / 2)
-        return actuators.clip(last - rates), actuators.clip(last + rates)
-
-    def obey(self, actions: Array, last: Array | None) -> Array:
-        """A plan (H + 1, m), clipped step by step to the limits of actions and rates."""
-        actions = self._actuators.clip(actions)
-        if len(self.limited):
-            for action in actions[:-1]:
-                action[:] = last = action.clip(*self.reachable(last))
-        return actions
 
 
 class PathLimits:

@@ -10,7 +10,7 @@ import numpy as np
 
 from controllers.mpc.limits import PathLimits
 from controllers.mpc.load import LoadObserver
-from controllers.mpc.misfit import Misfit
+from controllers.mpc.misfit import USUAL, Misfit
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
 from controllers.mpc.terms import Terms
@@ -134,6 +134,10 @@ class RecedingHorizon(StatePolicy):
     def applied(self, action: Array) -> None:
         super().applied(action)
         self._last_action = np.array(action, dtype=np.float64)
+
+    @property
+    def keeps_limits(self) -> bool:
+        return self.status.ok and bool((self._misfit.size <= USUAL * self._doubt).all())
 
     def _warm_up(self) -> None:
         """Load the compiled code now, lest the first step on the plant wait for it."""

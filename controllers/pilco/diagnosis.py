@@ -9,9 +9,8 @@ from mbrl.costs import GoalCost, step_costs
 from mbrl.episode import Episode
 from mbrl.errors import Array
 from mbrl.policies.network import NetworkPolicy
-from mbrl.rollout.engine import Batch
 from mbrl.rollout.forecast import Forecast
-from mbrl.rollout.particles import Particles, Rollout
+from mbrl.rollout.particles import Rollout
 from mbrl.search.goal import Goal
 from mbrl.search.search import PolicySearch
 
@@ -68,23 +67,6 @@ def diagnose(
     if reached.mean() > 0.5:
         return "", ""  # the last trial has taught it the way
     return ("model", MODEL_UNSURE) if reached.any() else ("search", SEARCH_FAILED)
-
-
-@torch.no_grad()
-def underrates(search: PolicySearch, policy: NetworkPolicy) -> bool:
-    """Whether `policy` reached and held the goal in the last episode, and the model denies it can.
-
-    Such a model is no judge of a policy that is to replace this one.
-    """
-    last, model = search.episodes[-1], search.model
-    costs = step_costs(search.objective.cost, last)
-    held = max(_ending(search.goal, part) for part in (costs, costs[: search.horizon])) < SOLVED
-    if policy.setpoints or last.terminated or not held:
-        return False
-    start = np.tile(model.memory.at_rest(last.observations[0]), (64, 1))
-    particles = Particles.draw(model, start, min(len(last), search.horizon), search.rng)
-    paths = Batch(particles, search.engine).run(policy)[0]
-    return _reached(search, policy, paths, 3 * SOLVED).mean() < 0.25
 
 
 def _ending(goal: Goal, costs: Array) -> Array:

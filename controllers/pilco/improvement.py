@@ -6,7 +6,6 @@ from typing import Literal
 import torch
 from torch import nn
 
-from controllers.pilco.diagnosis import underrates
 from mbrl.memory import Memory
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.forecast import Forecast
@@ -17,13 +16,9 @@ from mbrl.search.seeding import imitate
 Network = Literal["rbf", "linear"] | nn.Module
 
 
-def by_particles(
-    search: PolicySearch, network: Network, old: NetworkPolicy | None
-) -> NetworkPolicy:
-    """The best of the policy so far and of fresh ones from the planner, refined."""
+def by_particles(search: PolicySearch, network: Network, old: list[NetworkPolicy]) -> NetworkPolicy:
+    """The best of the policies so far and of fresh ones from the planner, refined."""
     kept = _still_fit(old, search)
-    if kept and underrates(search, kept[0]):
-        return kept[0]
     if network == "rbf":
         fresh = search.seeds()
     elif network == "linear":
@@ -37,11 +32,11 @@ def by_particles(
     return search.improve([*kept, *fresh])
 
 
-def by_moments(search: PolicySearch, old: NetworkPolicy | None) -> tuple[NetworkPolicy, Forecast]:
+def by_moments(search: PolicySearch, old: list[NetworkPolicy]) -> tuple[NetworkPolicy, Forecast]:
     """As `by_particles`, with the classic network, refined and forecast by moment matching."""
     matching, teacher = MomentSearch(search), search.improve(search.seeds())
     fresh = _teach(matching.blank(teacher), teacher, search)
-    kept = [old] if old and old.memory == search.model.memory else []
+    kept = [policy for policy in old if policy.memory == search.model.memory]
     policy = matching.improve([*kept, fresh], max(search.engine.iterations // 10, 1))
     return policy, matching.forecast(policy)
 
@@ -54,10 +49,10 @@ def _teach(pupil: NetworkPolicy, teacher: NetworkPolicy, search: PolicySearch) -
     return pupil
 
 
-def _still_fit(old: NetworkPolicy | None, search: PolicySearch) -> list[NetworkPolicy]:
-    """The old policy, unless the model's memory has changed under it."""
+def _still_fit(old: list[NetworkPolicy], search: PolicySearch) -> list[NetworkPolicy]:
+    """The old policies, unless the model's memory has changed under them."""
     memory = search.model.memory
-    return [old] if old and old.memory in (memory, _bare(memory)) else []
+    return [policy for policy in old if policy.memory in (memory, _bare(memory))]
 
 
 def _bare(memory: Memory) -> Memory:

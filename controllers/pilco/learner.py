@@ -6,26 +6,31 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from controllers.pilco.diagnosis import diagnose
 from controllers.pilco.improvement import by_moments, by_particles
 from controllers.pilco.settings import Settings
 from mbrl.costs import Cost, GoalCost, check_cost, step_costs
+from mbrl.devices import device_or_cpu
 from mbrl.discovery import Decoding, below_speed_caps, discover
 from mbrl.episode import Episode, as_episodes
 from mbrl.errors import Array, InputError
 from mbrl.history import Trial
-from mbrl.interaction import spec_of
+from mbrl.interaction import spec_of, task_of
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
 from mbrl.policies.decoded import DecodedPolicy
-from mbrl.policies.explorer import Explorer
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.network import NetworkPolicy
+from mbrl.policies.tube import InTube
 from mbrl.rewards import LearnedCost, failures, infer_limits, learn_cost
-from mbrl.rollout.forecast import Forecast
+from mbrl.rollout.closed_loop import simulate_policy
+from mbrl.rollout.engine import Batch
+from mbrl.rollout.forecast import BAND, Forecast
 from mbrl.rollout.moments.path import gp_of
+from mbrl.rollout.particles import Particles
 from mbrl.search.search import PolicySearch
 from mbrl.search.starts import Starts
 from mbrl.spec import SystemSpec
@@ -78,6 +83,7 @@ class PILCO(StateLearner):
         self.last_forecast: Forecast | None = None
         self._predicts_cost = cost is not None
         self.policy  # noqa: B018  (it checks the first policy)
+        FunctionPolicy(spec, self.settings.fallback, "fallback")  # and this the fallback
 
     @classmethod
     def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
@@ -86,34 +92,66 @@ class PILCO(StateLearner):
         It takes the environment's `system_spec` and `cost` if it has them. Otherwise the spec
         comes from the spaces and the data, and the cost from the rewards.
         """
-        spec = spec_of(env)
-        if env.has_wrapper_attr("system_spec"):
-            own_cost = env.get_wrapper_attr("cost") if env.has_wrapper_attr("cost") else None
+        spec, own_cost = task_of(env)
+        if spec is not None:
             return cls(spec, cost or own_cost, **settings)
         if isinstance(cost, GoalCost):
             return cls(cost.spec, cost, **settings)
         plain = settings.get("model") is None and isinstance(settings.get("network", ""), str)
-        return cls(spec, cost, **{"discover": plain, **settings})
+        return cls(spec_of(env), cost, **{"discover": plain, **settings})
 
-    @property
-    def policy(self) -> Policy:
+    def _solution(self) -> NetworkPolicy | DecodedPolicy | None:
+        if self._policy is None or not self.decoding.joins_columns:
+            return self._policy
+        return DecodedPolicy(self.decoding, self._policy)
+
+    def _policy_of(self, solution: Policy | None) -> Policy:
         """Until the first `improve`, this is the first policy or the safe action."""
-        if self._policy is None:
+        if solution is None:
             return FunctionPolicy(self.spec, self.settings.first_policy, "first_policy")
-        policy = copy.deepcopy(self._policy)
-        return DecodedPolicy(self.decoding, policy) if self.decoding.joins_columns else policy
+        return copy.deepcopy(solution)
 
-    @property
-    def explorer(self) -> Policy:
-        policy, size = self.policy, self.settings.exploration or 0.0
-        if self._policy is None:
-            return Explorer(policy, size, self._seed("explore"))
+    def _explore(self, policy: Policy) -> Policy:
+        settings, noise = self.settings, self.settings.exploration or 0.0
+        if self._policy is not None:
+            self._aim(policy, len(self.history) + 1)
+            size = self.spec.n_states + self.spec.n_actions
+            scarce = sum(map(len, self.episodes)) < SCARCE * size
+            noise *= (scarce or self.history[-1].stalled == "search") / 4
+        if isinstance(policy, NetworkPolicy) and self.spec.state_limits:
+            policy = self._watched(policy)
+        guided = self._policy is not None or settings.first_policy is not None
+        return self._guarded(policy, noise, guided=guided, fallback=settings.fallback)
+
+    def _watched(self, policy: NetworkPolicy) -> Policy:
+        """`policy` in the tube that the model forecasts for it, which the limit guard respects."""
+        model, rng = self.rigid_body or self.model, self._rng("tube")
+        if policy.memory != model.memory or self.forecast is None:
+            return policy
+        starts = Starts.read(self.spec, self.settings.start, self.settings.start_spread)
+        starts = starts.fitted(model, as_episodes(self.episodes, self.spec))
+        start, steps = model.memory.at_rest(starts.sample(128, rng)), len(self.forecast.cost)
+        with torch.no_grad():
+            paths = Batch(Particles.draw(model, start, steps, rng), self.settings.engine).run(
+                policy
+            )
+        bands = np.quantile(paths[0].states[..., : self.spec.n_states].numpy(), BAND, axis=0)
+        return InTube(policy, self.spec, bands, model.fitted.sensor_sd)
+
+    def _aim(self, policy: Policy, trial: int) -> None:
         if isinstance(policy, NetworkPolicy) and self.settings.goals:
-            policy.set_goal(self.settings.goal_of_trial(len(self.history) + 1))
-        scarce = sum(map(len, self.episodes)) < SCARCE * (self.spec.n_states + self.spec.n_actions)
-        if scarce or self.history[-1].stalled == "search":
-            return Explorer(policy, size / 4, self._seed("explore"))
-        return policy
+            policy.set_goal(self.settings.goal_of_trial(trial))
+
+    def _simulate(self, policy: Policy, start: Array, steps: int, trial: int) -> Episode | None:
+        if self._policy is None or not self._predicts_cost:
+            return None
+        self._aim(policy, trial)
+        model, decoding = self.rigid_body or self.model, self.decoding
+        episode = simulate_policy(model, policy, start, steps, decoding)
+        if self.cost is None:
+            cost = learn_cost(model.spec, [decoding.episode(e) for e in self.episodes])
+            episode.rewards = -step_costs(cost, decoding.episode(episode))
+        return episode
 
     def _assess(self, episode: Episode, trial: Trial) -> None:
         super()._assess(episode, trial)
@@ -141,9 +179,9 @@ class PILCO(StateLearner):
         body = rigid_body_if_it_fits(model, smooth) if settings.rigid_body and its_turn else None
         search = self._search(body or model, decoding, episodes, failed, rng)
         if settings.propagation == "moments":
-            policy, forecast = by_moments(search, self._policy)
+            policy, forecast = by_moments(search, self._networks())
         else:
-            policy = by_particles(search, settings.network, self._policy)
+            policy = by_particles(search, settings.network, self._networks())
             forecast = self._forecast(search, policy)
         new_trial = self._learned_from < len(self.history)
         promised = self.forecast if new_trial else self.last_forecast
@@ -162,6 +200,12 @@ class PILCO(StateLearner):
         if stalled and not trial.stalled:
             trial.stalled = stalled
             trial.remark(advice)
+
+    def _networks(self) -> list[NetworkPolicy]:
+        """Where a search may start: from the proven policy, and from the newest."""
+        proven = self.policy if self._incumbent else None
+        proven = proven.policy if isinstance(proven, DecodedPolicy) else proven
+        return [p for p in (proven, self._policy) if isinstance(p, NetworkPolicy)]
 
     def _search(
         self,
@@ -219,7 +263,12 @@ class PILCO(StateLearner):
     def state(self) -> dict[str, Any]:
         settings = {"spec": self.spec, "cost": given("cost", self.cost), "model": self.model}
         settings |= self.settings.state()
-        if self._policy is not None:  # it is never run again, so `load` needn't ask for it
+        if not self._needs_first_policy:
             settings["first_policy"] = None
         learned = "_policy", "rigid_body", "decoding", "forecast", "last_forecast", "_predicts_cost"
         return self._state(settings, *learned)
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        state["settings"]["device"] = device_or_cpu(state["settings"]["device"])
+        return super().restore(state)

@@ -19,6 +19,7 @@ from mbrl.actuators import Actuators, Limits, SafeAction
 from mbrl.episode import Episode
 from mbrl.errors import Array, InputError, as_count, check_names
 from mbrl.history import Trial
+from mbrl.incumbent import Outcome
 from mbrl.interaction import action_space
 from mbrl.learner import Learner
 from mbrl.policies.base import Policy
@@ -90,13 +91,29 @@ class VisualServo(Learner):
 
     @property
     def policy(self) -> ServoPolicy:
-        return self._servo(self._spared)
+        policy = super().policy
+        assert isinstance(policy, ServoPolicy)
+        return policy
 
     @property
-    def explorer(self) -> Policy:
-        if self._wandering:
-            return self._wanderer
-        return Jitter(self._servo(self._trying), NOISE, self._seed("noise"))
+    def candidate(self) -> ServoPolicy:
+        return self._policy_of(self._spare(self._spared))
+
+    def _solution(self) -> Weights | None:
+        return self._spare(self._trying)
+
+    def _policy_of(self, solution: Weights | None) -> ServoPolicy:
+        weights = solution or self._prior(self.box if self._box_given else None)
+        return ServoPolicy(self.dynamics.frozen(), weights, self.method)
+
+    def _explore(self, policy: Policy) -> Policy:
+        return self._wanderer if self._wandering else Jitter(policy, NOISE, self._seed("noise"))
+
+    def _outcome(self, episode: Episode, trial: int) -> Outcome | None:
+        """A trial has worked if it kept its target."""
+        if episode.rewards is None or self._wandering or not np.ptp(episode.rewards):
+            return None
+        return Outcome(not sparing.failed(episode), -float(episode.rewards.mean()))
 
     def learn_dynamics(
         self,
@@ -146,9 +163,8 @@ class VisualServo(Learner):
     def _wandering(self) -> bool:
         return not self._explored and self.dynamics.steps < WANDERING
 
-    def _servo(self, spared: int) -> ServoPolicy:
-        weights = sparing.spare(self._weights or self._prior(self.box), spared)
-        return ServoPolicy(self.dynamics.frozen(), weights, self.method)
+    def _spare(self, action: int) -> Weights | None:
+        return None if self._weights is None else sparing.spare(self._weights, action)
 
     def _prior(self, box: Array | None) -> Weights:
         penalties = np.full(len(self.actuators), LAWS[self.method].first_penalty)

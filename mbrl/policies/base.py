@@ -59,6 +59,19 @@ class Policy(Saveable, ABC):
     def applied(self, action: Array) -> None:
         """Learn what the plant really got. A wrapper that changes the action calls this again."""
 
+    @property
+    def overrides(self) -> int:
+        """In how many steps of this episode a safeguard has replaced the wanted action."""
+        return 0
+
+    @property
+    def keeps_limits(self) -> bool | None:
+        """Whether a model that has been right so far expects the last action to lead to no limit.
+
+        `None` for a policy that can't tell.
+        """
+        return None
+
 
 class StatePolicy(Policy):
     """A policy on a vector of states, which keeps the memory that `act` needs.

@@ -4,19 +4,33 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mbrl.errors import Array, as_count, as_positive
+from mbrl.errors import Array, InputError, as_count, as_positive
 from mbrl.policies.base import Policy
+from mbrl.policies.wrapper import Wrapper
 
 BLIND, GUIDED = 0.7, 0.1  # the first trial's noise: alone, and on top of a policy
+LARGEST = 3.0  # such noise is at the action's limits three quarters of the time
+SMOOTHNESS = 0.072  # [s] the least correlation time of a learner's noise
 
 
 def first_exploration(size: float | None, *, guided: bool) -> float:
     """A user's `exploration`, checked, or its default."""
     default = GUIDED if guided else BLIND
-    return as_positive("exploration", default if size is None else size, or_zero=True)
+    size = as_positive("exploration", default if size is None else size, or_zero=True)
+    if size > LARGEST:
+        raise InputError(
+            f"exploration is a share of half of each action's range, up to {LARGEST:g}, not "
+            f"{size:g}. For {size:g}%, give {size / 100:g}."
+        )
+    return size
 
 
-class Explorer(Policy):
+def noise_correlation(dt: float) -> float:
+    """From step to step. A fast clock mustn't make the noise faster than a plant can follow."""
+    return max(0.5, float(np.exp(-dt / SMOOTHNESS)))
+
+
+class Explorer(Wrapper):
     """Adds first-order autoregressive noise to `policy`, except when that reports a problem.
 
     Args:
@@ -24,33 +38,28 @@ class Explorer(Policy):
         seed: of the noise. `reset` doesn't rewind it, so a second episode explores anew.
         correlation: between one step's noise and the next. Inertia filters white noise out, so
             smooth noise takes a plant further.
+
+    Attributes:
+        share: of that size, as used in the next step.
     """
 
     _arguments: ClassVar[tuple[str, ...]] = "policy", "size", "seed", "correlation"
 
     def __init__(self, policy: Policy, size: float, seed: int, correlation: float = 0.5) -> None:
-        super().__init__(policy.actuators)
-        self.policy, self.correlation = policy, correlation
+        super().__init__(policy)
+        self.correlation, self.share = correlation, 1.0
         self.size = as_positive("The exploration's size", size, or_zero=True)
         self.seed = as_count("seed", seed, 0)
         self._rng = np.random.default_rng(seed)
         self._noise = self._rng.standard_normal(len(self.actuators))
 
     def decide(self, observation: Any) -> Array:
-        action = self.policy(observation)
-        self.status = self.policy.status
+        action = super().decide(observation)
         if not self.status.ok:
             return action
         fresh = np.sqrt(1 - self.correlation**2) * self._rng.standard_normal(len(action))
         self._noise = self.correlation * self._noise + fresh
-        return action + self.size * self.actuators.reach * self._noise
-
-    def reset(self) -> None:
-        super().reset()
-        self.policy.reset()
-
-    def applied(self, action: Array) -> None:
-        self.policy.applied(action)
+        return action + self.share * self.size * self.actuators.reach * self._noise
 
     def state(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in self._arguments}

@@ -1,0 +1,129 @@
+"""How one limited state answers the actions, and how far it would run on under full braking.
+
+This needs no model of the plant, so it serves in the first trial, and where a model is wrong.
+Over blocks of k steps, with y the state, r its rate and ū the mean action in a block:
+
+    r′ − r = now · ū + before · ū₋₁ − damping r + spring y + offset + noise
+
+k is the shortest block over which the actions' effect stands out from the sensor's noise. A delay
+of up to a block is part of `before`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mbrl.errors import Array
+from mbrl.storage import Saveable
+
+BLOCKS = 1, 2, 4, 8, 16, 32, 64  # [steps]
+SIGNIFICANT = 4.0  # standard errors of the gain
+CLEAR = 0.5  # a block is long enough once the fit leaves less than this share of the variance
+GAIN_ERROR = 0.25  # a push may be stronger, and the brake weaker, by this share
+
+
+class Channel(NamedTuple):
+    """One run of a state (T + 1,), its measured rate if there is one, and the actions (T, m)."""
+
+    values: Array
+    rates: Array | None
+    actions: Array
+
+    def rate(self, block: int, dt: float) -> Array:
+        """(T + 1,). An unmeasured rate is the mean over the last block, from a standstill."""
+        if self.rates is not None:
+            return self.rates
+        earlier = self.values[np.maximum(np.arange(len(self.values)) - block, 0)]
+        return (self.values - earlier) / (block * dt)
+
+
+@dataclass
+class Response(Saveable):
+    """The terms of the equation above, in the state's units and seconds. `sd` is the noise's."""
+
+    block: int
+    dt: float
+    now: Array  # (m,)
+    before: Array  # (m,)
+    damping: float
+    spring: float
+    offset: float
+    sd: float
+
+    @classmethod
+    def fit(cls, runs: Sequence[Channel], dt: float, *, inertial: bool) -> Self | None:
+        """None, until the runs show which way the actions push.
+
+        An `inertial` state is a position. It is given no damping, which noise would overstate.
+        """
+        best, clearest = None, SIGNIFICANT
+        for block in BLOCKS:
+            rows = np.vstack([_rows(run, block, dt) for run in runs])
+            x, change, m = rows[:, :-1], rows[:, -1], runs[0].actions.shape[1]
+            if inertial:
+                x[:, -3] = 0
+            spare = len(x) / block - x.shape[1]  # overlapping blocks aren't independent
+            if spare < 3:
+                break
+            scale = np.where(x.any(0), np.linalg.norm(x, axis=0), np.inf)
+            inverse = np.linalg.pinv(x / scale, 1e-6) / scale[:, None]
+            terms = inverse @ change
+            variance = np.square(change - x @ terms).sum() / (spare * block)
+            error = np.sqrt(block * variance * np.square(inverse[:m] + inverse[m : 2 * m]).sum(1))
+            clarity = abs(terms[:m] + terms[m : 2 * m]) / np.maximum(error, 1e-300)
+            if clarity.max() > clearest:
+                clearest, seen = clarity.max(), clarity > SIGNIFICANT / 2
+                now, before = seen * terms[: 2 * m].reshape(2, m)
+                damping = float(np.clip(-terms[-3], 0, 1))
+                best = cls(block, dt, now, before, damping, *terms[-2:], variance**0.5)
+                if variance < CLEAR * change.var():
+                    break
+        return best
+
+    @property
+    def gain(self) -> Array:
+        """(m,): the change of the rate in a block, for each unit of a lasting action."""
+        return self.now + self.before
+
+    def facing(self, run: Channel) -> Self:
+        """A copy whose `sd` covers the largest disturbance in `run`, such as a spinning load."""
+        terms = np.r_[self.now, self.before, -self.damping, self.spring, self.offset, -1]
+        errors = abs(_rows(run, self.block, self.dt) @ terms)
+        return replace(self, sd=max(self.sd, errors.max(initial=0) / 2))
+
+    def peak(self, run: Channel, side: int, action: Array, brake: Array, lag: float) -> float:
+        """The furthest `side` · y, if `action` follows `run` for a block and then `brake` does.
+
+        `lag` [steps] is for how much longer the action lasts, as under a rate limit.
+        """
+        time, value = self.block * self.dt, run.values[-1]
+        rate = side * run.rate(self.block, self.dt)[-1]
+        last = run.actions[-self.block :].mean(0) if len(run.actions) else action
+        drift = side * (self.spring * value + self.offset)
+
+        def change(now: Array, before: Array) -> float:
+            push = side * (self.now @ now + self.before @ before) + drift
+            return push + GAIN_ERROR * abs(push - drift)
+
+        first = (1 - self.damping) * rate + change(action, last) + self.sd
+        held = lag / self.block
+        second = (1 - self.damping) * first + held * change(action, action)
+        # A load that the brake seems unable to hold is more likely the fit's error.
+        least = GAIN_ERROR * abs(self.gain @ (brake - action)) + 1e-300
+        slowing = max(-change(brake, brake) - self.sd / 2, least)
+        rise = max(change(brake, action) - change(brake, brake), 0)  # what is still on its way
+        top = max(second + rise, 0)
+        distance = (rate + first) / 2 if run.rates is not None else first
+        distance += held * max(first, top) + top**2 / (2 * slowing)
+        return side * value + time * distance
+
+
+def _rows(run: Channel, block: int, dt: float) -> Array:
+    """(ū, ū₋₁, r, y, 1, r′ − r) for each step that has a block before it and one after it."""
+    rate, at = run.rate(block, dt), np.arange(block, len(run.values) - block)
+    sums = np.cumsum(np.pad(run.actions, [(1, 0), (0, 0)]), axis=0) / block
+    means = sums[at + block] - sums[at], sums[at] - sums[at - block]
+    known = rate[at], run.values[at], np.ones(len(at))
+    return np.column_stack([*means, *known, rate[at + block] - rate[at]])

@@ -1,0 +1,51 @@
+"""A policy that knows whether the plant is still doing what a model forecast."""
+
+from typing import Any
+
+import numpy as np
+
+from mbrl.errors import Array
+from mbrl.policies.base import Policy
+from mbrl.policies.wrapper import Wrapper
+from mbrl.spec import SystemSpec
+
+WIDENING = 2.5  # from a forecast's 90% band to about four standard deviations
+
+
+class InTube(Wrapper):
+    """Vouches for `policy` while the readings stay in a forecast that itself keeps the limits.
+
+    Args:
+        bands: (3, T + 1, n) the 5%, 50% and 95% quantiles of the state. The last row holds on.
+        sensor_sd: (n,).
+    """
+
+    def __init__(self, policy: Policy, spec: SystemSpec, bands: Array, sensor_sd: Array) -> None:
+        super().__init__(policy)
+        self.spec, self.bands, self.sensor_sd = spec, bands, sensor_sd
+        self._tube = WIDENING * (bands[::2] - bands[1]) + np.outer([-4, 4], sensor_sd)[:, None]
+        low, high = spec.state_bounds()
+        inside = ((low < spec.in_turn(bands)) & (spec.in_turn(bands) < high)).all((0, 2))
+        self._safe = np.logical_and.accumulate(inside[::-1])[::-1]  # from each step on
+        self._step, self._vouched = 0, False
+
+    def decide(self, observation: Any) -> Array:
+        action, spec = super().decide(observation), self.spec
+        t, reading = min(self._step, len(self._safe) - 1), np.ravel(observation)
+        lacking = spec.lacking(len(reading)) or ()
+        gap = spec.difference(spec.widen(reading, lacking), self.bands[1, t])
+        gap[spec.index([*lacking, *spec.derived])] = 0
+        within = (self._tube[0, t] <= gap) & (gap <= self._tube[1, t])
+        self._step, self._vouched = self._step + 1, bool(self._safe[t] and within.all())
+        return action
+
+    def reset(self) -> None:
+        super().reset()
+        self._step, self._vouched = 0, False
+
+    @property
+    def keeps_limits(self) -> bool:
+        return self._vouched
+
+    def state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("policy", "spec", "bands", "sensor_sd")}
