@@ -44,7 +44,7 @@ def learning(seed, method, exploration=None, trials=3):
         learner.learn(env, progress=False)
         speed = env.exit_speed
         rows.append({"trial": trial, "left": float(speed >= 0), "exit_speed": np.nan_to_num(speed)})
-    rows[-1]["success"] = mbrl.evaluate(env, learner.policy, 10, 1000 + seed)["success"]
+    rows[-1]["success"] = mbrl.evaluate(env, learner.policy, 10, 1000 + seed).get("success", 0)
     return rows
 
 

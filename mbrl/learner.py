@@ -81,8 +81,8 @@ class Learner(Saveable, ABC):
     def _expected_loss(self, policy: Policy, trial: int) -> float | None:
         """The loss that the model expects of `policy` in that trial's place, if there is one."""
 
-    def _screen(self, episode: Episode) -> None:
-        """Refuse an episode that contradicts those so far."""
+    def _screen(self, episode: Episode, known: Sequence[Episode]) -> None:
+        """Refuse an episode that contradicts the `known` ones."""
 
     @abstractmethod
     def _check_env(self, env: gym.Env) -> None:
@@ -178,10 +178,10 @@ class Learner(Saveable, ABC):
                 "or a list of them."
             )
         records = [Trial(len(self.history) + i, len(e)) for i, e in enumerate(episodes, 1)]
-        for episode, record in zip(episodes, records, strict=True):
+        for i, (episode, record) in enumerate(zip(episodes, records, strict=True)):
             self._assess(episode, record)
             if screen:
-                self._screen(episode)
+                self._screen(episode, [*self.episodes, *episodes[:i]])
         if ran is None:
             versions = [self._maker(e, r) for e, r in zip(episodes, records, strict=True)]
         else:

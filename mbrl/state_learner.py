@@ -1,7 +1,7 @@
 """What the learners share whose plant a `SystemSpec` describes."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -14,9 +14,10 @@ from mbrl.history import Trial
 from mbrl.incumbent import Outcome
 from mbrl.interaction import check_env
 from mbrl.learner import Learner
+from mbrl.models.response import fit_responses
 from mbrl.policies.base import Policy
 from mbrl.policies.explorer import Explorer, noise_correlation
-from mbrl.policies.limit_guard import CautiousExplorer, LimitGuard, fit_responses
+from mbrl.policies.limit_guard import CautiousExplorer, LimitGuard
 from mbrl.rewards import failures
 from mbrl.screening import check_consistent
 from mbrl.spec import SystemSpec
@@ -63,8 +64,8 @@ class StateLearner(Learner):
         """The spec, with all the state limits that a trial must keep."""
         return self.spec
 
-    def _screen(self, episode: Episode) -> None:
-        check_consistent(self.spec, self.episodes, episode)
+    def _screen(self, episode: Episode, known: Sequence[Episode]) -> None:
+        check_consistent(self.spec, known, episode)
 
     def _guarded(
         self,
@@ -77,7 +78,7 @@ class StateLearner(Learner):
     ) -> Policy:
         """`policy` with `noise` of this size on it, kept inside the limits."""
         spec, guard = self._limited, {"fallback": fallback, "rate_limits": rate_limits}
-        responses = fit_responses(spec, self.episodes)
+        responses = fit_responses(spec, self.episodes, spec.state_limits)
         if noise:
             policy = Explorer(policy, noise, self._seed("explore"), noise_correlation(spec.dt))
             if spec.state_limits and len(responses) < len(spec.state_limits) + (not guided):

@@ -18,6 +18,7 @@ from mbrl.models.dynamics import Dynamics
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import Constraints
 from mbrl.policies.base import Policy, Status
+from mbrl.policies.brake import ASTRAY, Brake
 from mbrl.policies.function import FunctionPolicy
 from mbrl.storage import given
 
@@ -28,7 +29,8 @@ UNCHANGED = 5e-3  # a change below this share of an action's reach is that weigh
 class SafetyFilter(RecedingHorizon):
     """Wraps `policy`, which is any callable. `Settings` describes the keywords.
 
-    The horizon should be long enough for the plant to brake in.
+    The horizon should be long enough for the plant to brake in. Where the model has proved wrong,
+    or has no data, a `Brake` that doesn't rest on it has the last word.
 
     Attributes:
         wanted: the policy's own last action (m,).
@@ -60,18 +62,37 @@ class SafetyFilter(RecedingHorizon):
         self.wanted = self.policy(observation)
         action = super().__call__(observation)
         self.intervened = not np.array_equal(action, self.wanted)
+        self._overrides += self.intervened
         if not (inner := self.policy.status).ok:
             reasons = dict.fromkeys(filter(None, [inner.reason, self.status.reason]))
             self.status = Status(False, "; ".join(reasons), inner.halt)
         return action
 
+    def decide(self, observation: Any) -> Array:
+        if np.isfinite(observation).all():
+            self._brake.observe(observation)
+        action = super().decide(observation)
+        if self.keeps_limits:
+            return action
+        return self._brake.restrain(action, self._brake.dangers(action, ASTRAY))
+
+    @property
+    def overrides(self) -> int:
+        return self._overrides
+
     def reset(self) -> None:
         super().reset()
         self.policy.reset()
 
+    def _forget(self) -> None:
+        super()._forget()
+        self._overrides = 0
+        self._brake = Brake(self._limits.spec, self.model.fitted.responses, self._limits.rates)
+
     def applied(self, action: Array) -> None:
         super().applied(action)
         self.policy.applied(action)
+        self._brake.applied(action)
 
     def _terms(self, state: Array, constraints: Constraints) -> Terms:
         size = len(state)

@@ -22,6 +22,7 @@ SMALLEST = 1 / 128  # the first effort tried on each axis
 MOTION = 0.85  # what a typical step of one axis should move the image [cells of a thumbnail]
 MOMENTUM, PULL = 0.3, 0.2  # of the walk: towards its last step, and back towards its start
 WALK_SPREAD = 1.11  # of that walk's steps, for noise of spread 1
+MOST_REPEATS = 2 * MOST_DELAY + 6  # of a frame: a rest, the latency, and the faintest probes
 EPISODE, BATCH = 50, 400  # [steps] between resets, and between updates of the model
 
 
@@ -62,6 +63,7 @@ class Wanderer(Policy):
     """
 
     _view: Array | None
+    _frame: np.ndarray | None
     _step: Array
     _place: Array
 
@@ -76,6 +78,10 @@ class Wanderer(Policy):
         frame = as_frame("The image", image_and_goal(observation)[0])
         if is_blank(frame):
             raise NoDecision(Status(False, "lost: the image is blank", halt=True))
+        repeated = self._frame is not None and np.array_equal(frame, self._frame)
+        self._frame, self._repeats = np.array(frame), self._repeats + 1 if repeated else 0
+        if self._repeats > MOST_REPEATS:
+            raise NoDecision(Status(False, "the frames repeat, as from a frozen camera", halt=True))
         if self.sizes is None:
             before, self._view = self._view, thumbnail(frame)
             if before is not None:  # after a reset, the last probe is simply repeated
@@ -96,7 +102,8 @@ class Wanderer(Policy):
 
     def reset(self) -> None:
         super().reset()
-        self._view = None
+        self._view = self._frame = None
+        self._repeats = 0
         self._step = self._place = np.zeros(len(self.actuators))
 
     def state(self) -> dict[str, Any]:

@@ -99,6 +99,10 @@ class VisualServo(Learner):
     def candidate(self) -> ServoPolicy:
         return self._policy_of(self._spare(self._spared))
 
+    @property
+    def explorer(self) -> Policy:
+        return self._wanderer if self._wandering else super().explorer
+
     def _solution(self) -> Weights | None:
         return self._spare(self._trying)
 
@@ -107,7 +111,7 @@ class VisualServo(Learner):
         return ServoPolicy(self.dynamics.frozen(), weights, self.method)
 
     def _explore(self, policy: Policy) -> Policy:
-        return self._wanderer if self._wandering else Jitter(policy, NOISE, self._seed("noise"))
+        return Jitter(policy, NOISE, self._seed("noise"))
 
     def _outcome(self, episode: Episode, trial: int) -> Outcome | None:
         """A trial has worked if it kept its target."""

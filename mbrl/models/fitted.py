@@ -1,16 +1,18 @@
 """What a dynamics model knows beside its mean: its layout, its noise, and how far to trust it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mbrl.episode import Episode
 from mbrl.errors import Array
 from mbrl.memory import Memory
 from mbrl.models.kinematics import Kinematics, split_noise
 from mbrl.models.outliers import robust_sd
+from mbrl.models.response import Response, fit_responses
 from mbrl.models.steps import Steps
 from mbrl.models.transition import Transition
 from mbrl.storage import Saveable
@@ -34,6 +36,7 @@ class DynamicsFit(Saveable):
     unknown_past: Array  # (n,): the variance that a prediction gains without its history
     outliers: np.ndarray  # the steps that were left out, counted through all episodes
     delay: int = 0  # the steps before an action has a marked effect
+    responses: dict[str, Response] = field(default_factory=dict)  # by state, for braking
 
     @classmethod
     def measure(
@@ -72,8 +75,11 @@ class DynamicsFit(Saveable):
         origin, sd = states.mean(0), states.std(0)
         scale = np.where(memory.is_angle | (sd <= 1e-12 * abs(origin)), 1.0, sd)
         noises, trust = (noise, sensor_sd, process_sd), (widening, unknown_past)
+        pairs = zip(steps.paths, steps.sent, strict=True)
+        episodes = [Episode(path, sent, derived=memory.derived) for path, sent in pairs]
+        responses = fit_responses(memory.spec, episodes, memory.spec.states)
         found = np.flatnonzero(steps.outliers), _delay(steps, advance)
-        return cls(memory, kinematics, *noises, origin, scale, *trust, *found)
+        return cls(memory, kinematics, *noises, origin, scale, *trust, *found, responses)
 
 
 @torch.no_grad()

@@ -14,6 +14,7 @@ ROWS = 400  # the most that are used
 ROUNDS = 30
 SETTLING = 0.4  # the share of the rounds before any term is taken out
 SUBSTEPS = 2
+UNSEEN = 0.01  # the prior variance that a term keeps when it is taken out
 TAILS = 4.0  # the degrees of freedom of the errors' Student distribution
 
 
@@ -48,9 +49,10 @@ def identify(
     most_rows: int = ROWS,
     worth: float = 1.0,
     centred: bool = False,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Array, Array]:
     """From steps `rows` (n, 2k + m) to `after` (n, 2k): coefficients (c,), a root (c, c) of their
-    covariance, and the variance (2k,) of a usual step's error.
+    covariance, and the variance (2k,) of a usual step's error. Last comes a root that allows
+    for the terms that were taken out.
 
     `forces` (k, 2k + m + 1) marks which of a row's entries, and a constant, may act on each joint.
     A step counts as `worth` independent ones: less than one, where errors are a lasting misfit.
@@ -106,7 +108,13 @@ def identify(
         if done > SETTLING:
             determined = 1 - np.square(root).sum(1) / variance
             variance = np.where(live, weights**2 / determined.clip(min=1e-6), 0).clip(1e-12, 10)
-    return centre + weights @ basis, basis.T @ root, noise * usual**2
+    # A term that the data gave no reason for may still matter where the data hasn't been.
+    sd = np.sqrt(np.maximum(variance, UNSEEN)) * (unit > 0)
+    error, *nudged = errors(np.vstack([weights, weights + 1e-6 * np.eye(len(unit))]))
+    jacobian = (gain * (np.array(nudged) - error) / 1e-6).reshape(len(unit), -1).T * sd
+    curvatures, axes = np.linalg.eigh(jacobian.T @ jacobian)
+    wide = sd[:, None] * axes / np.sqrt(curvatures.clip(min=0) + 1)
+    return centre + weights @ basis, basis.T @ root, noise * usual**2, basis.T @ wide
 
 
 def fewest_substeps(form: Form, coefficients: Array, rows: Array, noise: Array) -> Form:

@@ -84,6 +84,7 @@ class MechanismFit(Saveable):
     coefficients: Array  # (c,)
     root: Array  # (c, r): their covariance is root rootᵀ
     noise: Array  # (n,)
+    wide_root: Array | None = None  # as `root`, with the terms that the data didn't call for
 
 
 @dataclass
@@ -97,9 +98,9 @@ class MechanismRegressor(Saveable):
         x, y = training_pair(x, y)
         rows = unembed(x, self.spec.is_angle).numpy()
         form, after = form_of(self.spec, rows), rows[:, : self.spec.n_states] + y.numpy()
-        coefficients, root, noise = identify(form, self.spec.is_angle, rows, after)
+        coefficients, root, noise, wide = identify(form, self.spec.is_angle, rows, after)
         form = fewest_substeps(form, coefficients, rows, noise)
-        self._fit = MechanismFit(form, coefficients, root[:, root.any(0)], noise)
+        self._fit = MechanismFit(form, coefficients, root[:, root.any(0)], noise, wide)
         return self
 
     @property
@@ -123,7 +124,8 @@ class MechanismRegressor(Saveable):
     def variance(self, x: Tensor) -> Tensor:
         """By nudging the coefficients along each axis of their spread. It has no gradient."""
         fit, rows = self.fitted, unembed(x, self.spec.is_angle).numpy(force=True)
-        sets = np.vstack([fit.coefficients, fit.coefficients + 1e-4 * fit.root.T])
+        root = fit.root if fit.wide_root is None else fit.wide_root
+        sets = np.vstack([fit.coefficients, fit.coefficients + 1e-4 * root.T])
         after = predict_steps(Form(*fit.form), sets, rows.reshape(-1, rows.shape[-1]))
         variance = np.square((after[1:] - after[0]) / 1e-4).sum(0)
         return x.new_tensor(variance).reshape(*x.shape[:-1], self.spec.n_states)

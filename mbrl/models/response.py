@@ -9,18 +9,21 @@ k is the shortest block over which the actions' effect stands out from the senso
 of up to a block is part of `before`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from mbrl.episode import Episode
 from mbrl.errors import Array
+from mbrl.spec import SystemSpec
 from mbrl.storage import Saveable
 
 BLOCKS = 1, 2, 4, 8, 16, 32, 64  # [steps]
 SIGNIFICANT = 4.0  # standard errors of the gain
 CLEAR = 0.5  # a block is long enough once the fit leaves less than this share of the variance
+ENOUGH, LONGEST = 40, 5000  # [steps] to fit a response on
 GAIN_ERROR = 0.25  # a push may be stronger, and the brake weaker, by this share
 
 
@@ -118,6 +121,45 @@ class Response(Saveable):
         distance = (rate + first) / 2 if run.rates is not None else first
         distance += held * max(first, top) + top**2 / (2 * slowing)
         return side * value + time * distance
+
+
+def fit_responses(
+    spec: SystemSpec, episodes: Sequence[Episode], names: Iterable[str]
+) -> dict[str, Response]:
+    """The response of each named state, where `episodes` show it.
+
+    The earliest steps serve, since under feedback an action's effect is mixed with its cause.
+    """
+    found: dict[str, Response] = {}
+    runs, steps, names = [], 0, list(names)
+    for episode in (episode.completed(spec) for episode in episodes):
+        states = spec.unwrap(spec.in_turn(episode.observations[: LONGEST + 1]))
+        runs.append(channels(spec, states, episode.actions[:LONGEST], episode.derived))
+        steps += len(episode)
+        if steps >= ENOUGH or len(runs) == len(episodes):
+            found |= fit_runs(spec, runs, [name for name in names if name not in found])
+        if len(found) == len(names) or steps > LONGEST:
+            break
+    return found
+
+
+def fit_runs(
+    spec: SystemSpec, runs: Sequence[Mapping[str, Channel]], names: Iterable[str]
+) -> dict[str, Response]:
+    fits = {
+        name: Response.fit([run[name] for run in runs], spec.dt, inertial=name in spec.velocities)
+        for name in names
+    }
+    return {name: response for name, response in fits.items() if response is not None}
+
+
+def channels(
+    spec: SystemSpec, states: Array, actions: Array, derived: Sequence[str]
+) -> dict[str, Channel]:
+    """Each state's run, from states (T + 1, n) and actions (T, m)."""
+    columns = dict(zip(spec.states, states.T, strict=True))
+    rates = {p: columns[v] for p, v in spec.velocities.items() if v not in derived}
+    return {name: Channel(columns[name], rates.get(name), actions) for name in spec.states}
 
 
 def _rows(run: Channel, block: int, dt: float) -> Array:
