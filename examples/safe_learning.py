@@ -1,4 +1,4 @@
-"""A cart-pole learns its swing-up on a short rail, behind a safety filter."""
+"""A cart-pole learns its swing-up without leaving a short rail."""
 
 import dataclasses
 
@@ -15,25 +15,15 @@ env = gym.make("mbrl/CartPoleSwingUp-v0")
 spec = dataclasses.replace(env.unwrapped.system_spec, state_limits={"x": (-RAIL, RAIL)})
 cost = mbrl.SaturatingCost(spec, {"x": 0.0, "theta": np.pi}, {"x": 0.25, "theta": 0.5})
 
+learner = PILCO(spec, cost).learn(env, trials=2)  # the spec's limits are all that it needs
 
-def spring(state):
-    """The first trial has no model to filter with, so this holds the cart near the middle."""
-    return -40 * state[0] - 6 * state[1]
-
-
-learner = PILCO(spec, cost, first_policy=spring, exploration=0.5)
-learner.learn(env, trials=1)
-
-# From here on the filter guards the rail, whatever is behind it: even noise at full force.
+# A safety filter keeps the rail for any other policy: here, noise at full force.
 noise = mbrl.Explorer(mbrl.FunctionPolicy(spec), size=1.0, seed=0)
-for trial in (2, 3):
-    guarded = SafetyFilter(noise if trial == 2 else learner.explorer, learner.model)
-    learner.add(mbrl.run_episode(env, guarded, seed=trial))
-    print(learner.improve(progress=True))
+filtered = mbrl.run_episode(env, SafetyFilter(noise, learner.model), seed=3)
 
-result = mbrl.run_episode(env, SafetyFilter(learner.policy, learner.model), seed=4)
-titles = ["1. On a spring", "2. Noise, filtered", "3. Policy, filtered", "Result, filtered"]
-episodes = [*learner.episodes, result]
+result = mbrl.run_episode(env, learner.policy, seed=4)
+titles = ["1. Exploring", "2. First policy", "Result", "Noise, filtered"]
+episodes = [*learner.episodes, result, filtered]
 furthest = max(abs(episode.observations[:, 0]).max() for episode in episodes)
 print(f"The cart never went further than {furthest:.3f} m.")
 

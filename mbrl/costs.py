@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -156,3 +156,20 @@ def step_costs(cost: Cost, episode: Episode) -> Array:
     with torch.no_grad():
         states, actions = torch.tensor(episode.observations[:-1]), torch.tensor(episode.actions)
         return as_array("The cost of each step", cost(states[None], actions[None])[0].numpy())
+
+
+@torch.no_grad()
+def lowest_cost(cost: Cost, spec: SystemSpec, episodes: Sequence[Episode]) -> float:
+    """About the least that a step can cost. A user's cost is searched in the episodes' range."""
+    if isinstance(cost, GoalCost):
+        return 0.0
+    seen, n = np.vstack([episode.observations for episode in episodes]), spec.n_states
+    low = np.append(np.where(spec.is_angle, -np.pi, seen.min(0)), spec.actuators.low)
+    high = np.append(np.where(spec.is_angle, np.pi, seen.max(0)), spec.actuators.high)
+    rng, best, lowest = np.random.default_rng(0), (low + high) / 2, np.inf
+    for width in np.geomspace(0.5, 0.01, 6):
+        points = np.clip(rng.normal(best, width * (high - low), (1, 512, len(low))), low, high)
+        values = cost(*torch.tensor(points).tensor_split([n], -1))[0].nan_to_num(np.inf, np.inf)
+        if values.min() < lowest:
+            best, lowest = points[0, values.argmin()], values.min().item()
+    return lowest

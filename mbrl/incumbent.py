@@ -1,15 +1,19 @@
 """The policy that has done best on the plant, and what it takes to replace it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mbrl.episode import Episode
+from mbrl.errors import Array
 from mbrl.policies.base import Policy
+from mbrl.rewards import failures
 from mbrl.storage import Saveable
 
+SOLVED = 0.1  # a trial has worked if its last fifth costs less than this share of a bad step
 TOLERANCE = 0.1  # losses within this share of each other differ by chance
 PROGRESS, PATIENCE = 0.05, 2  # converged: this many good trials without this share of improvement
 TOUCH = 0.05  # of the steps
@@ -21,6 +25,29 @@ class Outcome(NamedTuple):
 
     worked: bool
     loss: float
+
+    @classmethod
+    def judge(
+        cls,
+        episodes: Sequence[Episode],
+        costs: Sequence[Array],
+        floor: float = np.inf,
+        bad: float | None = None,
+        *,
+        broke_limit: bool = False,
+    ) -> Self:
+        """The last of `episodes`, given each one's step costs.
+
+        What a step costs at best and in a `bad` state are taken from those, unless they are known.
+        """
+        floor = min(floor, *(c.min() for c in costs))
+        span = (max(np.quantile(c, 0.9) for c in costs) if bad is None else bad) - floor
+        lost, own, steps = failures(episodes, costs), costs[-1] - floor, max(map(len, episodes))
+        failed = broke_limit or lost[-1]
+        loss = (own.sum() + failed * (steps - len(own)) * (span or 1)) / steps
+        # Where every step is worth the same, the task is to last, as far as anything shows.
+        held = own[-max(len(own) // 5, 1) :].mean() < SOLVED * span if span > 0 else any(lost)
+        return cls(bool(not failed and (held or episodes[-1].terminated)), float(loss))
 
 
 @dataclass

@@ -16,6 +16,7 @@ from mbrl.history import Trial
 from mbrl.incumbent import TOLERANCE, Incumbent, Outcome, replay_error, was_helped
 from mbrl.interaction import run_episode
 from mbrl.policies.base import Policy
+from mbrl.policies.function import FunctionPolicy
 from mbrl.progress import progress_bar, report, say
 from mbrl.storage import PathLike, Saveable
 
@@ -210,7 +211,9 @@ class Learner(Saveable, ABC):
     def _rank(self, version: int, outcome: Outcome, trial: Trial) -> None:
         """Update the incumbent with a trial of the policy of this `version`."""
         if (best := self._incumbent) is None:
-            if outcome.worked:
+            policy = self._version(version)
+            noise_alone = isinstance(policy, FunctionPolicy) and policy.function is None
+            if outcome.worked and not noise_alone:
                 self._incumbent = Incumbent(
                     version, trial.trial, [outcome.loss], seen=[outcome.loss]
                 )

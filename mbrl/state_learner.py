@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mbrl.costs import Cost, GoalCost, SaturatingCost, step_costs
+from mbrl.costs import Cost, SaturatingCost, lowest_cost, step_costs
 from mbrl.episode import Episode
 from mbrl.errors import Array
 from mbrl.history import Trial
@@ -18,11 +18,8 @@ from mbrl.models.response import fit_responses
 from mbrl.policies.base import Policy
 from mbrl.policies.explorer import Explorer, noise_correlation
 from mbrl.policies.limit_guard import CautiousExplorer, LimitGuard
-from mbrl.rewards import failures
 from mbrl.screening import check_consistent
 from mbrl.spec import SystemSpec
-
-SOLVED = 0.1  # a trial has worked if its last fifth costs less than this share of a bad step
 
 
 def check_stoppable(spec: SystemSpec) -> None:
@@ -77,7 +74,8 @@ class StateLearner(Learner):
         rate_limits: Mapping[str, float] | None = None,
     ) -> Policy:
         """`policy` with `noise` of this size on it, kept inside the limits."""
-        spec, guard = self._limited, {"fallback": fallback, "rate_limits": rate_limits}
+        spec = self._limited
+        guard: dict[str, Any] = {"fallback": fallback, "rate_limits": rate_limits}
         responses = fit_responses(spec, self.episodes, spec.state_limits)
         if noise:
             policy = Explorer(policy, noise, self._seed("explore"), noise_correlation(spec.dt))
@@ -95,26 +93,19 @@ class StateLearner(Learner):
         ]
         if own is None:
             return None
-        floor, bad = self._cost_range(costs)  # type: ignore[arg-type]
         broken = any(map(self._limited.broken_limit, episodes[-1].observations))
-        lost = failures(episodes, costs)  # type: ignore[arg-type]
-        failed, steps = broken or lost[-1], max(map(len, episodes))
-        loss = ((own - floor).sum() + failed * (steps - len(own)) * (bad - floor or 1)) / steps
-        ending = own[-max(len(own) // 5, 1) :].mean() - floor
-        # Where every step is worth the same, the task is to last, as far as anything shows.
-        held = ending < SOLVED * (bad - floor) if bad > floor else any(lost)
-        return Outcome(bool(not failed and (held or episode.terminated)), float(loss))
+        return Outcome.judge(episodes, costs, *self._cost_range(episodes), broke_limit=broken)  # type: ignore[arg-type]
 
     def _judged_costs(self, episode: Episode, trial: int) -> Array | None:
         """The step costs by which trials are compared."""
         return self._step_costs(episode, trial)
 
-    def _cost_range(self, costs: list[Array]) -> tuple[float, float]:
-        """What a step costs at best, and in a bad state, given each episode's step costs."""
-        if isinstance(self.cost, SaturatingCost):
-            return 0.0, 1.0
-        floor = 0.0 if isinstance(self.cost, GoalCost) else min(c.min() for c in costs)
-        return floor, max(np.quantile(c, 0.9) for c in costs)
+    def _cost_range(self, episodes: Sequence[Episode]) -> tuple[float, float | None]:
+        """What a step costs at best and in a bad state, as far as the cost itself says."""
+        if self.cost is None:
+            return np.inf, None
+        bad = 1.0 if isinstance(self.cost, SaturatingCost) else None
+        return lowest_cost(self.cost, self.spec, episodes), bad
 
     def _expected_loss(self, policy: Policy, trial: int) -> float | None:
         real = self.episodes[trial - 1]

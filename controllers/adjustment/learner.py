@@ -114,11 +114,11 @@ class PolicyAdjustment(StateLearner):
             return tracking_costs(self.spec, self.source.episodes, episode)
         return self._step_costs(episode, trial)
 
-    def _cost_range(self, costs: list[Array]) -> tuple[float, float]:
-        return (0.0, 1.0) if self.cost is None else super()._cost_range(costs)
+    def _cost_range(self, episodes: Sequence[Episode]) -> tuple[float, float | None]:
+        return (0.0, 1.0) if self.cost is None else super()._cost_range(episodes)
 
     def _simulate(self, policy: Policy, start: Array, steps: int, trial: int) -> Episode | None:
-        return self._forward and simulate_policy(self._forward, policy, start, steps)
+        return simulate_policy(self._forward, policy, start, steps) if self._forward else None
 
     def _no_worse(self, adjusted: AdjustedPolicy, forward: Dynamics) -> AdjustedPolicy:
         """`adjusted`, or that without its correction if the model expects that to track better."""

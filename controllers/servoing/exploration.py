@@ -64,6 +64,7 @@ class Wanderer(Policy):
 
     _view: Array | None
     _frame: np.ndarray | None
+    _repeats: int
     _step: Array
     _place: Array
 

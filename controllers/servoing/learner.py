@@ -111,13 +111,14 @@ class VisualServo(Learner):
         return ServoPolicy(self.dynamics.frozen(), weights, self.method)
 
     def _explore(self, policy: Policy) -> Policy:
+        assert isinstance(policy, ServoPolicy)
         return Jitter(policy, NOISE, self._seed("noise"))
 
     def _outcome(self, episode: Episode, trial: int) -> Outcome | None:
-        """A trial has worked if it kept its target."""
-        if episode.rewards is None or self._wandering or not np.ptp(episode.rewards):
+        if episode.rewards is None or self._wandering:
             return None
-        return Outcome(not sparing.failed(episode), -float(episode.rewards.mean()))
+        episodes = [e for e in (*self.episodes, episode) if e.rewards is not None]
+        return Outcome.judge(episodes, [-np.asarray(e.rewards) for e in episodes])
 
     def learn_dynamics(
         self,

@@ -80,7 +80,7 @@ class Response(Saveable):
                 clearest, seen = clarity.max(), clarity > SIGNIFICANT / 2
                 now, before = seen * terms[: 2 * m].reshape(2, m)
                 damping = float(np.clip(-terms[-3], 0, 1))
-                best = cls(block, dt, now, before, damping, *terms[-2:], variance**0.5)
+                best = cls(block, dt, now, before, damping, terms[-2], terms[-1], variance**0.5)
                 if variance < CLEAR * change.var():
                     break
         return best
@@ -108,16 +108,16 @@ class Response(Saveable):
 
         def change(now: Array, before: Array) -> float:
             push = side * (self.now @ now + self.before @ before) + drift
-            return push + GAIN_ERROR * abs(push - drift)
+            return float(push + GAIN_ERROR * abs(push - drift))
 
-        first = (1 - self.damping) * rate + change(action, last) + self.sd
+        first: float = (1 - self.damping) * rate + change(action, last) + self.sd
         held = lag / self.block
         second = (1 - self.damping) * first + held * change(action, action)
         # A load that the brake seems unable to hold is more likely the fit's error.
         least = GAIN_ERROR * abs(self.gain @ (brake - action)) + 1e-300
         slowing = max(-change(brake, brake) - self.sd / 2, least)
         rise = max(change(brake, action) - change(brake, brake), 0)  # what is still on its way
-        top = max(second + rise, 0)
+        top = max(float(second + rise), 0.0)
         distance = (rate + first) / 2 if run.rates is not None else first
         distance += held * max(first, top) + top**2 / (2 * slowing)
         return side * value + time * distance
@@ -131,12 +131,13 @@ def fit_responses(
     The earliest steps serve, since under feedback an action's effect is mixed with its cause.
     """
     found: dict[str, Response] = {}
-    runs, steps, names = [], 0, list(names)
+    runs, steps, enough, names = [], 0, ENOUGH, list(names)
     for episode in (episode.completed(spec) for episode in episodes):
         states = spec.unwrap(spec.in_turn(episode.observations[: LONGEST + 1]))
         runs.append(channels(spec, states, episode.actions[:LONGEST], episode.derived))
         steps += len(episode)
-        if steps >= ENOUGH or len(runs) == len(episodes):
+        if steps >= enough or len(runs) == len(episodes):
+            enough = 2 * steps
             found |= fit_runs(spec, runs, [name for name in names if name not in found])
         if len(found) == len(names) or steps > LONGEST:
             break

@@ -55,10 +55,11 @@ class Brake:
         if self._states:
             self._actions[len(self._states) - 1 :] = [action.copy()]
 
-    def used(self, name: str) -> float:
-        """The share of its room that a state has used."""
-        moved = (self._states[-1] - self._states[0])[self.spec.states.index(name)]
-        return abs(moved) / max(self.room(name)[int(moved > 0)], 1e-300)
+    def straying(self, name: str) -> float:
+        """The share of its room that a state has used, or 0 if it isn't moving on outwards."""
+        states, column = self._states, self.spec.states.index(name)
+        moved, lately = (states[-1][column] - past[column] for past in (states[0], states[-3:][0]))
+        return abs(moved) * (moved * lately > 0) / max(self.room(name)[int(moved > 0)], 1e-300)
 
     def room(self, name: str) -> tuple[float, float]:
         """From the start to a state's lower limit, and to its upper one."""
@@ -73,7 +74,9 @@ class Brake:
         found = []
         for name, limits in self.spec.state_limits.items():
             for side, limit, room in zip((-1, 1), limits, self.room(name), strict=True):
-                bound = side * limit - (1 - share) * room if room < np.inf else np.inf
+                # With no brake to apply, a margin would only end trials that were doing no harm.
+                margin = (1 - share) * room if name in self.responses and room < np.inf else 0
+                bound = side * limit - margin
                 if bound < np.inf and self._peak(name, side, action) > bound:
                     found.append(Danger(name, side, bound))
         return found
@@ -99,8 +102,8 @@ class Brake:
             runs = self._last(RECENT * longest)
             self._recent = runs, {n: known.facing(runs[n]) for n, known in self.responses.items()}
         run, response = self._recent[0][name], self._recent[1].get(name)
-        if response is None:  # as far again as it has just come
-            return float(side * (2 * run.values[-1] - run.values[-RECENT // 2 :][0]))
+        if response is None:
+            return _extrapolate(side * run.values)
         brake = self._full(name, side, action)
         lag = (abs(brake - action) / self._rates.limits).max() / 2
         return float(response.peak(run, side, action, brake, lag))
@@ -113,3 +116,11 @@ class Brake:
     def _last(self, steps: int) -> dict[str, Channel]:
         actions = np.reshape(self._actions[-steps:], (-1, self.spec.n_actions))
         return channels(self.spec, np.array(self._states[-steps - 1 :]), actions, self._derived)
+
+
+def _extrapolate(values: Array) -> float:
+    """Where a series will soon be: a step on, or further if it is gathering speed."""
+    span = min((len(values) - 1) // 2, 3)
+    first, middle, last = values[[-1 - 2 * span, -1 - span, -1]]
+    speeding = last - middle > middle - first
+    return float(last + (last - middle) * (2 if speeding else 1 / max(span, 1)))

@@ -35,6 +35,7 @@ class LimitGuard(Wrapper):
     """
 
     share = WORKING
+    _handed_over: bool
 
     def __init__(
         self,
@@ -122,7 +123,7 @@ class CautiousExplorer(LimitGuard):
                 push = explorer.size * abs(response.gain) @ self.actuators.reach
                 stride = 4 * push * response.block * response.dt
                 most = min(most, sum(brake.room(name)) / 2 / max(stride, 1e-300))
-            elif brake.used(name) > STIRRED:
+            elif brake.straying(name) > STIRRED:
                 most = min(most, explorer.share)
         growth = 2 ** (1 / max(DOUBLING[0], DOUBLING[1] / self.spec.dt))
         explorer.share = min(explorer.share * growth, most)

@@ -26,7 +26,7 @@ class InTube(Wrapper):
         self._tube = WIDENING * (bands[::2] - bands[1]) + np.outer([-4, 4], sensor_sd)[:, None]
         low, high = spec.state_bounds()
         inside = ((low < spec.in_turn(bands)) & (spec.in_turn(bands) < high)).all((0, 2))
-        self._safe = np.logical_and.accumulate(inside[::-1])[::-1]  # from each step on
+        self._safe = np.flip(np.logical_and.accumulate(np.flip(inside)))  # from each step on
         self._step, self._vouched = 0, False
 
     def decide(self, observation: Any) -> Array:

@@ -130,6 +130,6 @@ def test_derived_velocities_serve():
     cart = Blind(0.4)
     learner = PolicyAdjustment(cart.system_spec, slow, episodes)
     with warnings.catch_warnings(action="error"):
-        learner.learn(cart, 2, progress=False)
+        learner.learn(cart, 3, progress=False)
     path = mbrl.run_episode(cart, learner.policy, seed=0).observations
     assert path == pytest.approx(episodes[0].observations, abs=0.05)

@@ -24,13 +24,13 @@ def test_it_swings_a_pendulum_up_and_goes_on_from_a_file_as_if_never_stopped(tmp
     assert early([1.0, 0.0]) == before
 
 
-def test_the_first_trial_keeps_the_rate_limit_and_ends_at_a_state_limit():
+def test_the_first_trial_keeps_the_limits_of_rates_and_states():
     env = gym.make("mbrl/CartPoleSwingUp-v0")
     learner = MPCLearner.from_env(env, state_limits={"x": (-0.2, 0.2)}, rate_limits={"force": 1.0})
     learner.add(episode := mbrl.run_episode(env, learner.explorer, seed=0))
-    assert episode.terminated
+    assert abs(episode.observations[:, 0]).max() < 0.2
     assert abs(np.diff(episode.actions[:-1, 0], prepend=0)).max() <= 1
-    assert "outside its limits" in learner.history[0].note
+    assert len(episode) == 60
 
 
 def test_one_more_step_conditions_the_gp_by_the_textbook_formula():

@@ -55,7 +55,7 @@ def test_a_trial_is_one_episode_and_a_policy_is_a_copy():
     action = policy([0.1, 0])
     learner.learn(env, 1, progress=False)
     assert (env.resets, len(env.sent)) == (2, 50)
-    assert policy([0.1, 0]) == action != learner.policy([0.1, 0])
+    assert policy([0.1, 0]) == action != learner.candidate([0.1, 0])
 
 
 def test_no_global_state_is_touched():

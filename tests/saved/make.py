@@ -17,6 +17,7 @@ from mbrl.policies.decoded import DecodedPolicy
 from tests.support import Sled, explore
 
 FOLDER = Path(__file__).parent
+RAIL = {"x": (-0.7, 0.7)}
 
 
 def push(observation):
@@ -67,6 +68,9 @@ MAKERS = {
     "mpc-first-explorer": lambda: MPCLearner.from_env(Sled(), rate_limits={"force": 0.5}).explorer,
     "mpc-explorer": lambda: learned(MPCLearner, horizon=8, rigid_body=False).explorer,
     "safety-filter": lambda: SafetyFilter(push, model(), 8, state_limits={"x": (-1, 0.25)}),
+    "cautious-explorer": lambda: PILCO.from_env(Sled(state_limits=RAIL)).explorer,
+    "guarded-explorer": lambda: learned(env=Sled(state_limits=RAIL), iterations=20).explorer,
+    "pilco-proven": lambda: learned(iterations=20).learn(Sled(), progress=False),
     "model-rigid-body": lambda: model(mbrl.RigidBody),
     "model-linear": lambda: model(regressor=mbrl.LinearRegressor()),
     "model-ensemble": lambda: model(regressor=mbrl.Ensemble(members=2, width=8, steps=300)),

@@ -33,7 +33,7 @@ def test_it_needs_no_reward_whatever_the_axes_and_units(axes, limit):
 def test_rewards_teach_it_to_follow_a_target_off_centre():
     env, servo = Poster(target=TARGET), copy.deepcopy(pan_tilt())
     before = servo.policy
-    servo.learn(env, 5, progress=False)
+    servo.learn(env, 6, progress=False)
     assert (servo.box[:2] + servo.box[2:]) / 2 == pytest.approx(TARGET, abs=0.06)
     assert final_error(env, servo.policy) < 3 < 20 < final_error(env, before)
 
@@ -52,11 +52,11 @@ def test_the_published_model_law_and_fqi_work():
     env = Poster(steps=25)
     servo = explored(env, 250, features=COARSE, method="published", shared=False)
     servo.learn(env, 2, progress=False)
-    weights = servo.policy.weights
+    weights = servo.candidate.weights
     assert weights.channels.min() >= 0 and np.ptp(weights.channels) > 0
     observation, _ = env.reset(seed=0)
     env.pose[:2] = 4, -3
-    policy = servo.policy
+    policy = servo.candidate
     for _ in range(10):
         *_, info = env.step(policy(observation | {"image": env.look()}))
     assert info["error"] < 1

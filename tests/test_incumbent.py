@@ -1,0 +1,101 @@
+"""More trials never make things worse."""
+
+import numpy as np
+import pytest
+
+import mbrl
+from controllers import PILCO, MPCLearner, PolicyAdjustment, load
+from mbrl.state_learner import StateLearner
+from tests.support import Sled
+
+
+def spring(gain, goal=0.5):
+    return lambda x: [gain * (goal - x[0]) - 1.5 * abs(gain) ** 0.5 * x[1]]
+
+
+GOOD, BETTER, SLOW, WRONG = spring(4), spring(9), spring(2), spring(4, goal=-0.5)
+
+
+class Scripted(StateLearner):
+    """Its improvements are the given laws, and its model is the `belief`, if there is one."""
+
+    def __init__(self, *laws, belief=None):
+        super().__init__(Sled().system_spec, Sled().cost, 0)
+        self.laws, self.belief = laws, belief
+
+    def _improve(self, rng):
+        pass
+
+    def _solution(self):
+        return min(self._improvements, len(self.laws) - 1)
+
+    def _policy_of(self, solution):
+        return mbrl.FunctionPolicy(self.spec, self.laws[solution])
+
+    def _simulate(self, policy, start, steps, trial):
+        return self.belief and mbrl.run_episode(self.belief, policy, seed=0)
+
+
+def after(trials, *laws, **keywords):
+    return Scripted(*laws, **keywords).learn(Sled(), trials, progress=False)
+
+
+def test_until_a_policy_has_worked_the_newest_is_the_policy():
+    assert after(1, WRONG, GOOD).policy.function is GOOD
+
+
+def test_an_untried_successor_only_explores():
+    learner = after(1, GOOD, BETTER)
+    assert (learner.policy.function, learner.explorer.function) == (GOOD, BETTER)
+
+
+@pytest.mark.parametrize(("successor", "kept"), [(BETTER, BETTER), (SLOW, GOOD), (WRONG, GOOD)])
+def test_a_successor_must_do_as_well_on_the_plant(successor, kept):
+    learner = after(2, GOOD, successor, WRONG)
+    assert learner.policy.function is kept
+    assert ("stays the policy" in learner.history[-1].note) == (kept is GOOD)
+    assert [p.function for p in learner.policies] == [GOOD, successor, WRONG]
+
+
+def test_a_successor_that_the_model_expects_to_be_worse_is_not_run():
+    learner = after(3, GOOD, WRONG, belief=Sled())
+    assert [trial.worked for trial in learner.history] == [True] * 3
+    assert [trial.converged for trial in learner.history] == [False, False, True]
+    assert "unlikely to help" in learner.history[-1].note
+
+
+def test_progress_and_failure_are_not_called_convergence():
+    assert not any(t.converged for t in after(4, SLOW, GOOD, BETTER, WRONG).history)
+
+
+def test_an_added_episode_proves_only_the_policy_that_made_it():
+    for maker, kept in [(GOOD, GOOD), (BETTER, WRONG)]:
+        learner = Scripted(GOOD, WRONG)
+        learner.add(mbrl.run_episode(Sled(), maker, seed=0))
+        learner.improve()
+        assert learner.history[0].worked
+        assert learner.policy.function is kept
+
+
+def adjustment(env):
+    source = [mbrl.run_episode(env, GOOD, seed=seed) for seed in range(3)]
+    return PolicyAdjustment(env.system_spec, GOOD, source)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda env: PILCO.from_env(env, iterations=20), MPCLearner.from_env, adjustment]
+)
+def test_a_poisoned_model_costs_no_method_its_policy(make, tmp_path):
+    env = Sled()
+    learner = make(env).learn(env, 2, progress=False)
+    before = mbrl.run_episode(env, learner.policy, seed=1)
+    for seed in range(6):  # as if the motor had been wired the other way round
+        noise = mbrl.Explorer(mbrl.FunctionPolicy(env.system_spec), 0.7, seed)
+        episode = mbrl.run_episode(env, noise, seed=seed)
+        learner.add(mbrl.Episode(episode.observations, -episode.actions), force=True)
+    learner.improve()
+    learner.save(tmp_path / "learner.mbrl")
+    for kept in learner, load(tmp_path / "learner.mbrl", source_policy=GOOD):
+        now = mbrl.run_episode(env, kept.policy, seed=1)
+        np.testing.assert_allclose(now.actions, before.actions)
+    assert abs(before.observations[-1, 0] - 0.5) < 0.05
