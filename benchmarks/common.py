@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import mbrl
-from mbrl.tables import save_csv
+from mbrl.core.tables import save_csv
 
 
 @dataclass

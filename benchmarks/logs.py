@@ -21,11 +21,11 @@ import torch
 import mbrl
 from benchmarks.common import main, show
 from controllers import PILCO
-from mbrl.models.candidate import Candidate
+from mbrl.core.tables import save_csv
 from mbrl.models.outliers import NINETY
+from mbrl.models.selection.candidate import Candidate
 from mbrl.models.steps import Steps
 from mbrl.report.open_loop import Windows
-from mbrl.tables import save_csv
 
 TWO_LINKS = {
     "states": ["pos1", "pos2", "vel1", "vel2"],

@@ -18,12 +18,12 @@ from threadpoolctl import threadpool_limits
 import mbrl
 from benchmarks.common import main, show
 from controllers import PILCO
+from mbrl.core.tables import save_csv
 from mbrl.optim.base import TorchObjective
 from mbrl.rollout.compiled import CompiledSimulator
 from mbrl.rollout.reference import TorchSimulator
 from mbrl.search.matching import MomentSearch
 from mbrl.search.search import PolicySearch
-from mbrl.tables import save_csv
 
 CART_POLE = "mbrl/CartPoleSwingUp-v0"
 MC_PILCO_SECONDS = 367  # its first policy search on one thread; it is not run here

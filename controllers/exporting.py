@@ -6,17 +6,17 @@ import numpy as np
 from casadi import SX
 
 from controllers.adjustment.policy import AdjustedPolicy
-from mbrl.actuators import SafeAction
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
+from mbrl.core.storage import PathLike
 from mbrl.learner import Learner
 from mbrl.policies.base import Policy
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.network import NetworkPolicy
-from mbrl.storage import PathLike
 from mbrl.symbolic.c_code import write_c
 from mbrl.symbolic.policies import Decision, Registers, clip, guarded, translate
 from mbrl.symbolic.tracing import from_torch
+from mbrl.system.actuators import SafeAction
 
 
 def export_c(

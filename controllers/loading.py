@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mbrl.storage import PathLike, read
+from mbrl.core.storage import PathLike, read
 
 
 def load(path: PathLike, **code: Any) -> Any:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from PIL import Image, ImageDraw, ImageFont, ImageSequence
 
-from mbrl.storage import PathLike, write_atomically
+from mbrl.core.storage import PathLike, write_atomically
 
 BLUE, ORANGE, GREEN, RED, GREY, INK = (
     "#2a6fb0",

@@ -1,7 +1,7 @@
 import numba
 import pytest
 
-from mbrl.compiling import compiled
+from mbrl.core.compiling import compiled
 
 
 def fresh_dispatcher():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mbrl
-from mbrl.costs import check_cost
+from mbrl.system.costs import check_cost
 
 SPEC = mbrl.SystemSpec(["x", "theta"], {"u": (-1, 1)}, 0.1, angles=["theta"])
 NUMBERS = st.floats(-10, 10)

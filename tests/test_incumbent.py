@@ -5,7 +5,7 @@ import pytest
 
 import mbrl
 from controllers import PILCO, MPCLearner, PolicyAdjustment, load
-from mbrl.state_learner import StateLearner
+from mbrl.learner.state_learner import StateLearner
 from tests.support import Sled
 
 

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageSequence
 
+from mbrl.core.tables import save_csv
 from mbrl.pictures import read_gif, save_gif
-from mbrl.tables import save_csv
 
 
 @pytest.mark.parametrize("greys", [[0], [0, 0, 128, 128, 128, 255], [0, 128, 255, 255]])

@@ -13,7 +13,7 @@ from safetensors import safe_open
 import controllers
 import mbrl
 from controllers import load
-from mbrl.storage import Saveable
+from mbrl.core.storage import Saveable
 from tests.saved.make import CODE, FOLDER, behaviour
 from tests.support import Sled
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mbrl
-from mbrl.screening import check_consistent, unseen
+from mbrl.learner.screening import check_consistent, unseen
 
 SPEC = mbrl.SystemSpec(
     ["theta", "omega"], {"u": (-2, 2)}, 0.05, angles=["theta"], velocities={"theta": "omega"}

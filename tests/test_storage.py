@@ -12,8 +12,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import mbrl
 from controllers import load
-from mbrl.storage import DEEPEST, FORMAT_VERSION
-from mbrl.tables import save_csv
+from mbrl.core.storage import DEEPEST, FORMAT_VERSION
+from mbrl.core.tables import save_csv
 
 EPISODE = mbrl.Episode(np.arange(12.0).reshape(6, 2), np.ones((5, 1)), np.zeros(5), True)
 

@@ -2,7 +2,7 @@
 
 import gymnasium as gym
 
-from mbrl.errors import import_extra
+from mbrl.core.errors import import_extra
 
 SIZE = 64  # [pixels]
 

@@ -11,10 +11,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from mbrl.core.storage import Saveable
 from mbrl.models.expansion import bump_values
 from mbrl.models.scaling import Scaling
-from mbrl.spec import SystemSpec
-from mbrl.storage import Saveable
+from mbrl.system.spec import SystemSpec
 
 ON_CIRCLE = 0.7  # the size of a sine, however little of the circle the data covers
 STEEP = 20.0  # tanh(STEEP · speed / its usual size) stands for the speed's sign

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from controllers.adjustment.labels import Labels
-from mbrl.actuators import Actuators
-from mbrl.errors import Array
-from mbrl.storage import Saveable
+from mbrl.core.errors import Array
+from mbrl.core.storage import Saveable
+from mbrl.system.actuators import Actuators
 
 RIDGE = 1e-3  # of the standardised actions
 PLAUSIBLE = 4.0  # a load or a worn motor may change an action by this factor; beyond it, units do

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mbrl.costs import SaturatingCost
-from mbrl.episode import Episode
-from mbrl.errors import Array
-from mbrl.spec import SystemSpec
+from mbrl.core.errors import Array
+from mbrl.system.costs import SaturatingCost
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
 
 STILL = 0.15  # at rest, each state stays within this share of the spread that it has otherwise
 WIDEST_ANGLE = 0.5  # [rad]

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from controllers.adjustment.forward import effects
-from mbrl.angles import embed
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import driven
-from mbrl.spec import SystemSpec
+from mbrl.system.angles import embed
+from mbrl.system.spec import SystemSpec
 
 NEGLIGIBLE = 1e-4  # of half an action's range
 CLEAR = 5.0  # an effect counts as seen when it is this many standard errors

@@ -7,10 +7,10 @@ import numpy as np
 
 from controllers.adjustment.forward import effects
 from controllers.adjustment.labels import Labels
+from mbrl.core.storage import Saveable
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import driven
 from mbrl.models.kinematics import split_noise
-from mbrl.storage import Saveable
 
 SURE = 3.0  # a miss counts when it is this many standard deviations of the models' doubt,
 SLACK = 0.15  # and this share of a usual step: feedback makes up for less

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 
 from controllers.adjustment.regressor import MechanicalGP
-from mbrl.episode import Episode
-from mbrl.errors import Array
-from mbrl.memory import Memory
+from mbrl.core.errors import Array
 from mbrl.models.base import Regressor
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import driven, transitions
-from mbrl.models.mechanics.rigid_body import LEAST_STEPS, RigidBody, is_mechanism
-from mbrl.spec import SystemSpec
+from mbrl.models.rigid_body import LEAST_STEPS, RigidBody, is_mechanism
+from mbrl.system.episode import Episode
+from mbrl.system.memory import Memory
+from mbrl.system.spec import SystemSpec
 
 DOUBT = 0.3  # of the GP, away from its data
 TOLERANCE = 1.1  # the most that a rigid body's errors may be of the noise that the GP finds

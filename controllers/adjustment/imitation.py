@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from controllers.adjustment.regressor import representative
-from mbrl.episode import Episode
-from mbrl.errors import Array
-from mbrl.memory import Memory
+from mbrl.core.errors import Array
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.networks import RBFNetwork
 from mbrl.search import seeding
+from mbrl.system.episode import Episode
+from mbrl.system.memory import Memory
 
 LAWS = 32
 SAMPLES = 2000

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from controllers.adjustment.forward import effects
-from mbrl.episode import Episode
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, driven, transitions
-from mbrl.models.mechanics.rigid_body import RigidBody
+from mbrl.models.rigid_body import RigidBody
+from mbrl.system.episode import Episode
 
 LEEWAY = 10.0  # the forward model may move a label this many times the inverse one's variance
 RIGID_STEPS = 2  # its step is nearly linear in the action

@@ -18,21 +18,21 @@ from controllers.adjustment.regressor import MechanicalGP
 from controllers.adjustment.search import CostSearch
 from controllers.adjustment.source import Source
 from controllers.adjustment.tracking import tracking_costs
-from mbrl.costs import Cost, check_cost
-from mbrl.episode import Episode, as_episodes
-from mbrl.errors import Array, InputError, as_positive
+from mbrl.core.errors import Array, InputError, as_positive
+from mbrl.core.storage import given
 from mbrl.learner import Learner
-from mbrl.memory import Memory
+from mbrl.learner.state_learner import StateLearner
 from mbrl.models.base import Regressor
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, transitions
-from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
+from mbrl.models.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.closed_loop import simulate_policy
-from mbrl.spec import SystemSpec
-from mbrl.state_learner import StateLearner
-from mbrl.storage import given
+from mbrl.system.costs import Cost, check_cost
+from mbrl.system.episode import Episode, as_episodes
+from mbrl.system.memory import Memory
+from mbrl.system.spec import SystemSpec
 
 GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
 LATER = 0.2  # the share of the exploration that is kept once there is an adjustment

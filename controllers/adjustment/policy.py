@@ -14,13 +14,13 @@ from controllers.adjustment.imitation import imitate
 from controllers.adjustment.labels import Labels
 from controllers.adjustment.regressor import MechanicalGP, MechanicalMean
 from controllers.adjustment.source import Source
-from mbrl.angles import embed, on_circle
-from mbrl.episode import Episode
-from mbrl.errors import Array, InputError
-from mbrl.memory import Memory
+from mbrl.core.errors import Array, InputError
+from mbrl.core.storage import Saveable
 from mbrl.policies.base import NoDecision, StatePolicy, Status
-from mbrl.spec import SystemSpec
-from mbrl.storage import Saveable
+from mbrl.system.angles import embed, on_circle
+from mbrl.system.episode import Episode
+from mbrl.system.memory import Memory
+from mbrl.system.spec import SystemSpec
 
 TRUSTED = 2.0  # the correction is whole this far from the labels' middle, in half their range
 LEAST_ARC = 0.25  # of that half range, for a sine or cosine: near ±1 they barely move

@@ -16,11 +16,11 @@ import torch
 from torch import Tensor
 
 from controllers.adjustment.basis import Basis, Terms
-from mbrl.errors import NotReadyError
+from mbrl.core.errors import NotReadyError
+from mbrl.core.progress import report
+from mbrl.core.storage import Saveable
 from mbrl.models.scaling import training_pair
-from mbrl.progress import report
-from mbrl.spec import SystemSpec
-from mbrl.storage import Saveable
+from mbrl.system.spec import SystemSpec
 
 EVIDENCE_ROWS, ROWS = 120, 400  # the most that the variances, and the posterior, are fitted on
 SWEEPS = 20

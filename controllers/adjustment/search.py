@@ -10,15 +10,15 @@ from torch import Tensor
 from controllers.adjustment.imitation import imitate
 from controllers.adjustment.policy import AdjustedPolicy
 from controllers.adjustment.regressor import representative
-from mbrl.angles import embed
-from mbrl.costs import Cost, step_costs
-from mbrl.episode import Episode
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.particles import Rollout
 from mbrl.search.objective import Objective
 from mbrl.search.search import PolicySearch
 from mbrl.search.starts import Starts
+from mbrl.system.angles import embed
+from mbrl.system.costs import Cost, step_costs
+from mbrl.system.episode import Episode
 
 LONGEST_HORIZON = 200  # [steps]
 LANDMARKS = 48  # states that stand for the source's paths

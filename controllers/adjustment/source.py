@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.episode import Episode, as_episodes
-from mbrl.errors import Array, InputError, as_array
+from mbrl.core.errors import Array, InputError, as_array
+from mbrl.core.storage import Saveable, given
 from mbrl.models.inverse import transitions
 from mbrl.policies.base import Policy, Status
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.trained import as_function
-from mbrl.spec import SystemSpec
-from mbrl.storage import Saveable, given
+from mbrl.system.episode import Episode, as_episodes
+from mbrl.system.spec import SystemSpec
 
 FOREIGN = 0.3  # the share of an action's spread by which a replay may differ from its episodes
 

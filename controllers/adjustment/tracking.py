@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mbrl.episode import Episode
-from mbrl.errors import Array
-from mbrl.spec import SystemSpec
+from mbrl.core.errors import Array
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
 
 SLACK = 0.2  # the share of an episode by which the target may be early or late
 WIDEST_ANGLE = 0.5  # [rad]

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from controllers.cli import commands
-from mbrl.errors import Error
+from mbrl.core.errors import Error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

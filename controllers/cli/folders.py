@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +60,7 @@ def output_folder(
 
 def save_table(path: Path, table: "pd.DataFrame") -> None:
     """Write a CSV file, or one beside it while a spreadsheet on Windows keeps it open."""
-    from mbrl.tables import save_csv
+    from mbrl.core.tables import save_csv
 
     spare = path.with_suffix(".new.csv")
     for file in path, spare:

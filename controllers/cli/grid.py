@@ -4,7 +4,7 @@ import ast
 import itertools
 from typing import Any
 
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 
 def grid(options: list[str]) -> dict[str, dict[str, Any]]:

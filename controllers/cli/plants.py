@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mbrl.errors import InputError, check_names
+from mbrl.core.errors import InputError, check_names
 
 CART_POLE = "mbrl/CartPoleSwingUp-v0"
 MOST_FRAMES = 300  # of an episode: a longer clip makes a GIF too large to share

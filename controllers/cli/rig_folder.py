@@ -9,10 +9,10 @@ import typer
 from controllers.cli.folders import lock, save_table
 from controllers.loading import load
 from controllers.pilco import PILCO
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
+from mbrl.core.storage import write_atomically
 from mbrl.hardware.rig import Rig, read_rig
-from mbrl.history import history_table
-from mbrl.storage import write_atomically
+from mbrl.learner.history import history_table
 
 
 class RigFolder:

@@ -8,9 +8,9 @@ import numpy as np
 from controllers.cli.folders import save_table
 from controllers.pilco import PILCO
 from controllers.pilco.plots import plot_forecast, plot_learning_curve
-from mbrl.history import history_table
+from mbrl.core.storage import write_atomically
+from mbrl.learner.history import history_table
 from mbrl.pictures import caption, read_gif, save_gif, side_by_side
-from mbrl.storage import write_atomically
 
 
 class RunFolder:

@@ -13,9 +13,9 @@ import mbrl
 from controllers.adjustment import PolicyAdjustment
 from controllers.cli.folders import save_table
 from controllers.cli.plants import Filmed, frame_time
-from mbrl.costs import Cost
+from mbrl.core.progress import report, say
 from mbrl.pictures import caption, figure, save_gif, side_by_side
-from mbrl.progress import report, say
+from mbrl.system.costs import Cost
 
 SOURCE_EPISODES = 5
 MARKERS = "osD^v"  # of falling size, since curves that reach full success hide each other

@@ -10,13 +10,13 @@ from controllers.mpc.planners import PLANNERS, Planner
 from controllers.mpc.receding import RecedingHorizon, Task
 from controllers.mpc.targets import Targets, read_reference
 from controllers.mpc.terms import GoalTerms, Terms, TorchTerms
-from mbrl.costs import Cost, GoalCost, QuadraticCost, SaturatingCost, check_cost
-from mbrl.errors import Array, InputError, as_count, check_names
+from mbrl.core.errors import Array, InputError, as_count, check_names
+from mbrl.core.storage import given
 from mbrl.models.dynamics import Dynamics
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import Constraints
-from mbrl.spec import SystemSpec
-from mbrl.storage import given
+from mbrl.system.costs import Cost, GoalCost, QuadraticCost, SaturatingCost, check_cost
+from mbrl.system.spec import SystemSpec
 
 
 class MPC(RecedingHorizon):

@@ -3,8 +3,8 @@
 from controllers.mpc.controller import MPC
 from controllers.mpc.online import with_step
 from controllers.mpc.predictor import Predictor
-from mbrl.errors import Array
-from mbrl.models.gp import GaussianProcess
+from mbrl.core.errors import Array
+from mbrl.models.regressors.gp import GaussianProcess
 
 
 class ExploringMPC(MPC):

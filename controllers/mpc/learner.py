@@ -11,21 +11,21 @@ import numpy as np
 from controllers.mpc.controller import MPC, choose_planner
 from controllers.mpc.explorers import ExploringMPC
 from controllers.mpc.settings import Settings
-from mbrl.costs import Cost, GoalCost
-from mbrl.episode import Episode
-from mbrl.errors import Array, InputError
-from mbrl.history import Trial
-from mbrl.interaction import spec_of, task_of
+from mbrl.core.errors import Array, InputError
+from mbrl.core.storage import given
+from mbrl.learner.history import Trial
+from mbrl.learner.interaction import spec_of, task_of
+from mbrl.learner.state_learner import StateLearner, check_stoppable
 from mbrl.models.dynamics import Dynamics
-from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
+from mbrl.models.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
 from mbrl.policies.explorer import first_exploration
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.rates import RateLimited
 from mbrl.rollout.closed_loop import simulate_policy
-from mbrl.spec import SystemSpec
-from mbrl.state_learner import StateLearner, check_stoppable
-from mbrl.storage import given
+from mbrl.system.costs import Cost, GoalCost
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
 
 
 class MPCLearner(StateLearner):

@@ -9,11 +9,11 @@ from scipy.sparse import eye_array, vstack
 from controllers.mpc import tube
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
-from mbrl.angles import wrap
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.optim.base import Bounds
 from mbrl.optim.sqp import Constraints
 from mbrl.policies.rates import Rates
+from mbrl.system.angles import wrap
 
 # All as shares of a limited state's scale, which is at most half of the room between its limits.
 SOFTNESS = 3e-3  # an excess of this size costs as much as half of a bad step

@@ -6,7 +6,7 @@ removes a steady offset. Reference: Pannocchia and Rawlings, AIChE Journal 2003.
 
 import numpy as np
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 
 WINDOW = 20  # steps
 OUTLIER = 4.0  # standard deviations

@@ -5,7 +5,7 @@ A model fitted on a small corner of a plant's states can be sure of itself far o
 
 import numpy as np
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 
 WINDOW, REPEATS = 8, 3  # an error counts once it has come this often in so many steps
 USUAL, WILD = 2.0, 30.0  # standard deviations: noise below the one, a bad reading above the other

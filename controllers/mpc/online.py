@@ -13,12 +13,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from controllers.mpc.misfit import WILD
-from mbrl.angles import wrap
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
-from mbrl.models.gp import GaussianProcess
-from mbrl.models.posterior import Posterior
+from mbrl.models.regressors.gp import GaussianProcess
+from mbrl.models.regressors.posterior import Posterior
 from mbrl.models.steps import model_inputs
+from mbrl.system.angles import wrap
 
 NOVEL = 0.05  # of the noise: an input that leaves more variance out becomes an inducing point
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from controllers.mpc.receding import Task
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.optim.base import Result
 from mbrl.optim.sampling import CrossEntropy
 

@@ -7,16 +7,16 @@ row's action moves nothing; it is there so that every row has a cost.
 import numpy as np
 import torch
 
-from mbrl.angles import embed
-from mbrl.errors import Array
+from mbrl.core.errors import Array
+from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.models.base import Uncertain
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.expansion import Expansion
 from mbrl.optim import riccati
 from mbrl.rollout.compiled import Compilable, pack
-from mbrl.rollout.lanes import WIDTH, from_blocks, to_blocks
 from mbrl.rollout.linearise import linearise
 from mbrl.rollout.step_kernel import step
+from mbrl.system.angles import embed
 
 FAR = 5.0  # standard deviations of the data, from its mean
 UNSURE = 0.15  # a step is in doubt by this share of the data's spread

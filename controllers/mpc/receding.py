@@ -14,13 +14,13 @@ from controllers.mpc.misfit import USUAL, Misfit
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
 from controllers.mpc.terms import Terms
-from mbrl.angles import wrap
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.models.dynamics import Dynamics
 from mbrl.optim import riccati
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import SQP, Constraints, PathProblem, Quadratic
 from mbrl.policies.base import NoDecision, StatePolicy, Status
+from mbrl.system.angles import wrap
 
 JUMP = 1.0  # a state this many scales from where the plan had it makes the plan useless
 TOLERANCE = 1e-3

@@ -13,14 +13,14 @@ import numpy as np
 from controllers.mpc.planners import COLD
 from controllers.mpc.receding import RecedingHorizon, Task
 from controllers.mpc.terms import GoalTerms, Terms
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
+from mbrl.core.storage import given
 from mbrl.models.dynamics import Dynamics
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import Constraints
 from mbrl.policies.base import Policy, Status
 from mbrl.policies.brake import ASTRAY, Brake
 from mbrl.policies.function import FunctionPolicy
-from mbrl.storage import given
 
 LATER = 1e-4  # the weight of later actions: enough to choose the gentlest way out
 UNCHANGED = 5e-3  # a change below this share of an action's reach is that weight's doing

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
-from mbrl.actuators import Limits
-from mbrl.errors import InputError, as_count, as_positive, check_names
-from mbrl.spec import SystemSpec
+from mbrl.core.errors import InputError, as_count, as_positive, check_names
+from mbrl.system.actuators import Limits
+from mbrl.system.spec import SystemSpec
 
 MAX_HORIZON = 1000  # [steps]
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from controllers.mpc.predictor import Predictor
-from mbrl.costs import GoalCost, SaturatingCost
-from mbrl.errors import Array, InputError, as_array
+from mbrl.core.errors import Array, InputError, as_array
+from mbrl.system.costs import GoalCost, SaturatingCost
 
 RIDGE = (1e-4, 1e-8)  # against moving a state or an action that hardly helps to hold the goal
 STILL = 1e-6  # of a state's scale: a goal that drifts less in a step needs no holding

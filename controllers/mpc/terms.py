@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from controllers.mpc.predictor import Predictor
-from mbrl.angles import wrap
-from mbrl.costs import Cost
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.optim.sqp import Quadratic
+from mbrl.system.angles import wrap
+from mbrl.system.costs import Cost
 
 
 class Terms(Protocol):

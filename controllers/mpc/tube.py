@@ -11,7 +11,7 @@ by the doubt at each step. Reference: Hewing, Kabzan and Zeilinger, IEEE TCST 20
 import numpy as np
 
 from controllers.mpc.predictor import Predictor
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 
 
 def spread(predictor: Predictor, path: Array, doubt: Array, scale: Array) -> tuple[Array, Array]:

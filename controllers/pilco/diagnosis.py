@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from mbrl.costs import GoalCost, step_costs
-from mbrl.episode import Episode
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.forecast import Forecast
 from mbrl.rollout.particles import Rollout
 from mbrl.search.goal import Goal
 from mbrl.search.search import PolicySearch
+from mbrl.system.costs import GoalCost, step_costs
+from mbrl.system.episode import Episode
 
 SOLVED = 0.15  # a cost this near the lowest, in the search's unit, counts as being at the goal
 PATIENCE, PROGRESS = 2, 0.05  # stalled: this many trials without this share of improvement

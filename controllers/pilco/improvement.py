@@ -6,12 +6,12 @@ from typing import Literal
 import torch
 from torch import nn
 
-from mbrl.memory import Memory
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.forecast import Forecast
 from mbrl.search.matching import MomentSearch
 from mbrl.search.search import PolicySearch
 from mbrl.search.seeding import imitate
+from mbrl.system.memory import Memory
 
 Network = Literal["rbf", "linear"] | nn.Module
 

@@ -11,21 +11,20 @@ import torch
 from controllers.pilco.diagnosis import diagnose
 from controllers.pilco.improvement import by_moments, by_particles
 from controllers.pilco.settings import Settings
-from mbrl.costs import Cost, GoalCost, check_cost, step_costs
-from mbrl.devices import device_or_cpu
-from mbrl.discovery import Decoding, below_speed_caps, discover
-from mbrl.episode import Episode, as_episodes
-from mbrl.errors import Array, InputError
-from mbrl.history import Trial
-from mbrl.interaction import spec_of, task_of
+from mbrl.core.devices import device_or_cpu
+from mbrl.core.errors import Array, InputError
+from mbrl.core.storage import given
+from mbrl.learner.history import Trial
+from mbrl.learner.interaction import spec_of, task_of
+from mbrl.learner.rewards import LearnedCost, failures, infer_limits, learn_cost
+from mbrl.learner.state_learner import StateLearner
 from mbrl.models.dynamics import Dynamics
-from mbrl.models.mechanics.rigid_body import RigidBody, rigid_body_if_it_fits
+from mbrl.models.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.tube import InTube
-from mbrl.rewards import LearnedCost, failures, infer_limits, learn_cost
 from mbrl.rollout.closed_loop import simulate_policy
 from mbrl.rollout.engine import Batch
 from mbrl.rollout.forecast import BAND, Forecast
@@ -33,9 +32,10 @@ from mbrl.rollout.moments.path import gp_of
 from mbrl.rollout.particles import Particles
 from mbrl.search.search import PolicySearch
 from mbrl.search.starts import Starts
-from mbrl.spec import SystemSpec
-from mbrl.state_learner import StateLearner
-from mbrl.storage import given
+from mbrl.system.costs import Cost, GoalCost, check_cost, step_costs
+from mbrl.system.decoding import Decoding, below_speed_caps, discover
+from mbrl.system.episode import Episode, as_episodes
+from mbrl.system.spec import SystemSpec
 
 LONGEST_HORIZON = 200  # [steps] by default; a policy that holds this long holds for good
 SHORTEST_GUESS = 60  # [steps] the horizon while every episode has been cut short

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mbrl.episode import Episode
-from mbrl.history import Trial, history_table
+from mbrl.core.storage import PathLike
+from mbrl.learner.history import Trial, history_table
 from mbrl.pictures import BLUE, GREY, INK, ORANGE, figure
 from mbrl.rollout.forecast import Forecast
-from mbrl.spec import SystemSpec
-from mbrl.storage import PathLike
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
 
 
 def plot_learning_curve(path: PathLike, history: Sequence[Trial]) -> None:

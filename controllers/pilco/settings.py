@@ -7,16 +7,16 @@ from typing import Any, Literal
 import numpy as np
 
 from controllers.pilco.improvement import Network
-from mbrl.actuators import Limits
-from mbrl.costs import Cost, GoalCost
-from mbrl.devices import check_device
-from mbrl.errors import Array, InputError, as_array, as_count, check_names
+from mbrl.core.devices import check_device
+from mbrl.core.errors import Array, InputError, as_array, as_count, check_names
+from mbrl.core.storage import given
 from mbrl.policies.explorer import first_exploration
 from mbrl.policies.network import check_network
 from mbrl.rollout.engine import Engine
 from mbrl.search.starts import ByName, Starts
-from mbrl.spec import SystemSpec
-from mbrl.storage import given
+from mbrl.system.actuators import Limits
+from mbrl.system.costs import Cost, GoalCost
+from mbrl.system.spec import SystemSpec
 
 MAX_HORIZON = 5000  # [steps]
 

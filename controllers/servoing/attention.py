@@ -9,8 +9,8 @@ import scipy.stats
 from controllers.servoing.experience import replay
 from controllers.servoing.search import Search, refine
 from controllers.servoing.weights import window
-from mbrl.episode import Episode
-from mbrl.errors import Array
+from mbrl.core.errors import Array
+from mbrl.system.episode import Episode
 from mbrl.vision.dynamics import FeatureDynamics
 
 GRID = 16  # candidate places along each side

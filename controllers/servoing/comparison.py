@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium as gym
 import pandas as pd
 
+from mbrl.core.progress import report
+from mbrl.core.storage import PathLike
 from mbrl.pictures import BLUE, GREY, INK, figure
-from mbrl.progress import report
-from mbrl.storage import PathLike
 from mbrl.studies.curves import evaluate
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from controllers.servoing.law import Law
 from controllers.servoing.tracker import Tracker
 from controllers.servoing.weights import Weights
-from mbrl.episode import Episode
-from mbrl.errors import Array
+from mbrl.core.errors import Array
+from mbrl.system.episode import Episode
 from mbrl.vision.dynamics import FeatureDynamics
 from mbrl.vision.frames import is_blank
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from controllers.servoing.policy import ServoPolicy
 from controllers.servoing.sparing import SPARED_PENALTY
-from mbrl.actuators import Actuators
-from mbrl.episode import Episode
-from mbrl.errors import Array
-from mbrl.interaction import run_episode
+from mbrl.core.errors import Array
+from mbrl.core.progress import report
+from mbrl.learner.interaction import run_episode
 from mbrl.policies.base import NoDecision, Policy, Status
 from mbrl.policies.explorer import Explorer
-from mbrl.progress import report
+from mbrl.system.actuators import Actuators
+from mbrl.system.episode import Episode
 from mbrl.vision.frames import as_frame, image_and_goal, is_blank, shrink_episode, thumbnail
 from mbrl.vision.latency import MOST_DELAY
 

@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from controllers.servoing.policy import ServoPolicy, ServoStatus
-from mbrl.interaction import run_episode
+from mbrl.learner.interaction import run_episode
 from mbrl.pictures import GREEN, RED, caption, side_by_side
 from mbrl.vision.frames import as_frame
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.ndimage import uniform_filter1d
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.optim.least_squares import BoundedLeastSquares, Squares
 
 Greedy = Callable[[Array], Array]

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from controllers.servoing.tracker import Sighting
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.optim.least_squares import BoundedLeastSquares, Squares
 from mbrl.vision.dynamics import FeatureDynamics
 

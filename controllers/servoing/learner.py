@@ -15,15 +15,15 @@ from controllers.servoing.law import LAWS, PublishedLaw
 from controllers.servoing.policy import ServoPolicy
 from controllers.servoing.tuning import mean_effect, tune, tune_as_published
 from controllers.servoing.weights import Box, Weights, as_box, window
-from mbrl.actuators import Actuators, Limits, SafeAction
-from mbrl.episode import Episode
-from mbrl.errors import Array, InputError, as_count, check_names
-from mbrl.history import Trial
-from mbrl.incumbent import Outcome
-from mbrl.interaction import action_space
+from mbrl.core.errors import Array, InputError, as_count, check_names
+from mbrl.core.progress import progress_bar, report, say
 from mbrl.learner import Learner
+from mbrl.learner.history import Trial
+from mbrl.learner.incumbent import Outcome
+from mbrl.learner.interaction import action_space
 from mbrl.policies.base import Policy
-from mbrl.progress import progress_bar, report, say
+from mbrl.system.actuators import Actuators, Limits, SafeAction
+from mbrl.system.episode import Episode
 from mbrl.vision.dynamics import FeatureDynamics
 from mbrl.vision.features import Features
 from mbrl.vision.frames import pack, shrink_episode, unpack

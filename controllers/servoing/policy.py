@@ -11,7 +11,7 @@ import torch
 from controllers.servoing.law import LAWS, best_efforts, free_efforts, penalized
 from controllers.servoing.tracker import Sighting, Tracker
 from controllers.servoing.weights import Box, Weights, as_box, window
-from mbrl.errors import Array, NotReadyError, as_array
+from mbrl.core.errors import Array, NotReadyError, as_array
 from mbrl.policies.base import NoDecision, Policy, Status
 from mbrl.vision.dynamics import FeatureDynamics
 from mbrl.vision.frames import image_and_goal, is_blank, thumbnail

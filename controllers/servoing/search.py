@@ -9,7 +9,7 @@ import scipy.ndimage
 import torch
 from torch import Tensor
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 
 BREADTH = 1.2  # over which the middle of a peak is judged [cells]
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from controllers.servoing.weights import Weights
-from mbrl.episode import Episode
-from mbrl.errors import Array
+from mbrl.core.errors import Array
+from mbrl.system.episode import Episode
 
 NONE = -1  # no action is spared
 SPARED_PENALTY = 30.0

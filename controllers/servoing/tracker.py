@@ -8,7 +8,7 @@ from torch import Tensor
 
 from controllers.servoing.search import Search, middle, refine, shifted
 from controllers.servoing.weights import Weights
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 
 ANCHOR = 0.65  # the goal's share in what is sought; the rest is how the target has looked lately
 FORGETTING = 0.4  # of that memory, in one step

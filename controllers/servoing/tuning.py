@@ -10,7 +10,7 @@ from controllers.servoing.experience import Experience
 from controllers.servoing.fqi import Transitions, local_fqi, published_fqi
 from controllers.servoing.law import AlignedLaw, PublishedLaw, best_efforts, penalized
 from controllers.servoing.weights import Weights
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 
 FEWEST_STEPS = 30
 CAUTION = {"by_channel": 0.5, "by_cell": 30.0}  # times 1,000 steps over the steps at hand

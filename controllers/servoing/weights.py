@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.errors import Array, InputError, as_array
-from mbrl.storage import Saveable
+from mbrl.core.errors import Array, InputError, as_array
+from mbrl.core.storage import Saveable
 from mbrl.vision.pyramid import Pyramid
 
 Box = Sequence[float] | Array

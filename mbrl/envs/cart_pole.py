@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from mbrl.costs import SaturatingCost
+from mbrl.core.errors import Array, as_positive
 from mbrl.envs.drawing import Sketch
 from mbrl.envs.swing_up import SwingUp
-from mbrl.errors import Array, as_positive
-from mbrl.spec import SystemSpec
+from mbrl.system.costs import SaturatingCost
+from mbrl.system.spec import SystemSpec
 
 
 class CartPoleSwingUp(SwingUp):

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mbrl.costs import SaturatingCost
+from mbrl.core.errors import as_positive
 from mbrl.envs.drawing import CART, FAINT, Point, Sketch
 from mbrl.envs.swing_up import SwingUp
-from mbrl.errors import as_positive
-from mbrl.spec import SystemSpec
+from mbrl.system.costs import SaturatingCost
+from mbrl.system.spec import SystemSpec
 
 
 class FurutaSwingUp(SwingUp):

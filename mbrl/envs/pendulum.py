@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from mbrl.costs import SaturatingCost
+from mbrl.core.errors import as_positive
 from mbrl.envs.drawing import FORCE, Sketch
 from mbrl.envs.swing_up import SwingUp
-from mbrl.errors import as_positive
-from mbrl.spec import SystemSpec
+from mbrl.system.costs import SaturatingCost
+from mbrl.system.spec import SystemSpec
 
 
 class PendulumSwingUp(SwingUp):

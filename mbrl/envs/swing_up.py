@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mbrl.costs import GoalCost
+from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive
 from mbrl.envs.drawing import Sketch
-from mbrl.errors import Array, InputError, as_array, as_count, as_positive
-from mbrl.spec import SystemSpec
+from mbrl.system.costs import GoalCost
+from mbrl.system.spec import SystemSpec
 
 SUBSTEP = 0.0025  # [s] of the Runge-Kutta integration, at most
 UPRIGHT = np.radians(10)

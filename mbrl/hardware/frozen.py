@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mbrl.errors import Array
-from mbrl.spec import SystemSpec
+from mbrl.core.errors import Array
+from mbrl.system.spec import SystemSpec
 
 HISTORY = 8  # [steps] of change that tell how a reading came to rest
 

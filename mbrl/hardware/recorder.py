@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 
 class Recorder:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from mbrl.costs import GoalCost, QuadraticCost, SaturatingCost
-from mbrl.errors import InputError, as_count, check_names
+from mbrl.core.errors import InputError, as_count, check_names
+from mbrl.core.storage import PathLike
 from mbrl.logs.reading import Log, read_log
 from mbrl.policies.explorer import first_exploration
 from mbrl.search.starts import Starts
-from mbrl.spec import SystemSpec
-from mbrl.storage import PathLike
+from mbrl.system.costs import GoalCost, QuadraticCost, SaturatingCost
+from mbrl.system.spec import SystemSpec
 
 _SPEC = [field.name for field in dataclasses.fields(SystemSpec) if field.init]
 _TABLES = {

@@ -14,17 +14,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mbrl.episode import Episode
-from mbrl.errors import Array, Error, InputError, as_array, as_count, as_positive
+from mbrl.core.errors import Array, Error, InputError, as_array, as_count, as_positive
+from mbrl.core.storage import PathLike
+from mbrl.core.tables import defuse
 from mbrl.hardware.frozen import FreezeDetector
 from mbrl.hardware.recorder import Recorder
 from mbrl.hardware.watchdog import Watchdog
 from mbrl.logs.reading import read_log
 from mbrl.policies.base import Policy, Status
 from mbrl.policies.function import FunctionPolicy
-from mbrl.spec import SystemSpec
-from mbrl.storage import PathLike
-from mbrl.tables import defuse
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
 
 WARM_UP = 3  # calls of the policy; the first ones import, compile and allocate
 STOP_PAUSES = 0.0, 0.01, 0.05, 0.2, 0.5  # [s] before each attempt to send the last, safe action

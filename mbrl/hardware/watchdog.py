@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, Self
 
-from mbrl.errors import Error, InputError
+from mbrl.core.errors import Error, InputError
 
 # Ctrl-C, Ctrl-\, Ctrl-Z, Ctrl-Break, a closed terminal and `kill`. No system has them all.
 REQUESTS = "SIGINT", "SIGQUIT", "SIGTSTP", "SIGBREAK", "SIGHUP", "SIGTERM"

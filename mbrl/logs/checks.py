@@ -4,13 +4,13 @@ import warnings
 
 import numpy as np
 
-from mbrl.angles import wrap
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.logs.columns import CLOCK
 from mbrl.logs.conversion import counts_advice
 from mbrl.logs.table import Table
 from mbrl.logs.units import DEGREE, TURN
-from mbrl.spec import SystemSpec
+from mbrl.system.angles import wrap
+from mbrl.system.spec import SystemSpec
 
 MISMATCH = 2.5  # a position that moves this many times more or less than its velocity says
 SUSPICIOUS_TURNS = 2.0

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from mbrl.errors import InputError, check_names
+from mbrl.core.errors import InputError, check_names
 from mbrl.logs.units import ANGLE, COUNTS, RATE, TIME
-from mbrl.spec import SystemSpec
+from mbrl.system.spec import SystemSpec
 
 CLOCK = ""  # the time's key among the spec's names, none of which can be empty
 CLOCK_HEADERS = "time", "t", "timestamp", "time stamp", "elapsed", "datetime", "date time"

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from mbrl.errors import InputError, as_positive, check_names
+from mbrl.core.errors import InputError, as_positive, check_names
 from mbrl.logs.columns import CLOCK, split_unit
 from mbrl.logs.table import Table
 from mbrl.logs.units import ANGLE, COUNTS, RATE, TIME
-from mbrl.spec import SystemSpec
+from mbrl.system.spec import SystemSpec
 
 Units = Mapping[str, str | float]
 

@@ -10,16 +10,16 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from mbrl.episode import Episode
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
+from mbrl.core.storage import PathLike
 from mbrl.logs.checks import check_motion
 from mbrl.logs.columns import CLOCK, Wanted
 from mbrl.logs.conversion import Units, convert
 from mbrl.logs.resampling import cut_episodes, fill_cells, join_rows, tidy_clock
 from mbrl.logs.table import Table, from_frame, from_npz
 from mbrl.logs.text import from_text
-from mbrl.spec import SystemSpec
-from mbrl.storage import PathLike
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
 
 
 class Log(list[Episode]):

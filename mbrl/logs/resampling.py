@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mbrl.angles import wrap
-from mbrl.episode import Episode
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.logs.columns import CLOCK
 from mbrl.logs.table import Table
-from mbrl.spec import SystemSpec
+from mbrl.system.angles import wrap
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
 
 SLOWEST = 1.5  # [steps] between rows, as a rule; slower, and most of the data would be invented
 GAP = 1.75  # [steps] without a row end an episode: jitter stays below, and a lost row doesn't

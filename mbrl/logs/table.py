@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.logs.columns import CLOCK, Wanted, split_unit
-from mbrl.spec import SystemSpec
+from mbrl.system.spec import SystemSpec
 
 MOST_ROWS, MOST_BYTES = 20_000_000, 2 * 2**30
 NUL = "␀"  # stands in for a NUL byte, at which pandas would end a number without a word

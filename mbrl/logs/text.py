@@ -13,10 +13,10 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
+from mbrl.core.progress import report
 from mbrl.logs.columns import CLOCK, Wanted, split_unit
 from mbrl.logs.table import NUL, Table, check_size
-from mbrl.progress import report
 
 SEPARATORS = ",", ";", "\t", "|", " "
 COMMENTS = "#", "%", "//"

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from mbrl.episode import Episode, as_episodes
-from mbrl.errors import Array, InputError, NotReadyError, as_array
-from mbrl.memory import Memory
+from mbrl.core.errors import Array, InputError, NotReadyError, as_array
+from mbrl.core.storage import Saveable, given
 from mbrl.models.base import Drawable, Expandable, Hintable, Regressor, Uncertain
-from mbrl.models.candidate import Candidate
 from mbrl.models.fitted import DynamicsFit
-from mbrl.models.gp import GaussianProcess
 from mbrl.models.physics import LONGEST_DELAY, Physics
+from mbrl.models.regressors.gp import GaussianProcess
+from mbrl.models.selection.candidate import Candidate
+from mbrl.models.selection.structure import choose_structure
 from mbrl.models.steps import Function, Mean, Steps, model_inputs, through
-from mbrl.models.structure import choose_structure
 from mbrl.models.transition import Transition
-from mbrl.spec import SystemSpec
-from mbrl.storage import Saveable, given
+from mbrl.system.episode import Episode, as_episodes
+from mbrl.system.memory import Memory
+from mbrl.system.spec import SystemSpec
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from mbrl.core.storage import Saveable
 from mbrl.models.scaling import no_signs, with_signs
-from mbrl.storage import Saveable
 
 
 @dataclass

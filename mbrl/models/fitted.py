@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.episode import Episode
-from mbrl.errors import Array
-from mbrl.memory import Memory
+from mbrl.core.errors import Array
+from mbrl.core.storage import Saveable
 from mbrl.models.kinematics import Kinematics, split_noise
 from mbrl.models.outliers import robust_sd
 from mbrl.models.response import Response, fit_responses
 from mbrl.models.steps import Steps
 from mbrl.models.transition import Transition
-from mbrl.storage import Saveable
+from mbrl.system.episode import Episode
+from mbrl.system.memory import Memory
 
 CALIBRATION_ROWS = 100  # with fewer, a quantile of the held-out errors is mostly chance
 MARKED = 0.5  # the share of the strongest effect of an action at which a delay ends

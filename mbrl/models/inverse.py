@@ -10,14 +10,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from mbrl.angles import embed
-from mbrl.episode import Episode, as_episodes
-from mbrl.errors import Array, InputError, NotReadyError, as_array
+from mbrl.core.errors import Array, InputError, NotReadyError, as_array
+from mbrl.core.storage import Saveable, given
 from mbrl.models.base import Regressor, Uncertain
 from mbrl.models.dynamics import Prediction
-from mbrl.models.gp import GaussianProcess
-from mbrl.spec import SystemSpec
-from mbrl.storage import Saveable, given
+from mbrl.models.regressors.gp import GaussianProcess
+from mbrl.system.angles import embed
+from mbrl.system.episode import Episode, as_episodes
+from mbrl.system.spec import SystemSpec
 
 
 @dataclass(eq=False)

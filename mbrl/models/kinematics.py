@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from mbrl.errors import Array
-from mbrl.spec import SystemSpec
-from mbrl.storage import Saveable
+from mbrl.core.errors import Array
+from mbrl.core.storage import Saveable
+from mbrl.system.spec import SystemSpec
 
 NEGLIGIBLE = 0.005  # an integration error below this share of the motion isn't worth a model
 

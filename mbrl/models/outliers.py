@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
-from mbrl.angles import wrap
-from mbrl.errors import Array
-from mbrl.spec import SystemSpec
+from mbrl.core.errors import Array
+from mbrl.system.angles import wrap
+from mbrl.system.spec import SystemSpec
 
 SPIKE = 8.0  # times the usual change, out and straight back
 ECHO = 12  # [steps] for this long, a pulse in an action may explain a spike in a state

@@ -9,12 +9,12 @@ import scipy.optimize
 import torch
 from torch import Tensor
 
-from mbrl.errors import Array, InputError, NumericalError, as_array
-from mbrl.memory import Memory
+from mbrl.core.errors import Array, InputError, NumericalError, as_array
+from mbrl.core.progress import report
+from mbrl.core.storage import Saveable, given
 from mbrl.models.kinematics import Kinematics
 from mbrl.models.steps import Function, Steps
-from mbrl.progress import report
-from mbrl.storage import Saveable, given
+from mbrl.system.memory import Memory
 
 LONGEST_DELAY = 4  # [steps]
 STARTS = 400  # of the stretches that the parameters are fitted on

@@ -15,10 +15,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mbrl.episode import Episode
-from mbrl.errors import Array
-from mbrl.spec import SystemSpec
-from mbrl.storage import Saveable
+from mbrl.core.errors import Array
+from mbrl.core.storage import Saveable
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
 
 BLOCKS = 1, 2, 4, 8, 16, 32, 64  # [steps]
 SIGNIFICANT = 4.0  # standard errors of the gain

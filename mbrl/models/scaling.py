@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.errors import InputError
-from mbrl.storage import Saveable
+from mbrl.core.errors import InputError
+from mbrl.core.storage import Saveable
 
 
 def no_signs() -> Tensor:

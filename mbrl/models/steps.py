@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.angles import embed, on_circle
-from mbrl.episode import Episode
-from mbrl.errors import Array
-from mbrl.memory import Memory
+from mbrl.core.errors import Array
 from mbrl.models.base import InputHints
 from mbrl.models.kinematics import Kinematics
 from mbrl.models.outliers import find_repeats, find_spikes
 from mbrl.models.transition import Transition
-from mbrl.spec import SystemSpec
+from mbrl.system.angles import embed, on_circle
+from mbrl.system.episode import Episode
+from mbrl.system.memory import Memory
+from mbrl.system.spec import SystemSpec
 
 MOST_ROWS = 20_000  # of more steps than this, a random sample is learned
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.angles import embed
 from mbrl.models.expansion import Expansion
+from mbrl.system.angles import embed
 
 
 @dataclass(frozen=True)

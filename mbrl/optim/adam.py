@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.optim.base import Bounds, Differentiable, Result
 
 MOMENTUM, MEMORY = 0.9, 0.99

@@ -7,7 +7,7 @@ from typing import Literal, Protocol, TypeVar
 import numpy as np
 import torch
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 
 Bounds = tuple[Array, Array]
 Differentiable = Callable[[Array], tuple[float, Array]]

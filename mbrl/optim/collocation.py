@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 
 TIES = 1e2, 1e5  # the first and the last iteration's
 

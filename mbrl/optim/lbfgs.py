@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.optimize
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.optim.base import Bounds, Differentiable, Result
 
 

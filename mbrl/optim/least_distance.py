@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.optimize
 
-from mbrl.errors import Array, NumericalError
+from mbrl.core.errors import Array, NumericalError
 
 
 def least_distance(matrix: Array, low: Array, high: Array, softness: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import scipy.optimize
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.optim.base import Bounds, Result
 
 

@@ -12,8 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from mbrl.compiling import compiled
-from mbrl.errors import Array
+from mbrl.core.compiling import compiled
+from mbrl.core.errors import Array
 
 
 @partial(compiled, signature="void(f8[:, :], f8[:, :], f8[:, :])")  # one version for every layout

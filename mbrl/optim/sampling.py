@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.optim.base import Bounds, Result
 
 Batched = Callable[[Array], Array]

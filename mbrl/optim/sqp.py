@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from mbrl.errors import Array, NumericalError
+from mbrl.core.errors import Array, NumericalError
 from mbrl.optim import riccati
 from mbrl.optim.base import Bounds, Result
 from mbrl.optim.least_distance import least_distance

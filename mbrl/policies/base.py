@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mbrl.actuators import Actuators
-from mbrl.errors import Array, InputError, as_array
-from mbrl.memory import Memory
-from mbrl.storage import Saveable
+from mbrl.core.errors import Array, InputError, as_array
+from mbrl.core.storage import Saveable
+from mbrl.system.actuators import Actuators
+from mbrl.system.memory import Memory
 
 
 @dataclass(frozen=True)

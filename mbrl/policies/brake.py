@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.models.response import LONGEST, Channel, Response, channels, fit_runs
 from mbrl.policies.rates import Rates
-from mbrl.spec import SystemSpec
+from mbrl.system.spec import SystemSpec
 
 # Shares of the room between where an episode starts and each limit.
 WORKING = 0.9  # what a policy may use

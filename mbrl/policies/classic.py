@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mbrl.storage import Saveable
+from mbrl.core.storage import Saveable
 
 
 class ClassicNetwork(nn.Module, Saveable):

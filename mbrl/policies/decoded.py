@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from mbrl.discovery import Decoding
-from mbrl.errors import Array, as_array
+from mbrl.core.errors import Array, as_array
 from mbrl.policies.base import Policy
 from mbrl.policies.wrapper import Wrapper
+from mbrl.system.decoding import Decoding
 
 
 class DecodedPolicy(Wrapper):

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mbrl.errors import Array, InputError, as_count, as_positive
+from mbrl.core.errors import Array, InputError, as_count, as_positive
 from mbrl.policies.base import Policy
 from mbrl.policies.wrapper import Wrapper
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from mbrl.errors import Array, as_array
-from mbrl.memory import Memory
+from mbrl.core.errors import Array, as_array
+from mbrl.core.storage import given
 from mbrl.policies.base import StatePolicy
 from mbrl.policies.trained import as_function
-from mbrl.spec import SystemSpec
-from mbrl.storage import given
+from mbrl.system.memory import Memory
+from mbrl.system.spec import SystemSpec
 
 
 class FunctionPolicy(StatePolicy):

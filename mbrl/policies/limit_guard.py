@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
+from mbrl.core.storage import given
 from mbrl.models.response import Response
 from mbrl.policies.base import NoDecision, Policy, Status
 from mbrl.policies.brake import ASTRAY, WORKING, Brake
@@ -13,8 +14,7 @@ from mbrl.policies.explorer import Explorer
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.rates import Rates
 from mbrl.policies.wrapper import Wrapper
-from mbrl.spec import SystemSpec
-from mbrl.storage import given
+from mbrl.system.spec import SystemSpec
 
 HANDOVER, HOME = 0.8, 0.5  # of the usable room: a fallback takes over past the one, until the other
 STIRRED = 0.15  # of the room: noise grows no further past this, until the response is known

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mbrl.angles import embed, on_circle
-from mbrl.errors import Array, InputError
-from mbrl.memory import Memory
+from mbrl.core.errors import Array, InputError
+from mbrl.core.storage import given
 from mbrl.policies.base import StatePolicy
 from mbrl.policies.classic import ClassicNetwork, sine_squash
 from mbrl.policies.setpoints import SetPoints
-from mbrl.spec import SystemSpec
-from mbrl.storage import given
+from mbrl.system.angles import embed, on_circle
+from mbrl.system.memory import Memory
+from mbrl.system.spec import SystemSpec
 
 
 class NetworkPolicy(StatePolicy):

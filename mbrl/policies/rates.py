@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mbrl.actuators import Actuators
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.policies.base import Policy
 from mbrl.policies.wrapper import Wrapper
+from mbrl.system.actuators import Actuators
 
 
 class Rates:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mbrl.errors import Array, InputError, as_array, check_names
-from mbrl.storage import Saveable
+from mbrl.core.errors import Array, InputError, as_array, check_names
+from mbrl.core.storage import Saveable
 
 
 @dataclass

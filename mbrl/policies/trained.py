@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 
 class Predictor:

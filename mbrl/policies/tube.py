@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.policies.base import Policy
 from mbrl.policies.wrapper import Wrapper
-from mbrl.spec import SystemSpec
+from mbrl.system.spec import SystemSpec
 
 WIDENING = 2.5  # from a forecast's 90% band to about four standard deviations
 

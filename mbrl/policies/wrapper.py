@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.policies.base import Policy
 
 

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from mbrl.episode import Episode
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.outliers import NINETY
 from mbrl.report.open_loop import Windows
+from mbrl.system.episode import Episode
 
 LONGEST = 50  # [steps]
 MOST_WINDOWS, BAND_WINDOWS = 1000, 50

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from mbrl.episode import Episode, as_episodes
+from mbrl.core.progress import progress_bar, report
+from mbrl.core.storage import PathLike
 from mbrl.models.dynamics import Dynamics
-from mbrl.progress import progress_bar, report
 from mbrl.report.measures import Measures, hold_out
 from mbrl.report.verdict import Verdict
-from mbrl.spec import SystemSpec
-from mbrl.storage import PathLike
+from mbrl.system.episode import Episode, as_episodes
+from mbrl.system.spec import SystemSpec
 
 SHOWN = 1, 2, 5, 10, 20  # the horizons that are printed, beside the longest [steps]
 

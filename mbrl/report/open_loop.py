@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 import torch
 
-from mbrl.episode import Episode
-from mbrl.errors import Array
-from mbrl.memory import Memory
+from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.rollout.particles import Particles
+from mbrl.system.episode import Episode
+from mbrl.system.memory import Memory
 
 PARTICLES = 32  # from each start
 

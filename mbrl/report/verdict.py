@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mbrl.episode import Episode
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.report.measures import Measures
+from mbrl.system.episode import Episode
 
 GOOD, USELESS = 0.5, 0.9  # the model's error, as a share of that of holding the state
 NOTICEABLE = 1.1  # the factor in an error that is more than chance

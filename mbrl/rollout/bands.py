@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from mbrl.episode import Episode
-from mbrl.errors import Array, as_array, as_count, check_names
+from mbrl.core.errors import Array, as_array, as_count, check_names
 from mbrl.models.dynamics import Dynamics
 from mbrl.rollout.forecast import BAND
 from mbrl.rollout.moments.gaussian import Gaussian
 from mbrl.rollout.moments.path import MomentSimulator
 from mbrl.rollout.particles import Particles
+from mbrl.system.episode import Episode
 
 PARTICLES = 1000
 

@@ -2,12 +2,12 @@
 
 import torch
 
-from mbrl.discovery import Decoding
-from mbrl.episode import Episode
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.base import Policy
 from mbrl.rollout.linearise import linearise
+from mbrl.system.decoding import Decoding
+from mbrl.system.episode import Episode
 
 FAR = 1e3  # of a state's scale: a path that gets here has diverged
 

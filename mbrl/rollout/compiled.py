@@ -15,14 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
+from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.models.expansion import Expansion
 from mbrl.models.mechanics.mechanism import Mechanism
 from mbrl.models.transition import Transition
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.networks import BlendNetwork
 from mbrl.rollout import kernel
-from mbrl.rollout.lanes import WIDTH, from_blocks, to_blocks
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.rollout.step_kernel import Body, Model, Sum
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.compiled import CompiledSimulator, can_compile
 from mbrl.rollout.particles import Particles, Rollout

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 import torch
 
-from mbrl.costs import Cost
-from mbrl.errors import Array
+from mbrl.core.errors import Array
+from mbrl.core.storage import Saveable
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.particles import Rollout
-from mbrl.storage import Saveable
+from mbrl.system.costs import Cost
 
 BAND = (0.05, 0.5, 0.95)
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mbrl.compiling import compiled
-from mbrl.errors import Array
-from mbrl.rollout.lanes import (
+from mbrl.core.compiling import compiled
+from mbrl.core.errors import Array
+from mbrl.core.simd import (
     exp,
     higher,
     inlined,

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
+from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.models.transition import Transition
 from mbrl.rollout.compiled import Compilable, pack
-from mbrl.rollout.lanes import WIDTH, from_blocks, to_blocks
 from mbrl.rollout.step_kernel import step
 
 Linearised = Callable[[Array, Array], tuple[Array, Array]]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.transition import Transition
 from mbrl.policies.network import NetworkPolicy

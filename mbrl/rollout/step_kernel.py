@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from mbrl.compiling import compiled
-from mbrl.errors import Array
-from mbrl.models.mechanics import equations
-from mbrl.rollout.lanes import (
+from mbrl.core.compiling import compiled
+from mbrl.core.errors import Array
+from mbrl.core.simd import (
     INTERNAL,
     exp,
     inlined,
@@ -19,6 +18,7 @@ from mbrl.rollout.lanes import (
     vector,
     view,
 )
+from mbrl.models.mechanics import equations
 
 
 class Sum(NamedTuple):
@@ -54,7 +54,7 @@ Model = Sum | Body
 
 @inlined
 def embed(values: Any, size: int, angles: np.ndarray) -> None:
-    """In place, as `mbrl.angles.embed` on the first `size` values."""
+    """In place, as `mbrl.system.angles.embed` on the first `size` values."""
     for k in range(len(angles)):
         values[angles[k]], values[size + k] = sincos(values[angles[k]])
 

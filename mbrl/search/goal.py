@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.costs import Cost, GoalCost
-from mbrl.episode import Episode
-from mbrl.errors import Array, NumericalError
+from mbrl.core.errors import Array, NumericalError
 from mbrl.models.dynamics import Dynamics
 from mbrl.optim.base import TorchObjective
 from mbrl.optim.lbfgs import LBFGS
+from mbrl.system.costs import Cost, GoalCost
+from mbrl.system.episode import Episode
 
 Loss = Callable[[Tensor], Tensor]
 GUESSES, KEPT = 2048, 8  # points tried for the cost's minimum, and those that are then polished

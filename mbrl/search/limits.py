@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.errors import Array
-from mbrl.spec import SystemSpec
+from mbrl.core.errors import Array
+from mbrl.system.spec import SystemSpec
 
 MARGIN = 0.25  # the share of the room before a state limit in which it is felt
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mbrl.core.progress import report
 from mbrl.optim.base import TorchObjective
 from mbrl.optim.lbfgs import LBFGS
 from mbrl.policies.classic import ClassicNetwork
 from mbrl.policies.network import NetworkPolicy
-from mbrl.progress import report
 from mbrl.rollout.forecast import Forecast
 from mbrl.rollout.moments.gaussian import Gaussian
 from mbrl.rollout.moments.path import MomentSimulator

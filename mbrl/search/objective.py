@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.costs import Cost
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.particles import Rollout
 from mbrl.search.goal import Goal
 from mbrl.search.limits import Limits
+from mbrl.system.costs import Cost
 
 DIVERGED = 1e3  # a state this many scales from the data is a failure of the model
 SATURATED = 2.5  # past this drive the action barely moves, and gradients die

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.optim.collocation import Links, solve_chains
 from mbrl.rollout.linearise import linearise

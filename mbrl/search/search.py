@@ -9,15 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.actuators import Limits as Ranges
-from mbrl.costs import Cost, step_costs
-from mbrl.episode import Episode
-from mbrl.errors import Array
+from mbrl.core.errors import Array
+from mbrl.core.progress import report
 from mbrl.models.dynamics import Dynamics
 from mbrl.optim.adam import Adam
 from mbrl.optim.base import TorchObjective
 from mbrl.policies.network import NetworkPolicy
-from mbrl.progress import report
 from mbrl.rollout.engine import Batch, Engine
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.search.goal import find_goal
@@ -26,6 +23,9 @@ from mbrl.search.objective import Objective
 from mbrl.search.planner import Plan, Planner
 from mbrl.search.seeding import Seeder
 from mbrl.search.starts import Starts
+from mbrl.system.actuators import Limits as Ranges
+from mbrl.system.costs import Cost, step_costs
+from mbrl.system.episode import Episode
 
 PLANS, EPISODE_GUESSES = 28, 4  # guesses for the planner: random ones, and the best episodes
 LENGTHS = 0.12, 0.8  # of the plans, as shares of the horizon

@@ -6,8 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mbrl.actuators import Limits as Ranges
-from mbrl.angles import embed
 from mbrl.models.dynamics import Dynamics
 from mbrl.optim.adam import Adam
 from mbrl.optim.base import TorchObjective
@@ -17,6 +15,8 @@ from mbrl.policies.networks import LinearNetwork, RBFNetwork
 from mbrl.policies.setpoints import SetPoints
 from mbrl.search.goal import Goal
 from mbrl.search.planner import Plan, Planner
+from mbrl.system.actuators import Limits as Ranges
+from mbrl.system.angles import embed
 
 LAWS = 48  # the most that one plan adds to a network
 WIDTH = 0.25  # of a basis function, as a share of the usual distance between neighbours

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mbrl.episode import Episode
-from mbrl.errors import Array, InputError, as_array, check_names
+from mbrl.core.errors import Array, InputError, as_array, check_names
 from mbrl.models.dynamics import Dynamics
-from mbrl.spec import SystemSpec
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
 
 ByName = Mapping[str, float] | ArrayLike
 WIDE = 0.15  # starts are wide in a state if their deviation is this share of its scale

@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mbrl.interaction import action_space, run_episode
 from mbrl.learner import Learner
+from mbrl.learner.interaction import action_space, run_episode
 
 FIRST_TEST_SEED = 2**31  # learners reset their plants with seeds below this
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
-from mbrl.errors import InputError, check_names
+from mbrl.core.errors import InputError, check_names
+from mbrl.core.storage import PathLike
 from mbrl.pictures import figure
-from mbrl.storage import PathLike
 
 
 @dataclass

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mbrl.errors import InputError, as_count
-from mbrl.progress import progress_bar, report, say
-from mbrl.storage import PathLike, write_atomically
+from mbrl.core.errors import InputError, as_count
+from mbrl.core.progress import progress_bar, report, say
+from mbrl.core.storage import PathLike, write_atomically
 from mbrl.studies.identity import identify
 from mbrl.studies.results import Run, Study
 from mbrl.studies.workers import Experiment, on_dask, on_processes

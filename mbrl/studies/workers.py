@@ -14,8 +14,8 @@ import gymnasium as gym
 import joblib
 from threadpoolctl import threadpool_limits
 
-from mbrl.errors import import_extra
-from mbrl.progress import silence
+from mbrl.core.errors import import_extra
+from mbrl.core.progress import silence
 from mbrl.studies.results import Run
 
 Row = Mapping[str, Any]

@@ -7,13 +7,13 @@ from pathlib import Path
 import casadi
 import numpy as np
 
-from mbrl.actuators import Actuators, SafeAction
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
+from mbrl.core.storage import PathLike, write_atomically
 from mbrl.policies.base import Policy, StatePolicy
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.network import NetworkPolicy
-from mbrl.storage import PathLike, write_atomically
 from mbrl.symbolic.policies import Code, Register, Registers, translate
+from mbrl.system.actuators import Actuators, SafeAction
 
 HEADER = """\
 /* A policy from mbrl-control. It is C99, needs only math.h, and allocates nothing.

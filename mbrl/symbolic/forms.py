@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.costs import Cost, GoalCost, check_cost
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.expansion import Expansion
 from mbrl.models.transition import Transition
-from mbrl.spec import SystemSpec
 from mbrl.symbolic.tracing import from_torch
+from mbrl.system.costs import Cost, GoalCost, check_cost
+from mbrl.system.spec import SystemSpec
 
 
 def dynamics_function(model: Dynamics) -> casadi.Function:

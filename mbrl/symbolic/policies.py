@@ -19,12 +19,12 @@ from casadi import SX
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.policies.base import Policy, StatePolicy
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.network import NetworkPolicy
-from mbrl.spec import SystemSpec
 from mbrl.symbolic.tracing import from_torch
+from mbrl.system.spec import SystemSpec
 
 
 class Code(IntEnum):

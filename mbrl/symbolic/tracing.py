@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate
 
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
 
 
 def _clamp(x: Any, low: Any = None, high: Any = None) -> Any:

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.actuators import Actuators
-from mbrl.episode import Episode
-from mbrl.errors import Array, InputError, NotReadyError, as_array, as_count
-from mbrl.models.bilinear import Bilinear
-from mbrl.storage import Saveable
+from mbrl.core.errors import Array, InputError, NotReadyError, as_array, as_count
+from mbrl.core.storage import Saveable
+from mbrl.models.regressors.bilinear import Bilinear
+from mbrl.system.actuators import Actuators
+from mbrl.system.episode import Episode
 from mbrl.vision.features import Features
 from mbrl.vision.frames import as_frame, fit_frame, image_and_goal, is_blank
 from mbrl.vision.latency import PROMPT, felt, find_response

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mbrl.devices import check_device
-from mbrl.errors import InputError, check_names
-from mbrl.storage import PathLike, Saveable, given
+from mbrl.core.devices import check_device
+from mbrl.core.errors import InputError, check_names
+from mbrl.core.storage import PathLike, Saveable, given
 from mbrl.vision.networks import LAYERS, Weights, read_weights, run_network
 
 CELL = 4  # finer maps are averaged down until a cell covers this many pixels a side

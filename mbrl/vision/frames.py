@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mbrl.episode import Episode
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
+from mbrl.system.episode import Episode
 
 SIDE = 128  # frames are resized to about the area of this square [pixels]
 BLANK = 8  # [grey levels] between the darkest and the brightest patch

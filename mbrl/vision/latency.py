@@ -8,8 +8,8 @@ import scipy.signal
 import torch
 import torch.nn.functional as F
 
-from mbrl.errors import Array
-from mbrl.models.bilinear import Bilinear
+from mbrl.core.errors import Array
+from mbrl.models.regressors.bilinear import Bilinear
 from mbrl.vision.frames import thumbnail
 
 MOST_DELAY = 3  # [steps]

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mbrl.errors import InputError, import_extra
-from mbrl.storage import PathLike
+from mbrl.core.errors import InputError, import_extra
+from mbrl.core.storage import PathLike
 
 Weights = dict[str, Tensor]
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 from mbrl.vision.features import Features
 
 BRIGHTNESS, MOST_GAIN = 0.45, 3.0  # every frame is scaled to this root mean square

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mbrl
-from mbrl.models.bilinear import Bilinear
+from mbrl.models.regressors.bilinear import Bilinear
 from tests.support import tensor
 
 SIZES, POSITIONS, CHANNELS, ACTIONS = [(3, 4), (2, 2)], 16, 2, 2

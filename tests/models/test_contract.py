@@ -9,10 +9,10 @@ import torch
 import mbrl
 from controllers import load
 from controllers.adjustment import MechanicalGP
-from mbrl.errors import NotReadyError
+from mbrl.core.errors import NotReadyError
 from mbrl.models.base import Drawable, Expandable, Regressor, Uncertain
-from mbrl.models.bilinear import Bilinear
 from mbrl.models.mechanics.mechanism import MechanismRegressor
+from mbrl.models.regressors.bilinear import Bilinear
 from tests.support import tensor
 
 SPRING = mbrl.SystemSpec(["x", "v"], {"u": (-2, 2)}, 0.1, velocities={"x": "v"})

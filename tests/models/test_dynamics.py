@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mbrl
-from mbrl.errors import Error
+from mbrl.core.errors import Error
 from tests.rigs import PENDULUM, pendulum, swing
 
 TRAINING, TEST = [pendulum(0), pendulum(1)], pendulum(2, 30)

@@ -4,7 +4,7 @@ import scipy.stats
 import torch
 
 import mbrl
-from mbrl.models.evidence import _Evidence
+from mbrl.models.regressors.evidence import _Evidence
 from tests.support import tensor
 
 

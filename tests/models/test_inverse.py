@@ -3,7 +3,7 @@ import pytest
 
 import mbrl
 from controllers import load
-from mbrl.errors import NotReadyError
+from mbrl.core.errors import NotReadyError
 from tests.support import Sled, explore
 
 SPEC = Sled().system_spec

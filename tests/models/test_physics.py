@@ -4,7 +4,7 @@ import torch
 
 import mbrl
 from controllers import load
-from mbrl.errors import Error
+from mbrl.core.errors import Error
 from tests.rigs import PENDULUM, pendulum
 
 GUESSES = {"gain": 2.0, "gravity": 20.0, "damping": 1.0}

@@ -4,7 +4,7 @@ import pytest
 
 import mbrl
 from controllers import load
-from mbrl.models.mechanics.rigid_body import rigid_body_if_it_fits
+from mbrl.models.rigid_body import rigid_body_if_it_fits
 from tests.support import CART_POLE, PENDULUM, explore, fitted
 
 

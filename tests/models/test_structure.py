@@ -8,8 +8,8 @@ import pytest
 
 import mbrl
 from controllers import PILCO, load
-from mbrl.models.candidate import Candidate
 from mbrl.models.outliers import NINETY
+from mbrl.models.selection.candidate import Candidate
 from mbrl.models.steps import Steps
 from mbrl.report.open_loop import Windows
 from mbrl.rollout.moments.gaussian import Gaussian

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from mbrl.errors import NumericalError
+from mbrl.core.errors import NumericalError
 from mbrl.optim import riccati
 from mbrl.optim.least_distance import least_distance
 from mbrl.optim.sqp import SQP, Constraints, PathProblem, Quadratic

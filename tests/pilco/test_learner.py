@@ -8,7 +8,7 @@ import torch
 
 import mbrl
 from controllers import PILCO, load
-from mbrl.errors import NotReadyError
+from mbrl.core.errors import NotReadyError
 from tests.support import CART_POLE, PENDULUM, Sled, explore, learned_pendulum
 
 

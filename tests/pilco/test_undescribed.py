@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import mbrl
 from controllers import PILCO, load
-from mbrl.discovery import below_speed_caps, discover
-from mbrl.rewards import failures, infer_limits, learn_cost
+from mbrl.learner.rewards import failures, infer_limits, learn_cost
+from mbrl.system.decoding import below_speed_caps, discover
 from tests.support import CART_POLE, Sled, explore, tensor
 
 

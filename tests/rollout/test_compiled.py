@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mbrl
+from mbrl.core import simd
+from mbrl.core.simd import view
 from mbrl.models.transition import Transition
 from mbrl.optim.base import TorchObjective
 from mbrl.policies.setpoints import SetPoints
-from mbrl.rollout import lanes
 from mbrl.rollout.compiled import CompiledSimulator
-from mbrl.rollout.lanes import view
 from mbrl.rollout.linearise import linearise
 from mbrl.rollout.particles import Particles
 from mbrl.rollout.reference import TorchSimulator
@@ -118,11 +118,11 @@ def test_the_compiled_jacobian_equals_autograds(name):
 @numba.njit
 def elementary(rows):
     x = view(rows)
-    x[1], x[2] = lanes.exp(x[0]), lanes.tanh(x[0])
-    x[3], x[4] = lanes.sincos(x[0])
+    x[1], x[2] = simd.exp(x[0]), simd.tanh(x[0])
+    x[3], x[4] = simd.sincos(x[0])
 
 
-@given(st.lists(st.floats(-190, 190), min_size=lanes.WIDTH, max_size=lanes.WIDTH))
+@given(st.lists(st.floats(-190, 190), min_size=simd.WIDTH, max_size=simd.WIDTH))
 def test_the_vector_functions_equal_numpys(x):
     elementary(rows := np.tile(x, (5, 1)))
     np.testing.assert_allclose(rows[1], np.exp(x), rtol=1e-12)

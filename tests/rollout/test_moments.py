@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import mbrl
-from mbrl.models.evidence import Hyperparameters
-from mbrl.models.gp import GaussianFit
-from mbrl.models.posterior import Posterior
+from mbrl.models.regressors.evidence import Hyperparameters
+from mbrl.models.regressors.gp import GaussianFit
+from mbrl.models.regressors.posterior import Posterior
 from mbrl.models.scaling import Scaling
 from mbrl.rollout.moments import gaussian
 from mbrl.rollout.moments.bumps import BumpFunction

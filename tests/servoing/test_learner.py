@@ -9,7 +9,7 @@ import torch
 import mbrl
 from benchmarks.servoing.poster import Poster
 from controllers import VisualServo, load
-from mbrl.errors import NotReadyError
+from mbrl.core.errors import NotReadyError
 from tests.servoing.cameras import TARGET, actions, explored, final_error
 
 LIMITS = {"pan": (-1, 1), "tilt": (-1, 1)}

@@ -17,11 +17,11 @@ import mbrl
 from controllers import MPC, PILCO, PolicyAdjustment, export_c
 from controllers.adjustment.policy import AdjustedPolicy
 from controllers.cli.app import app
-from mbrl.discovery import Decoding
 from mbrl.policies.classic import ClassicNetwork
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.setpoints import SetPoints
 from mbrl.symbolic.c_code import c_name
+from mbrl.system.decoding import Decoding
 from tests.mpc.plants import COST, sled_model
 
 SPEC = mbrl.SystemSpec(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 
 def add(
@@ -18,7 +18,7 @@ def add(
 ) -> None:
     """Add what is new in a rig's logs to a learner. If one is refused, none is added."""
     from controllers.cli.rig_folder import RigFolder
-    from mbrl.screening import unseen
+    from mbrl.learner.screening import unseen
 
     files = RigFolder(folder)
     files.claim(context)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 
 def export(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from controllers.cli.folders import output_folder, save_table
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 
 def fit(
@@ -26,10 +26,10 @@ def fit(
 ) -> None:
     """Fit a model to a rig's logs, and say how far it can be trusted."""
     from mbrl import Dynamics
+    from mbrl.core.progress import progress_bar
+    from mbrl.core.storage import write_atomically
     from mbrl.hardware.rig import read_rig
-    from mbrl.progress import progress_bar
     from mbrl.report.model_report import report_model
-    from mbrl.storage import write_atomically
 
     paths = [path.resolve() for path in [*logs, *(test or [])]]
     if len(set(paths)) < len(paths):

@@ -7,7 +7,7 @@ import typer
 
 from controllers.cli.folders import contents, lock, output_folder
 from controllers.cli.plants import CART_POLE, Filmed, make_env
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 TRIALS = 5
 
@@ -35,7 +35,7 @@ def learn(
     """Learn a policy with PILCO, and save it with its history, plots and a GIF."""
     from controllers import PILCO, load
     from controllers.cli.run_folder import RunFolder
-    from mbrl.progress import progress_bar
+    from mbrl.core.progress import progress_bar
 
     if resume:
         if out is None or overwrite:

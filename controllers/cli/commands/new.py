@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from controllers.cli.folders import contents, output_folder
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 
 def new(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from controllers.cli.plants import CART_POLE, Filmed, frame_time, make_env
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 
 def run(
@@ -22,8 +22,8 @@ def run(
     from controllers import load
     from controllers.cli.run_folder import RunFolder
     from mbrl import Policy, evaluate
-    from mbrl.interaction import check_env
     from mbrl.learner import Learner
+    from mbrl.learner.interaction import check_env
     from mbrl.pictures import save_gif
 
     saved = load(file)

@@ -44,8 +44,8 @@ def servo(
     from controllers.servoing import Features, VisualServo
     from controllers.servoing.comparison import compare, plot_comparison, summarize
     from controllers.servoing.film import film
+    from mbrl.core.progress import progress_bar, report, say
     from mbrl.pictures import save_gif
-    from mbrl.progress import progress_bar, report, say
 
     with make_env(env_id) as env, progress_bar(stdout=True):
         network = Features(features, weights, device)

@@ -8,7 +8,7 @@ import typer
 from controllers.cli.folders import lock, output_folder, save_table
 from controllers.cli.grid import grid
 from controllers.cli.plants import CART_POLE, make_env
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 
 def study(

@@ -9,7 +9,7 @@ import typer
 from controllers.cli.folders import contents, output_folder
 from controllers.cli.grid import grid
 from controllers.cli.plants import CART_POLE, make_env
-from mbrl.errors import InputError
+from mbrl.core.errors import InputError
 
 MASSES = {f"{k:g}x pole mass": {"pole_mass": 0.5 * k, "max_force": 60} for k in (1.5, 2, 3, 5)}
 
@@ -46,9 +46,9 @@ def transfer(
     from controllers import PILCO, load
     from controllers.cli.transfer_run import TransferRun
     from mbrl import Policy, spec_of
-    from mbrl.interaction import check_env
+    from mbrl.core.progress import progress_bar, say
     from mbrl.learner import Learner
-    from mbrl.progress import progress_bar, say
+    from mbrl.learner.interaction import check_env
 
     if not (target or vary) and source != CART_POLE:
         raise InputError(f"Say how the target differs from {source}, with --target or --vary.")

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
+from mbrl.core.errors import Array
 from mbrl.envs.bullet.robot import Robot
 from mbrl.envs.bullet.world import World
-from mbrl.errors import Array
 
 FLANGE = 6  # the last link
 HOME = np.array([0.0, 0.4, 0.0, -1.4, 0.0, np.pi - 1.8, 0.0])  # [rad]; the flange faces down

@@ -6,10 +6,10 @@ import gymnasium as gym
 import numpy as np
 from scipy.interpolate import CubicSpline
 
+from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive
 from mbrl.envs.bullet.arm import FLANGE, HOME, Arm
 from mbrl.envs.bullet.world import Camera, World
-from mbrl.errors import Array, InputError, as_array, as_count, as_positive
-from mbrl.spec import SystemSpec
+from mbrl.system.spec import SystemSpec
 
 DT, LAP, RADIUS = 0.02, 3.0, 0.15  # [s], [s], [m]
 TORQUES = np.array([60.0, 120.0, 60.0, 60.0, 8.0, 8.0, 2.0])  # [N m]

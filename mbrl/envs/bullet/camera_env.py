@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
+from mbrl.core.errors import Array, InputError, NotReadyError, as_array, as_count
 from mbrl.envs.bullet.world import World
-from mbrl.errors import Array, InputError, NotReadyError, as_array, as_count
 
 
 class CameraEnv(gym.Env, ABC):

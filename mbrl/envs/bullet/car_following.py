@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from mbrl.core.errors import Array, as_count, check_names
 from mbrl.envs.bullet.camera_env import CameraEnv
 from mbrl.envs.bullet.solids import add_solid, block, make_shapes, place
 from mbrl.envs.bullet.town import Town
 from mbrl.envs.bullet.traffic import CARS, PITCH, clearances, drive
 from mbrl.envs.bullet.world import Camera
-from mbrl.errors import Array, as_count, check_names
 
 SPEED, YAW_RATE = 10.0, np.pi / 2  # at full action [m/s], [rad/s]
 DISTANCE, TILT, FOV = 30.0, np.radians(30), 26.0  # [m], [rad], [deg]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from mbrl.core.errors import Array, as_count, as_positive
 from mbrl.envs.bullet.robot import Robot
 from mbrl.envs.bullet.world import Camera, World
 from mbrl.envs.cart_pole import CartPoleSwingUp
 from mbrl.envs.drawing import SIZE
-from mbrl.errors import Array, as_count, as_positive
 
 URDF = Path(__file__).with_suffix(".urdf")  # with a rod of 1 m
 

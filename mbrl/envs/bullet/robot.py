@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mbrl.core.errors import Array
 from mbrl.envs.bullet.world import World
-from mbrl.errors import Array
 
 
 class Robot:

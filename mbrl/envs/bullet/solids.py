@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
 
+from mbrl.core.errors import Array
 from mbrl.envs.bullet.world import World
-from mbrl.errors import Array
 
 Part = tuple[ArrayLike, Sequence[Array]]
 """An RGB colour in [0, 1], and the corners (n, 3) of each convex piece of that colour [m]."""

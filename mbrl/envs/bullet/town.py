@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 from scipy.spatial import ConvexHull
 
+from mbrl.core.errors import Array
 from mbrl.envs.bullet.solids import Part, add_solid, block, make_shapes, ring, slab
 from mbrl.envs.bullet.traffic import KERB, PITCH
 from mbrl.envs.bullet.world import Camera, World
-from mbrl.errors import Array
 
 BLOCKS = 3  # on each side of the origin
 EDGE = BLOCKS * PITCH

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mbrl.core.errors import Array
 from mbrl.envs.bullet.solids import Part, block, slab
-from mbrl.errors import Array
 
 PITCH = 26.0  # from one junction to the next; one junction is at the origin
 LANE = 2.0  # from a street's middle to a lane's; cars keep to the right

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mbrl.errors import Array, import_extra
+from mbrl.core.errors import Array, import_extra
 
 
 class World:

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
+from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
 from mbrl.envs.bullet.arm import HOME, Arm
 from mbrl.envs.bullet.camera_env import CameraEnv
 from mbrl.envs.bullet.solids import Part, add_solid, block, make_shapes, place, ring, slab
 from mbrl.envs.bullet.world import Camera, World
-from mbrl.errors import Array, InputError, as_array, as_positive, check_names
 
 AXES = {"x": 0.15, "y": 0.15, "z": 0.15, "roll": 0.5, "pitch": 0.5, "yaw": 0.5}  # [m/s], [rad/s]
 START = 0.05, np.radians(10)  # the largest errors of a start [m], [rad]

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mbrl.compiling import compiled
-from mbrl.errors import Array
-from mbrl.rollout.lanes import higher, inlined, internal, sincos, splat, vector, view
+from mbrl.core.compiling import compiled
+from mbrl.core.errors import Array
+from mbrl.core.simd import higher, inlined, internal, sincos, splat, vector, view
 
 NUDGE = 1e-7  # of a finite difference, in the inputs' scale
 

@@ -5,10 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
 from mbrl.models.mechanics.equations import Form
-from mbrl.models.mechanics.identification import form_of, identify, predict_steps
-from mbrl.models.mechanics.rigid_body import is_mechanism
+from mbrl.models.mechanics.identification import form_of, identify, is_mechanism, predict_steps
 from mbrl.models.steps import Steps
 
 STICKING = 0.1  # dry friction changes its sign within this share of a velocity's spread

@@ -4,18 +4,24 @@ import itertools
 
 import numpy as np
 
-from mbrl.errors import Array
+from mbrl.core.errors import Array
+from mbrl.core.progress import report
+from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.models.mechanics.equations import Form, next_states
-from mbrl.progress import report
-from mbrl.rollout.lanes import WIDTH, from_blocks, to_blocks
-from mbrl.spec import SystemSpec
+from mbrl.system.spec import SystemSpec
 
+MOST_JOINTS = 4
 ROWS = 400  # the most that are used
 ROUNDS = 30
 SETTLING = 0.4  # the share of the rounds before any term is taken out
 SUBSTEPS = 2
 UNSEEN = 0.01  # the prior variance that a term keeps when it is taken out
 TAILS = 4.0  # the degrees of freedom of the errors' Student distribution
+
+
+def is_mechanism(spec: SystemSpec) -> bool:
+    joints = len(spec.velocities)
+    return 2 * joints == spec.n_states and joints <= MOST_JOINTS and not spec.derived
 
 
 def form_of(spec: SystemSpec, rows: Array) -> Form:

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.errors import Array, NotReadyError
+from mbrl.core.errors import Array, NotReadyError
+from mbrl.core.storage import Saveable
 from mbrl.models.mechanics.equations import Form
 from mbrl.models.mechanics.identification import fewest_substeps, form_of, identify, predict_steps
 from mbrl.models.scaling import training_pair
-from mbrl.spec import SystemSpec
-from mbrl.storage import Saveable
+from mbrl.system.spec import SystemSpec
 
 
 @dataclass(frozen=True)

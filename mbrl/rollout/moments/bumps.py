@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from mbrl.models.gp import GaussianFit
+from mbrl.models.regressors.gp import GaussianFit
 from mbrl.rollout.moments.gaussian import Gaussian, Moments
 
 

@@ -7,10 +7,9 @@ import scipy.stats
 import torch
 from torch import Tensor
 
-from mbrl.costs import Cost, QuadraticCost, SaturatingCost
-from mbrl.errors import Array, InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.models.dynamics import Dynamics
-from mbrl.models.gp import GaussianProcess
+from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.policies.classic import ClassicNetwork
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.forecast import BAND
@@ -18,6 +17,7 @@ from mbrl.rollout.moments import gaussian
 from mbrl.rollout.moments.bumps import BumpFunction
 from mbrl.rollout.moments.gaussian import Gaussian, Moments
 from mbrl.rollout.particles import Particles
+from mbrl.system.costs import Cost, QuadraticCost, SaturatingCost
 
 Controller = Callable[[int, Gaussian], Gaussian]
 """From the step's number and the extended state, to that state joined with the action."""
@@ -163,7 +163,7 @@ def _identity(size: int) -> Tensor:
 
 
 def _embedding(width: int, angles: list[int]) -> Tensor:
-    """The matrix from (x, sin, cos, sin, cos, ...) to what `mbrl.angles.embed` makes of x."""
+    """The matrix from (x, sin, cos, sin, cos, ...) to the features of x."""
     rows = np.append(np.arange(width), width + 1 + 2 * np.arange(len(angles)))
     rows[angles] = width + 2 * np.arange(len(angles))
     return _identity(width + 2 * len(angles))[rows]

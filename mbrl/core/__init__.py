@@ -1,0 +1,1 @@
+"""What everything else stands on: errors, storage, progress, tables and compiled code."""

@@ -1,0 +1,242 @@
+"""One file format for every learner, policy and model: safetensors with a JSON header.
+
+An object is saved as the tree that its `state()` returns. Arrays go into the body of the file,
+and all else into the header. Loading builds only registered classes, so it runs no code from
+the file. docs/file-format.md describes the format.
+"""
+
+import copy
+import dataclasses
+import hashlib
+import importlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import safetensors.numpy
+
+from mbrl.core.errors import InputError
+
+FORMAT_VERSION = 2
+DEEPEST = 200  # levels of JSON in a header; well inside Python's limit on recursion
+PathLike = str | os.PathLike[str]
+
+
+class Saveable:
+    """Something with `save`. A dataclass needs nothing more; others override `state`."""
+
+    kinds: ClassVar[dict[str, type["Saveable"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if _is_ours(cls):
+            Saveable.kinds[cls.__name__] = cls
+
+    def state(self) -> dict[str, Any]:
+        """JSON values, arrays, tensors, `Saveable`s and `given` code, in lists and dicts."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        return {field.name: getattr(self, field.name) for field in fields if field.init}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        """The inverse of `state`. Tuples come back as lists."""
+        return cls(**state)
+
+    def save(self, path: PathLike) -> None:
+        """Write one file. An older file at `path` stays whole until the new one is complete."""
+        arrays: dict[str, np.ndarray] = {}
+        root = json.dumps(_encode(self, arrays))
+        _parse(root)  # what `read` would refuse mustn't replace a good file
+        header = {"format": "mbrl-control", "version": str(FORMAT_VERSION), "root": root}
+        header["sha256"] = _checksum(header, arrays)
+        write_atomically(path, safetensors.numpy.save(arrays, header))
+
+
+@dataclasses.dataclass
+class _Given:
+    keyword: str
+    code: Any
+
+
+def given(keyword: str, code: Any) -> Any:
+    """Mark what may be a user's own code, which `load` then asks for as `keyword=`.
+
+    The toolkit's own objects are stored whole. Of a user's torch module the weights are stored.
+    """
+    return code if code is None or _is_stored(code) else _Given(keyword, code)
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    """Replace the file at `path` in one step, so that a crash leaves the old one or the new.
+
+    A symbolic link is followed, and an older file's permissions are kept.
+    """
+    path = Path(os.path.realpath(path))
+    if path.exists() and not path.is_file():  # a pipe or a device isn't ours to replace
+        path.write_bytes(content)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        draft.touch(0o600 if path.exists() else 0o666)
+        with draft.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: PathLike, packages: Sequence[str], code: Mapping[str, Any]) -> Any:
+    """The object in a file. Its classes are sought behind the public names of `packages`."""
+    if not Path(path).is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            _check_header(header)
+            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        _check_intact(header, arrays)
+        return _Decoder(arrays, packages, code).decode(_parse(header["root"]))
+    except InputError as error:
+        raise InputError(f"Can't load {path}: {error}") from error
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Can't load {path}: it is cut short, damaged or not from mbrl-control ({error})."
+        ) from error
+
+
+def _check_header(header: Mapping[str, str]) -> None:
+    if header.get("format") != "mbrl-control":
+        raise InputError("it is a safetensors file, but mbrl-control didn't write it.")
+    if int(header["version"]) > FORMAT_VERSION:
+        raise InputError(
+            f"it has format version {header['version']}, newer than this release's "
+            f"{FORMAT_VERSION}. Upgrade mbrl-control. If no newer release wrote it, it is damaged."
+        )
+
+
+def _check_intact(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> None:
+    # Version 1 has no checksum. It is told by its keys too, since a version can be damaged.
+    if header["version"] == "1" and header.keys() == {"format", "version", "root"}:
+        return
+    if header.get("sha256") != _checksum(header, arrays):
+        raise InputError(
+            "it is damaged: its contents don't match their checksum. Use another copy of it."
+        )
+
+
+def _checksum(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> str:
+    """SHA-256 of the header's other entries, and of each array's key, type, shape and bytes."""
+    entries = {key: value for key, value in header.items() if key != "sha256"}
+    layout = {key: [array.dtype.name, array.shape] for key, array in arrays.items()}
+    digest = hashlib.sha256(json.dumps([entries, layout], sort_keys=True).encode())
+    for _, array in sorted(arrays.items()):
+        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    return digest.hexdigest()
+
+
+def _parse(text: str) -> Any:
+    """The tree in a header's JSON, unless it is too deep to walk."""
+    too_deep = InputError(f"its header is nested past the limit of {DEEPEST} levels.")
+    try:
+        level = [root := json.loads(text)]
+    except RecursionError:
+        raise too_deep from None
+    for _ in range(DEEPEST + 1):
+        nodes = [node for node in level if isinstance(node, dict | list)]
+        if not nodes:
+            return root
+        level = [x for node in nodes for x in (node.values() if isinstance(node, dict) else node)]
+    raise too_deep
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] in ("mbrl", "controllers")
+
+
+def _is_stored(value: Any) -> bool:
+    return isinstance(value, Saveable) and _is_ours(type(value))
+
+
+def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    import torch
+
+    if isinstance(value, Saveable):
+        kind = next(cls for cls in type(value).__mro__ if _is_ours(cls))
+        return {"kind": kind.__name__, "state": _encode(value.state(), arrays)}
+    if isinstance(value, _Given):
+        weights = value.code.state_dict() if isinstance(value.code, torch.nn.Module) else None
+        return {"given": value.keyword, "weights": _encode(weights, arrays)}
+    if isinstance(value, torch.Tensor):
+        return {"tensor": _encode(value.numpy(force=True), arrays)}
+    if isinstance(value, np.ndarray):
+        key = str(len(arrays))
+        arrays[key] = np.asarray(value, order="C")
+        return {"array": key}
+    if isinstance(value, Mapping):
+        return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
+    if isinstance(value, list | tuple):
+        return [_encode(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+@dataclasses.dataclass
+class _Decoder:
+    arrays: Mapping[str, np.ndarray]
+    packages: Sequence[str]
+    code: Mapping[str, Any]
+
+    def decode(self, node: Any) -> Any:
+        import torch
+
+        match node:
+            case {"kind": kind, "state": state}:
+                return self._find(kind).restore(self.decode(state))
+            case {"given": keyword, "weights": weights}:
+                return self._ask(keyword, self.decode(weights))
+            case {"tensor": array}:
+                return torch.tensor(self.decode(array))
+            case {"array": key}:
+                return self.arrays[key]
+            case {"dict": dict(items)}:
+                return {key: self.decode(item) for key, item in items.items()}
+            case list():
+                return [self.decode(item) for item in node]
+        return node
+
+    def _find(self, kind: str) -> type[Saveable]:
+        # A class registers when its module is imported, and the public names import lazily.
+        for package in map(importlib.import_module, self.packages):
+            for name in package.__all__:
+                if kind in Saveable.kinds:
+                    return Saveable.kinds[kind]
+                getattr(package, name, None)
+        if kind not in Saveable.kinds:
+            raise InputError(f"it holds a {kind!r}, unknown to this release. Upgrade mbrl-control.")
+        return Saveable.kinds[kind]
+
+    def _ask(self, keyword: str, weights: dict[str, Any] | None) -> Any:
+        import torch
+
+        if self.code.get(keyword) is None:
+            raise InputError(
+                f"it was made with your own {keyword}, and code is never stored. "
+                f"Pass it again: load(path, {keyword}=...)."
+            )
+        code = self.code[keyword]
+        if weights and isinstance(code, torch.nn.Module):
+            code = copy.deepcopy(code)  # one file may hold several sets of weights for it
+            try:
+                code.load_state_dict(weights, assign=True)
+            except RuntimeError as error:
+                raise InputError(f"the saved weights don't fit this {keyword}: {error}") from error
+        return code

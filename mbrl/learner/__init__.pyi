@@ -1,0 +1,1 @@
+from .base import Learner as Learner

@@ -1,0 +1,70 @@
+"""Running a policy on a gymnasium environment."""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from mbrl.core.errors import Array, InputError, as_array, as_count
+from mbrl.learner.tasks import action_space, check_env, spec_of, task_of
+from mbrl.policies.trained import as_function
+from mbrl.system.episode import Episode
+
+__all__ = ["action_space", "check_env", "run_episode", "spec_of", "task_of"]
+
+MAX_STEPS = 100_000  # where no `steps` is given: an environment may never end by itself
+
+
+def run_episode(
+    env: gym.Env,
+    policy: Any,
+    *,
+    seed: int | None = None,
+    steps: int | None = None,
+) -> Episode:
+    """Reset `env` and `policy`, and run until the episode ends or `steps` are done.
+
+    The policy is any callable from an observation to an action, or a Stable-Baselines3 model.
+    Each action is cast to the action space's dtype and clipped, and recorded as it was sent. A
+    policy whose status says `halt` ends the episode with the action that it returned. So does a
+    non-finite observation; the episode then holds the steps before it, and a warning says so.
+    """
+    space, policy = action_space(env), as_function("The policy", policy)
+    limit = MAX_STEPS if steps is None else as_count("steps", steps)
+    observation, _ = env.reset(seed=seed)
+    getattr(policy, "reset", lambda: None)()
+    observations, rewards = [copy.deepcopy(observation)], []
+    actions: list[Array] = []
+    terminated = truncated = False
+    while not (terminated or truncated) and len(actions) < limit and _is_finite(observation):
+        action = _cast(policy(observation), space)
+        actions.append(action.flatten())
+        observation, reward, terminated, truncated, _ = env.step(action)
+        observations.append(copy.deepcopy(observation))  # an environment may reuse its buffer
+        rewards.append(np.asarray(reward).item())
+        terminated = terminated or getattr(getattr(policy, "status", None), "halt", False)
+
+    if not _is_finite(observation):
+        if not (terminated or truncated) and hasattr(policy, "status"):
+            env.step(_cast(policy(observation), space))  # the safe action replaces the last one
+        problem = f"Observation {len(actions)} holds a NaN or an infinity"
+        if len(actions) < 2:
+            raise InputError(f"{problem}. Check the sensors.")
+        warnings.warn(f"{problem}: the episode ends before it.", stacklevel=2)
+        del observations[-1], actions[-1], rewards[-1]
+    elif steps is None and len(actions) == limit:
+        warnings.warn(f"Stopped after {limit} steps: give `steps` to choose.", stacklevel=2)
+    return Episode(observations, actions, rewards, terminated)
+
+
+def _cast(action: Any, space: gym.spaces.Box) -> Array:
+    checked = as_array("The policy's action", np.ravel(action), (space.low.size,))
+    return np.clip(checked.reshape(space.shape).astype(space.dtype), space.low, space.high)
+
+
+def _is_finite(observation: Any) -> bool:
+    parts = observation.values() if isinstance(observation, Mapping) else [observation]
+    return all(np.isfinite(part).all() for part in parts)

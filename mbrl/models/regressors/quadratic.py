@@ -1,0 +1,59 @@
+"""A weighted sum of squared distances: the form that most hand-written rewards have."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.core.errors import Array
+from mbrl.system.angles import wrap
+
+NEWTON_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Bowl:
+    """f(x) = floor + Σ weight · (x − centre)², where an angle's distance is the shorter arc."""
+
+    is_angle: np.ndarray  # (i,)
+    centre: Array  # (i,)
+    weight: Array  # (i,)
+    floor: float
+
+    @classmethod
+    def fit(cls, x: Array, y: Array, is_angle: np.ndarray) -> Self:
+        """By least squares on rows (n, i) and values (n,).
+
+        The centre is sought from the lowest row, and from across the circle from the highest.
+        """
+        lowest = x[y.argmin()]
+        starts = lowest, np.where(is_angle, x[y.argmax()] + np.pi, lowest)
+        return min((cls._near(at, x, y, is_angle) for at in starts), key=lambda b: b.error(x, y))
+
+    def error(self, x: Array, y: Array) -> float:
+        """The RMS error on rows (n, i) with values (n,)."""
+        return float(np.sqrt(np.mean((self(torch.tensor(x)).numpy() - y) ** 2)))
+
+    @classmethod
+    def _near(cls, centre: Array, x: Array, y: Array, is_angle: np.ndarray) -> Self:
+        """Round a given centre the problem is linear, and its solution says where to move that."""
+        ones = np.ones((len(y), 1))
+        scale = np.maximum(wrap(x - centre, is_angle).std(0), 1e-300)
+        for _ in range(NEWTON_STEPS):
+            gaps = wrap(x - centre, is_angle) / scale
+            terms = np.linalg.lstsq(np.hstack([gaps**2, gaps, ones]), y)[0]
+            curvature, slope = terms[:-1].reshape(2, -1)
+            counts = curvature > 1e-6 * y.std()
+            shift = np.divide(-slope, 2 * curvature, out=np.zeros_like(slope), where=counts)
+            centre = centre + scale * shift
+        weight = np.divide(curvature, scale**2, out=np.zeros_like(slope), where=counts)
+        floor = np.mean(y - wrap(x - centre, is_angle) ** 2 @ weight)
+        return cls(is_angle, centre, weight, float(floor))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """(..., i) to (...,)."""
+        gaps = x - x.new_tensor(self.centre)
+        turns = (gaps.detach() / (2 * np.pi)).round() * x.new_tensor(self.is_angle)
+        return self.floor + (gaps - 2 * np.pi * turns).square() @ x.new_tensor(self.weight)

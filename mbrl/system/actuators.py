@@ -1,0 +1,87 @@
+"""What may be sent to the motors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mbrl.core.errors import Array, InputError, as_array, check_names
+from mbrl.core.storage import Saveable
+
+Limits = Mapping[str, tuple[float, float]]
+SafeAction = Mapping[str, float] | Sequence[float] | Array | float
+
+
+class Actuators(Saveable):
+    """Named actions with their limits, and the action that is always safe to send.
+
+    Args:
+        limits: (low, high) of each action, in the action vector's order.
+        safe_action: by name, or in order. Left out, it is zero where the limits straddle zero.
+    """
+
+    def __init__(self, limits: Limits, safe_action: SafeAction | None = None) -> None:
+        if not isinstance(limits, Mapping) or not limits:
+            raise InputError('Give actions as names with limits, like {"force": (-10, 10)}.')
+        self.names = tuple(limits)
+        self.low, self.high = np.transpose([_read_limits(*item) for item in limits.items()]).copy()
+        self.middle, self.reach = (self.high + self.low) / 2, (self.high - self.low) / 2
+        self.stated_safe_action = None if safe_action is None else self._read_safe(safe_action)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def limits(self) -> dict[str, tuple[float, float]]:
+        pairs = zip(self.low.tolist(), self.high.tolist(), strict=True)
+        return dict(zip(self.names, pairs, strict=True))
+
+    @property
+    def has_safe_action(self) -> bool:
+        straddle = (self.low < 0) & (self.high > 0)
+        return self.stated_safe_action is not None or bool(straddle.all())
+
+    @property
+    def resting_action(self) -> Array:
+        """What an idle plant is taken to get: the safe action, or mid-range where none is known."""
+        return self.safe_action() if self.has_safe_action else self.middle.copy()
+
+    def safe_action(self, why: str = "It is needed") -> Array:
+        """The safe action, (m,). Where it can't be known this raises, starting with `why`."""
+        if self.stated_safe_action is not None:
+            return self.stated_safe_action.copy()
+        if not self.has_safe_action:
+            raise InputError(
+                f"{why}, but no safe action is known: the limits {self.limits} don't all "
+                "straddle zero. State `safe_action` in the spec."
+            )
+        return np.zeros(len(self))
+
+    def clip(self, action: Array) -> Array:
+        return np.clip(action, self.low, self.high)
+
+    def state(self) -> dict[str, Any]:
+        return {"limits": self.limits, "safe_action": self.stated_safe_action}
+
+    def _read_safe(self, action: SafeAction) -> Array:
+        if isinstance(action, Mapping):
+            check_names("safe_action", action, self.names)
+            if missing := [name for name in self.names if name not in action]:
+                raise InputError(f"safe_action needs a value for {', '.join(missing)} too.")
+            action = [action[name] for name in self.names]
+        safe = as_array("safe_action", np.atleast_1d(action), (len(self),))
+        if (safe != self.clip(safe)).any():
+            raise InputError(f"safe_action {safe.tolist()} is outside the limits {self.limits}.")
+        return safe
+
+
+def _read_limits(name: str, limits: tuple[float, float]) -> Array:
+    pair = as_array(f"The limits of {name!r}", limits, (2,), finite=False)
+    if not np.isfinite(pair).all():
+        raise InputError(
+            f"The limits of action {name!r} must be finite, not {pair.tolist()}: infinite limits "
+            "leave exploration without a scale. Give the range that the motor may really use."
+        )
+    if pair[0] >= pair[1]:
+        raise InputError(f"The limits of {name!r} must be (low, high), not {pair.tolist()}.")
+    return pair

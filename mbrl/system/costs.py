@@ -1,0 +1,175 @@
+"""Costs: batched torch callables from states (..., n) and actions (..., m) to a cost (...)."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
+from mbrl.core.storage import Saveable
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
+
+Cost = Callable[[Tensor, Tensor], Tensor]
+
+
+class GoalCost(Saveable, ABC):
+    """A rising function of Σ weightᵢ eᵢ², for the states' and actions' distances eᵢ from a goal.
+
+    For an angle, e is the chord: e² = 2 (1 − cos(θ − goal)). Tensors give a tensor, and NumPy
+    arrays or lists give an array.
+
+    Attributes:
+        names: of the states and then the actions, which is the order of the vectors below.
+        target, weight: (n + m,), zero for the names that weren't given.
+    """
+
+    def __init__(
+        self, spec: SystemSpec, goal: Mapping[str, float], weights: Mapping[str, float]
+    ) -> None:
+        self.spec, self.names = spec, (*spec.states, *spec.actions)
+        check_names("the cost", weights, self.names)
+        if not any(weights.values()):
+            raise InputError("The cost weighs nothing. Name at least one state or action in it.")
+        self.weights = dict(weights)
+        self.weight = self._vector(weights)
+        self._set_goal(goal)
+
+    @abstractmethod
+    def shape(self, distance: Tensor) -> Tensor:
+        """The cost at this weighted squared distance."""
+
+    def with_goal(self, goal: Mapping[str, float]) -> Self:
+        """A copy with these goals changed, and the others kept."""
+        moved = copy.copy(self)
+        moved._set_goal({**self.goal, **goal})
+        return moved
+
+    def __call__(self, states: Any, actions: Any = None) -> Any:
+        if not isinstance(states, Tensor):
+            tensors = [
+                None if part is None else torch.from_numpy(as_array(what, part))
+                for what, part in [("states", states), ("actions", actions)]
+            ]
+            return self(*tensors).numpy()
+        n = self.spec.n_states
+        if states.shape[-1:] != (n,):
+            raise InputError(f"States must have shape (..., {n}), not {tuple(states.shape)}.")
+        distance = states.new_zeros(())
+        for i in np.flatnonzero(self.weight[: n if actions is None else None]):
+            error = (states[..., i] if i < n else actions[..., i - n]) - self.target[i]
+            if self.names[i] in self.spec.angles:
+                error = 2 * torch.sin(error / 2)
+            distance = torch.addcmul(distance, error, error, value=self.weight[i])
+        return self.shape(distance)
+
+    def _set_goal(self, goal: Mapping[str, float]) -> None:
+        check_names("the goal", goal, self.names)
+        if idle := [name for name in goal if name not in self.weights]:
+            raise InputError(
+                f"{idle[0]!r} has a goal, but the cost doesn't measure it. "
+                "Give it a width or a weight too."
+            )
+        self.goal = {
+            name: float(as_array(f"The goal of {name!r}", goal[name], ())) for name in goal
+        }
+        self.target = self._vector(self.goal)
+
+    def _vector(self, values: Mapping[str, float]) -> Array:
+        return np.array([values.get(name, 0.0) for name in self.names])
+
+
+class QuadraticCost(GoalCost):
+    """Σ weightᵢ eᵢ² over the names in `weights`. A name without a goal has the goal 0."""
+
+    def __init__(
+        self,
+        spec: SystemSpec,
+        goal: Mapping[str, float] | None = None,
+        weights: Mapping[str, float] | None = None,
+    ) -> None:
+        weights = dict.fromkeys(goal or {}, 1.0) if weights is None else weights
+        checked = {
+            n: as_positive(f"The weight of {n!r}", weights[n], or_zero=True) for n in weights
+        }
+        super().__init__(spec, goal or {}, checked)
+
+    def shape(self, distance: Tensor) -> Tensor:
+        return distance
+
+    def state(self) -> dict[str, Any]:
+        return {"spec": self.spec, "goal": self.goal, "weights": self.weights}
+
+
+class SaturatingCost(GoalCost):
+    """1 − exp(−½ Σ (eᵢ / widthᵢ)²) over the names in `width`; one number serves every goal.
+
+    It is flat far from the goal, so an uncertain model is drawn to explore, not held back.
+    Reference: Deisenroth, Fox and Rasmussen, TPAMI 2015.
+    """
+
+    def __init__(
+        self,
+        spec: SystemSpec,
+        goal: Mapping[str, float] | None = None,
+        width: Mapping[str, float] | float = 1.0,
+    ) -> None:
+        width = width if isinstance(width, Mapping) else dict.fromkeys(goal or {}, width)
+        self.width = {name: as_positive(f"The width of {name!r}", width[name]) for name in width}
+        super().__init__(spec, goal or {}, {name: w**-2 for name, w in self.width.items()})
+
+    def shape(self, distance: Tensor) -> Tensor:
+        return 1 - torch.exp(-0.5 * distance)
+
+    def state(self) -> dict[str, Any]:
+        return {"spec": self.spec, "goal": self.goal, "width": self.width}
+
+
+def check_cost(cost: Cost, spec: SystemSpec) -> None:
+    """Try a cost out, so that a mistake in it shows before a trial is spent."""
+    if isinstance(cost, GoalCost):
+        if cost.names != (*spec.states, *spec.actions):
+            raise InputError(f"The cost was made for another spec, with {', '.join(cost.names)}.")
+        return
+    contract = (
+        "A cost takes torch tensors of states (..., n) and actions (..., m), and returns a "
+        "tensor (...) made by torch operations. Index them as states[..., 0]."
+    )
+    states = torch.ones(2, 3, spec.n_states, dtype=torch.float64, requires_grad=True)
+    actions = torch.tensor(spec.actuators.middle).repeat(2, 3, 1).requires_grad_()
+    try:
+        with torch.enable_grad():
+            value = cost(states, actions)
+    except Exception as error:
+        raise InputError(f"The cost failed with {error!r}. {contract}") from error
+    if not isinstance(value, Tensor) or value.shape != (2, 3) or not value.requires_grad:
+        found = getattr(value, "shape", type(value).__name__)
+        raise InputError(f"For a batch of shape (2, 3) the cost returned {found}. {contract}")
+
+
+def step_costs(cost: Cost, episode: Episode) -> Array:
+    """The cost (T,) of each step: of the observation, and the action that answered it."""
+    with torch.no_grad():
+        states, actions = torch.tensor(episode.observations[:-1]), torch.tensor(episode.actions)
+        return as_array("The cost of each step", cost(states[None], actions[None])[0].numpy())
+
+
+@torch.no_grad()
+def lowest_cost(cost: Cost, spec: SystemSpec, episodes: Sequence[Episode]) -> float:
+    """About the least that a step can cost. A user's cost is searched in the episodes' range."""
+    if isinstance(cost, GoalCost):
+        return 0.0
+    seen, n = np.vstack([episode.observations for episode in episodes]), spec.n_states
+    low = np.append(np.where(spec.is_angle, -np.pi, seen.min(0)), spec.actuators.low)
+    high = np.append(np.where(spec.is_angle, np.pi, seen.max(0)), spec.actuators.high)
+    rng, best, lowest = np.random.default_rng(0), (low + high) / 2, np.inf
+    for width in np.geomspace(0.5, 0.01, 6):
+        points = np.clip(rng.normal(best, width * (high - low), (1, 512, len(low))), low, high)
+        values = cost(*torch.tensor(points).tensor_split([n], -1))[0].nan_to_num(np.inf, np.inf)
+        if values.min() < lowest:
+            best, lowest = points[0, values.argmin()], values.min().item()
+    return lowest

@@ -1,0 +1,170 @@
+"""The description of a plant that every method starts from."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
+from mbrl.core.storage import Saveable
+from mbrl.system.actuators import Actuators, Limits, SafeAction
+from mbrl.system.angles import wrap
+
+
+@dataclass
+class SystemSpec(Saveable):
+    """What a plant's observations and actions mean. Any consistent units will do.
+
+    Args:
+        states: names, in the observation's order.
+        actions: (low, high) by name, in the action's order.
+        dt: the control period [s].
+        angles: the states that are angles [rad], wrapped or not.
+        velocities: for a position, the state that is its rate of change.
+        state_limits: (low, high) by name; one side may be infinite. Leaving them ends a trial.
+        safe_action: what to send when something is wrong, by name or in order.
+        derived: the velocities that the rig doesn't measure, and that are taken from differences
+            of their positions. Observations that lack all of the velocities needn't say so.
+    """
+
+    states: Sequence[str]
+    actions: Limits
+    dt: float
+    angles: Sequence[str] = ()
+    velocities: Mapping[str, str] = field(default_factory=dict)
+    state_limits: Limits = field(default_factory=dict)
+    safe_action: SafeAction | None = None
+    derived: Sequence[str] = ()
+    actuators: Actuators = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        self.actuators = Actuators(self.actions, self.safe_action)
+        self.actions = self.actuators.limits
+        if (safe := self.actuators.stated_safe_action) is not None:
+            self.safe_action = dict(zip(self.actions, safe.tolist(), strict=True))
+        self.states = _read_names("states", self.states)
+        if not self.states:
+            raise InputError("A spec needs at least one state.")
+        _read_names("states and actions", [*self.states, *self.actions])
+        self.dt = as_positive("dt", self.dt)
+        self.angles = _read_names("angles", self.angles or ())
+        check_names("angles", self.angles, self.states)
+        self.velocities = dict(self.velocities or {})
+        paired = _read_names("velocities", [*self.velocities, *self.velocities.values()])
+        check_names("velocities", paired, self.states)
+        if rates := set(self.angles) & set(self.velocities.values()):
+            raise InputError(f"{min(rates)!r} is a velocity, so it can't be among the angles.")
+        self.state_limits = self.read_limits(self.state_limits or {})
+        self.derived = self.read_derived(self.derived or ())
+
+    @property
+    def n_states(self) -> int:
+        return len(self.states)
+
+    @property
+    def n_actions(self) -> int:
+        return len(self.actions)
+
+    @property
+    def is_angle(self) -> np.ndarray:
+        """Which states are angles, (n,)."""
+        return np.array([name in self.angles for name in self.states])
+
+    def index(self, names: Iterable[str]) -> list[int]:
+        """Where the named states stand in an observation."""
+        return [self.states.index(name) for name in names]
+
+    def difference(self, later: Array, earlier: Array) -> Array:
+        """`later - earlier` for states (..., n), with angles taken the short way round."""
+        return wrap(later - earlier, self.is_angle)
+
+    def unwrap(self, states: Array) -> Array:
+        """A sequence of states (T, n), with the 2π jumps taken out of its angles."""
+        return np.where(self.is_angle, np.unwrap(states, axis=0), states)
+
+    def read_derived(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Check the names of velocities to derive, and put them in the states' order."""
+        names = _read_names("derived", names)
+        if stray := set(names) - set(self.velocities.values()):
+            raise InputError(
+                f"{min(stray)!r} can't be derived, since `velocities` doesn't name its position."
+            )
+        return tuple(name for name in self.states if name in names)
+
+    def lacking(self, width: int, derived: Sequence[str] = ()) -> tuple[str, ...] | None:
+        """The velocities that an observation of `width` numbers leaves out; None if it can't fit.
+
+        It may hold every state, all but the `derived` ones, or all but the velocities.
+        """
+        options = (), derived, self.derived, self.read_derived(self.velocities.values())
+        return next((tuple(o) for o in options if len(o) + width == self.n_states), None)
+
+    def widen(self, observations: Array, lacking: Sequence[str]) -> Array:
+        """Observations (..., n), with zeros in the places of the states that they were lacking."""
+        states = np.zeros((*observations.shape[:-1], self.n_states))
+        states[..., [name not in lacking for name in self.states]] = observations
+        return states
+
+    def derive(self, states: Array, derived: Sequence[str]) -> Array:
+        """`states` (..., T, n) with each `derived` velocity as (pₜ − pₜ₋₁) / dt, and 0 at first.
+
+        Logs, models and policies all derive velocities here. It needs no future sample.
+        """
+        if not derived:
+            return states
+        states = states.copy()
+        before = np.concatenate([states[..., :1, :], states[..., :-1, :]], axis=-2)
+        for pair in self.velocities.items():
+            if pair[1] in derived:
+                p, v = self.index(pair)
+                change = states[..., p] - before[..., p]
+                states[..., v] = wrap(change, self.is_angle[p]) / self.dt
+        return states
+
+    def read_limits(self, limits: Limits) -> dict[str, tuple[float, float]]:
+        """Check limits on states, given by name."""
+        check_names("state_limits", limits, self.states)
+        checked = {}
+        for name, pair in limits.items():
+            low, high = as_array(f"The limits of {name!r}", pair, (2,), finite=False).tolist()
+            if not low < high:
+                raise InputError(f"The limits of {name!r} must be (low, high), not {pair}.")
+            checked[name] = (low, high)
+        return checked
+
+    def state_bounds(self) -> tuple[Array, Array]:
+        """The state limits as vectors (n,), infinite where there is none."""
+        pairs = [self.state_limits.get(name, (-np.inf, np.inf)) for name in self.states]
+        low, high = np.transpose(pairs).copy()
+        return low, high
+
+    def in_turn(self, states: Array) -> Array:
+        """A copy of `states` (..., n or more), with each angle in the turn of its limits.
+
+        An angle whose limits span less than a turn may be wrapped in any way. Wider limits count
+        turns, so they need an unwrapped angle.
+        """
+        states = np.array(states, dtype=np.float64)
+        for name, (low, high) in self.state_limits.items():
+            if name in self.angles and high - low < 2 * np.pi:
+                angles = states[..., self.states.index(name)]
+                angles -= 2 * np.pi * np.round((angles - (low + high) / 2) / (2 * np.pi))
+        return states
+
+    def broken_limit(self, state: Array) -> str | None:
+        """A sentence on the first state limit that `state` (n,) is outside of, if there is one."""
+        state = self.in_turn(state) if self.state_limits else state
+        for name, (low, high) in self.state_limits.items():
+            if not low <= (value := state[self.states.index(name)]) <= high:
+                return f"{name} = {value:.4g} is outside its limits ({low:g}, {high:g})"
+        return None
+
+
+def _read_names(what: str, names: Iterable[str]) -> tuple[str, ...]:
+    listed = tuple(names)
+    if isinstance(names, str) or not all(isinstance(name, str) and name for name in listed):
+        raise InputError(f"{what} must be a list of names, not {names!r}.")
+    if twice := [name for name, count in Counter(listed).items() if count > 1]:
+        raise InputError(f"{twice[0]!r} stands twice in {what}. Use each name once.")
+    return listed
