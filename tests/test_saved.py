@@ -43,5 +43,7 @@ def test_every_kind_is_in_some_file():
     for path in FOLDER.glob("*.mbrl"):
         with safe_open(path, "numpy") as file:
             stored |= set(re.findall(r'"kind": "(\w+)"', file.metadata()["root"]))
-    covered = {base.__name__ for name in stored for base in Saveable.kinds[name].__mro__}
+    covered = {
+        getattr(base, "_kind", None) for name in stored for base in Saveable.kinds[name].__mro__
+    }
     assert set(Saveable.kinds) - covered == set()

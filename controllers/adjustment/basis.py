@@ -30,7 +30,7 @@ class Terms(NamedTuple):
 
 
 @dataclass
-class Basis(Saveable):
+class Basis(Saveable, kind="Basis"):
     """Terms for inputs `embed(state, pushes)`, where the pushes are actions or changes of state.
 
     Attributes:

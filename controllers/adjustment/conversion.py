@@ -18,7 +18,7 @@ UNEXPLAINED = 0.3  # the share of the labels' variance that a new conversion may
 
 
 @dataclass
-class Conversion(Saveable):
+class Conversion(Saveable, kind="Conversion"):
     """u = offset + gain uₛ. It is what the policy does where the models know nothing."""
 
     offset: Array  # (m,)

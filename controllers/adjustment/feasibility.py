@@ -18,7 +18,7 @@ TOLERATED = 0.05  # the share of missed steps up to which the paths count as fea
 
 
 @dataclass
-class Feasibility(Saveable):
+class Feasibility(Saveable, kind="Feasibility"):
     """Shares of the source's transitions. Those that the models are unsure of count as feasible.
 
     Attributes:

@@ -41,7 +41,7 @@ CLEARLY = 0.7  # of the adjusted policy's expected loss
 MISSED = 0.15  # the stand-in cost above which a trial has not ended where the source's do
 
 
-class PolicyAdjustment(StateLearner):
+class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
     """Makes the target move as `source_policy` moved its own robot in `source_episodes`.
 
     Args:

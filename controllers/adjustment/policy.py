@@ -28,7 +28,7 @@ WIDEST = 30.0  # a trial that strays this many times the source's spread has run
 
 
 @dataclass
-class Correction(Saveable):
+class Correction(Saveable, kind="Correction"):
     """What to add to the converted action. It fades out beyond the states that were seen.
 
     With s = embed(state), it is mean(state, uₛ) exp(−½ Σ max(0, |s − middle| · gain − TRUSTED)²).
@@ -72,7 +72,7 @@ class Correction(Saveable):
         return torch.where(trust > 0, trust * self.mean(x), 0)
 
 
-class AdjustedPolicy(StatePolicy):
+class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
     """A source policy, made to move the target as it moved its own robot."""
 
     def __init__(

@@ -51,7 +51,7 @@ class Prior(NamedTuple):
 
 
 @dataclass
-class MechanicalMean(Saveable):
+class MechanicalMean(Saveable, kind="MechanicalMean"):
     """offset + slopes φ(x) + outputs (m(x)[factors] · Σₙ bump(x, centreₙ) weightₙ).
 
     Each of the c bumps has t terms, each of which multiplies one factor and adds to one output.
@@ -85,7 +85,7 @@ class MechanicalMean(Saveable):
 
 
 @dataclass
-class MechanicalFit(Saveable):
+class MechanicalFit(Saveable, kind="MechanicalFit"):
     mean: MechanicalMean
     x: Tensor  # (n, i): the rows that the posterior is conditioned on
     size: Tensor  # (o,): the targets' mean square
@@ -97,7 +97,7 @@ class MechanicalFit(Saveable):
 
 
 @dataclass
-class MechanicalGP(Saveable):
+class MechanicalGP(Saveable, kind="MechanicalGP"):
     """A regressor for `Dynamics` without memory, and for `InverseDynamics`.
 
     Args:

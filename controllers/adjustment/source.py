@@ -25,7 +25,7 @@ FOREIGN = 0.3  # the share of an action's spread by which a replay may differ fr
 
 
 @dataclass(eq=False)
-class Source(Saveable):
+class Source(Saveable, kind="Source"):
     """The source policy as a function from states (n,) to the actions that its own robot got.
 
     Attributes:

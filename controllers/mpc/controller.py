@@ -19,7 +19,7 @@ from mbrl.system.costs import Cost, GoalCost, QuadraticCost, SaturatingCost, che
 from mbrl.system.spec import SystemSpec
 
 
-class MPC(RecedingHorizon):
+class MPC(RecedingHorizon, kind="MPC"):
     """At each step, minimises Σ cost(xₜ, uₜ) over t = 0 … horizon, and sends the first action.
 
     Args:

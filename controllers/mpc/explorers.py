@@ -7,7 +7,7 @@ from mbrl.core.errors import Array
 from mbrl.models.regressors.gp import GaussianProcess
 
 
-class ExploringMPC(MPC):
+class ExploringMPC(MPC, kind="ExploringMPC"):
     """An `MPC` whose GP takes in each step as it happens, until `reset`.
 
     A plan that fails for want of data is then not tried twice in one trial, which so gets further

@@ -28,7 +28,7 @@ from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
 
-class MPCLearner(StateLearner):
+class MPCLearner(StateLearner, kind="MPCLearner"):
     """Fits a model after each trial, and plans through it in the next.
 
     Args:

@@ -61,7 +61,7 @@ class Task:
         return solver.minimize(problem, path.ravel(), self.limits.bounds(self.last_action))
 
 
-class RecedingHorizon(StatePolicy):
+class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
     """A policy that solves a problem on `model` at each step."""
 
     halts_at_limits = False

@@ -26,7 +26,7 @@ LATER = 1e-4  # the weight of later actions: enough to choose the gentlest way o
 UNCHANGED = 5e-3  # a change below this share of an action's reach is that weight's doing
 
 
-class SafetyFilter(RecedingHorizon):
+class SafetyFilter(RecedingHorizon, kind="SafetyFilter"):
     """Wraps `policy`, which is any callable. `Settings` describes the keywords.
 
     The horizon should be long enough for the plant to brake in. Where the model has proved wrong,
@@ -112,7 +112,7 @@ class SafetyFilter(RecedingHorizon):
         return {"policy": given("policy", self.policy), "model": self.model} | vars(self.settings)
 
 
-class _Unhalting(FunctionPolicy):
+class _Unhalting(FunctionPolicy, kind="_Unhalting"):
     """Outside the limits the filter steers back, so a bare function has no reason to halt."""
 
     halts_at_limits = False

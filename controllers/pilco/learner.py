@@ -42,7 +42,7 @@ SHORTEST_GUESS = 60  # [steps] the horizon while every episode has been cut shor
 SCARCE = 8  # data is scarce below this many steps for each state and action
 
 
-class PILCO(StateLearner):
+class PILCO(StateLearner, kind="PILCO"):
     """Learns a feedback policy from a few episodes on the plant.
 
     Args:

@@ -41,7 +41,7 @@ def explore(
         yield batch
 
 
-class Jitter(Explorer):
+class Jitter(Explorer, kind="Jitter"):
     """A servo with noise on the actions in use, of this `share` of a typical exploring step."""
 
     _arguments = "policy", "share", "seed"
@@ -52,7 +52,7 @@ class Jitter(Explorer):
         self.size = share * policy.dynamics.typical_effort * free
 
 
-class Wanderer(Policy):
+class Wanderer(Policy, kind="Wanderer"):
     """Finds how hard to drive each axis, then walks at random near where it started.
 
     Each axis is rocked to and fro, gently at first and then twice as hard, until the image moves

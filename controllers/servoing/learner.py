@@ -34,7 +34,7 @@ POOL = {"aligned": 30, "published": 10}  # the latest episodes, on which Q is fi
 NOISE = 0.5  # in trials, as a share of a typical exploring step
 
 
-class VisualServo(Learner):
+class VisualServo(Learner, kind="VisualServo"):
     """Learns to move a camera until it sees a goal image, with no calibration and no gains.
 
     Call `learn_dynamics` first. The policy then works, with equal weights on the whole image.

@@ -36,7 +36,7 @@ class ServoStatus(Status):
     offset: tuple[float, float] = (0.0, 0.0)
 
 
-class ServoPolicy(Policy):
+class ServoPolicy(Policy, kind="ServoPolicy"):
     """Moves a camera until {"image": ...} looks like {"goal": ...}. A new goal starts afresh."""
 
     status: ServoStatus

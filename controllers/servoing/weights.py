@@ -19,7 +19,7 @@ NARROWEST = 0.7  # the least standard deviation of a window [cells]
 
 
 @dataclass(frozen=True, eq=False)
-class Weights(Saveable):
+class Weights(Saveable, kind="Weights"):
     """All are zero or more.
 
     Attributes:

@@ -21,6 +21,7 @@ import numpy as np
 import safetensors.numpy
 
 from mbrl.core.errors import InputError
+from mbrl.core.migrations import Record, migrate
 
 FORMAT_VERSION = 2
 DEEPEST = 200  # levels of JSON in a header; well inside Python's limit on recursion
@@ -28,14 +29,22 @@ PathLike = str | os.PathLike[str]
 
 
 class Saveable:
-    """Something with `save`. A dataclass needs nothing more; others override `state`."""
+    """Something with `save`. A dataclass needs nothing more; others override `state`.
+
+    Each of the toolkit's own names its kind, as in `class Episode(Saveable, kind="Episode")`. Files
+    hold that name, so it stays when the class is renamed or moved.
+    """
 
     kinds: ClassVar[dict[str, type["Saveable"]]] = {}
+    _kind: ClassVar[str]
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, kind: str | None = None) -> None:
         super().__init_subclass__()
         if _is_ours(cls):
-            Saveable.kinds[cls.__name__] = cls
+            taken = Saveable.kinds.get(kind or "", cls)
+            if not kind or (taken.__module__, taken.__name__) != (cls.__module__, cls.__name__):
+                raise TypeError(f"{cls.__name__} needs a `kind` that no other class has.")
+            Saveable.kinds[kind], cls._kind = cls, kind
 
     def state(self) -> dict[str, Any]:
         """JSON values, arrays, tensors, `Saveable`s and `given` code, in lists and dicts."""
@@ -105,7 +114,10 @@ def read(path: PathLike, packages: Sequence[str], code: Mapping[str, Any]) -> An
             _check_header(header)
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         _check_intact(header, arrays)
-        return _Decoder(arrays, packages, code).decode(_parse(header["root"]))
+        root = _decode(_parse(header["root"]), arrays)
+        for version in range(int(header["version"]), FORMAT_VERSION):
+            migrate(root, version)
+        return _Builder(packages, code).build(root)
     except InputError as error:
         raise InputError(f"Can't load {path}: {error}") from error
     except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
@@ -171,8 +183,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     import torch
 
     if isinstance(value, Saveable):
-        kind = next(cls for cls in type(value).__mro__ if _is_ours(cls))
-        return {"kind": kind.__name__, "state": _encode(value.state(), arrays)}
+        return {"kind": value._kind, "state": _encode(value.state(), arrays)}
     if isinstance(value, _Given):
         weights = value.code.state_dict() if isinstance(value.code, torch.nn.Module) else None
         return {"given": value.keyword, "weights": _encode(weights, arrays)}
@@ -189,28 +200,41 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The inverse of `_encode`, up to the objects: those are left as `Record`s and `_Given`s."""
+    import torch
+
+    match node:
+        case {"kind": kind, "state": state}:
+            return Record(kind, _decode(state, arrays))
+        case {"given": keyword, "weights": weights}:
+            return _Given(keyword, _decode(weights, arrays))
+        case {"tensor": array}:
+            return torch.tensor(_decode(array, arrays))
+        case {"array": key}:
+            return arrays[key]
+        case {"dict": dict(items)}:
+            return {key: _decode(item, arrays) for key, item in items.items()}
+        case list():
+            return [_decode(item, arrays) for item in node]
+    return node
+
+
 @dataclasses.dataclass
-class _Decoder:
-    arrays: Mapping[str, np.ndarray]
+class _Builder:
     packages: Sequence[str]
     code: Mapping[str, Any]
 
-    def decode(self, node: Any) -> Any:
-        import torch
-
+    def build(self, node: Any) -> Any:
         match node:
-            case {"kind": kind, "state": state}:
-                return self._find(kind).restore(self.decode(state))
-            case {"given": keyword, "weights": weights}:
-                return self._ask(keyword, self.decode(weights))
-            case {"tensor": array}:
-                return torch.tensor(self.decode(array))
-            case {"array": key}:
-                return self.arrays[key]
-            case {"dict": dict(items)}:
-                return {key: self.decode(item) for key, item in items.items()}
+            case Record(kind, state):
+                return self._find(kind).restore(self.build(state))
+            case _Given(keyword, weights):
+                return self._ask(keyword, weights)
+            case dict():
+                return {key: self.build(item) for key, item in node.items()}
             case list():
-                return [self.decode(item) for item in node]
+                return [self.build(item) for item in node]
         return node
 
     def _find(self, kind: str) -> type[Saveable]:

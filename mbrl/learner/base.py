@@ -21,7 +21,7 @@ from mbrl.policies.function import FunctionPolicy
 from mbrl.system.episode import Episode
 
 
-class Learner(Saveable, ABC):
+class Learner(Saveable, ABC, kind="Learner"):
     """A method supplies its checks, `_improve` and a policy for each solution; the loop is here.
 
     A policy that has worked on the plant stays `policy` until a successor has done at least as

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Trial(Saveable):
+class Trial(Saveable, kind="Trial"):
     """One episode on the plant, and the improvement after it. `None` is for what isn't known.
 
     Attributes:

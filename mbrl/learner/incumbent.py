@@ -51,7 +51,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Incumbent(Saveable):
+class Incumbent(Saveable, kind="Incumbent"):
     """A policy that has worked on the plant.
 
     Attributes:

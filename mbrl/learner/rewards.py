@@ -14,6 +14,7 @@ from mbrl.rollout.linearise import linearise
 from mbrl.system.angles import embed
 from mbrl.system.costs import Cost, QuadraticCost
 from mbrl.system.episode import Episode
+from mbrl.system.space import StateSpace
 from mbrl.system.spec import SystemSpec
 
 TRUSTED = 0.25  # how far past the data's range a learned cost keeps its slope, as a share of it
@@ -43,7 +44,12 @@ class _Surface:
             embed(torch.tensor(rows), is_angle), torch.tensor(costs[:, None])
         )
         one = torch.ones(1, 1, dtype=torch.float64)
-        self.function = Transition(one.new_zeros(1, len(is_angle)), one, is_angle, gp.expansion())
+        self.function = Transition(
+            one.new_zeros(1, len(is_angle)),
+            one,
+            StateSpace(len(is_angle), tuple(np.flatnonzero(is_angle))),
+            gp.expansion(),
+        )
         self._compiled = linearise(self.function)
 
     def __call__(self, both: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def check_stoppable(spec: SystemSpec) -> None:
         spec.actuators.safe_action("A trial that leaves the state limits must be stopped")
 
 
-class StateLearner(Learner):
+class StateLearner(Learner, kind="StateLearner"):
     """Checks environments and episodes against `spec`, judges trials, and keeps their limits."""
 
     def __init__(self, spec: SystemSpec, cost: Cost | None, seed: int) -> None:

@@ -32,7 +32,7 @@ class Prediction:
     variance: Array
 
 
-class Dynamics(Saveable):
+class Dynamics(Saveable, kind="Dynamics"):
     """Predicts the next state from the state and the action.
 
     With the default regressor a fit also finds a delay or hidden states, leaves outliers out, and

@@ -11,7 +11,7 @@ from mbrl.models.scaling import no_signs, with_signs
 
 
 @dataclass
-class Expansion(Saveable):
+class Expansion(Saveable, kind="Expansion"):
     """p functions from i inputs to o outputs. With d = x − origin and z = d · sharpness, each is
 
         f(x) = offset + slope · d + Σ bump exp(−½ |z − centre|²) + Σ wave cos(frequency · z + phase)

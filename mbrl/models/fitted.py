@@ -22,7 +22,7 @@ MARKED = 0.5  # the share of the strongest effect of an action at which a delay 
 
 
 @dataclass
-class DynamicsFit(Saveable):
+class DynamicsFit(Saveable, kind="DynamicsFit"):
     """What a fit finds out, beside the regressor's own state."""
 
     memory: Memory

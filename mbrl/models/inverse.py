@@ -21,7 +21,7 @@ from mbrl.system.spec import SystemSpec
 
 
 @dataclass(eq=False)
-class InverseDynamics(Saveable):
+class InverseDynamics(Saveable, kind="InverseDynamics"):
     """Predicts the action from the state and the next state.
 
     The regressor sees the state halfway through the step, and the change of every state but the

@@ -14,7 +14,7 @@ NEGLIGIBLE = 0.005  # an integration error below this share of the motion isn't 
 
 
 @dataclass
-class Kinematics(Saveable):
+class Kinematics(Saveable, kind="Kinematics"):
     """The change of state as Δx = drift x + effect y, where y is what the regressor learns.
 
     A position changes by dt (v + β Δv). β is ½, the trapezoid rule, unless the data clearly shows

@@ -24,7 +24,7 @@ INTEGRATION_ERROR = 0.01  # as a share of the usual change in a step
 GUESS_SD = 1.0  # of a parameter's logarithm; it decides only what the data leaves open
 
 
-class Physics(Saveable):
+class Physics(Saveable, kind="Physics"):
     """Equations of motion for `Dynamics(spec, physics=...)`, whose GP learns what they miss.
 
     Args:

@@ -43,7 +43,7 @@ class Channel(NamedTuple):
 
 
 @dataclass
-class Response(Saveable):
+class Response(Saveable, kind="Response"):
     """The terms of the equation above, in the state's units and seconds. `sd` is the noise's."""
 
     block: int

@@ -28,7 +28,7 @@ TOLERANCE = 1.7
 JUDGED_STEPS = 400
 
 
-class RigidBody(Dynamics):
+class RigidBody(Dynamics, kind="RigidBody"):
     """`Dynamics` for a mechanism of up to four joints, with each position and velocity measured."""
 
     regressor: MechanismRegressor

@@ -24,7 +24,7 @@ def with_signs(x: Tensor, signs: Tensor) -> Tensor:
 
 
 @dataclass
-class Scaling(Saveable):
+class Scaling(Saveable, kind="Scaling"):
     """Each column's mean and standard deviation, (d,). A constant column has the deviation 0.
 
     The last columns are those that `signs` adds.

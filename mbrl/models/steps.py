@@ -175,7 +175,9 @@ def through(
     carry, enter = memory.shift()
     carry[:, : memory.spec.n_states] += enter @ kinematics.drift
     effect = torch.tensor(enter @ kinematics.effect)
-    return Transition(torch.tensor(carry), effect, _is_angle(memory), function)
+    return Transition(
+        torch.tensor(carry), effect, memory.space.extended(memory.spec.n_actions), function
+    )
 
 
 def _fit_kinematics(spec: SystemSpec, paths: Sequence[Array], outliers: np.ndarray) -> Kinematics:

@@ -9,22 +9,26 @@ import torch
 from torch import Tensor
 
 from mbrl.models.expansion import Expansion
-from mbrl.system.angles import embed
+from mbrl.system.space import StateSpace
 
 
 @dataclass(frozen=True)
 class Transition:
-    """s′ = carry (s, u) + effect function(embed(s, u)), for extended states s and actions u."""
+    """s′ = carry (s, u) + effect function(features(s, u)), for extended states s and actions u."""
 
     carry: Tensor  # (size, size + m)
     effect: Tensor  # (size, o)
-    is_angle: np.ndarray  # (size + m,)
+    space: StateSpace  # of (s, u)
     function: Callable[[Tensor], Tensor]
 
     def __call__(self, states: Tensor, actions: Tensor) -> Tensor:
         """(..., size) and (..., m) to (..., size)."""
         both = torch.cat([states, actions], dim=-1)
-        return both @ self.carry.T + self.function(embed(both, self.is_angle)) @ self.effect.T
+        return both @ self.carry.T + self.function(self.space.features(both)) @ self.effect.T
+
+    @property
+    def is_angle(self) -> np.ndarray:
+        return self.space.select(True, False)
 
     def to(self, device: torch.device | str) -> Self:
         function = self.function

@@ -28,7 +28,7 @@ class NoDecision(Exception):
         self.status = status
 
 
-class Policy(Saveable, ABC):
+class Policy(Saveable, ABC, kind="Policy"):
     """A callable from an observation to a finite float64 action (m,) inside the limits."""
 
     def __init__(self, actuators: Actuators) -> None:
@@ -73,7 +73,7 @@ class Policy(Saveable, ABC):
         return None
 
 
-class StatePolicy(Policy):
+class StatePolicy(Policy, kind="StatePolicy"):
     """A policy on a vector of states, which keeps the memory that `act` needs.
 
     Velocities that an observation lacks are derived from its positions. So are those that the

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from mbrl.core.storage import Saveable
 
 
-class ClassicNetwork(nn.Module, Saveable):
+class ClassicNetwork(nn.Module, Saveable, kind="ClassicNetwork"):
     """drive = bias + gain z + Σₖ weightₖ exp(−½ |(z − centreₖ) / width|²).
 
     A policy with this network squashes by `sine_squash`, in place of tanh.

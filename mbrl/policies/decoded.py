@@ -8,7 +8,7 @@ from mbrl.policies.wrapper import Wrapper
 from mbrl.system.decoding import Decoding
 
 
-class DecodedPolicy(Wrapper):
+class DecodedPolicy(Wrapper, kind="DecodedPolicy"):
     """Runs `policy`, which works on `decoding.spec`, on the environment's own observations."""
 
     def __init__(self, decoding: Decoding, policy: Policy) -> None:

@@ -30,7 +30,7 @@ def noise_correlation(dt: float) -> float:
     return max(0.5, float(np.exp(-dt / SMOOTHNESS)))
 
 
-class Explorer(Wrapper):
+class Explorer(Wrapper, kind="Explorer"):
     """Adds first-order autoregressive noise to `policy`, except when that reports a problem.
 
     Args:

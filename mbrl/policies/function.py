@@ -13,7 +13,7 @@ from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
 
-class FunctionPolicy(StatePolicy):
+class FunctionPolicy(StatePolicy, kind="FunctionPolicy"):
     """Any function from an observation (n,) to an action (m,), checked and clipped.
 
     A Stable-Baselines3 model will do too. The function gets float32 where the observation was that.

@@ -22,7 +22,7 @@ FIRST_SHARE = 0.03  # of the noise, in the first step
 DOUBLING = 2, 0.1  # the noise doubles in this many steps or seconds, whichever is longer
 
 
-class LimitGuard(Wrapper):
+class LimitGuard(Wrapper, kind="LimitGuard"):
     """Brakes `policy` before each limit, except while its own model vouches for it.
 
     It learns which way each action pushes from `responses`, or else from the episode as it goes.
@@ -100,7 +100,7 @@ class LimitGuard(Wrapper):
         return own | {"fallback": given("fallback", self.fallback)}
 
 
-class CautiousExplorer(LimitGuard):
+class CautiousExplorer(LimitGuard, kind="CautiousExplorer"):
     """A guarded `Explorer` whose noise starts small, and grows as the response becomes known."""
 
     policy: Explorer

@@ -18,7 +18,7 @@ from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
 
-class NetworkPolicy(StatePolicy):
+class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
     """action = middle + reach · tanh(network(features)), which can't leave the limits.
 
     The features are (state − origin) / scale, except that each angle gives its sine in its place

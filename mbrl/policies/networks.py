@@ -20,7 +20,7 @@ class Blend(NamedTuple):
     gains: Tensor  # (k, m, f)
 
 
-class BlendNetwork(nn.Module, Saveable):
+class BlendNetwork(nn.Module, Saveable, kind="BlendNetwork"):
     """A network that can be written as a `Blend`."""
 
     def blend(self) -> Blend:
@@ -36,7 +36,7 @@ class BlendNetwork(nn.Module, Saveable):
         return dict(self.state_dict())
 
 
-class LinearNetwork(BlendNetwork):
+class LinearNetwork(BlendNetwork, kind="LinearNetwork"):
     """drive = bias + gain z, for a gain (m, f) and a bias (m,)."""
 
     def __init__(self, gain: Tensor, bias: Tensor) -> None:
@@ -48,7 +48,7 @@ class LinearNetwork(BlendNetwork):
         return Blend(nowhere[0], nowhere, self.bias[None], self.gain[None])
 
 
-class RBFNetwork(BlendNetwork):
+class RBFNetwork(BlendNetwork, kind="RBFNetwork"):
     """Normalised radial basis functions, each with a linear law of its own.
 
     Law k gives `drives[k]` at `anchors[k]` and has the slope `gains[k]`, so a planned path with

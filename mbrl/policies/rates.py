@@ -43,7 +43,7 @@ class Rates:
         return actions
 
 
-class RateLimited(Wrapper):
+class RateLimited(Wrapper, kind="RateLimited"):
     """`policy`, with each action held within `limits` of the last. A safe action goes at once."""
 
     def __init__(self, policy: Policy, limits: Mapping[str, float]) -> None:

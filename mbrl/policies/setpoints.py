@@ -10,7 +10,7 @@ from mbrl.core.storage import Saveable
 
 
 @dataclass
-class SetPoints(Saveable):
+class SetPoints(Saveable, kind="SetPoints"):
     """A policy gets each of g goals as an *aim* in [−1, 1], and its state relative to that goal.
 
     Attributes:

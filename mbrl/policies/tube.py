@@ -12,7 +12,7 @@ from mbrl.system.spec import SystemSpec
 WIDENING = 2.5  # from a forecast's 90% band to about four standard deviations
 
 
-class InTube(Wrapper):
+class InTube(Wrapper, kind="InTube"):
     """Vouches for `policy` while the readings stay in a forecast that itself keeps the limits.
 
     Args:

@@ -6,7 +6,7 @@ from mbrl.core.errors import Array
 from mbrl.policies.base import Policy
 
 
-class Wrapper(Policy):
+class Wrapper(Policy, kind="Wrapper"):
     """Passes resets and applied actions on to `policy`, and takes over its status."""
 
     def __init__(self, policy: Policy) -> None:

@@ -16,7 +16,7 @@ BAND = (0.05, 0.5, 0.95)
 
 
 @dataclass
-class Forecast(Saveable):
+class Forecast(Saveable, kind="Forecast"):
     """A prediction over T steps.
 
     Attributes:

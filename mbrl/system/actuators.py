@@ -12,7 +12,7 @@ Limits = Mapping[str, tuple[float, float]]
 SafeAction = Mapping[str, float] | Sequence[float] | Array | float
 
 
-class Actuators(Saveable):
+class Actuators(Saveable, kind="Actuators"):
     """Named actions with their limits, and the action that is always safe to send.
 
     Args:

@@ -17,7 +17,7 @@ from mbrl.system.spec import SystemSpec
 Cost = Callable[[Tensor, Tensor], Tensor]
 
 
-class GoalCost(Saveable, ABC):
+class GoalCost(Saveable, ABC, kind="GoalCost"):
     """A rising function of Σ weightᵢ eᵢ², for the states' and actions' distances eᵢ from a goal.
 
     For an angle, e is the chord: e² = 2 (1 − cos(θ − goal)). Tensors give a tensor, and NumPy
@@ -83,7 +83,7 @@ class GoalCost(Saveable, ABC):
         return np.array([values.get(name, 0.0) for name in self.names])
 
 
-class QuadraticCost(GoalCost):
+class QuadraticCost(GoalCost, kind="QuadraticCost"):
     """Σ weightᵢ eᵢ² over the names in `weights`. A name without a goal has the goal 0."""
 
     def __init__(
@@ -105,7 +105,7 @@ class QuadraticCost(GoalCost):
         return {"spec": self.spec, "goal": self.goal, "weights": self.weights}
 
 
-class SaturatingCost(GoalCost):
+class SaturatingCost(GoalCost, kind="SaturatingCost"):
     """1 − exp(−½ Σ (eᵢ / widthᵢ)²) over the names in `width`; one number serves every goal.
 
     It is flat far from the goal, so an uncertain model is drawn to explore, not held back.

@@ -19,7 +19,7 @@ EXPLAINED = 0.9  # the share of a position's changes that its velocity must acco
 
 
 @dataclass
-class Decoding(Saveable):
+class Decoding(Saveable, kind="Decoding"):
     """From observations as `raw` lists them to the states of `spec`.
 
     State i is the observation's entry `columns[i]`; or, where `cosines[i]` isn't negative, the

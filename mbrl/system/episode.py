@@ -14,7 +14,7 @@ from mbrl.system.spec import SystemSpec
 
 
 @dataclass(init=False, eq=False)
-class Episode(Saveable):
+class Episode(Saveable, kind="Episode"):
     """T steps on a plant. Action t was sent after observation t, and earned reward t.
 
     Args:

@@ -7,11 +7,12 @@ import numpy as np
 
 from mbrl.core.errors import Array, as_count
 from mbrl.core.storage import Saveable
+from mbrl.system.space import StateSpace
 from mbrl.system.spec import SystemSpec
 
 
 @dataclass
-class Memory(Saveable):
+class Memory(Saveable, kind="Memory"):
     """The layout of the *extended state*, which is all that a model or a policy sees:
 
         s_t = (x_t,  x_t − x_{t−1}, …,  u_{t−1}, …)
@@ -45,6 +46,11 @@ class Memory(Saveable):
     def is_angle(self) -> np.ndarray:
         """Which entries of s are angles, (size,). A change of an angle is an ordinary number."""
         return np.pad(self.spec.is_angle, (0, self.size - self.spec.n_states))
+
+    @property
+    def space(self) -> StateSpace:
+        """The geometry of s. A change of an angle is an ordinary number."""
+        return self.spec.space.extended(self.size - self.spec.n_states)
 
     def extend(self, observations: Array, actions: Array, before: Array | None = None) -> Array:
         """The extended state (..., T + 1, size) at each of `observations` (..., T + 1, n).

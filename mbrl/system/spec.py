@@ -3,17 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
 from mbrl.core.storage import Saveable
 from mbrl.system.actuators import Actuators, Limits, SafeAction
-from mbrl.system.angles import wrap
+from mbrl.system.space import TURN, StateSpace
 
 
 @dataclass
-class SystemSpec(Saveable):
+class SystemSpec(Saveable, kind="SystemSpec"):
     """What a plant's observations and actions mean. Any consistent units will do.
 
     Args:
@@ -71,17 +72,22 @@ class SystemSpec(Saveable):
         """Which states are angles, (n,)."""
         return np.array([name in self.angles for name in self.states])
 
+    @cached_property
+    def space(self) -> StateSpace:
+        """The geometry of the states."""
+        return StateSpace(self.n_states, tuple(sorted(self.index(self.angles))))
+
     def index(self, names: Iterable[str]) -> list[int]:
         """Where the named states stand in an observation."""
         return [self.states.index(name) for name in names]
 
     def difference(self, later: Array, earlier: Array) -> Array:
         """`later - earlier` for states (..., n), with angles taken the short way round."""
-        return wrap(later - earlier, self.is_angle)
+        return self.space.difference(later, earlier)
 
     def unwrap(self, states: Array) -> Array:
         """A sequence of states (T, n), with the 2π jumps taken out of its angles."""
-        return np.where(self.is_angle, np.unwrap(states, axis=0), states)
+        return self.space.unwrap(states)
 
     def read_derived(self, names: Iterable[str]) -> tuple[str, ...]:
         """Check the names of velocities to derive, and put them in the states' order."""
@@ -115,11 +121,11 @@ class SystemSpec(Saveable):
             return states
         states = states.copy()
         before = np.concatenate([states[..., :1, :], states[..., :-1, :]], axis=-2)
+        rates = self.difference(states, before) / self.dt
         for pair in self.velocities.items():
             if pair[1] in derived:
                 p, v = self.index(pair)
-                change = states[..., p] - before[..., p]
-                states[..., v] = wrap(change, self.is_angle[p]) / self.dt
+                states[..., v] = rates[..., p]
         return states
 
     def read_limits(self, limits: Limits) -> dict[str, tuple[float, float]]:
@@ -146,10 +152,10 @@ class SystemSpec(Saveable):
         turns, so they need an unwrapped angle.
         """
         states = np.array(states, dtype=np.float64)
-        for name, (low, high) in self.state_limits.items():
-            if name in self.angles and high - low < 2 * np.pi:
-                angles = states[..., self.states.index(name)]
-                angles -= 2 * np.pi * np.round((angles - (low + high) / 2) / (2 * np.pi))
+        own, (low, high) = states[..., : self.n_states], self.state_bounds()
+        narrow = high - low < TURN
+        middle = np.where(narrow, low, 0) / 2 + np.where(narrow, high, 0) / 2
+        own[...] = np.where(narrow, self.space.nearest(own, middle), own)
         return states
 
     def broken_limit(self, state: Array) -> str | None:

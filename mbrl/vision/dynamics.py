@@ -22,7 +22,7 @@ BATCH = 32  # transitions held as features at one time
 SAMPLE = 64  # frames on which the channels are standardised
 
 
-class FeatureDynamics(Saveable):
+class FeatureDynamics(Saveable, kind="FeatureDynamics"):
     """Learns from image episodes how each action moves the features.
 
     The first `update` fixes the frames' proportions, the channels' standardisation and the

@@ -17,7 +17,7 @@ ALIASES = {"resnet18": "resnet18.layer2", "vgg16": "vgg16.conv4_3"}
 NAMES = ("pixels", *ALIASES, *(f"{net}.{layer}" for net in LAYERS for layer in LAYERS[net]))
 
 
-class Features(Saveable):
+class Features(Saveable, kind="Features"):
     """A frozen map from RGB images (n, 3, height, width) in [0, 1] to maps (n, channels, h, w).
 
     Args:

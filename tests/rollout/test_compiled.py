@@ -108,7 +108,7 @@ def test_threads_change_nothing(monkeypatch):
 def test_the_compiled_jacobian_equals_autograds(name):
     model = MODELS[name]()
     step, states = model.transition(), problem(model, "rbf")[1].start
-    opaque = Transition(step.carry, step.effect, step.is_angle, lambda x: step.function(x))
+    opaque = Transition(step.carry, step.effect, step.space, lambda x: step.function(x))
     actions = np.full((len(states), model.spec.n_actions), 0.4)
     results = (linearise(transition)(states, actions) for transition in (step, opaque))
     for found, expected in zip(*results, strict=True):

@@ -79,7 +79,7 @@ class Mechanism:
 
 
 @dataclass
-class MechanismFit(Saveable):
+class MechanismFit(Saveable, kind="MechanismFit"):
     form: tuple  # a `Form`
     coefficients: Array  # (c,)
     root: Array  # (c, r): their covariance is root rootᵀ
@@ -88,7 +88,7 @@ class MechanismFit(Saveable):
 
 
 @dataclass
-class MechanismRegressor(Saveable):
+class MechanismRegressor(Saveable, kind="MechanismRegressor"):
     """From embedded states and actions to the change of every state, with Laplace's uncertainty."""
 
     spec: SystemSpec

@@ -23,7 +23,7 @@ EVERYWHERE = slice(None)
 MOST_BYTES = 8e9  # for the normal equations
 
 
-class Bilinear(Saveable):
+class Bilinear(Saveable, kind="Bilinear"):
     """A regressor from (maps, action) to the maps' change, which can learn from a stream.
 
     The positions of all maps are stacked, row by row, into one array (positions, channels). `fit`

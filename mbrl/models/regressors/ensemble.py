@@ -20,7 +20,7 @@ LEAST_LOG_VARIANCE = -12.0  # of standardised targets
 
 
 @dataclass
-class EnsembleFit(Saveable):
+class EnsembleFit(Saveable, kind="EnsembleFit"):
     """k networks, side by side in each tensor."""
 
     inputs: Scaling
@@ -49,7 +49,7 @@ class EnsembleFit(Saveable):
 
 
 @dataclass
-class Ensemble(Saveable):
+class Ensemble(Saveable, kind="Ensemble"):
     """Networks that each predict a mean and a noise, and whose disagreement is the uncertainty.
 
     A fit takes `steps` minibatches, however much data there is.

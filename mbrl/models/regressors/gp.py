@@ -22,7 +22,7 @@ EVIDENCE_ROWS = 300  # hyperparameters are fitted on at most this many rows
 
 
 @dataclass
-class GaussianFit(Saveable):
+class GaussianFit(Saveable, kind="GaussianFit"):
     """All that a fit produces: the posterior on standardised data, and the way there and back."""
 
     inputs: Scaling
@@ -30,7 +30,7 @@ class GaussianFit(Saveable):
     posterior: Posterior
 
 
-class GaussianProcess(Saveable):
+class GaussianProcess(Saveable, kind="GaussianProcess"):
     """Independent GPs with automatic relevance determination. A fit depends on its data alone.
 
     Args:

@@ -16,14 +16,14 @@ RIDGE = 1e-9  # of the standardised data: enough to decide between columns that 
 
 
 @dataclass
-class LinearFit(Saveable):
+class LinearFit(Saveable, kind="LinearFit"):
     mean: Expansion
     noise: Tensor  # (o,)
     root: Tensor  # (i, i): an output's slopes have the covariance noise · rootᵀ root
 
 
 @dataclass
-class LinearRegressor(Saveable):
+class LinearRegressor(Saveable, kind="LinearRegressor"):
     """Least squares with an intercept, and the usual uncertainty of its slopes."""
 
     _fit: LinearFit | None = field(default=None, repr=False)

@@ -23,7 +23,7 @@ ROUNDING = 1e-12  # below this share of the signal, a pivot is rounding error
 
 
 @dataclass
-class Posterior(Saveable):
+class Posterior(Saveable, kind="Posterior"):
     """o independent GPs on standardised data, padded with zeros to b inducing points each."""
 
     sharpness: Tensor  # (o, i)
