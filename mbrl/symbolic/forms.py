@@ -35,12 +35,12 @@ class ParametricDynamics:
 
     def __init__(self, model: Dynamics) -> None:
         self._memory, self._bumps = model.memory, getattr(model.regressor, "inducing", 0)
-        parts, is_angle = self._parts(model), model.transition().is_angle
+        parts, space = self._parts(model), model.transition().space
 
         def step(state: Tensor, action: Tensor, parameters: Tensor) -> Tensor:
             pieces = parameters.split([part.numel() for part in parts])
             carry, effect, *rest = map(Tensor.view_as, pieces, parts)
-            return Transition(carry, effect, is_angle, Expansion(*rest))(state[None], action[None])
+            return Transition(carry, effect, space, Expansion(*rest))(state[None], action[None])
 
         examples = {**_typical(model), "parameters": self.parameters(model)}
         self.function = from_torch("step", step, examples)
