@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from controllers.adjustment.conversion import Conversion
-from controllers.adjustment.imitation import imitate
 from controllers.adjustment.labels import Labels
 from controllers.adjustment.regressor import MechanicalGP, MechanicalMean
 from controllers.adjustment.source import Source
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import Saveable
 from mbrl.policies.base import NoDecision, StatePolicy, Status
+from mbrl.policies.cloning import clone_policy
 from mbrl.system.angles import embed, on_circle
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
@@ -116,7 +116,7 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
         source = self.source.fresh()
         if not source.is_network:
             rng = np.random.default_rng(seed)
-            pupil = imitate(source, Memory(source.spec), source.episodes, rng, polish=True)
+            pupil = clone_policy(source, Memory(source.spec), source.episodes, rng, polish=True)
             columns = list(range(self.spec.n_states))
             source = dataclasses.replace(source, policy=pupil, columns=columns)
         return AdjustedPolicy(self.memory, source, self.conversion, self.correction)

@@ -11,7 +11,6 @@ Computation, 1992) finds them in a few Cholesky factorisations, and switches mos
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from controllers.adjustment.basis import Basis, Terms
 from mbrl.core.errors import NotReadyError
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
+from mbrl.core.subsets import farthest_first
 from mbrl.models.scaling import training_pair
 from mbrl.system.spec import SystemSpec
 
@@ -131,7 +131,7 @@ class MechanicalGP(Saveable, kind="MechanicalGP"):
     ) -> Self:
         runs = torch.arange(len(x)).split(RUN)
         middles = basis(x[[run[len(run) // 2] for run in runs], :]).z.numpy()
-        order = representative(middles, EVIDENCE_ROWS // RUN // 2)
+        order = farthest_first(middles, EVIDENCE_ROWS // RUN // 2)
         rows = torch.cat([runs[i] for i in order])[:ROWS]
         gaps = (rows[:, None] - rows).abs()
         chain = (2.0 * (gaps == 0) - 1.0 * (gaps == 1)).double()
@@ -215,18 +215,3 @@ def maximise_evidence(
             prior.sensor * (alpha @ chain @ alpha / (inverse * chain).sum()).nan_to_num(),
         )
     return prior._replace(bumps=prior.bumps * (prior.bumps > 10 * FLOOR * first.bumps))
-
-
-def representative(points: np.ndarray, spread_out: int) -> np.ndarray:
-    """An order of `points` (n, d): first this many, each the furthest from those before it.
-
-    The rest follow shuffled. So a short swing isn't lost among the many steps of standing still.
-    """
-    chosen, distance = [0], np.full(len(points), np.inf)
-    while len(chosen) < spread_out:
-        distance = np.minimum(distance, np.square(points - points[chosen[-1]]).sum(1))
-        if not distance.any():
-            break
-        chosen.append(int(distance.argmax()))
-    rest = np.setdiff1d(np.arange(len(points)), chosen)
-    return np.append(chosen, np.random.default_rng(0).permutation(rest))

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from controllers.adjustment.imitation import imitate
 from controllers.adjustment.policy import AdjustedPolicy
-from controllers.adjustment.regressor import representative
+from mbrl.core.subsets import farthest_first
 from mbrl.models.dynamics import Dynamics
+from mbrl.policies.cloning import clone_policy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.particles import Rollout
 from mbrl.search.objective import Objective
 from mbrl.search.search import PolicySearch
 from mbrl.search.starts import Starts
-from mbrl.system.angles import embed
 from mbrl.system.costs import Cost, step_costs
 from mbrl.system.episode import Episode
 
@@ -38,11 +37,11 @@ class Imitating(Objective):
     ) -> None:
         super().__init__(model, task.cost, task.goal, task.limits)
         seen = np.vstack([episode.observations for episode in paths])
-        self.weight, self.is_angle = weight, model.spec.is_angle
+        self.weight, self.state_space = weight, model.spec.space
         spread = np.maximum(seen.std(0), model.fitted.scale[: self.n] / 10)
-        self.spread = torch.tensor(np.where(self.is_angle, 1, spread))
+        self.spread = torch.tensor(self.state_space.select(1.0, spread))
         points = self._place(torch.tensor(seen))
-        self.landmarks = points[representative(points.numpy(), 3 * LANDMARKS // 4)[:LANDMARKS]]
+        self.landmarks = points[farthest_first(points.numpy(), 3 * LANDMARKS // 4)[:LANDMARKS]]
 
     def __call__(self, rollout: Rollout, policy: NetworkPolicy) -> Tensor:
         points = self._place(rollout.states[:, 1:, : self.n])
@@ -51,7 +50,7 @@ class Imitating(Objective):
         return super().__call__(rollout, policy) + self.weight * (distance / (1 + distance)).sum(1)
 
     def _place(self, states: Tensor) -> Tensor:
-        return embed(states / self.spread, self.is_angle)
+        return self.state_space.features(states / self.spread)
 
 
 class CostSearch(PolicySearch):
@@ -75,7 +74,9 @@ class CostSearch(PolicySearch):
     @functools.cached_property
     def start(self) -> NetworkPolicy:
         """The adjusted behaviour, in a form that has gradients."""
-        return imitate(self.adjusted, self.model.memory, self.adjusted.source.episodes, self.rng)
+        return clone_policy(
+            self.adjusted, self.model.memory, self.adjusted.source.episodes, self.rng
+        )
 
     def find(self, earlier: NetworkPolicy | None, *, replan: bool) -> NetworkPolicy:
         """The best policy from the adjusted one, an `earlier` result, and perhaps new plans."""

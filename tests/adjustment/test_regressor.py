@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import mbrl
 from controllers.adjustment import MechanicalGP
-from controllers.adjustment.regressor import representative
+from mbrl.core.subsets import farthest_first
 from tests.support import tensor
 
 SPEC = mbrl.SystemSpec(["x", "v"], {"u": (-2, 2)}, 0.1, velocities={"x": "v"})
@@ -62,5 +62,5 @@ def test_an_input_that_barely_moves_gets_no_huge_slope():
 
 @given(st.lists(st.floats(-5, 5), min_size=1, max_size=20), st.integers(1, 30))
 def test_representative_points_are_all_the_points(values, count):
-    order = representative(np.array(values)[:, None], count)
+    order = farthest_first(np.array(values)[:, None], count)
     assert sorted(order) == list(range(len(values)))
