@@ -1,7 +1,7 @@
 """The guard that stands between any decision and the motors."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +19,7 @@ class Status:
     ok: bool = True
     reason: str = ""
     halt: bool = False
+    non_finite: bool = field(default=False, kw_only=True)  # the wanted action was NaN or infinite
 
 
 class NoDecision(Exception):
@@ -40,7 +41,8 @@ class Policy(Saveable, ABC, kind="Policy"):
         try:
             action = np.asarray(self.decide(observation), dtype=np.float64)
             if not np.isfinite(action).all():
-                raise NoDecision(Status(False, "the policy computed a non-finite action"))
+                reason = "the policy computed a non-finite action"
+                raise NoDecision(Status(False, reason, non_finite=True))
         except NoDecision as refusal:
             self.status = refusal.status
             action = self.actuators.safe_action(f"The policy must stop ({self.status.reason})")
