@@ -1,14 +1,20 @@
-"""What a regressor is. Each further ability is a small protocol of its own."""
+"""What a regressor and a forward model are. Each further ability is a protocol of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from torch import Tensor
 
+from mbrl.core.errors import Array
 from mbrl.models.expansion import Expansion
+from mbrl.models.fitted import DynamicsFit
 from mbrl.models.scaling import no_signs
+from mbrl.models.transition import Transition
+from mbrl.models.weights import Regression
+from mbrl.system.memory import Memory
+from mbrl.system.spec import SystemSpec
 
 
 @runtime_checkable
@@ -50,6 +56,65 @@ class Expandable(Protocol):
         """The same function as `predict`."""
 
 
+@runtime_checkable
+class Updatable(Protocol):
+    """A regressor that can learn one more row, quickly enough to do between two actions."""
+
+    def updated(self, x: Tensor, y: Tensor) -> Self:
+        """A copy that has also learned the input (i,) and its target (o,)."""
+
+
+class Prior(Protocol):
+    """One output's hyperparameters, as far as model selection needs to know them."""
+
+    @property
+    def noise(self) -> float:
+        """The share of the targets' variance that is noise."""
+
+    def with_noise(self, noise: float) -> Self: ...
+
+    def with_linear_inputs(self, places: Sequence[int]) -> Self:
+        """With new inputs that act linearly, put before these places as by `np.insert`."""
+
+    def with_all_inputs(self) -> Self:
+        """With the inputs that tuning dropped back in, acting linearly."""
+
+
+@runtime_checkable
+class Bayesian(Regressor, Uncertain, Protocol):
+    """A Bayesian linear regression on some features, which is cross-validated without refitting.
+
+    Model selection works on such a regressor itself, and for any other on a GP in its place.
+    """
+
+    def tune(self, x: Tensor, y: Tensor, label_variance: Tensor | None = None) -> Sequence[Prior]:
+        """The slow half of `fit`. `label_variance` (n, o) adds to each target's noise."""
+
+    def condition(
+        self, priors: Sequence[Any], x: Tensor, y: Tensor, label_variance: Tensor | None = None
+    ) -> Self:
+        """The quick half: the posterior under a `Prior` for each output."""
+
+    def regression(self, x: Tensor, y: Tensor, label_variance: Tensor | None = None) -> Regression:
+        """The rows that it was conditioned on, in weight space."""
+
+    def expand(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        """The map from (..., p, i) to (..., p, o) that weights (p, o, d) of that space give."""
+
+
+@runtime_checkable
+class Smoothable(Protocol):
+    """A `Bayesian` regressor with lengthscales, which can be kept from overfitting."""
+
+    def smooth(
+        self, priors: Sequence[Any], x: Tensor, y: Tensor, shortest: float, outputs: np.ndarray
+    ) -> Sequence[Prior] | None:
+        """`priors`, retuned so that the marked `outputs` (o,) have no lengthscale below `shortest`.
+
+        None if they have none already.
+        """
+
+
 @dataclass(frozen=True)
 class InputHints:
     """What an adapter knows about a regressor's inputs that the data can't show.
@@ -71,3 +136,39 @@ class Hintable(Protocol):
 
     def hint(self, hints: InputHints) -> None:
         """Keep `hints` for the fits to come."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The mean and variance of states, (..., n), as they would be measured."""
+
+    mean: Array
+    variance: Array
+
+
+class ForwardModel(Protocol):
+    """All that a controller sees of a model. Its states are extended by the `memory`."""
+
+    @property
+    def spec(self) -> SystemSpec: ...
+
+    @property
+    def memory(self) -> Memory: ...
+
+    @property
+    def fitted(self) -> DynamicsFit: ...
+
+    def transition(self) -> Transition:
+        """The mean step, in torch."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> Transition:
+        """A step for `count` particles, each through a plausible plant of its own."""
+
+    def step(self, states: Array, actions: Array) -> Prediction:
+        """The next state (..., n) after states (..., size) and actions (..., m)."""
+
+    def epistemic_sd(self, rows: Array) -> Array:
+        """The calibrated sd (..., n) of each target's mean, at (s, u) rows (..., size + m)."""
+
+    def updated(self, before: Array, action: Array, after: Array) -> Self:
+        """A copy that has learned one more step between states (size,), or itself if it can't."""

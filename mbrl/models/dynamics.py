@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +11,18 @@ from numpy.typing import ArrayLike
 
 from mbrl.core.errors import Array, InputError, NotReadyError, as_array
 from mbrl.core.storage import Saveable, given
-from mbrl.models.base import Drawable, Expandable, Hintable, Regressor, Uncertain
+from mbrl.models.base import (
+    Drawable,
+    Expandable,
+    Hintable,
+    Prediction,
+    Regressor,
+    Uncertain,
+    Updatable,
+)
+from mbrl.models.diagnostics import measure_fit
 from mbrl.models.fitted import DynamicsFit
+from mbrl.models.open_loop import open_loop
 from mbrl.models.physics import LONGEST_DELAY, Physics
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.selection.candidate import Candidate
@@ -23,13 +33,7 @@ from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
-
-@dataclass(frozen=True)
-class Prediction:
-    """The mean and variance of states, (..., n), as they would be measured."""
-
-    mean: Array
-    variance: Array
+WILD = 30.0  # standard deviations: a step with a larger error is a bad reading
 
 
 class Dynamics(Saveable, kind="Dynamics"):
@@ -75,6 +79,11 @@ class Dynamics(Saveable, kind="Dynamics"):
         """How many steps pass before an action has a marked effect, as the fit found."""
         return self.fitted.delay
 
+    def for_spec(self, spec: SystemSpec) -> "Dynamics":
+        """An unfitted model of another spec, with the same regressor, memory and physics."""
+        memory = self._memory and Memory(spec, self._memory.changes, self._memory.actions)
+        return Dynamics(spec, self.regressor, memory, self.physics)
+
     def fit(self, episodes: Episode | Sequence[Episode]) -> Self:
         """Learn from these episodes alone. After an error the model is as it was."""
         episodes = as_episodes(episodes, self.spec)
@@ -103,7 +112,7 @@ class Dynamics(Saveable, kind="Dynamics"):
 
         advance = through(steps.memory, steps.kinematics, model._learned(), model._mean)
         own_noise = model.regressor.noise if isinstance(model.regressor, Uncertain) else None
-        self._fit = DynamicsFit.measure(steps, advance, own_noise, scores)
+        self._fit = measure_fit(steps, advance, own_noise, scores)
         self.regressor, self.physics = model.regressor, model.physics
         return self
 
@@ -123,11 +132,40 @@ class Dynamics(Saveable, kind="Dynamics"):
         """As `predict`, from extended states (..., size)."""
         s, u, fit = torch.tensor(states), torch.tensor(actions), self.fitted
         mean = self.transition()(s, u)[..., : self.spec.n_states].numpy(force=True)
-        variance = np.zeros_like(mean) + fit.noise
+        epistemic = self.epistemic_sd(np.concatenate([states, actions], axis=-1))
+        variance = fit.widening * fit.noise + epistemic**2
+        return Prediction(mean, variance @ np.square(fit.kinematics.coupling).T)
+
+    @torch.no_grad()
+    def epistemic_sd(self, rows: Array) -> Array:
+        """The calibrated sd (..., n) of each target's mean, at (s, u) rows (..., size + m)."""
+        fit, variance = self.fitted, np.zeros((*rows.shape[:-1], self.spec.n_states))
         if isinstance(self.regressor, Uncertain):
-            doubt = self.regressor.variance(model_inputs(self.memory, states, actions))
-            variance[..., fit.kinematics.learned] += doubt.numpy(force=True)
-        return Prediction(mean, (fit.widening * variance) @ np.square(fit.kinematics.coupling).T)
+            inputs = self.memory.space.extended(self.spec.n_actions).features(torch.tensor(rows))
+            variance[..., fit.kinematics.learned] = self.regressor.variance(inputs).numpy()
+        return np.sqrt(fit.widening * variance)
+
+    @torch.no_grad()
+    def updated(self, before: Array, action: Array, after: Array) -> Self:
+        """A copy that has learned one more step between extended states (size,).
+
+        It is the model itself if the step is a bad reading, or the regressor can't learn online.
+        """
+        learner, kinematics = self.regressor, self.fitted.kinematics
+        if not isinstance(learner, Updatable):
+            return self
+        expected = self.transition()(torch.tensor(before), torch.tensor(action)).numpy()
+        miss = self.memory.space.difference(after, expected)[: self.spec.n_states]
+        error = torch.tensor(kinematics.uncoupling[kinematics.learned] @ miss)
+        x = model_inputs(self.memory, before, action)
+        variance = torch.tensor(self.fitted.noise[kinematics.learned])
+        if isinstance(learner, Uncertain):
+            variance += learner.variance(x)
+        if not (error.abs() <= WILD * variance.sqrt()).all():
+            return self
+        model = copy.copy(self)
+        model.regressor = learner.updated(x, learner.predict(x) + error)
+        return model
 
     def predict_episode(self, episode: Episode) -> Prediction:
         """Each of an episode's observations after the first, (T, n), from the steps before it."""
@@ -138,12 +176,8 @@ class Dynamics(Saveable, kind="Dynamics"):
     def simulate(self, start: ArrayLike | Episode, actions: ArrayLike) -> Array:
         """The states (H, n) after each of `actions` (H, m), from a state or the episode so far."""
         plan = as_array("actions", actions, ("steps", self.spec.n_actions))
-        state, advance = torch.tensor(self.extended_start(start, plan)), self.transition()
-        path = np.empty((len(plan), self.spec.n_states))
-        for row, action in zip(path, torch.tensor(plan), strict=True):
-            state = advance(state[None], action[None])[0].detach()
-            row[:] = state[: len(row)].numpy()
-        return path
+        path = open_loop(self.transition(), self.extended_start(start, plan)[None], plan)
+        return path[:, 0, : self.spec.n_states]
 
     def extended_start(self, start: ArrayLike | Episode, actions: Array) -> Array:
         """The extended state (size,) at a bare state that `actions` follow, or an episode's end."""

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from mbrl.core.errors import InputError
+from mbrl.models.diagnostics import measure_fit
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.expansion import Expansion
-from mbrl.models.fitted import DynamicsFit
 from mbrl.models.kinematics import Kinematics
 from mbrl.models.mechanics.identification import MOST_JOINTS, is_mechanism
 from mbrl.models.mechanics.mechanism import MechanismRegressor
@@ -49,7 +49,7 @@ class RigidBody(Dynamics, kind="RigidBody"):
         steps = replace(Steps.of(episodes, Memory(self.spec)), kinematics=no_rule)
         regressor = MechanismRegressor(self.spec).fit(steps.inputs, steps.targets)
         advance = through(steps.memory, no_rule, regressor.mechanism())
-        self._fit = DynamicsFit.measure(steps, advance, regressor.noise, None)
+        self._fit = measure_fit(steps, advance, regressor.noise, None)
         self.regressor = regressor
         return self
 

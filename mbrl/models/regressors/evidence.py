@@ -4,7 +4,9 @@ Inputs and targets are standardised here, so one set of weak priors serves every
 """
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -27,6 +29,7 @@ SLOPE = (0.1, 2.5, 1e-6, 1e3)
 NOISE = (1e-2, 4.0, 1e-6, 2.0)
 
 INPUT_PRICE = 2.0  # [nats] the evidence that a doubted input must add to be kept
+LINEAR = 1e-3  # an inverse lengthscale at which an input acts only through the linear term
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,16 @@ class Hyperparameters:
     signal: float
     slope: float
     noise: float
+
+    def with_noise(self, noise: float) -> Self:
+        return replace(self, noise=noise)
+
+    def with_linear_inputs(self, places: Sequence[int]) -> Self:
+        sharpness = torch.tensor(np.insert(self.sharpness.numpy(), places, LINEAR))
+        return replace(self, sharpness=sharpness, slope=max(self.slope, 10.0))
+
+    def with_all_inputs(self) -> Self:
+        return replace(self, sharpness=self.sharpness.clamp(min=LINEAR))
 
 
 def maximise_evidence(

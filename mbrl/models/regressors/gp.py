@@ -1,7 +1,8 @@
 """Gaussian-process regression: a squared-exponential kernel plus a linear one, for each output."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,12 @@ from mbrl.core.errors import NotReadyError, as_count
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
 from mbrl.models.base import InputHints
+from mbrl.models.coverage import representative
 from mbrl.models.expansion import Expansion
-from mbrl.models.regressors.evidence import Hyperparameters, maximise_evidence
+from mbrl.models.regressors.evidence import Hyperparameters, maximise_evidence, smooth
 from mbrl.models.regressors.posterior import Posterior
 from mbrl.models.scaling import Scaling, training_pair
+from mbrl.models.weights import Regression
 
 WAVES = 64  # random Fourier features in a draw
 EVIDENCE_ROWS = 300  # hyperparameters are fitted on at most this many rows
@@ -57,7 +60,7 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
         """The first half of `fit`: each output's most probable hyperparameters."""
         inputs, _, outputs = self._standardise(x, y, label_variance)
         doubted = np.ones(x.shape[1], bool) if self._hints is None else self._hints.doubted
-        doubted, some = np.pad(doubted, (0, len(inputs.signs))), evidence_rows(len(x))
+        doubted, some = np.pad(doubted, (0, len(inputs.signs))), evidence_rows(outputs[0][0])
         priors = []
         for i, (z, target, variance) in enumerate(outputs):
             report("Fitting the model", i / len(outputs))
@@ -79,6 +82,38 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
         ]
         self._fit, self._mean = GaussianFit(inputs, targets, Posterior.stack(posteriors)), None
         return self
+
+    def smooth(
+        self,
+        priors: Sequence[Hyperparameters],
+        x: Tensor,
+        y: Tensor,
+        shortest: float,
+        outputs: np.ndarray,
+    ) -> list[Hyperparameters] | None:
+        marked = outputs & [bool(prior.sharpness.max() > 1 / shortest) for prior in priors]
+        if not marked.any():
+            return None
+        data = self._standardise(x, y, None)[2]
+        some = evidence_rows(data[0][0])
+        return [
+            smooth(prior, z[some], target[some], shortest) if rough else prior
+            for prior, (z, target, _), rough in zip(priors, data, marked, strict=True)
+        ]
+
+    def regression(self, x: Tensor, y: Tensor, label_variance: Tensor | None = None) -> Regression:
+        fit, extra = self.fitted, 0 if label_variance is None else label_variance
+        features, left_out = fit.posterior.features(fit.inputs(x))
+        sd = (fit.posterior.noise + left_out + extra * fit.targets.gain**2).sqrt()
+        features, targets = (features / sd[..., None]).transpose(0, 1), fit.targets(y) / sd
+        return Regression(features, targets.T, (sd * fit.targets.sd).T, fit.posterior.root)
+
+    def updated(self, x: Tensor, y: Tensor) -> Self:
+        """The hyperparameters stay."""
+        fit, gp = self.fitted, copy.copy(self)
+        posterior = fit.posterior.updated(fit.inputs(x), fit.targets(y), self.inducing)
+        gp._fit, gp._mean = replace(fit, posterior=posterior), None
+        return gp
 
     def _standardise(
         self, x: Tensor, y: Tensor, label_variance: Tensor | None
@@ -168,6 +203,7 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
         return gp
 
 
-def evidence_rows(count: int) -> np.ndarray:
-    """The rows, of `count`, that hyperparameters are fitted on."""
-    return np.random.default_rng(0).permutation(count)[:EVIDENCE_ROWS]
+def evidence_rows(z: Tensor) -> np.ndarray:
+    """The rows of standardised inputs (n, i) that hyperparameters are fitted on."""
+    spread_out = EVIDENCE_ROWS // 2 if len(z) > EVIDENCE_ROWS else 0
+    return representative(z.numpy(), spread_out)[:EVIDENCE_ROWS]

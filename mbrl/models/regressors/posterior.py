@@ -8,18 +8,21 @@ exact one unless a limit on their number is met first.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mbrl.core.storage import Saveable
+from mbrl.models import weights
 from mbrl.models.expansion import bump_values
 from mbrl.models.regressors.evidence import Hyperparameters
 
 ROUNDING = 1e-12  # below this share of the signal, a pivot is rounding error
+NOVEL = 0.05  # of the noise: a new input that leaves more variance out becomes an inducing point
 
 
 @dataclass
@@ -54,12 +57,9 @@ class Posterior(Saveable, kind="Posterior"):
         slope = prior.slope**0.5 * (prior.sharpness > 0).double()
         sd = (prior.noise + label_variance + left_out).sqrt()
         features = torch.cat([x * slope, factor], dim=1) / sd[:, None]
-        precision = features.T @ features
-        precision.diagonal().add_(1)
-        root = _invert_lower(torch.linalg.cholesky(precision))
-        mean = root.T @ (root @ (features.T @ (y / sd)))
+        mean, root = weights.solve(features.T @ features, features.T @ (y / sd))
         signal, noise = x.new_tensor(prior.signal), x.new_tensor(prior.noise)
-        whiten = _invert_lower(factor[chosen])
+        whiten = weights.invert_lower(factor[chosen])
         parts = prior.sharpness, signal, slope, noise, z[chosen], whiten, mean, root
         return cls(*(part[None] for part in parts))
 
@@ -70,7 +70,7 @@ class Posterior(Saveable, kind="Posterior"):
     def variance(self, x: Tensor) -> Tensor:
         """Of the function, (..., o), at inputs (..., i)."""
         features, left_out = self.features(x)
-        return torch.einsum("oab,...ob->...oa", self.root, features).square().sum(-1) + left_out
+        return weights.variance(self.root, features) + left_out
 
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """ψ (..., o, i + b) at inputs (..., i), and the variance (..., o) that it leaves out."""
@@ -79,6 +79,26 @@ class Posterior(Saveable, kind="Posterior"):
         white = torch.einsum("oab,...ob->...oa", self.whiten, kernel)
         left_out = (self.signal - white.square().sum(-1)).clamp(min=0)
         return torch.cat([x * self.slope, white], dim=-1), left_out
+
+    def updated(self, x: Tensor, y: Tensor, limit: int) -> Self:
+        """After one more input (i,) and its targets (o,), with at most `limit` inducing points.
+
+        The weights take a Kalman update, after the input has joined the inducing points if they
+        don't span it. Reference: Csató and Opper, Neural Computation 2002.
+        """
+        posterior, (features, left_out) = self, self.features(x)
+        if (novel := left_out > NOVEL * self.noise).any() and self.centres.shape[1] < limit:
+            row = torch.einsum("oa,oab->ob", features[:, len(x) :], self.whiten)
+            whiten, root = pad(self.whiten, (0, 1, 0, 1)), pad(self.root, (0, 1, 0, 1))
+            pivot = torch.where(novel, left_out.rsqrt(), 0)
+            whiten[:, -1], root[:, -1, -1] = pad(-row, (0, 1), value=1) * pivot[:, None], 1
+            centres = torch.cat([self.centres, (x * self.sharpness)[:, None]], dim=1)
+            mean = pad(self.mean, (0, 1))
+            posterior = replace(self, centres=centres, whiten=whiten, mean=mean, root=root)
+            features, left_out = posterior.features(x)
+        gain, root = weights.rank_one_update(posterior.root, features, self.noise + left_out)
+        error = y - (features * posterior.mean).sum(-1)
+        return replace(posterior, mean=posterior.mean + gain * error[:, None], root=root)
 
 
 def _pivoted_cholesky(
@@ -100,11 +120,6 @@ def _pivoted_cholesky(
         left_out = np.maximum(left_out - row**2, 0)
         chosen.append(pivot)
     return torch.from_numpy(rows[: len(chosen)].T), chosen, torch.from_numpy(left_out)
-
-
-def _invert_lower(lower: Tensor) -> Tensor:
-    identity = torch.eye(len(lower), dtype=lower.dtype)
-    return torch.linalg.solve_triangular(lower, identity, upper=False)
 
 
 def _join(parts: Sequence[Tensor]) -> Tensor:

@@ -77,7 +77,8 @@ class Candidate:
 
     def smoother(self, shortest: float, outputs: np.ndarray) -> Self:
         """A refit in which the marked `outputs` (o,) have no lengthscale below `shortest`."""
-        fit, some = self.gp.fitted, evidence_rows(len(self.targets))
+        fit = self.gp.fitted
+        some = evidence_rows(fit.inputs(self.steps.inputs))
         x, y = fit.inputs(self.steps.inputs[some]), fit.targets(self.targets[some])
         priors = [
             smooth(prior, x, target, shortest) if marked else prior

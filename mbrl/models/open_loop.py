@@ -1,0 +1,36 @@
+"""The open-loop rollout: where a batch of states goes under given actions."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.core.errors import Array
+
+
+@torch.no_grad()
+def open_loop(
+    advance: Callable[[Tensor, Tensor], Tensor],
+    starts: Array,
+    actions: Array,
+    disturbances: Array | None = None,
+    bounds: Array | None = None,
+) -> Array:
+    """The states (H, ..., size) after each action, from `starts` (..., size).
+
+    Args:
+        advance: one step of the batch, such as a model's `transition()` or `draw(...)`.
+        actions: (H, ..., m), or (H, m) for the whole batch.
+        disturbances: (H, ..., size), added after each step.
+        bounds: (2, size), the lowest and highest states, to which each step is clipped.
+    """
+    state, path = torch.tensor(starts), np.empty((len(actions), *starts.shape))
+    for t, action in enumerate(torch.tensor(actions)):
+        state = advance(state, action.expand(*starts.shape[:-1], -1))
+        if disturbances is not None:
+            state = state + torch.tensor(disturbances[t])
+        if bounds is not None:
+            state = state.clamp(*torch.tensor(bounds))
+        path[t] = state.numpy()
+    return path

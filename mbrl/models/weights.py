@@ -1,0 +1,97 @@
+"""Bayesian linear regression, y = ψ(x) · w + noise with w ~ N(0, I): a posterior in weight space.
+
+A GP on inducing points, a linear model and a linearised mechanism all take this form. Holding rows
+out, trying further inputs or learning one more row then costs a small linear solve, and no refit.
+A posterior is a `mean` (..., d) and a `root` (..., d, d); its covariance is rootᵀ root.
+
+Reference: Rasmussen and Williams, "Gaussian Processes for Machine Learning", 2.1 and 5.4.2.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def solve(gram: Tensor, moment: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and root, from ΨᵀΨ (..., d, d) and Ψᵀy (..., d) of rows with unit noise."""
+    root = invert_lower(torch.linalg.cholesky(gram + torch.eye(gram.shape[-1], dtype=gram.dtype)))
+    return _times(root.mT, _times(root, moment)), root
+
+
+def variance(root: Tensor, features: Tensor) -> Tensor:
+    """Of ψ · w, (..., o), for roots (o, d, d) and features (..., o, d)."""
+    return torch.einsum("oab,...ob->...oa", root, features).square().sum(-1)
+
+
+def rank_one_update(root: Tensor, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The Kalman gain (..., d) of one row (..., d) with the variance `noise` (...,), and new root.
+
+    The mean moves by the gain times the row's error. This is Potter's square-root form.
+    """
+    spread, noise = _times(root, features), noise[..., None]
+    total = noise + spread.square().sum(-1, keepdim=True)
+    gain = _times(root.mT, spread) / total
+    shrink = spread / (1 + (noise / total).sqrt())
+    return gain, root - shrink[..., None] * gain[..., None, :]
+
+
+def invert_lower(lower: Tensor) -> Tensor:
+    identity = torch.eye(lower.shape[-1], dtype=lower.dtype)
+    return torch.linalg.solve_triangular(lower, identity, upper=False)
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The training rows of o regressions, each divided by the standard deviation of its noise."""
+
+    features: Tensor  # (o, rows, d)
+    targets: Tensor  # (o, rows)
+    sd: Tensor  # (o, rows): what they were divided by, in the targets' units
+    root: Tensor  # (o, d, d): of the posterior given all rows
+
+    @cached_property
+    def leverage(self) -> Tensor:
+        """(rows, o): the share of a row's error that the fit absorbs. It is below 1."""
+        return variance(self.root, self.features.transpose(0, 1)).clamp(max=1 - 1e-12)
+
+    def leave_one_out(self, errors: Tensor) -> tuple[Tensor, Tensor]:
+        """From the fit's errors (rows, o), those of the fit to all other rows, and z-scores."""
+        kept = 1 - self.leverage
+        return errors / kept, (errors / (self.sd.T * kept.sqrt())).nan_to_num()
+
+    def leave_blocks_out(self, blocks: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
+        """The weights (blocks, o, d) without each block of rows, and its z-scores under those.
+
+        The scores (rows, o) come block after block. Rows that are in no block are never left out.
+        """
+        rest = np.setdiff1d(np.arange(self.targets.shape[1]), np.concatenate(blocks))
+        parts = [(self.features[:, rows], self.targets[:, rows]) for rows in [*blocks, rest]]
+        grams = torch.stack([x.mT @ x for x, _ in parts])
+        moments = torch.stack([_times(x.mT, y) for x, y in parts])
+        weights, scores = [], []
+        for k, (x, y) in enumerate(parts[:-1]):
+            others = torch.arange(len(parts)) != k  # subtracting a block would lose precision
+            mean, root = solve(grams[others].sum(0), moments[others].sum(0))
+            weights.append(mean)
+            scores.append((y - _times(x, mean)).T / (1 + variance(root, x.transpose(0, 1))).sqrt())
+        return torch.stack(weights), torch.cat(scores)
+
+    def unexplained(self, columns: Tensor) -> Tensor:
+        """Zᵀ C⁻¹ Z (o, c + 1, c + 1), where Z is `columns` (rows, c) beside an output's targets.
+
+        C is the prior covariance of the targets. So this is the Gram matrix of the regression that
+        asks whether the columns explain anything that the features can't. They should be
+        standardised.
+        """
+        sd = (self.sd / (self.sd * self.targets).std(1, correction=0, keepdim=True)).nan_to_num(1)
+        both = torch.cat([columns / sd[..., None], self.targets[..., None]], dim=-1)
+        explained = self.root @ (self.features.mT @ both)
+        return both.mT @ both - explained.mT @ explained
+
+
+def _times(matrix: Tensor, vector: Tensor) -> Tensor:
+    return (matrix @ vector[..., None])[..., 0]
