@@ -39,7 +39,7 @@ class Labels:
         best of all, so with one P is the whole range of the actions.
         """
         states, source_actions, after = transitions(source)
-        after = states + inverse.spec.difference(after, states)
+        after = inverse.spec.space.nearest(after, states)
         guess = inverse.predict(states, after)
         if isinstance(forward, RigidBody):
             actions, leeway = guess.mean, np.full_like(guess.mean, inverse.spec.actuators.reach)

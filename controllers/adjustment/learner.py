@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from controllers.adjustment.conversion import Conversion
-from controllers.adjustment.ending import ending_cost, tail
 from controllers.adjustment.excitation import check_excitation, unidentified
 from controllers.adjustment.feasibility import Feasibility
 from controllers.adjustment.forward import fit_forward
@@ -17,7 +16,7 @@ from controllers.adjustment.policy import AdjustedPolicy, Correction
 from controllers.adjustment.regressor import MechanicalGP
 from controllers.adjustment.search import CostSearch
 from controllers.adjustment.source import Source
-from controllers.adjustment.tracking import tracking_costs
+from controllers.adjustment.tracking import terminal_cost, tracking_costs
 from mbrl.core.errors import Array, InputError, as_positive
 from mbrl.core.storage import given
 from mbrl.learner import Learner
@@ -35,10 +34,9 @@ from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
 GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
-LATER = 0.2  # the share of the exploration that is kept once there is an adjustment
+LATER_EXPLORATION = 0.2  # the share of it that is kept once there is an adjustment
 PATIENCE = 3  # [trials] spent on looking for an action's effect
 CLEARLY = 0.7  # of the adjusted policy's expected loss
-MISSED = 0.15  # the stand-in cost above which a trial has not ended where the source's do
 
 
 class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
@@ -89,6 +87,7 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         self.feasibility: Feasibility | None = None
         self._searched: NetworkPolicy | None = None
         self._forward: Dynamics | None = None
+        self._first_adjusted: int | None = None  # the place in `episodes` of the first such trial
 
     def _solution(self) -> Policy | None:
         return self._searched or (self.adjusted if self.inverse else None)
@@ -102,11 +101,11 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         return copy.deepcopy(solution)
 
     def _explore(self, policy: Policy) -> Policy:
-        # After a miss, the policy runs as it is: the next miss is then not the noise's doing.
-        if self._searched is not None or any(self._misses(self.episodes)[-1:]):
+        # After a failure, the policy runs as it is: the next is then not the noise's doing.
+        if self._searched is not None or self._terminal_cost(1) is not None:
             return self._guarded(policy)
         # While the actions' effect is unknown, each trial tries twice as hard as the last.
-        share = LATER if self.inverse else 2 ** min(self._learned_from, 2)
+        share = LATER_EXPLORATION if self.inverse else 2 ** min(self._learned_from, 2)
         return self._guarded(policy, share * self.exploration)
 
     def _judged_costs(self, episode: Episode, trial: int) -> Array | None:
@@ -162,6 +161,7 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
 
         self.inverse, self.feasibility, self._forward = inverse, feasibility, forward
         self.adjusted, self._searched = adjusted, searched
+        self._first_adjusted = self._first_adjusted or len(episodes)
         self.history[-1].details["infeasible_share"] = feasibility.infeasible
         if not feasibility.ok and self.cost is None:
             self._warn(f"{feasibility} Give a `cost`, to say what matters on other paths.")
@@ -177,7 +177,8 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         rng: np.random.Generator,
     ) -> NetworkPolicy | None:
         """A policy that does the job better than `adjusted`, if one is called for and found."""
-        cost = self._stand_in(feasibility, episodes) if self.cost is None else self.cost
+        chances = 0 if self._searched else 2 if feasibility.ok else 1
+        cost = self._terminal_cost(chances) if self.cost is None else self.cost
         # Feasible paths get a trial first: it is the best guess, and shows the model the way.
         if cost is None or (feasibility.ok and self.inverse is None):
             return None
@@ -195,24 +196,16 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             )
         return policy
 
-    def _stand_in(self, feasibility: Feasibility, episodes: Sequence[Episode]) -> Cost | None:
-        """A cost from where the source comes to rest, once adjusted trials have failed to."""
-        chances = 2 if feasibility.ok else 1
-        if self._searched is None and sum(self._misses(episodes)[-chances:]) < chances:
+    def _terminal_cost(self, failures: int) -> Cost | None:
+        """A cost round the source's final state, once this many adjusted trials in a row failed."""
+        count, first = len(self.episodes), self._first_adjusted
+        if failures > (0 if first is None else count - first):
             return None
-        return ending_cost(self.spec, self.source.episodes, episodes)
-
-    def _misses(self, episodes: Sequence[Episode]) -> list[bool]:
-        """For each adjusted trial, whether it ended away from where the source comes to rest."""
-        adjusted = episodes[self._unadjusted :]
-        ending = ending_cost(self.spec, self.source.episodes, episodes) if adjusted else None
-        return [ending(tail(episode)).mean() > MISSED for episode in adjusted] if ending else []
-
-    @property
-    def _unadjusted(self) -> int:
-        """How many trials came before the first adjustment."""
-        judged = (trial.trial for trial in self.history if "infeasible_share" in trial.details)
-        return next(judged, len(self.history))
+        outcomes = (self._outcome(self.episodes[i], i + 1) for i in range(count - failures, count))
+        if any(outcome and outcome.worked for outcome in outcomes):
+            return None
+        episodes = as_episodes(self.episodes, self.spec)
+        return terminal_cost(self.spec, self.source.episodes, episodes)
 
     def _guess(self) -> Conversion:
         sent = transitions(self.source.episodes)[1]
@@ -238,14 +231,14 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             "imitation": self.imitation,
             "regressor": given("regressor", self.regressor),
         }
-        return self._state(settings, "adjusted", "inverse", "feasibility", "_searched", "_forward")
+        learned = "adjusted", "inverse", "feasibility", "_searched", "_forward", "_first_adjusted"
+        return self._state(settings, *learned)
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
         """Without the constructor, since the source was checked when the learner was made."""
         learner = cls.__new__(cls)
         Learner.__init__(learner, 0)
-        learner._forward = None
         vars(learner).update(state["settings"] | state["learned"])
         learner.source = learner.adjusted.source.fresh()
         return learner

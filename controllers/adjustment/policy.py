@@ -17,9 +17,9 @@ from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import Saveable
 from mbrl.policies.base import NoDecision, StatePolicy, Status
 from mbrl.policies.cloning import clone_policy
-from mbrl.system.angles import embed, on_circle
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
+from mbrl.system.space import SINE_SD
 from mbrl.system.spec import SystemSpec
 
 TRUSTED = 2.0  # the correction is whole this far from the labels' middle, in half their range
@@ -31,7 +31,7 @@ WIDEST = 30.0  # a trial that strays this many times the source's spread has run
 class Correction(Saveable, kind="Correction"):
     """What to add to the converted action. It fades out beyond the states that were seen.
 
-    With s = embed(state), it is mean(state, uₛ) exp(−½ Σ max(0, |s − middle| · gain − TRUSTED)²).
+    With state features s: mean(state, uₛ) exp(−½ Σ max(0, |s − middle| · gain − TRUSTED)²).
     """
 
     mean: MechanicalMean
@@ -59,7 +59,9 @@ class Correction(Saveable, kind="Correction"):
 
         states = _state_columns(spec)
         low, high = x[:, states].aminmax(dim=0)
-        least = strayed[states].clamp(torch.tensor(LEAST_ARC * on_circle(spec.is_angle)))
+        least = strayed[states].clamp(
+            torch.tensor(LEAST_ARC / SINE_SD * spec.space.feature_scale(0.0))
+        )
         half = torch.maximum((high - low) / 2, least)
         return cls(regressor.fitted.mean, (high + low) / 2, torch.where(half > 0, 1 / half, 0))
 
@@ -84,7 +86,8 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
     def act(self, state: Array) -> Array:
         wanted = self.source(state)
         if not np.isfinite(wanted).all():
-            raise NoDecision(Status(False, "the source policy returned NaN or an infinity"))
+            reason = "the source policy returned NaN or an infinity"
+            raise NoDecision(Status(False, reason, non_finite=True))
         self.status = self.source.status
         if self.status.halt:
             raise NoDecision(self.status)
@@ -128,10 +131,9 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
 
 
 def _inputs(spec: SystemSpec, states: Tensor, actions: Tensor) -> Tensor:
-    both = torch.cat([states, actions], -1)
-    return embed(both, np.append(spec.is_angle, [False] * actions.shape[-1]))
+    return spec.space.extended(actions.shape[-1]).features(torch.cat([states, actions], -1))
 
 
 def _state_columns(spec: SystemSpec) -> list[int]:
     """Those of `_inputs` that aren't actions."""
-    return [*range(spec.n_states), *range(-len(spec.angles), 0)]
+    return [*range(spec.n_states), *range(spec.n_states - spec.space.feature_size, 0)]

@@ -80,7 +80,7 @@ class Source(Saveable, kind="Source"):
                 f"The source policy returns {action.size} actions, but the source episodes hold "
                 f"{self.spec.n_actions}. Give episodes that this policy ran."
             )
-        sound = np.isfinite(action).all() and "non-finite" not in self.status.reason
+        sound = np.isfinite(action).all() and not self.status.non_finite
         return np.clip(action, *self.bounds) if sound else np.full_like(action, np.nan)
 
     @property
@@ -194,7 +194,7 @@ def _check_period(spec: SystemSpec, policy: Any, episodes: Sequence[Episode]) ->
     periods = [policy.spec.dt] if isinstance(getattr(policy, "spec", None), SystemSpec) else []
     before, _, after = transitions(episodes)
     for p, v in map(spec.index, spec.velocities.items()):
-        moved, speed = spec.difference(after, before)[:, p], (before + after)[:, v] / 2
+        moved, speed = spec.space.difference(after, before)[:, p], (before + after)[:, v] / 2
         if len(moved) > 10 and (moved @ speed) ** 2 > 0.9 * (moved @ moved) * (speed @ speed):
             periods.append(moved @ speed / (speed @ speed))
     for period in periods:

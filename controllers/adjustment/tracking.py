@@ -1,16 +1,18 @@
-"""How closely an episode follows the source's. It judges trials where the user gives no cost."""
+"""Costs taken from the source's episodes, for where the user gives none."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from mbrl.core.errors import Array
+from mbrl.system.costs import SaturatingCost
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
 SLACK = 0.2  # the share of an episode by which the target may be early or late
 WIDEST_ANGLE = 0.5  # [rad]
-MOMENTS = 9  # times within that slack, at which the two are compared
+STILL = 0.15  # at rest, each state stays within this share of the spread that it has otherwise
+SHIFTS = 9  # times within that slack, at which the two are compared
 
 
 def tracking_costs(spec: SystemSpec, source: Sequence[Episode], episode: Episode) -> Array:
@@ -18,13 +20,39 @@ def tracking_costs(spec: SystemSpec, source: Sequence[Episode], episode: Episode
 
     d is over the positions, each in its spread in the source's episodes.
     """
-    seen = np.vstack([spec.unwrap(e.observations) for e in source])
+    seen = np.vstack([spec.space.unwrap(e.observations) for e in source])
     kept = ~np.isin(spec.states, list(spec.velocities.values())) & (seen.std(0) > 0)
-    width = np.where(spec.is_angle, seen.std(0).clip(max=WIDEST_ANGLE), seen.std(0))
+    width = _widths(spec, seen.std(0))
     states, nearest = episode.observations[:-1, None], np.full(len(episode), np.inf)
     for path in (e.observations for e in source):
-        shifts = np.linspace(-SLACK, SLACK, MOMENTS) * len(path)
+        shifts = np.linspace(-SLACK, SLACK, SHIFTS) * len(path)
         times = (np.arange(len(episode))[:, None] + shifts).round().astype(int)
-        errors = spec.difference(states, path[times.clip(0, len(path) - 1)])[..., kept]
+        errors = spec.space.difference(states, path[times.clip(0, len(path) - 1)])[..., kept]
         nearest = np.minimum(nearest, np.square(errors / width[kept]).sum(-1).min(1))
     return -np.expm1(-nearest / 2)
+
+
+def terminal_cost(
+    spec: SystemSpec, source: Sequence[Episode], target: Sequence[Episode]
+) -> SaturatingCost | None:
+    """A cost for being away from the state in which all `source` episodes end, if there is one."""
+    last = source[0].observations[-1]
+
+    def spread(parts: Sequence[Array]) -> Array:
+        return spec.space.difference(np.vstack(parts), last).std(0)
+
+    tails = [e.observations[-1 - len(e) // 5 :] for e in source]
+    own, at_rest = spread([e.observations for e in source]), spread(tails)
+    if (at_rest > STILL * np.maximum(own, spread([e.observations for e in target]))).any():
+        return None
+    rest = spec.space.retract(last, spec.space.difference(np.vstack(tails), last).mean(0))
+    width = np.maximum(_widths(spec, own), at_rest / STILL)
+    kept = [
+        i for i, name in enumerate(spec.states) if width[i] and name not in spec.velocities.values()
+    ]
+    goal, widths = ({spec.states[i]: float(values[i]) for i in kept} for values in (rest, width))
+    return SaturatingCost(spec, goal, widths) if kept else None
+
+
+def _widths(spec: SystemSpec, spread: Array) -> Array:
+    return spec.space.select(spread.clip(max=WIDEST_ANGLE), spread)
