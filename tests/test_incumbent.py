@@ -64,6 +64,18 @@ def test_a_successor_that_the_model_expects_to_be_worse_is_not_run():
     assert "unlikely to help" in learner.history[-1].note
 
 
+def test_a_successor_is_not_run_if_its_comparison_was_interrupted(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    learner = Scripted(GOOD, WRONG)
+    monkeypatch.setattr(learner, "_simulate", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        learner.learn(Sled(), progress=False)
+    assert learner.explorer.function is GOOD
+    assert len(learner.learn(Sled(), 0, progress=False).policies) == 2  # the lesson isn't repeated
+
+
 def test_progress_and_failure_are_not_called_convergence():
     assert not any(t.converged for t in after(4, SLOW, GOOD, BETTER, WRONG).history)
 

@@ -1,4 +1,4 @@
-"""Learning where to look: at the part of the goal image whose misfit explains the cost."""
+"""Learning where to look: at the part of the goal image whose displacement explains the cost."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ MARGIN = 0.5  # by which a place must beat the whole image and the typical place
 EXPLAINED = 0.5  # above this correlation the cost is about the whole view, and no box is sought
 
 
-def misfits(episode: Episode, dynamics: FeatureDynamics) -> Array:
+def block_matches(episode: Episode, dynamics: FeatureDynamics) -> Array:
     """(frames, 3, GRID² + 1): a displacement, a likeness and the cost, for each place.
 
     The displacement is how far the place's content has moved since the goal image [image sides].
@@ -41,7 +41,7 @@ def misfits(episode: Episode, dynamics: FeatureDynamics) -> Array:
 
 
 def find_target(tables: Sequence[Array]) -> Array | None:
-    """A box (4,) from episodes' `misfits`, or None if the whole image does as well.
+    """A box (4,) from episodes' `block_matches`, or None if the whole image does as well.
 
     While the servo still clings to the background, the target shows by moving in proportion to
     the cost. Once it has been followed, it is what still looks like the goal when the cost is low.

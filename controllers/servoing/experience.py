@@ -1,4 +1,4 @@
-"""Episodes, boiled down to what fitted Q-iteration needs of them."""
+"""Sufficient statistics of an episode for fitted Q-iteration."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Experience:
         return np.flatnonzero((self.seen[:-1] & self.seen[1:])[: len(self.costs) - self.terminated])
 
 
-def digest(episode: Episode, law: Law, prior: Weights) -> Experience:
+def summarise(episode: Episode, law: Law, prior: Weights) -> Experience:
     """Replay an episode with rewards, and split each frame's G under `prior` into its parts."""
     pyramid, side = law.dynamics.pyramid, len(law.dynamics.actuators) + 1
     window = torch.tensor(prior.cells).float().flatten()
@@ -65,7 +65,7 @@ def digest(episode: Episode, law: Law, prior: Weights) -> Experience:
         products = terms[:, :, None] * terms[:, None]
         by_channel[t] = torch.tensordot(to_levels, products, 1).movedim(-1, 1).flatten(0, 1)
         by_cell[t] = torch.tensordot(to_cells, products.sum(-1), 1)
-    efforts, costs = law.dynamics.felt(episode), -np.asarray(episode.rewards)
+    efforts, costs = law.dynamics.delayed_efforts(episode), -np.asarray(episode.rewards)
     return Experience(by_channel.numpy(), by_cell.numpy(), efforts, costs, seen, episode.terminated)
 
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from controllers.servoing.policy import ServoPolicy
-from controllers.servoing.sparing import SPARED_PENALTY
+from controllers.servoing.redundancy import LOCKING_PENALTY
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.learner.interaction import run_episode
@@ -29,31 +29,31 @@ EPISODE, BATCH = 50, 400  # [steps] between resets, and between updates of the m
 def explore(
     env: gym.Env, actuators: Actuators, steps: int, rng: np.random.Generator
 ) -> Iterator[list[Episode]]:
-    """Wander for `steps` steps in all, and hand over the episodes a few at a time."""
-    wanderer, done = Wanderer(actuators, int(rng.integers(2**31))), 0
+    """Excite the plant for `steps` steps in all, and hand over the episodes a few at a time."""
+    policy, done = ExcitationPolicy(actuators, int(rng.integers(2**31))), 0
     while done < steps:
         batch: list[Episode] = []
         while done < steps and sum(map(len, batch)) < BATCH:
             report("Exploring for the feature dynamics", done / steps)
             seed, length = int(rng.integers(2**31)), min(EPISODE, steps - done)
-            batch.append(shrink_episode(run_episode(env, wanderer, seed=seed, steps=length)))
+            batch.append(shrink_episode(run_episode(env, policy, seed=seed, steps=length)))
             done += len(batch[-1])
         yield batch
 
 
-class Jitter(Explorer, kind="Jitter"):
-    """A servo with noise on the actions in use, of this `share` of a typical exploring step."""
+class ServoExplorer(Explorer, kind="Jitter"):
+    """A servo with noise on its unlocked actions, of `scale` times a typical exploring step."""
 
-    _arguments = "policy", "share", "seed"
+    _arguments = "policy", "scale", "seed"
 
-    def __init__(self, policy: ServoPolicy, share: float, seed: int) -> None:
-        super().__init__(policy, share, seed)
-        self.share, free = share, policy.weights.penalties != SPARED_PENALTY
-        self.size = share * policy.dynamics.typical_effort * free
+    def __init__(self, policy: ServoPolicy, scale: float, seed: int) -> None:
+        super().__init__(policy, scale, seed)
+        self.scale, free = scale, policy.weights.penalties != LOCKING_PENALTY
+        self.size = scale * policy.dynamics.typical_effort * free
 
 
-class Wanderer(Policy, kind="Wanderer"):
-    """Finds how hard to drive each axis, then walks at random near where it started.
+class ExcitationPolicy(Policy, kind="Wanderer"):
+    """Finds an amplitude for each axis, then takes a mean-reverting random walk from its start.
 
     Each axis is rocked to and fro, gently at first and then twice as hard, until the image moves
     by about 2% of its width in a step. So the limits' units and size don't matter.

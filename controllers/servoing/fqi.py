@@ -50,30 +50,30 @@ class Transitions:
 
 
 def local_fqi(
-    data: Transitions, greedy: Greedy, caution: float, discount: float = 0.3, iterations: int = 3
+    data: Transitions, greedy: Greedy, shrinkage: float, discount: float = 0.3, iterations: int = 3
 ) -> Array:
     """Weights (k,) with mean 1, which explain how the cost changes from step to step.
 
     Most of a feature error comes from a changed look or background, which no action mends. A fit
     to the cost's level favours the channels that suffer most from it, since both grow as an
     episode goes on. So b may drift here: only departures from the local mean are fitted. Those
-    come from the exploration's noise. `caution` pulls θ towards equal weights.
+    come from the exploration's noise. `shrinkage` pulls θ towards equal weights.
     """
     equal = np.ones(data.grams.shape[1])
     costs = data.costs - data.costs.min()
     if not costs.any():
         return equal
-    # Errors count relative to the cost nearby, lest the failures drown out the rest.
-    trust = 1 / (uniform_filter1d(costs, NEIGHBOURS) + np.median(costs[costs > 0]))
+    # Weighted least squares, relative to the cost nearby, so that failures don't dominate.
+    weight = 1 / (uniform_filter1d(costs, NEIGHBOURS) + np.median(costs[costs > 0]))
 
-    def departures(x: Array) -> Array:
-        return (trust * (x - uniform_filter1d(x, NEIGHBOURS, axis=0)).T).T
+    def high_pass(x: Array) -> Array:
+        return (weight * (x - uniform_filter1d(x, NEIGHBOURS, axis=0)).T).T
 
-    features, theta = departures(data.taken()), 0 * equal
-    plain, ridge = features @ equal, caution * np.mean(features**2)
+    features, theta = high_pass(data.taken()), 0 * equal
+    plain, ridge = features @ equal, shrinkage * np.mean(features**2)
     for _ in range(iterations):
         future = data.next_best(theta, greedy) @ theta if theta.any() else 0.0
-        targets = departures(costs + discount * future)
+        targets = high_pass(costs + discount * future)
         if not plain @ targets > 0:  # these costs have nothing to do with the image
             return equal
         theta = _fit(features, targets, ridge, equal * (plain @ targets) / (plain @ plain))

@@ -31,7 +31,7 @@ class AlignedLaw:
     """
 
     dynamics: FeatureDynamics
-    first_penalty: ClassVar[float] = 0.03
+    initial_penalty: ClassVar[float] = 0.03
 
     def terms(self, seen: Sighting, at: Tensor) -> Tensor:
         """J and then e (positions, m + 1, channels), at these positions of the pyramid."""
@@ -55,7 +55,7 @@ class PublishedLaw:
     """The paper's: e = y + d − y*, with J and the drift d at the present maps y."""
 
     dynamics: FeatureDynamics
-    first_penalty: ClassVar[float] = 1.0
+    initial_penalty: ClassVar[float] = 1.0
 
     def terms(self, seen: Sighting, at: Tensor) -> Tensor:
         stack = self.dynamics.pyramid.stack

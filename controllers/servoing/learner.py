@@ -8,9 +8,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from controllers.servoing import attention, sparing
-from controllers.servoing.experience import Experience, digest
-from controllers.servoing.exploration import Jitter, Wanderer, explore
+from controllers.servoing import attention, redundancy
+from controllers.servoing.experience import Experience, summarise
+from controllers.servoing.exploration import ExcitationPolicy, ServoExplorer, explore
 from controllers.servoing.law import LAWS, PublishedLaw
 from controllers.servoing.policy import ServoPolicy
 from controllers.servoing.tuning import mean_effect, tune, tune_as_published
@@ -19,8 +19,9 @@ from mbrl.core.errors import Array, InputError, as_count, check_names
 from mbrl.core.progress import progress_bar, report, say
 from mbrl.learner import Learner
 from mbrl.learner.history import Trial
-from mbrl.learner.incumbent import Outcome
 from mbrl.learner.interaction import action_space
+from mbrl.learner.outcome import Outcome
+from mbrl.learner.rewards import failures
 from mbrl.policies.base import Policy
 from mbrl.system.actuators import Actuators, Limits, SafeAction
 from mbrl.system.episode import Episode
@@ -28,7 +29,7 @@ from mbrl.vision.dynamics import FeatureDynamics
 from mbrl.vision.features import Features
 from mbrl.vision.frames import pack, shrink_episode, unpack
 
-WANDERING = 300  # [steps] that the first trials spend on the dynamics, if nothing else has
+IDENTIFICATION = 300  # [steps] that the first trials spend on the dynamics, if nothing else has
 SETTLED = 6  # trials that must succeed with a box before it is kept for good
 POOL = {"aligned": 30, "published": 10}  # the latest episodes, on which Q is fitted
 NOISE = 0.5  # in trials, as a share of a typical exploring step
@@ -38,7 +39,7 @@ class VisualServo(Learner, kind="VisualServo"):
     """Learns to move a camera until it sees a goal image, with no calibration and no gains.
 
     Call `learn_dynamics` first. The policy then works, with equal weights on the whole image.
-    Where there is a reward, `learn` finds where to look and which features to trust.
+    Where there is a reward, `learn` finds where to look and which features to weight.
 
     Args:
         actions: the limits of each action. They must be velocities or steps, not positions.
@@ -73,12 +74,12 @@ class VisualServo(Learner, kind="VisualServo"):
         self.dynamics = FeatureDynamics(self.actuators, features, kernel=kernel, shared=shared)
         self._box_given, self._explored = box is not None, False
         self._weights: Weights | None = None
-        self._spared = self._trying = sparing.NONE
-        self._record: list[list[int]] = []
-        self._wanderer = Wanderer(self.actuators, self._seed("wander"))
+        self._best_lock = self._next_lock = redundancy.NONE
+        self._lock_trials: list[list[int]] = []
+        self._excitation = ExcitationPolicy(self.actuators, self._seed("wander"))
         # By the episode's number. Both follow from the episodes, so they aren't saved.
         self._experiences: dict[int, Experience] = {}
-        self._misfits: dict[int, Array] = {}
+        self._block_matches: dict[int, Array] = {}
 
     @classmethod
     def from_env(cls, env: gym.Env, **settings: Any) -> Self:
@@ -97,14 +98,14 @@ class VisualServo(Learner, kind="VisualServo"):
 
     @property
     def candidate(self) -> ServoPolicy:
-        return self._policy_of(self._spare(self._spared))
+        return self._policy_of(self._with_lock(self._best_lock))
 
     @property
     def explorer(self) -> Policy:
-        return self._wanderer if self._wandering else super().explorer
+        return self._excitation if self._identifying else super().explorer
 
     def _solution(self) -> Weights | None:
-        return self._spare(self._trying)
+        return self._with_lock(self._next_lock)
 
     def _policy_of(self, solution: Weights | None) -> ServoPolicy:
         weights = solution or self._prior(self.box if self._box_given else None)
@@ -112,13 +113,12 @@ class VisualServo(Learner, kind="VisualServo"):
 
     def _explore(self, policy: Policy) -> Policy:
         assert isinstance(policy, ServoPolicy)
-        return Jitter(policy, NOISE, self._seed("noise"))
+        return ServoExplorer(policy, NOISE, self._seed("noise"))
 
     def _outcome(self, episode: Episode, trial: int) -> Outcome | None:
-        if episode.rewards is None or self._wandering:
+        if episode.rewards is None or self._identifying:
             return None
-        episodes = [e for e in (*self.episodes, episode) if e.rewards is not None]
-        return Outcome.judge(episodes, [-np.asarray(e.rewards) for e in episodes])
+        return Outcome.judge(*_with_costs([*self.episodes, episode]))
 
     def learn_dynamics(
         self,
@@ -153,8 +153,8 @@ class VisualServo(Learner, kind="VisualServo"):
             "safe_action": self.actuators.stated_safe_action,
             "method": self.method,
         }
-        learned = "_box_given", "_explored", "_weights", "_spared", "_trying", "_record"
-        state = self._state(settings, "dynamics", "box", "_wanderer", *learned)
+        learned = "_box_given", "_explored", "_weights", "_best_lock", "_next_lock", "_lock_trials"
+        state = self._state(settings, "dynamics", "box", "_excitation", *learned)
         state["learned"]["episodes"] = [pack(episode) for episode in self.episodes]
         return state
 
@@ -165,14 +165,14 @@ class VisualServo(Learner, kind="VisualServo"):
         return learner
 
     @property
-    def _wandering(self) -> bool:
-        return not self._explored and self.dynamics.steps < WANDERING
+    def _identifying(self) -> bool:
+        return not self._explored and self.dynamics.steps < IDENTIFICATION
 
-    def _spare(self, action: int) -> Weights | None:
-        return None if self._weights is None else sparing.spare(self._weights, action)
+    def _with_lock(self, action: int) -> Weights | None:
+        return None if self._weights is None else redundancy.lock(self._weights, action)
 
     def _prior(self, box: Array | None) -> Weights:
-        penalties = np.full(len(self.actuators), LAWS[self.method].first_penalty)
+        penalties = np.full(len(self.actuators), LAWS[self.method].initial_penalty)
         return Weights.uniform(self.dynamics.pyramid, penalties, box)
 
     def _check_env(self, env: gym.Env) -> None:
@@ -191,12 +191,15 @@ class VisualServo(Learner, kind="VisualServo"):
         return shrink_episode(episode)
 
     def _improve(self, rng: np.random.Generator) -> None:
-        new = self.episodes[self._learned_from :]
         # Trials that follow a moving target would teach that actions change nothing.
-        if new and self._wandering:
+        if self._learned_from < len(self.episodes) and self._identifying:
             dynamics = copy.copy(self.dynamics)
             dynamics.forget()  # the first trial alone is too short to show the camera's latency
-            self.dynamics, self._experiences, self._misfits = dynamics.update(self.episodes), {}, {}
+            self.dynamics, self._experiences, self._block_matches = (
+                dynamics.update(self.episodes),
+                {},
+                {},
+            )
         rewarded = [i for i, e in enumerate(self.episodes) if e.rewards is not None]
         if not rewarded or not np.ptp(np.concatenate([self.episodes[i].rewards for i in rewarded])):
             self.history[-1].remark("No reward to learn from: the weights stay equal.")
@@ -207,13 +210,13 @@ class VisualServo(Learner, kind="VisualServo"):
         prior, experiences = self._prior(box), {}
         for done, i in enumerate(rewarded):
             report(f"Trial {len(self.history)}: weighing the features", done / len(rewarded))
-            experiences[i] = known.get(i) or digest(self.episodes[i], law, prior)
+            experiences[i] = known.get(i) or summarise(self.episodes[i], law, prior)
         pool = list(experiences.values())
         if isinstance(law, PublishedLaw):
             self._weights = tune_as_published(pool, law, self._weights or prior)
         else:
             self._weights = tune(pool, law, prior)
-            self._choose_spared(new, box, mean_effect(pool))
+            self._choose_lock(box, mean_effect(pool))
         if box is not self.box:
             where = "the whole image" if box is None else f"the box {box.round(2).tolist()}"
             self.history[-1].remark(f"Now looking at {where}.")
@@ -221,25 +224,38 @@ class VisualServo(Learner, kind="VisualServo"):
 
     def _find_box(self, rewarded: Sequence[int]) -> Array | None:
         """`self.box` itself, unless the episodes point to quite another."""
-        if self._box_given or sum(not failed for _, failed in self._record) >= SETTLED:
+        if self._box_given or sum(not failed for _, failed in self._lock_trials) >= SETTLED:
             return self.box
         report(f"Trial {len(self.history)}: finding where to look")
-        for i in set(rewarded) - set(self._misfits):
-            self._misfits[i] = attention.misfits(self.episodes[i], self.dynamics)
-        box = attention.find_target([self._misfits[i] for i in rewarded])
+        for i in set(rewarded) - set(self._block_matches):
+            self._block_matches[i] = attention.block_matches(self.episodes[i], self.dynamics)
+        box = attention.find_target([self._block_matches[i] for i in rewarded])
         return self.box if self._overlap(box) > 0.85 else box
 
     def _overlap(self, box: Array | None) -> float:
         pyramid = self.dynamics.pyramid
         return float(np.minimum(window(pyramid, box), window(pyramid, self.box)).sum())
 
-    def _choose_spared(self, new: Sequence[Episode], box: Array | None, effect: Array) -> None:
+    def _choose_lock(self, box: Array | None, effect: Array) -> None:
         if box is None or self._overlap(box) < 0.6:  # the trials so far followed something else
-            self._record, self._spared, self._trying = [], sparing.NONE, sparing.NONE
+            self._lock_trials, self._best_lock, self._next_lock = (
+                [],
+                redundancy.NONE,
+                redundancy.NONE,
+            )
             return
-        self._record += [[self._trying, sparing.failed(episode)] for episode in new]
-        before = self._trying
-        self._spared, self._trying = sparing.choose(effect, self._record)
-        if self._trying != before:
+        episodes, costs = _with_costs(self.episodes)
+        new = sum(e.rewards is not None for e in self.episodes[self._learned_from :])
+        failed = failures(episodes, costs)[len(episodes) - new :]
+        self._lock_trials += [[self._next_lock, bool(failure)] for failure in failed]
+        before = self._next_lock
+        self._best_lock, self._next_lock = redundancy.choose(effect, self._lock_trials)
+        if self._next_lock != before:
             names = [*self.actuators.names, "no action"]
-            self.history[-1].remark(f"The next trial leaves {names[self._trying]} alone.")
+            self.history[-1].remark(f"The next trial leaves {names[self._next_lock]} alone.")
+
+
+def _with_costs(episodes: Sequence[Episode]) -> tuple[list[Episode], list[Array]]:
+    """The episodes that have rewards, and their step costs."""
+    rewarded = [episode for episode in episodes if episode.rewards is not None]
+    return rewarded, [-np.asarray(episode.rewards) for episode in rewarded]

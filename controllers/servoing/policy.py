@@ -16,7 +16,7 @@ from mbrl.policies.base import NoDecision, Policy, Status
 from mbrl.vision.dynamics import FeatureDynamics
 from mbrl.vision.frames import image_and_goal, is_blank, thumbnail
 
-PACE_RATE = 0.2  # at which the running mean of the efforts forgets, in one step
+AVERAGING = 0.2  # at which the running mean of the efforts forgets, in one step
 CLOSE = 0.2  # converged: the correction left is below this share of a typical exploring step,
 ALIKE = 0.5  # and the squared error below this share of the goal's own variance
 PATIENCE = 10  # [steps] without a change of view before the servo has stalled
@@ -68,9 +68,9 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
     def decide(self, observation: Any) -> Array:
         image, goal = image_and_goal(observation)
         frame = self.dynamics.read("The image", image)
-        tracker, view = self._aim(goal), thumbnail(frame)
+        tracker, view = self._tracker_for(goal), thumbnail(frame)
         self._gram = None
-        self._pace += PACE_RATE / self._horizon * (self._sent[0] - self._pace)
+        self._mean_effort += AVERAGING / self._horizon * (self._sent[0] - self._mean_effort)
         underway = self._unseen @ self._sent
         self._sent = np.roll(self._sent, 1, axis=0)
         if tracker is None or is_blank(view):
@@ -84,7 +84,7 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
         penalties = self._law.penalties(gram, self.weights.penalties)
         # e changes by the efforts that haven't shown yet, and by what the target is expected to do.
         ahead = np.eye(len(gram))
-        ahead[:-1, -1] = underway - self.weights.lead * self._horizon * self._pace
+        ahead[:-1, -1] = underway - self.weights.lead * self._horizon * self._mean_effort
         self._gram = penalized(ahead.T @ gram @ ahead, penalties)
         effort = best_efforts(self._gram[None], self.dynamics)[0]
         self.status = self._judge(seen, view, penalized(gram, penalties))
@@ -100,7 +100,7 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
         self._gram = None
         self._views: deque[Array] = deque(maxlen=PATIENCE + 1)
         self._repeats = 0
-        self._pace = np.zeros(len(self.actuators))
+        self._mean_effort = np.zeros(len(self.actuators))
         self._sent = np.zeros((len(self._unseen), len(self.actuators)))
 
     def state(self) -> dict[str, Any]:
@@ -112,7 +112,7 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
         self._spread = spread[self._used]
         self.reset()
 
-    def _aim(self, goal: Any) -> Tracker | None:
+    def _tracker_for(self, goal: Any) -> Tracker | None:
         if self._goal is None or not np.array_equal(goal, self._goal):
             frame, pyramid = self.dynamics.read("The goal", goal), self.dynamics.pyramid
             self.reset()

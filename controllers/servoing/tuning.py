@@ -13,7 +13,7 @@ from controllers.servoing.weights import Weights
 from mbrl.core.errors import Array
 
 FEWEST_STEPS = 30
-CAUTION = {"by_channel": 0.5, "by_cell": 30.0}  # times 1,000 steps over the steps at hand
+SHRINKAGE = {"by_channel": 0.5, "by_cell": 30.0}  # times 1,000 steps over the steps at hand
 FLOOR = 0.15  # the share of equal weights that stays, for targets unlike those seen so far
 MOST_LEAD = 0.8
 STRETCH = 8  # [steps]
@@ -32,7 +32,7 @@ def tune(experiences: Sequence[Experience], law: AlignedLaw, prior: Weights) -> 
         # The policy is blind to the scale of a frame's G, so a bold target mustn't count for more.
         effect = law.penalties(data.grams.sum(axis=1), prior.penalties).sum(axis=1)
         data.grams[:] /= np.where(effect > 0, effect, 1)[:, None, None, None]
-        theta = local_fqi(data, greedy, CAUTION[part] * 1000 / min(len(data.costs), 1000))
+        theta = local_fqi(data, greedy, SHRINKAGE[part] * 1000 / min(len(data.costs), 1000))
         return FLOOR + (1 - FLOOR) * theta
 
     cells = prior.cells.copy()
@@ -66,21 +66,21 @@ def mean_effect(experiences: Sequence[Experience]) -> Array:
 
 
 def _lead(experiences: Sequence[Experience]) -> float:
-    """The regression of a stretch's mean effort on the one before, judged by what the image sees.
+    """The feedforward gain: the AR(1) coefficient of successive stretches' mean efforts, in JᵀJ.
 
     It is near 1 after a moving target and 0 or less before a still one. Within a stretch, the
     servo's corrections cancel the exploration's noise. The first third of an episode is left
     out, since an approach from afar looks like pursuit.
     """
-    effect, together, alone = mean_effect(experiences), 0.0, 1e-12
+    effect, covariance, variance = mean_effect(experiences), 0.0, 1e-12
     for e in experiences:
         late = e.efforts[e.plain_steps[e.plain_steps >= len(e.costs) // 3]]
         if len(late) >= 2 * STRETCH:
             means = sliding_window_view(late, STRETCH, axis=0).mean(axis=-1)
             before, after = means[:-STRETCH], means[STRETCH:]
-            together += np.sum(before @ effect * after)
-            alone += np.sum(before @ effect * before)
-    return float(np.clip(together / alone, 0, MOST_LEAD))
+            covariance += np.sum(before @ effect * after)
+            variance += np.sum(before @ effect * before)
+    return float(np.clip(covariance / variance, 0, MOST_LEAD))
 
 
 def _join(experiences: Sequence[Experience], part: str, steps: Sequence[np.ndarray]) -> Transitions:

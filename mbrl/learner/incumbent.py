@@ -1,53 +1,21 @@
 """The policy that has done best on the plant, and what it takes to replace it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
-from typing import NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
-from mbrl.core.errors import Array
+from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
-from mbrl.learner.rewards import failures
+from mbrl.learner.history import Trial
+from mbrl.learner.outcome import Outcome, replay_error, was_helped
 from mbrl.policies.base import Policy
+from mbrl.policies.function import FunctionPolicy
 from mbrl.system.episode import Episode
 
-SOLVED = 0.1  # a trial has worked if its last fifth costs less than this share of a bad step
 TOLERANCE = 0.1  # losses within this share of each other differ by chance
 PROGRESS, PATIENCE = 0.05, 2  # converged: this many good trials without this share of improvement
-TOUCH = 0.05  # of the steps
-REPLAYED, SAME = 200, 0.2  # steps, and the share of their actions' spread that a replay may be off
-
-
-class Outcome(NamedTuple):
-    """Whether an episode did the task, and its mean cost a step above the lowest."""
-
-    worked: bool
-    loss: float
-
-    @classmethod
-    def judge(
-        cls,
-        episodes: Sequence[Episode],
-        costs: Sequence[Array],
-        floor: float = np.inf,
-        bad: float | None = None,
-        *,
-        broke_limit: bool = False,
-    ) -> Self:
-        """The last of `episodes`, given each one's step costs.
-
-        What a step costs at best and in a `bad` state are taken from those, unless they are known.
-        """
-        floor = min(floor, *(c.min() for c in costs))
-        span = (max(np.quantile(c, 0.9) for c in costs) if bad is None else bad) - floor
-        lost, own, steps = failures(episodes, costs), costs[-1] - floor, max(map(len, episodes))
-        failed = broke_limit or lost[-1]
-        loss = (own.sum() + failed * (steps - len(own)) * (span or 1)) / steps
-        # Where every step is worth the same, the task is to last, as far as anything shows.
-        held = own[-max(len(own) // 5, 1) :].mean() < SOLVED * span if span > 0 else any(lost)
-        return cls(bool(not failed and (held or episodes[-1].terminated)), float(loss))
 
 
 @dataclass
@@ -101,24 +69,141 @@ class Incumbent(Saveable, kind="Incumbent"):
         return Incumbent(version, trial, [loss], record, self.seen, self.idle)
 
 
-def was_helped(policy: Policy, steps: int) -> bool:
-    """Whether a safeguard had more than a touch in the last `steps` steps of `policy`."""
-    return policy.overrides > TOUCH * steps
+class PolicyKeeper:
+    """The part of a learner that keeps every solution, and says which to trust and which to try.
 
-
-def replay_error(policy: Policy, episode: Episode) -> float:
-    """How far `policy` is from having made `episode`. Below 1, it may well have.
-
-    A success under a person's hand, or under a safeguard's, proves nothing about the policy.
+    A policy that has worked on the plant stays `policy` until a successor has done at least as
+    well there. A successor that the model expects to do worse isn't even run. A policy's
+    version is its solution's place in `_solutions`.
     """
-    sent, seen, errors = episode.actions[:REPLAYED], episode.observations, []
-    policy.reset()
-    for t, action in enumerate(sent):
-        errors.append(
-            policy({k: seen[k][t] for k in seen} if episode.has_images else seen[t]) - action
-        )
-        policy.applied(action)
-    if was_helped(policy, len(sent)):
-        return np.inf
-    allowed = SAME * sent.std(0) + 0.01 * policy.actuators.reach
-    return float((np.abs(errors).mean(0) / allowed).max())
+
+    def __init__(self) -> None:
+        self._earlier: list[Any] = []  # the solutions before the present one
+        self._incumbent: Incumbent | None = None
+        self._rejected = False  # whether the present solution is not to be run
+
+    @property
+    def policy(self) -> Policy:
+        """A fresh copy of the policy that has done best on the plant.
+
+        Until one has worked there, it is the newest.
+        """
+        return self._version(self._incumbent.version) if self._incumbent else self.candidate
+
+    @property
+    def candidate(self) -> Policy:
+        """A fresh copy of the newest policy, which may never have run."""
+        return self._policy_of(self._solution())
+
+    @property
+    def policies(self) -> list[Policy]:
+        """Fresh copies of all that were learned so far, the oldest first."""
+        return [self._policy_of(solution) for solution in self._solutions if solution is not None]
+
+    @property
+    def explorer(self) -> Policy:
+        """What the next trial should run: the candidate, unless that is expected to do worse."""
+        return self._explore(self._version(self._next_version))
+
+    def _solution(self) -> Any:
+        """What the present policy is made from, fit to be saved; `None` before any is learned."""
+
+    def _policy_of(self, solution: Any) -> Policy:
+        """A fresh policy."""
+        raise NotImplementedError("A learner supplies `_solution` and `_policy_of`.")
+
+    def _explore(self, policy: Policy) -> Policy:
+        """`policy` as a trial runs it, with any noise and safeguards."""
+        return policy
+
+    def _outcome(self, episode: Episode, trial: int) -> Outcome | None:
+        """How the episode of the trial with this number went, if the method can tell."""
+
+    def _expected_loss(self, policy: Policy, trial: int) -> float | None:
+        """The loss that the model expects of `policy` in that trial's place, if there is one."""
+
+    @property
+    def _solutions(self) -> list[Any]:
+        return [*self._earlier, self._solution()]
+
+    def _version(self, version: int) -> Policy:
+        return self._policy_of(self._solutions[version])
+
+    @property
+    def _next_version(self) -> int:
+        best = self._incumbent
+        return best.version if best and self._rejected else len(self._earlier)
+
+    @property
+    def _needs_first_policy(self) -> bool:
+        """Once a user's first policy will never run again, `load` needn't ask for it."""
+        return self._solutions[self._incumbent.version if self._incumbent else -1] is None
+
+    def _supersede(self, former: Any, trial: Trial) -> None:
+        """Archive the `former` solution, and ask the model whether the new one is worth a trial."""
+        self._earlier.append(former)
+        if best := self._incumbent:
+            self._rejected = True  # in case the comparison is interrupted
+            report("Comparing with the proven policy")
+            loss = self._expected_loss(self.candidate, best.trial)
+            self._rejected = loss is not None and not best.matched_by(loss)
+            if self._rejected:
+                trial.remark(
+                    f"The model expects the new policy to do worse than that of trial {best.trial}"
+                    ", which runs next in its place."
+                )
+
+    def _maker(self, episode: Episode, trial: Trial, ran: Policy | None) -> int | None:
+        """The version that made `episode` unaided, if that is one of ours and matters.
+
+        `ran` is the explorer, if it is known to have made it. Otherwise replays must tell.
+        """
+        if ran is not None:
+            return None if was_helped(ran, len(episode)) else self._next_version
+        outcome = self._outcome(episode, trial.trial)
+        if outcome is None or not (outcome.worked or self._incumbent):
+            return None
+        versions = [len(self._earlier), *([self._incumbent.version] if self._incumbent else [])]
+        suspects = [(self._next_version, self.explorer), *((v, self._version(v)) for v in versions)]
+        errors = [replay_error(policy, episode) for _, policy in suspects]
+        return suspects[int(np.argmin(errors))][0] if min(errors) < 1 else None
+
+    def _judge(self, episode: Episode, trial: Trial, version: int | None) -> None:
+        """Record whether a trial worked, and rank the `version` that made it."""
+        if (outcome := self._outcome(episode, trial.trial)) is not None:
+            trial.worked = outcome.worked
+            if version is not None:
+                self._rank(version, outcome, trial)
+
+    def _rank(self, version: int, outcome: Outcome, trial: Trial) -> None:
+        """Update the incumbent with a trial of the policy of this `version`."""
+        if (best := self._incumbent) is None:
+            policy = self._version(version)
+            noise_alone = isinstance(policy, FunctionPolicy) and policy.function is None
+            if outcome.worked and not noise_alone:
+                self._incumbent = Incumbent(
+                    version, trial.trial, [outcome.loss], seen=[outcome.loss]
+                )
+            return
+        promoted = version != best.version and outcome.worked
+        promoted = promoted and self._matches(best, outcome.loss, trial.trial)
+        best.count(outcome)
+        if version == best.version:
+            best.losses.append(outcome.loss)
+        elif promoted:
+            self._incumbent = best.succeeded_by(version, trial.trial, outcome.loss)
+        else:
+            why = "did better" if outcome.worked else "worked and this one didn't"
+            trial.remark(f"The policy of trial {best.trial} {why}, so it stays the policy.")
+        if best.converged:
+            trial.converged = True
+            trial.remark("Further trials are unlikely to help: the last two brought no gain.")
+
+    def _matches(self, best: Incumbent, loss: float, trial: int) -> bool:
+        """Whether `loss` is as good as the incumbent's was, or would be from this trial's start."""
+        if best.matched_by(loss):
+            return True
+        here, there = (self._expected_loss(self.policy, t) for t in (trial, best.trial))
+        # Without a model to say how much harder this start was, the trials' scatter must.
+        harder = 2 * best.scatter if here is None or there is None else here - there
+        return harder > TOLERANCE * abs(best.loss) and best.matched_by(loss - harder)

@@ -10,8 +10,8 @@ import numpy as np
 from mbrl.core.errors import Array
 from mbrl.learner.base import Learner
 from mbrl.learner.history import Trial
-from mbrl.learner.incumbent import Outcome
 from mbrl.learner.interaction import check_env
+from mbrl.learner.outcome import Outcome
 from mbrl.learner.screening import check_consistent
 from mbrl.models.response import fit_responses
 from mbrl.policies.base import Policy

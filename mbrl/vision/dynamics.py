@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -10,23 +10,41 @@ from torch import Tensor
 
 from mbrl.core.errors import Array, InputError, NotReadyError, as_array, as_count
 from mbrl.core.storage import Saveable
-from mbrl.models.regressors.bilinear import Bilinear
+from mbrl.models.base import Regressor
+from mbrl.models.regressors.bilinear import Bilinear, as_rows
 from mbrl.system.actuators import Actuators
 from mbrl.system.episode import Episode
 from mbrl.vision.features import Features
 from mbrl.vision.frames import as_frame, fit_frame, image_and_goal, is_blank
-from mbrl.vision.latency import PROMPT, felt, find_response
+from mbrl.vision.latency import PROMPT, delayed, find_response
 from mbrl.vision.pyramid import Pyramid
 
 BATCH = 32  # transitions held as features at one time
 SAMPLE = 64  # frames on which the channels are standardised
 
 
+class FeatureRegressor(Regressor, Protocol):
+    """A regressor that learns from a stream, since features are too large to keep, and that is
+    affine in the action, so that a servo's step is a least-squares problem."""
+
+    def accumulate(self, x: Tensor, y: Tensor) -> None:
+        """Add rows, as `fit` takes them, to the sufficient statistics."""
+
+    def solve(self) -> Self:
+        """Fit to all that has been accumulated."""
+
+    def forget(self) -> None:
+        """Drop the statistics, and keep the fit."""
+
+    def linearize(self, maps: Tensor, at: Tensor) -> Tensor:
+        """J and then d (positions, m + 1, channels) of the change J u + d, `at` these positions."""
+
+
 class FeatureDynamics(Saveable, kind="FeatureDynamics"):
     """Learns from image episodes how each action moves the features.
 
     The first `update` fixes the frames' proportions, the channels' standardisation and the
-    `response`. The regressor sees actions as `felt`. `kernel` and `shared` are those of `Bilinear`.
+    `response`. The regressor sees `delayed_efforts`. `kernel` and `shared` are those of `Bilinear`.
 
     Attributes:
         response: the share of an action that shows in the next frame, in the one after, and so on.
@@ -50,14 +68,14 @@ class FeatureDynamics(Saveable, kind="FeatureDynamics"):
         self.steps, self.response = 0, PROMPT
         self.aspect: float | None = None
         self._squared_effort = np.zeros(len(self.actuators))
-        self._parts: tuple[Pyramid, Bilinear] | None = None
+        self._parts: tuple[Pyramid, FeatureRegressor] | None = None
 
     @property
     def pyramid(self) -> Pyramid:
         return self._fitted()[0]
 
     @property
-    def regressor(self) -> Bilinear:
+    def regressor(self) -> FeatureRegressor:
         return self._fitted()[1]
 
     @property
@@ -69,9 +87,9 @@ class FeatureDynamics(Saveable, kind="FeatureDynamics"):
         """Actions (..., m) less the resting action, as shares of half their range."""
         return (actions - self.actuators.resting_action) / self.actuators.reach
 
-    def felt(self, episode: Episode) -> Array:
+    def delayed_efforts(self, episode: Episode) -> Array:
         """The effort (T, m) that shows in each of an episode's steps."""
-        return felt(self.effort(episode.actions), self.response)
+        return delayed(self.effort(episode.actions), self.response)
 
     def read(self, what: str, frame: Any) -> np.ndarray:
         """A camera's frame, as `Pyramid.encode` takes it."""
@@ -109,13 +127,13 @@ class FeatureDynamics(Saveable, kind="FeatureDynamics"):
         if self._parts is None:
             self.response = find_response(clips, [self.effort(e.actions) for e in episodes])
         for episode, clip, ok in zip(episodes, clips, usable, strict=True):
-            efforts = self.felt(episode)
+            efforts = self.delayed_efforts(episode)
             for start in range(0, len(episode), BATCH):
                 maps = _encode(pyramid, clip[start : start + BATCH + 1])
                 keep = np.flatnonzero(ok[start : start + BATCH])
                 if len(keep):
-                    u = torch.tensor(efforts[start + keep])
-                    regressor.accumulate(maps[keep], u, maps[keep + 1] - maps[keep])
+                    x = as_rows(maps[keep], efforts[start + keep])
+                    regressor.accumulate(x, maps.diff(dim=0)[keep].flatten(1))
             sent = self.effort(episode.actions[ok])
             self._squared_effort = self._squared_effort + np.square(sent).sum(axis=0)
             self.steps += int(ok.sum())
@@ -126,20 +144,23 @@ class FeatureDynamics(Saveable, kind="FeatureDynamics"):
         """The features at all levels once the action has shown, (positions, channels)."""
         effort = self.effort(as_array("The action", action, (len(self.actuators),)))
         maps = _encode(self.pyramid, [self.read("The frame", frame)])[0]
-        return (maps + self.regressor.change(maps, torch.tensor(effort).float())).numpy()
+        return (maps + self.regressor.predict(as_rows(maps, effort)).view_as(maps)).numpy()
 
     def error(self, episodes: Sequence[Episode]) -> float:
         """The squared one-step error on episodes, as a share of that of predicting no change."""
         self.check(episodes)
         missed = changed = 0.0
         for episode in episodes:
-            efforts = torch.tensor(self.felt(episode)).float()
+            efforts = self.delayed_efforts(episode)
             for start in range(0, len(episode), BATCH):
                 frames = episode.observations["image"][start : start + BATCH + 1]
                 maps = _encode(self.pyramid, [self.read("A frame", frame) for frame in frames])
-                predicted = self.regressor.change(maps[:-1], efforts[start : start + BATCH])
-                missed += float((maps.diff(dim=0) - predicted).square().sum())
-                changed += float(maps.diff(dim=0).square().sum())
+                x, y = (
+                    as_rows(maps[:-1], efforts[start : start + BATCH]),
+                    maps.diff(dim=0).flatten(1),
+                )
+                missed += float((y - self.regressor.predict(x)).square().sum())
+                changed += float(y.square().sum())
         return missed / changed if changed else np.nan
 
     def frozen(self) -> Self:
@@ -167,12 +188,12 @@ class FeatureDynamics(Saveable, kind="FeatureDynamics"):
             dynamics._parts = Pyramid(dynamics.features, *state["pyramid"]), state["regressor"]
         return dynamics
 
-    def _start(self, frames: Sequence[np.ndarray]) -> tuple[Pyramid, Bilinear]:
+    def _start(self, frames: Sequence[np.ndarray]) -> tuple[Pyramid, FeatureRegressor]:
         pyramid = Pyramid.fit(self.features, frames, self.levels)
         shape = pyramid.sizes, len(pyramid.mean), len(self.actuators)
         return pyramid, Bilinear(*shape, self.kernel, self.shared)
 
-    def _fitted(self) -> tuple[Pyramid, Bilinear]:
+    def _fitted(self) -> tuple[Pyramid, FeatureRegressor]:
         if self._parts is None:
             raise NotReadyError("The feature dynamics aren't learned yet: call `learn_dynamics`.")
         return self._parts

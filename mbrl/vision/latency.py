@@ -1,4 +1,4 @@
-"""How late a camera shows an action: frames wait in buffers, and motors take time to get going."""
+"""A camera's impulse response: the dead time of its buffers, and the lag of its motors."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from mbrl.core.errors import Array
-from mbrl.models.regressors.bilinear import Bilinear
+from mbrl.models.regressors.bilinear import Bilinear, as_rows
 from mbrl.vision.frames import thumbnail
 
 MOST_DELAY = 3  # [steps]
@@ -20,7 +20,7 @@ MARGIN = 0.98  # a late response must bring the error down to this share of a pr
 PROMPT = np.ones(1)
 
 
-def felt(efforts: Array, response: Array) -> Array:
+def delayed(efforts: Array, response: Array) -> Array:
     """The efforts (T, m) of an episode from rest, as they show in each step's change of image."""
     return scipy.signal.lfilter(response, 1, efforts, axis=0) if len(efforts) else efforts
 
@@ -35,13 +35,13 @@ def find_response(clips: Sequence[Sequence[np.ndarray]], efforts: Sequence[Array
     small = [torch.tensor(np.array([thumbnail(frame) for frame in clip])) for clip in clips]
     small = [F.avg_pool2d(clip.movedim(3, 1), 4).flatten(2).mT.float() / 255 for clip in small]
     maps = torch.cat([clip[:-1] for clip in small])[-MOST_STEPS:]
-    changes = torch.cat([clip.diff(dim=0) for clip in small])[-MOST_STEPS:]
+    changes = torch.cat([clip.diff(dim=0) for clip in small])[-MOST_STEPS:].flatten(1)
 
     def error(response: Array) -> float:
-        u = torch.tensor(np.vstack([felt(e, response) for e in efforts])[-MOST_STEPS:]).float()
-        model = Bilinear([(8, 8)], 3, u.shape[1])
-        model.accumulate(maps, u, changes)
-        return float((model.solve().change(maps, u) - changes).square().sum())
+        u = np.vstack([delayed(e, response) for e in efforts])[-MOST_STEPS:]
+        model, x = Bilinear([(8, 8)], 3, u.shape[1]), as_rows(maps, u)
+        model.accumulate(x, changes)
+        return float((model.solve().predict(x) - changes).square().sum())
 
     responses = [_response(*pair) for pair in itertools.product(range(MOST_DELAY + 1), LAGS)]
     errors = np.array([error(response) for response in responses])

@@ -56,8 +56,8 @@ def test_a_streamed_fit_equals_dense_least_squares(seed, shared, kernel, cut):
     changes = rng.normal(size=train[0].shape)
     model = Bilinear(SIZES, CHANNELS, ACTIONS, kernel, shared, ridge=1e-11)
     for part in slice(cut), slice(cut, None):
-        model.accumulate(*(tensor(x[part]) for x in (*train, changes)))
-    actual = model.solve().change(*map(tensor, test)).numpy()
+        model.accumulate(flat(*train)[part], tensor(changes[part]).flatten(1))
+    actual = model.solve().predict(flat(*test)).numpy().reshape(test[0].shape)
 
     rows, fresh = design(*train, kernel), design(*test, kernel)
     for position in range(POSITIONS):
@@ -71,17 +71,17 @@ def test_a_streamed_fit_equals_dense_least_squares(seed, shared, kernel, cut):
 def test_its_memory_does_not_grow_with_the_data():
     model, sizes = Bilinear(SIZES, CHANNELS, ACTIONS), []
     for count in 2, 200:
-        maps, actions = map(tensor, inputs(np.random.default_rng(0), count))
-        model.accumulate(maps, actions, maps)
+        maps, actions = inputs(np.random.default_rng(0), count)
+        model.accumulate(flat(maps, actions), tensor(maps).flatten(1))
         sizes.append([part.shape for part in model.state()["sums"]])
     assert sizes[0] == sizes[1]
 
 
 def test_an_action_that_never_varied_has_no_effect():
-    maps, actions = map(tensor, inputs(np.random.default_rng(0), 60))
+    maps, actions = inputs(np.random.default_rng(0), 60)
     model = Bilinear(SIZES, CHANNELS, ACTIONS)
-    model.accumulate(maps, actions * torch.tensor([1, 0]), maps)
-    assert not model.solve().linearize(maps)[:, :, 1].any()
+    model.fit(flat(maps, actions * [1, 0]), tensor(maps).flatten(1))
+    assert not model.linearize(tensor(maps))[:, :, 1].any()
 
 
 def test_what_does_not_fit_is_refused():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from controllers.servoing import sparing
+from controllers.servoing import redundancy
 from controllers.servoing.fqi import Transitions, local_fqi, published_fqi
 from controllers.servoing.law import free_efforts
 
@@ -32,20 +32,20 @@ def test_the_local_fqi_trusts_the_feature_that_explains_the_cost():
     # The last feature grows with the cost over the episode, but says nothing of any one step.
     grams = squares((1, x), (1, rng.normal(size=401)), (0, drift))
     data = Transitions(grams, np.arange(400), efforts[:, None], x[1:] ** 2 + drift[1:] ** 2)
-    theta = local_fqi(data, free_efforts, caution=0.05)
+    theta = local_fqi(data, free_efforts, shrinkage=0.05)
     assert theta.mean() == pytest.approx(1) and theta[0] > 10 * theta[1] and theta[0] > theta[2]
 
 
 def test_a_constant_cost_leaves_the_weights_equal():
     x = np.random.default_rng(0).normal(size=41)
     data = Transitions(squares((1, x), (2, x)), np.arange(40), np.diff(x)[:, None], np.ones(40))
-    assert local_fqi(data, free_efforts, caution=0.5).tolist() == [1, 1]
+    assert local_fqi(data, free_efforts, shrinkage=0.5).tolist() == [1, 1]
 
 
-def test_only_a_redundant_action_is_spared_and_only_after_failures():
+def test_only_a_redundant_action_is_locked_and_only_after_failures():
     slopes = np.array([[1, 0, 0], [0, 1, 1], [0, 0, 0.1]])  # the last two actions look alike
-    effect, none = slopes.T @ slopes, sparing.NONE
-    assert sparing.choose(effect, [[none, False]] * 3) == (none, none)
-    assert sparing.choose(effect, [[none, True]]) == (none, 1)
-    assert sparing.choose(effect, [[none, True], [1, True], [2, False]]) == (2, 2)
-    assert sparing.choose(np.eye(3), [[none, True]] * 3) == (none, none)
+    effect, none = slopes.T @ slopes, redundancy.NONE
+    assert redundancy.choose(effect, [[none, False]] * 3) == (none, none)
+    assert redundancy.choose(effect, [[none, True]]) == (none, 1)
+    assert redundancy.choose(effect, [[none, True], [1, True], [2, False]]) == (2, 2)
+    assert redundancy.choose(np.eye(3), [[none, True]] * 3) == (none, none)

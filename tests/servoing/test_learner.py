@@ -8,9 +8,9 @@ import torch
 
 import mbrl
 from benchmarks.servoing.poster import Poster
-from controllers import VisualServo, load
+from controllers import VisualServo
 from mbrl.core.errors import NotReadyError
-from tests.servoing.cameras import TARGET, actions, explored, final_error
+from tests.servoing.cameras import TARGET, actions, approach, explored, final_error
 
 LIMITS = {"pan": (-1, 1), "tilt": (-1, 1)}
 COARSE = torch.nn.AvgPool2d(8)  # a user's own features, with a quarter of the cells of pixels
@@ -33,9 +33,16 @@ def test_it_needs_no_reward_whatever_the_axes_and_units(axes, limit):
 def test_rewards_teach_it_to_follow_a_target_off_centre():
     env, servo = Poster(target=TARGET), copy.deepcopy(pan_tilt())
     before = servo.policy
-    servo.learn(env, 6, progress=False)
+    servo.learn(env, 5, progress=False)
     assert (servo.box[:2] + servo.box[2:]) / 2 == pytest.approx(TARGET, abs=0.06)
     assert final_error(env, servo.policy) < 3 < 20 < final_error(env, before)
+
+
+def test_a_trial_adds_half_a_typical_step_of_noise():
+    servo, seen = pan_tilt(), approach()
+    explorer, plain = servo.explorer, actions(servo.policy, seen[:1])
+    noise = np.vstack([actions(explorer, seen[:1]) - plain for _ in range(300)])
+    assert noise.std(0) / servo.dynamics.typical_effort == pytest.approx(0.5, rel=0.2)
 
 
 def test_it_leads_a_moving_target_and_no_still_one():
@@ -70,15 +77,7 @@ def test_trials_alone_teach_the_dynamics_and_no_reward_leaves_the_weights_equal(
     assert final_error(Poster(steps=15), servo.policy) < 0.3
 
 
-def test_a_loaded_learner_carries_on_as_if_never_stopped(tmp_path):
-    env, servo = Poster(steps=20), copy.deepcopy(pan_tilt())
-    servo.learn(env, 1, checkpoint=tmp_path / "learner.mbrl", progress=False)
-    twins = servo, load(tmp_path / "learner.mbrl", features=COARSE)
-    first, second = (actions(twin.learn(env, 1, progress=False).policy) for twin in twins)
-    assert np.array_equal(first, second)
-
-
-def test_later_learning_leaves_a_policy_as_it_was():
+def test_more_exploring_leaves_a_policy_as_it_was():
     servo = copy.deepcopy(pan_tilt())
     policy = servo.policy
     before = actions(policy)

@@ -10,6 +10,7 @@ from tests.servoing.cameras import actions
 
 SAVED = Path(__file__).parent.parent / "saved"
 ACTIONS = [-0.05779, -0.05785, -0.05997]
+EXPLORED = [-0.03243, 0.02473, -0.0266]
 
 
 def test_a_saved_learner_and_its_servo_act_as_they_did():
@@ -22,4 +23,5 @@ def test_a_saved_learner_and_its_servo_act_as_they_did():
     assert actions(policy, seen).ravel() == pytest.approx(ACTIONS, abs=1e-4)
     assert actions(learner.policy, seen).ravel() == pytest.approx(ACTIONS, abs=1e-4)
     explorer = load(SAVED / "servo-explorer.mbrl", features=torch.nn.AvgPool2d(24))
-    assert actions(explorer, seen) == pytest.approx(actions(learner.explorer, seen), abs=1e-4)
+    for each in explorer, learner.explorer:
+        assert actions(each, seen).ravel() == pytest.approx(EXPLORED, abs=1e-4)

@@ -26,8 +26,8 @@ MOST_BYTES = 8e9  # for the normal equations
 class Bilinear(Saveable, kind="Bilinear"):
     """A regressor from (maps, action) to the maps' change, which can learn from a stream.
 
-    The positions of all maps are stacked, row by row, into one array (positions, channels). `fit`
-    and `predict` take it flattened, with the action after it. Data isn't kept: `accumulate` adds
+    The positions of all maps are stacked, row by row, into one array (positions, channels). A
+    row of inputs is that array flattened, and then the action. Data isn't kept: `accumulate` adds
     it to the normal equations, whose size is fixed.
 
     Args:
@@ -58,19 +58,13 @@ class Bilinear(Saveable, kind="Bilinear"):
 
     def fit(self, x: Tensor, y: Tensor) -> Self:
         x, y = training_pair(x, y)
-        maps, actions = self._split(x)
-        if y.shape[1] != maps[0].numel():
-            raise InputError(f"A target must hold {maps[0].numel()} changes, not {y.shape[1]}.")
         self.forget()
-        self.accumulate(maps, actions, y.reshape(maps.shape))
+        self.accumulate(x, y)
         return self.solve()
 
     def predict(self, x: Tensor) -> Tensor:
-        return self.change(*self._split(x)).flatten(-2)
-
-    def change(self, maps: Tensor, actions: Tensor) -> Tensor:
-        """J u + d (..., positions, channels), for such maps and actions (..., m)."""
-        return (self.linearize(maps) * _with_one(actions)[..., None, :, None]).sum(-2)
+        maps, actions = self._split(x)
+        return (self.linearize(maps) * _with_one(actions)[..., None, :, None]).sum(-2).flatten(-2)
 
     def linearize(self, maps: Tensor, at: Tensor | slice = EVERYWHERE) -> Tensor:
         """J and then d (..., positions, m + 1, channels), at maps (..., positions, channels).
@@ -84,20 +78,25 @@ class Bilinear(Saveable, kind="Bilinear"):
             return (weights[:, 0, :, :-1] @ patches).add_(weights[:, 0, :, -1:])
         return torch.einsum("pcjt,...ptc->...pjc", weights, _with_one(patches, -2))
 
-    def accumulate(self, maps: Tensor, actions: Tensor, changes: Tensor) -> None:
-        """Take in n transitions: maps and changes (n, positions, channels), and actions (n, m)."""
+    def accumulate(self, x: Tensor, y: Tensor) -> None:
+        """Add rows, as `fit` takes them, to the normal equations."""
+        maps, actions = self._split(x)
+        if y.shape[1] != maps[0].numel():
+            raise InputError(f"A target must hold {maps[0].numel()} changes, not {y.shape[1]}.")
         positions, taps = len(self.neighbours), self.kernel**2 + 1
         groups = 1 if self.shared else self.channels
         row, column = torch.triu_indices(self.actions + 1, self.actions + 1)
         upper = np.ravel_multi_index(np.triu_indices(taps), (taps, taps))
         self._sums = self._sums or self._empty_sums(positions * groups, len(row), len(upper), taps)
         batch = max(1, WORKSPACE // (positions * taps * max(self.channels, groups * taps)))
-        for y, u, change in zip(
-            *(part.split(batch) for part in (maps, actions, changes)), strict=True
+        for before, u, change in zip(
+            *(part.split(batch) for part in (maps, actions, y.reshape(maps.shape))), strict=True
         ):
             # A row of the design is u ⊗ patch, so its outer product is uuᵀ ⊗ patch patchᵀ.
             u = _with_one(u).double()
-            patches = _with_one(self._patches(y), -2).unflatten(-1, (groups, -1)).transpose(2, 3)
+            patches = (
+                _with_one(self._patches(before), -2).unflatten(-1, (groups, -1)).transpose(2, 3)
+            )
             squares = (patches @ patches.mT).flatten(-2)[..., upper]
             products = patches @ change.unflatten(-1, (groups, -1, 1))
             self._sums[0].addmm_((u[:, row] * u[:, column]).T, squares.flatten(1).double())
@@ -158,6 +157,11 @@ class Bilinear(Saveable, kind="Bilinear"):
             )
         shapes = (pairs, problems * tap_pairs), (self.actions + 1, problems * taps)
         return [torch.zeros(shape, dtype=torch.float64) for shape in shapes]
+
+
+def as_rows(maps: Tensor, actions: np.ndarray) -> Tensor:
+    """Inputs (..., positions × channels + m), from maps and actions (..., m)."""
+    return torch.cat([maps.flatten(-2), maps.new_tensor(actions)], -1)
 
 
 def _with_one(x: Tensor, axis: int = -1) -> Tensor:
