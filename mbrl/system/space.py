@@ -43,6 +43,10 @@ class StateSpace:
         """With `count` plain numbers after the state, such as a memory or an action."""
         return type(self)(self.size + count, self.angles)
 
+    def coordinate(self, place: int) -> Self:
+        """The space of one coordinate alone, for a column of its values."""
+        return type(self)(1, (0,) * (place in self.angles))
+
     def difference(self, later: Values, earlier: Any) -> Values:
         """The shortest change from `earlier` to `later`."""
         return self.wrap(later - earlier)
@@ -65,7 +69,11 @@ class StateSpace:
 
     def chord(self, change: Values) -> Values:
         """The straight distance that each coordinate of `change` spans: 2 sin(Δ/2) on a circle."""
-        return self.select(2 * _module(change).sin(change / 2), change)
+        if not isinstance(change, np.ndarray):
+            return self.select(2 * (change / 2).sin(), change)
+        chords, angles = change.astype(float), list(self.angles)  # MPC's samples: few sines
+        chords[..., angles] = 2 * np.sin(chords[..., angles] / 2)
+        return chords
 
     def features(self, points: Values) -> Values:
         """Each angle's sine in its place, and the cosines at the end."""
