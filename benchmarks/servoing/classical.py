@@ -44,7 +44,7 @@ class PointServo:
 
     def __init__(self, info, gain=0.7, lead=0.8, axes=2):
         self.box, self.gain, self.lead, self.axes = info["box"], gain, lead, axes
-        self.pace = np.zeros(4)
+        self.mean_action = np.zeros(4)
 
     def points(self, observation, info):
         """Where some points are and where they should be, each (n, 2) in shares of the image."""
@@ -54,7 +54,7 @@ class PointServo:
         now, wanted = (
             WIDTH * (np.reshape(p, (-1, 2)) - 0.5) for p in self.points(observation, info)
         )
-        action = self.lead * self.pace
+        action = self.lead * self.mean_action
         if len(now):
             slope = interaction(now)[:, : self.axes]
             curvature = slope.T @ slope
@@ -63,7 +63,7 @@ class PointServo:
                 damped, slope.T @ np.ravel(wanted - now)
             )
         action = action.clip(-1, 1)
-        self.pace += 0.2 * (action - self.pace)
+        self.mean_action += 0.2 * (action - self.mean_action)
         return action
 
 

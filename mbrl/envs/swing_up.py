@@ -70,9 +70,8 @@ class SwingUp(gym.Env, ABC):
     def at_goal(self, state: Array) -> bool:
         """Whether every link is within 10° of upright."""
         spec, target = self.system_spec, self.cost.target[: len(state)]
-        return bool(
-            (abs(spec.difference(state, target))[spec.is_angle & (target != 0)] < UPRIGHT).all()
-        )
+        links = [place for place in spec.index(spec.angles) if target[place]]
+        return bool((abs(spec.space.difference(state, target)[links]) < UPRIGHT).all())
 
     def advance(self, state: Array, action: Array) -> Array:
         """The true state one control period later, by the classical Runge-Kutta method."""

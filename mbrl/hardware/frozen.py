@@ -12,7 +12,7 @@ HISTORY = 8  # [steps] of change that tell how a reading came to rest
 
 
 class FreezeDetector:
-    """Watches for readings that repeat exactly while the rig is driven.
+    """Watches for readings that repeat exactly while the rig is driven: a stuck-at fault.
 
     A coarse sensor on a slow or sticking plant repeats too, so that alone is no evidence. It is
     when a reading stops dead from speed or loses its noise, or when no position answers a hard
@@ -27,8 +27,8 @@ class FreezeDetector:
     def __init__(self, spec: SystemSpec, measured: Sequence[str], patience: float | None) -> None:
         self._spec, self._names = spec, np.array(measured)
         self._is_position = np.isin(self._names, list(spec.velocities))
-        self._soon = max(round((patience or 0.2) / spec.dt), 1 if patience else 5)
-        self._late = self._soon * (1 if patience else 5)
+        self._patience = max(round((patience or 0.2) / spec.dt), 1 if patience else 5)
+        self._long_patience = self._patience * (1 if patience else 5)
         self._last: Array | None = None
         self._changes = deque([np.zeros(len(measured))] * HISTORY, maxlen=HISTORY)
         self._sent: deque[Array] = deque()
@@ -46,21 +46,21 @@ class FreezeDetector:
             return ""
         change = reading - last
         still = change == 0
-        self._abrupt = np.where(self._held == 0, self._is_lively(), self._abrupt)
+        self._abrupt = np.where(self._held == 0, self._was_changing(), self._abrupt)
         self._held = np.where(still, self._held + 1, 0)
         self._has_rested |= still
         self._resolution = np.minimum(self._resolution, np.where(still, np.inf, abs(change)))
         self._changes.append(change)
         self._sent.append(sent)
-        if len(self._sent) > self._late:
+        if len(self._sent) > self._long_patience:
             self._sent.popleft()
 
         actuators = self._spec.actuators
         if (abs(sent - actuators.safe_action()) < 0.02 * actuators.reach).all():
             return ""
-        held = self._held >= self._soon
+        held = self._held >= self._patience
         frozen = held & self._abrupt & (self._is_position | held.all())
-        if self._held.min() >= self._late and self._is_driven_hard():
+        if self._held.min() >= self._long_patience and self._is_strongly_excited():
             frozen |= self._is_position
         if not frozen.any():
             return ""
@@ -70,7 +70,7 @@ class FreezeDetector:
             "a frozen sensor or a jam. If that is normal for this rig, raise `frozen_after`"
         )
 
-    def _is_lively(self) -> np.ndarray:
+    def _was_changing(self) -> np.ndarray:
         """Which readings were noisy, or moving without slowing down, until the last step."""
         changes = np.array(self._changes)
         size = abs(changes[-4:])
@@ -81,7 +81,7 @@ class FreezeDetector:
         noisy = distinct.all(0) & ((changes[1:] * changes[:-1] < 0).sum(0) >= 2)
         return moving | noisy
 
-    def _is_driven_hard(self) -> bool:
+    def _is_strongly_excited(self) -> bool:
         """Whether an action has swept over half of its range, or stayed at a limit."""
         sent, actuators = np.array(self._sent), self._spec.actuators
         at_limit = (abs(sent - actuators.middle) > 0.95 * actuators.reach).all(0)

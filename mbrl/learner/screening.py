@@ -137,14 +137,11 @@ def _is_feedback(states: Array, actions: Array) -> bool:
 def _transitions(spec: SystemSpec, episode: Episode) -> tuple[Array, Array, Array]:
     """Recent features (T, LAGS, d), recent actions (T, LAGS, m) and the next change (T, n)."""
     states, actuators = episode.observations, spec.actuators
-    features = np.c_[
-        np.where(spec.is_angle, np.sin(states), states), np.cos(states[:, spec.is_angle])
-    ]
-    neutral = np.where(actuators.low * actuators.high < 0, 0, actuators.middle)
+    zero = np.where(actuators.low * actuators.high < 0, 0, actuators.middle)
     # Row 0 is left out, since a derived velocity isn't known there.
     recent = np.arange(1, len(episode) - LAGS + 1)[:, None] + np.arange(LAGS)
-    changes = spec.difference(states[LAGS + 1 :], states[LAGS:-1])
-    return features[recent], (episode.actions - neutral)[recent], changes
+    changes = spec.space.difference(states[LAGS + 1 :], states[LAGS:-1])
+    return spec.space.features(states)[recent], (episode.actions - zero)[recent], changes
 
 
 def _measurements(spec: SystemSpec, *episodes: Episode) -> list[Array]:

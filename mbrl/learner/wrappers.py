@@ -54,7 +54,7 @@ def keeps_observations(wrapper: gym.Wrapper, spec: SystemSpec | None) -> bool:
         held = states[:, given].repeat(PROBES, 0).reshape(-1, *inner.shape).astype(inner.dtype)
         seen = _try(wrapper, "observation", held)
         if seen is not None and seen.shape[1] == kept.sum():
-            errors = spec.difference(spec.widen(seen[PROBES - 1 :: PROBES], after), states)
+            errors = spec.space.difference(spec.widen(seen[PROBES - 1 :: PROBES], after), states)
             return all(map(_is_noise, errors.T[kept], states.T[kept]))
     return before != after or same_bounds(inner, outer) or bool(np.isinf(outer.high).all())
 

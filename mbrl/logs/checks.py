@@ -9,7 +9,6 @@ from mbrl.logs.columns import CLOCK
 from mbrl.logs.conversion import counts_advice
 from mbrl.logs.table import Table
 from mbrl.logs.units import DEGREE, TURN
-from mbrl.system.angles import wrap
 from mbrl.system.spec import SystemSpec
 
 MISMATCH = 2.5  # a position that moves this many times more or less than its velocity says
@@ -27,10 +26,11 @@ def check_motion(table: Table, spec: SystemSpec, joined: np.ndarray) -> None:
     for angle in unstated:
         _check_fractions(table, angle)
     for angle in spec.angles:
-        _check_pace(table, angle, joined, stride)
+        _check_aliasing(table, angle, joined, stride)
     for position, velocity in spec.velocities.items():
         if velocity in table.columns:
-            moved = wrap(np.diff(table.columns[position]), np.array(position in spec.angles))
+            space = spec.space.coordinate(spec.states.index(position))
+            moved = space.wrap(np.diff(table.columns[position]))
             speed = table.columns[velocity]
             _check_pair(
                 table, position, velocity, moved, intervals * (speed[1:] + speed[:-1]) / 2, joined
@@ -67,22 +67,22 @@ def _check_fractions(table: Table, name: str) -> None:
         )
 
 
-def _check_pace(table: Table, name: str, joined: np.ndarray, stride: int) -> None:
-    """Half a turn in a step can't be told from its opposite, so no rig is run like that."""
+def _check_aliasing(table: Table, name: str, joined: np.ndarray, stride: int) -> None:
+    """The Nyquist limit: half a turn in a step can't be told from its opposite."""
     values = table.columns[name]
     if np.nanmax(values) - np.nanmin(values) <= 1.1 * TURN:
         return
     change = np.where(joined, np.nan_to_num(np.diff(values)), 0)
     path = np.append(0, change.cumsum())
-    leaps = np.diff(path[::stride])
-    # Wrapping makes a leap too, but never two in a row.
-    racing = (np.minimum(abs(leaps[1:]), abs(leaps[:-1])) > np.pi) & (leaps[1:] * leaps[:-1] > 0)
-    if racing.sum() > max(2, 0.01 * len(leaps)) or (abs(abs(change) - 360) < 30).any():
+    jumps = np.diff(path[::stride])
+    # Wrapping makes a jump too, but never two in a row.
+    aliased = (np.minimum(abs(jumps[1:]), abs(jumps[:-1])) > np.pi) & (jumps[1:] * jumps[:-1] > 0)
+    if aliased.sum() > max(2, 0.01 * len(jumps)) or (abs(abs(change) - 360) < 30).any():
         unit = table.units[name]
         advice = f"Is {unit!r} really its unit?" if unit else _advice(name, values)
         raise InputError(
-            f"{table.where(abs(leaps).argmax() * stride)}: the angle {name!r} moves by "
-            f"{abs(leaps).max():.4g} rad in one step, which is over half a turn. {advice} "
+            f"{table.where(abs(jumps).argmax() * stride)}: the angle {name!r} moves by "
+            f"{abs(jumps).max():.4g} rad in one step, which is over half a turn. {advice} "
             "If it does turn that fast, it needs a shorter dt, or to be no angle in the spec."
         )
 
@@ -96,7 +96,7 @@ def _check_range(
     wide = abs(values[row]) > SUSPICIOUS_TURNS * TURN or _swings(values, 1.25 * TURN) >= 3
     # A pendulum dwells at multiples of π, as degrees have no reason to.
     wide = wide and np.median(abs(np.sin(values[abs(values) > np.pi]))) > 0.1
-    if wide and not _feels_gravity(table, spec, name, joined, stride):
+    if wide and not _shows_gravity(table, spec, name, joined, stride):
         warnings.warn(
             f"{table.where(row)}: the angle {name!r} reaches {values[row]:.4g}, which may be "
             f"degrees. If so, set `units` to {{{name!r}: 'deg'}}; if it really is in radians, to "
@@ -105,7 +105,7 @@ def _check_range(
         )
 
 
-def _feels_gravity(
+def _shows_gravity(
     table: Table, spec: SystemSpec, name: str, joined: np.ndarray, stride: int
 ) -> bool:
     """Whether the angle's acceleration repeats every 2π, as a pendulum's does in radians alone.
@@ -133,7 +133,7 @@ def _feels_gravity(
     gravity, *others = (
         rest - residual(np.sin(rate * angle), np.cos(rate * angle)) for rate in (1, 0.4, 1.6, 2.5)
     )
-    # 40 / n of the rest is far more than two inputs explain of n noisy steps by chance.
+    # As in an F-test: two inputs explain far less than 40 / n of n steps of noise by chance.
     chance = min(40 / len(angle), 0.8) * rest
     return gravity > max(3 * max(others), chance, 0.05 * np.var(acceleration))
 

@@ -5,7 +5,6 @@ import numpy as np
 from mbrl.core.errors import Array, InputError
 from mbrl.logs.columns import CLOCK
 from mbrl.logs.table import Table
-from mbrl.system.angles import wrap
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
@@ -62,9 +61,11 @@ def fill_cells(table: Table, spec: SystemSpec, longest: float) -> int:
         before, after = known[place - 1], known[place]
         short = (run[before] == run[after]) & (time[after] - time[before] <= longest)
         empty, before, after = empty[short], before[short], after[short]
-        share = (time[empty] - time[before]) / (time[after] - time[before])
-        change = wrap(values[after] - values[before], np.array(name in spec.angles))
-        values[empty] = values[before] + (name in spec.states) * share * change
+        values[empty] = values[before]
+        if name in spec.states:
+            space = spec.space.coordinate(spec.states.index(name))
+            share = (time[empty] - time[before]) / (time[after] - time[before])
+            values[empty] += share * space.difference(values[after], values[before])
         filled += len(empty)
     return filled
 
@@ -85,7 +86,7 @@ def cut_episodes(table: Table, spec: SystemSpec, longest: float) -> tuple[list[E
         clock = np.where(abs(clock - clock.round()) < ON_GRID, clock.round(), clock)
         if (steps := int(clock[-1])) == 0:
             continue
-        path = spec.unwrap(spec.widen(states[first : last + 1], derived))
+        path = spec.space.unwrap(spec.widen(states[first : last + 1], derived))
         grid = np.transpose([np.interp(np.arange(steps + 1), clock, column) for column in path.T])
         means = step_means(clock, actions[first:last], steps)
         grid = spec.derive(grid, derived)
