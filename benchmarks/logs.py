@@ -23,7 +23,7 @@ from benchmarks.common import main, show
 from controllers import PILCO
 from mbrl.core.tables import save_csv
 from mbrl.models.outliers import NINETY
-from mbrl.models.selection.candidate import Candidate
+from mbrl.models.selection.cross_validation import CrossValidated
 from mbrl.models.steps import Steps
 from mbrl.report.open_loop import Windows
 
@@ -234,7 +234,7 @@ def fitting(bench):
         model = mbrl.Dynamics(spec).fit(episodes[:count])
         whole, steps = time.process_time() - started, Steps.of(episodes[:count], mbrl.Memory(spec))
         started = time.process_time()
-        Candidate.fit(steps, mbrl.GaussianProcess(), None)
+        CrossValidated.fit(steps, mbrl.GaussianProcess(), None)
         plain = time.process_time() - started
         rows.append([60 * count, plain, whole, model.memory.depth, len(model.fitted.outliers)])
     columns = ["steps", "plain GP [s]", "Dynamics [s]", "memory", "outliers"]

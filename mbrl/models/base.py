@@ -81,10 +81,11 @@ class Prior(Protocol):
 
 
 @runtime_checkable
-class Bayesian(Regressor, Uncertain, Protocol):
+class Tunable(Protocol):
     """A Bayesian linear regression on some features, which is cross-validated without refitting.
 
     Model selection works on such a regressor itself, and for any other on a GP in its place.
+    It must be `Uncertain` too.
     """
 
     def tune(self, x: Tensor, y: Tensor, label_variance: Tensor | None = None) -> Sequence[Prior]:
@@ -102,9 +103,13 @@ class Bayesian(Regressor, Uncertain, Protocol):
         """The map from (..., p, i) to (..., p, o) that weights (p, o, d) of that space give."""
 
 
+class Bayesian(Regressor, Uncertain, Tunable, Protocol):
+    """A `Tunable` regressor, once it is fitted."""
+
+
 @runtime_checkable
 class Smoothable(Protocol):
-    """A `Bayesian` regressor with lengthscales, which can be kept from overfitting."""
+    """A `Tunable` regressor with lengthscales, which can be kept from overfitting."""
 
     def smooth(
         self, priors: Sequence[Any], x: Tensor, y: Tensor, shortest: float, outputs: np.ndarray

@@ -2,25 +2,23 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.kinematics import split_noise
 from mbrl.models.outliers import robust_sd
 from mbrl.models.response import fit_responses
+from mbrl.models.selection.fitting import Selection
 from mbrl.models.steps import Steps
 from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode
 
-CALIBRATION_ROWS = 100  # with fewer, a quantile of the held-out errors is mostly chance
 MARKED = 0.5  # the share of the strongest effect of an action at which a delay ends
 
 
-def measure_fit(
-    steps: Steps, advance: Transition, own_noise: Tensor | None, scores: Array | None
-) -> DynamicsFit:
-    """From a fitted step, the regressor's noise (o,), and its held-out z-scores (rows, o)."""
+def measure_fit(selection: Selection, advance: Transition) -> DynamicsFit:
+    """`advance` is the step through the selected regressor."""
+    steps = selection.steps
     memory, kinematics, n = steps.memory, steps.kinematics, steps.memory.spec.n_states
     states, actions = steps.states[steps.rows], steps.actions[steps.rows]
 
@@ -34,16 +32,15 @@ def measure_fit(
     if memory.depth:
         blind = misses(memory.at_rest(states[:, :n], actions))
         unknown_past = (robust_sd(blind) ** 2 - robust_sd(errors) ** 2).clip(min=0)
-    if scores is not None and len(scores) >= CALIBRATION_ROWS:
-        widening[kinematics.learned] = robust_sd(scores).clip(min=1) ** 2
+    widening[kinematics.learned] = selection.calibration
 
-    surprises = errors @ kinematics.uncoupling.T
-    seen = np.square(surprises).mean(0)
+    residuals = errors @ kinematics.uncoupling.T
+    seen = np.square(residuals).mean(0)
     noise = seen.copy()
-    if own_noise is not None:  # errors on the training data are too small
-        noise[kinematics.learned] = own_noise.numpy(force=True)
+    if selection.noise is not None:  # errors on the training data are too small
+        noise[kinematics.learned] = selection.noise
     ratio = np.divide(noise, seen, out=np.zeros_like(seen), where=seen > 0)
-    parts = split_noise(steps.runs(surprises), _momentum(steps, advance))
+    parts = split_noise(steps.runs(residuals), _momentum(steps, advance))
     sensor_sd, process_sd = np.sqrt(ratio * parts)
     for pair in memory.spec.velocities.items():
         if pair[1] in memory.derived:  # its noise is its position's, differenced
@@ -57,7 +54,17 @@ def measure_fit(
     episodes = [Episode(path, sent, derived=memory.derived) for path, sent in pairs]
     responses = fit_responses(memory.spec, episodes, memory.spec.states)
     found = np.flatnonzero(steps.outliers), _delay(steps, advance)
-    return DynamicsFit(memory, kinematics, *noises, origin, scale, *trust, *found, responses)
+    return DynamicsFit(
+        memory,
+        kinematics,
+        *noises,
+        origin,
+        scale,
+        *trust,
+        *found,
+        responses,
+        selection.held_out_error,
+    )
 
 
 @torch.no_grad()

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from mbrl.core.errors import Array, InputError, NotReadyError, as_array
 from mbrl.core.storage import Saveable, given
 from mbrl.models.base import (
     Drawable,
     Expandable,
-    Hintable,
     Prediction,
     Regressor,
     Uncertain,
@@ -25,8 +25,7 @@ from mbrl.models.fitted import DynamicsFit
 from mbrl.models.open_loop import open_loop
 from mbrl.models.physics import LONGEST_DELAY, Physics
 from mbrl.models.regressors.gp import GaussianProcess
-from mbrl.models.selection.candidate import Candidate
-from mbrl.models.selection.structure import choose_structure
+from mbrl.models.selection.fitting import select
 from mbrl.models.steps import Function, Mean, Steps, model_inputs, through
 from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode, as_episodes
@@ -39,13 +38,12 @@ WILD = 30.0  # standard deviations: a step with a larger error is a bad reading
 class Dynamics(Saveable, kind="Dynamics"):
     """Predicts the next state from the state and the action.
 
-    With the default regressor a fit also finds a delay or hidden states, leaves outliers out, and
-    restrains a model that would overfit, each only where the data calls for it.
+    With any regressor, a fit also finds a delay or hidden states and leaves outliers out, where the
+    data calls for it, and calibrates the variances on held-out steps.
 
     Args:
         regressor: learns the change of state; a `GaussianProcess` by default. It is copied.
-        memory: what the model remembers of earlier steps. By default a GP chooses it from the
-            data, and another regressor remembers nothing.
+        memory: what the model remembers of earlier steps. By default the data decides.
         physics: equations of motion to start from. The regressor then learns only what they miss.
     """
 
@@ -63,6 +61,9 @@ class Dynamics(Saveable, kind="Dynamics"):
         if isinstance(self.regressor, type) or not isinstance(self.regressor, Regressor):
             raise InputError("A regressor is an object with `fit(x, y)` and `predict(x)`.")
         self._fit: DynamicsFit | None = None
+        # For a regressor that can't learn online: a GP of the same steps, as fitted and as updated.
+        # Their difference is what the later steps have taught.
+        self._surrogates: list[Regressor] = []
 
     @property
     def fitted(self) -> DynamicsFit:
@@ -94,26 +95,19 @@ class Dynamics(Saveable, kind="Dynamics"):
             # Such a velocity is the mean over the last step, so that step's action still counts.
             steps = steps.remembering(changes=0, actions=1)
 
-        model, scores = copy.copy(self), None
+        model = copy.copy(self)
         if self.physics is not None:
             longest = LONGEST_DELAY if self._memory is None else memory.actions
             model.physics = self.physics.fit(steps, longest)
             actions = max(steps.memory.actions, model.physics.delay)
             steps = steps.remembering(memory.changes, actions)
-        if type(self.regressor) is GaussianProcess:
-            plain = Candidate.fit(steps, self.regressor, model._mean)
-            best = choose_structure(plain, choose_memory=self._memory is None)
-            steps, model.regressor, scores = best.steps, best.gp, best.held_out_scores
-        else:
-            model.regressor = copy.deepcopy(self.regressor)
-            if isinstance(model.regressor, Hintable):
-                model.regressor.hint(steps.hints())
-            model.regressor.fit(steps.inputs, steps.remainder(model._mean))
-
+        chosen = select(self.regressor, steps, model._mean, choose_memory=self._memory is None)
+        steps, model.regressor, model._surrogates = chosen.steps, chosen.regressor, []
+        if chosen.surrogate is not None and not isinstance(chosen.regressor, Updatable):
+            model._surrogates = [chosen.surrogate]
         advance = through(steps.memory, steps.kinematics, model._learned(), model._mean)
-        own_noise = model.regressor.noise if isinstance(model.regressor, Uncertain) else None
-        self._fit = measure_fit(steps, advance, own_noise, scores)
-        self.regressor, self.physics = model.regressor, model.physics
+        model._fit = measure_fit(chosen, advance)
+        vars(self).update(vars(model))
         return self
 
     def predict(self, states: ArrayLike, actions: ArrayLike) -> Prediction:
@@ -149,9 +143,9 @@ class Dynamics(Saveable, kind="Dynamics"):
     def updated(self, before: Array, action: Array, after: Array) -> Self:
         """A copy that has learned one more step between extended states (size,).
 
-        It is the model itself if the step is a bad reading, or the regressor can't learn online.
+        It is the model itself if the step is a bad reading, or the model can't learn online.
         """
-        learner, kinematics = self.regressor, self.fitted.kinematics
+        learner, kinematics = [self.regressor, *self._surrogates][-1], self.fitted.kinematics
         if not isinstance(learner, Updatable):
             return self
         expected = self.transition()(torch.tensor(before), torch.tensor(action)).numpy()
@@ -163,8 +157,11 @@ class Dynamics(Saveable, kind="Dynamics"):
             variance += learner.variance(x)
         if not (error.abs() <= WILD * variance.sqrt()).all():
             return self
-        model = copy.copy(self)
-        model.regressor = learner.updated(x, learner.predict(x) + error)
+        model, taught = copy.copy(self), learner.updated(x, learner.predict(x) + error)
+        if self._surrogates:
+            model._surrogates = [self._surrogates[0], taught]
+        else:
+            model.regressor = taught
         return model
 
     def predict_episode(self, episode: Episode) -> Prediction:
@@ -192,7 +189,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         episode = episode.completed(self.spec, self.memory.derived)
         before, after = episode.observations[:-1], episode.observations[1:]
         error, change = (
-            np.linalg.norm(self.spec.difference(after, guess), axis=0)
+            np.linalg.norm(self.spec.space.difference(after, guess), axis=0)
             for guess in (self.predict_episode(episode).mean, before)
         )
         return float(np.mean(error[change > 0] / change[change > 0])) if change.any() else 0.0
@@ -216,6 +213,12 @@ class Dynamics(Saveable, kind="Dynamics"):
         return regressor.expansion() if isinstance(regressor, Expandable) else regressor.predict
 
     def _through(self, function: Function) -> Transition:
+        if len(self._surrogates) == 2:
+            own, (old, new) = function, self._surrogates
+
+            def function(x: Tensor) -> Tensor:
+                return own(x) + new.predict(x) - old.predict(x)
+
         return through(self.memory, self.fitted.kinematics, function, self._mean)
 
     def state(self) -> dict[str, Any]:
@@ -225,10 +228,11 @@ class Dynamics(Saveable, kind="Dynamics"):
             "memory": self._memory,
             "physics": self.physics,
             "fit": self._fit,
+            "surrogates": self._surrogates,
         }
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
         model = cls(state["spec"], state["regressor"], state["memory"], state["physics"])
-        model._fit = state["fit"]
+        model._fit, model._surrogates = state["fit"], state["surrogates"]
         return model

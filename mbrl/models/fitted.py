@@ -17,13 +17,14 @@ class DynamicsFit(Saveable, kind="DynamicsFit"):
 
     memory: Memory
     kinematics: Kinematics
-    noise: Array  # (n,): the variance of each of the kinematics' surprises, round its prediction
+    noise: Array  # (n,): the variance of each of the kinematics' targets, round its prediction
     sensor_sd: Array  # (n,): of the noise that a policy sees
-    process_sd: Array  # (n,): of the rest of each surprise's noise, which moves the state
+    process_sd: Array  # (n,): of the rest of each target's noise, which moves the state
     origin: Array  # (size,): the mean of the extended states in the data
     scale: Array  # (size,): their standard deviation; 1 for an angle or a constant
-    widening: Array  # (n,): the factor on each surprise's variance that held-out steps called for
+    widening: Array  # (n,): the factor on each target's variance that held-out steps called for
     unknown_past: Array  # (n,): the variance that a prediction gains without its history
     outliers: np.ndarray  # the steps that were left out, counted through all episodes
     delay: int = 0  # the steps before an action has a marked effect
     responses: dict[str, Response] = field(default_factory=dict)  # by state, for braking
+    held_out_error: Array | None = None  # (o,): the mean absolute leave-one-out error

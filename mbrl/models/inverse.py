@@ -10,12 +10,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from mbrl.core.errors import Array, InputError, NotReadyError, as_array
+from mbrl.core.errors import Array, NotReadyError, as_array
 from mbrl.core.storage import Saveable, given
-from mbrl.models.base import Regressor, Uncertain
-from mbrl.models.dynamics import Prediction
+from mbrl.models.base import Prediction, Regressor, Uncertain
 from mbrl.models.regressors.gp import GaussianProcess
-from mbrl.system.angles import embed
+from mbrl.models.selection.excitation import check_excitation
 from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.spec import SystemSpec
 
@@ -42,12 +41,7 @@ class InverseDynamics(Saveable, kind="InverseDynamics"):
     def fit(self, episodes: Episode | Sequence[Episode]) -> Self:
         """Learn from these episodes alone. After an error the model is as it was."""
         before, actions, after = transitions(as_episodes(episodes, self.spec))
-        for name, column in zip(self.spec.actions, actions.T, strict=True):
-            if not np.ptp(column):
-                raise InputError(
-                    f"{name!r} is {column[0]:g} in every step: too little excitation to identify "
-                    "its effect. Record an episode in which it varies."
-                )
+        check_excitation(self.spec, before, actions)
         inputs, regressor = self._inputs(before, after), copy.deepcopy(self.regressor)
         regressor.fit(inputs, torch.tensor(actions))
         if isinstance(regressor, Uncertain):
@@ -77,10 +71,10 @@ class InverseDynamics(Saveable, kind="InverseDynamics"):
         return self._inputs(before, as_array("next_states", next_states, before.shape))
 
     def _inputs(self, before: Array, after: Array) -> Tensor:
-        change = self.spec.difference(after, before)
+        change = self.spec.space.difference(after, before)
         pushed = change[..., driven(self.spec)]
-        rows = np.concatenate([before + change / 2, pushed], axis=-1)
-        return embed(torch.tensor(rows), np.pad(self.spec.is_angle, (0, pushed.shape[-1])))
+        rows = np.concatenate([self.spec.space.retract(before, change / 2), pushed], axis=-1)
+        return self.spec.space.extended(pushed.shape[-1]).features(torch.tensor(rows))
 
     def state(self) -> dict[str, Any]:
         return {**super().state(), "regressor": given("regressor", self.regressor)}

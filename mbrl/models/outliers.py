@@ -6,12 +6,12 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
 from mbrl.core.errors import Array
-from mbrl.system.angles import wrap
+from mbrl.system.space import StateSpace
 from mbrl.system.spec import SystemSpec
 
 SPIKE = 8.0  # times the usual change, out and straight back
 ECHO = 12  # [steps] for this long, a pulse in an action may explain a spike in a state
-SUSPECT, GUILTY = 3.5, 6.0  # standard deviations, under a fit with and without the suspects
+SUSPECT, CONFIRMED = 3.5, 6.0  # standard deviations, under a fit with and without the suspects
 RARE = 0.1  # what happens more often than this is how the plant behaves
 STANDSTILL = 30  # [steps] without the least change; a slow plant's coarse sensor may take this long
 NINETY = 1.645  # 90% of a standard normal lies within this of 0
@@ -26,16 +26,18 @@ def find_spikes(
     """
     p, v = spec.index(spec.velocities), spec.index(spec.velocities.values())
     # A position's spike stands out more once the motion that its velocity explains is taken off.
-    slips = [x[:, p] - cumulative_trapezoid(x[:, v], dx=spec.dt, axis=0, initial=0) for x in paths]
+    slips = [np.zeros_like(path) for path in paths]
+    for slip, x in zip(slips, paths, strict=True):
+        slip[:, p] = x[:, p] - cumulative_trapezoid(x[:, v], dx=spec.dt, axis=0, initial=0)
     usual = _usual_change(paths)
-    slip_limit = np.maximum(SPIKE * _usual_change(slips), usual[p])
+    slip_limit = np.maximum(SPIKE * _usual_change(slips), usual)
     spikes = []
     for path, slip, actions in zip(paths, slips, sent, strict=True):
-        found = _leaps(path, SPIKE * usual, spec.is_angle)
-        found |= _leaps(slip, slip_limit, spec.is_angle[p])
+        found = _leaps(path, SPIKE * usual, spec.space)
+        found |= _leaps(slip, slip_limit, spec.space)
         if found.any() and len(actions) > 2:
             quiet = np.quantile(abs(np.diff(actions, axis=0)), 1 - 2 * RARE, axis=0)
-            pulses = _leaps(actions, SPIKE * quiet, np.zeros(spec.n_actions, bool))
+            pulses = _leaps(actions, SPIKE * quiet, StateSpace(spec.n_actions))
             found &= np.convolve(pulses, np.ones(ECHO))[: len(found)] == 0
         spikes.append(found)
     rare = np.concatenate(spikes).mean() <= RARE
@@ -62,10 +64,10 @@ def find_suspects(errors: Array, left_out: Array, scores: Array, pace: Array) ->
     `scores` are z-scores of the latter. An error must also be large beside the usual change, `pace`
     (o,). Otherwise the hardest steps of a good fit would count, and it can least spare those.
     """
-    surprise = abs(scores) / np.maximum(robust_sd(scores), 1e-300)
-    unexplained = (surprise > SUSPECT) & (abs(errors) > pace / 3)
-    swallowed = (surprise > 2 * SUSPECT) & (abs(left_out) > pace / 3)  # the fit bent to reach it
-    return np.any(unexplained | swallowed, axis=1)
+    size = abs(scores) / np.maximum(robust_sd(scores), 1e-300)
+    unexplained = (size > SUSPECT) & (abs(errors) > pace / 3)
+    absorbed = (size > 2 * SUSPECT) & (abs(left_out) > pace / 3)  # the fit bent to reach it
+    return np.any(unexplained | absorbed, axis=1)
 
 
 def robust_sd(errors: Array) -> Array:
@@ -79,10 +81,10 @@ def _usual_change(series: Sequence[Array]) -> Array:
     return np.array([np.quantile(s[s > 0], 1 - 2 * RARE) if s.any() else 0 for s in sizes])
 
 
-def _leaps(rows: Array, limit: Array, is_angle: np.ndarray) -> np.ndarray:
+def _leaps(rows: Array, limit: Array, space: StateSpace) -> np.ndarray:
     """Which of `rows` (T, d) are further than `limit` (d,) from two neighbours that agree."""
     change, found = np.diff(rows, axis=0), np.zeros(len(rows), bool)
     out, back = change[:-1], change[1:]
-    leap, net = np.minimum(abs(out), abs(back)), abs(wrap(out + back, is_angle))
+    leap, net = np.minimum(abs(out), abs(back)), abs(space.wrap(out + back))
     found[1:-1] = ((leap > limit) & (net < leap / 2)).any(1)
     return found

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from mbrl.core.errors import Array, InputError, NumericalError, as_array
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable, given
 from mbrl.models.kinematics import Kinematics
+from mbrl.models.open_loop import open_loop
 from mbrl.models.steps import Function, Steps
 from mbrl.system.memory import Memory
 
@@ -25,7 +27,7 @@ GUESS_SD = 1.0  # of a parameter's logarithm; it decides only what the data leav
 
 
 class Physics(Saveable, kind="Physics"):
-    """Equations of motion for `Dynamics(spec, physics=...)`, whose GP learns what they miss.
+    """Equations of motion for `Dynamics(spec, physics=...)`, whose regressor learns what they miss.
 
     Args:
         equations: `f(states, actions, **parameters)`, in torch, from (..., n) and (..., m) to the
@@ -67,13 +69,12 @@ class Physics(Saveable, kind="Physics"):
     def mean(self, memory: Memory, kinematics: Kinematics) -> Function:
         """The equations as a map from a regressor's inputs to its targets."""
         n, m, size = memory.spec.n_states, memory.spec.n_actions, memory.size
-        angles = np.flatnonzero(memory.spec.is_angle).tolist()
+        space = memory.space.extended(m)
         sent = size - m * (memory.actions - self.delay + 1) if self.delay else size
         drift, to_targets = kinematics.drift.T, kinematics.uncoupling[kinematics.learned].T
 
         def targets(inputs: Tensor) -> Tensor:
-            states = inputs[..., :n].clone()
-            states[..., angles] = torch.atan2(inputs[..., angles], inputs[..., size + m :])
+            states = space.from_features(inputs)[..., :n]
             change = self.advance(states, inputs[..., sent : sent + m], memory.spec.dt) - states
             return (change - states @ states.new_tensor(drift)) @ states.new_tensor(to_targets)
 
@@ -117,17 +118,15 @@ class Physics(Saveable, kind="Physics"):
     ) -> tuple[Array, float]:
         """The point for `_at` with the least robust error on `stretches` (horizon, count)."""
         n, dt = steps.memory.spec.n_states, steps.memory.spec.dt
-        first = torch.tensor(steps.states[stretches[0], :n])
-        actions = torch.tensor(steps.actions[np.maximum(stretches - delay, 0)])
+        first = steps.states[stretches[0], :n]
+        actions = steps.actions[np.maximum(stretches - delay, 0)]
         seen = steps.after[stretches]
-        motion = np.sqrt(np.square(seen - first.numpy()).mean(1, keepdims=True))
+        motion = np.sqrt(np.square(seen - first).mean(1, keepdims=True))
         weight = np.divide(10, motion, out=np.zeros_like(motion), where=motion > 0)
 
         def residuals(point: Array) -> Array:
-            physics, path = self._at(point, delay), [first]
-            for action in actions:
-                path.append(physics.advance(path[-1], action, dt))
-            errors = (torch.stack(path[1:]).numpy() - seen) * weight
+            advance = partial(self._at(point, delay).advance, dt=dt)
+            errors = (open_loop(advance, first, actions) - seen) * weight
             return np.append(np.nan_to_num(errors, nan=1e3).clip(-1e3, 1e3), point / GUESS_SD)
 
         if not self.guesses:

@@ -133,7 +133,7 @@ def fit_responses(
     found: dict[str, Response] = {}
     runs, steps, enough, names = [], 0, ENOUGH, list(names)
     for episode in (episode.completed(spec) for episode in episodes):
-        states = spec.unwrap(spec.in_turn(episode.observations[: LONGEST + 1]))
+        states = spec.space.unwrap(spec.in_turn(episode.observations[: LONGEST + 1]))
         runs.append(channels(spec, states, episode.actions[:LONGEST], episode.derived))
         steps += len(episode)
         if steps >= enough or len(runs) == len(episodes):

@@ -7,25 +7,26 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from mbrl.core.errors import InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.models.diagnostics import measure_fit
 from mbrl.models.dynamics import Dynamics
-from mbrl.models.expansion import Expansion
 from mbrl.models.kinematics import Kinematics
 from mbrl.models.mechanics.identification import MOST_JOINTS, is_mechanism
 from mbrl.models.mechanics.mechanism import MechanismRegressor
-from mbrl.models.regressors.gp import GaussianProcess
-from mbrl.models.steps import Steps, through
+from mbrl.models.selection.fitting import Selection
+from mbrl.models.steps import Steps, model_inputs, through
 from mbrl.models.transition import Transition
+from mbrl.models.weights import Regression, solve
 from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
 LEAST_STEPS = 8  # for each state: on fewer, the coefficients could fit any plant
-# The most that its errors may be of a GP's. A true model passes its inputs' sensor noise on, and a
-# GP smooths that away where the plant dwells, which alone is worth a factor of about √2.
+# The most that its errors may be of the other model's. A true model passes its inputs' sensor noise
+# on, and a GP smooths that away where the plant dwells, which alone is worth a factor of about √2.
 TOLERANCE = 1.7
 JUDGED_STEPS = 400
+FLAT = 100.0  # a prior this many times wider than the posterior has no say
 
 
 class RigidBody(Dynamics, kind="RigidBody"):
@@ -49,7 +50,7 @@ class RigidBody(Dynamics, kind="RigidBody"):
         steps = replace(Steps.of(episodes, Memory(self.spec)), kinematics=no_rule)
         regressor = MechanismRegressor(self.spec).fit(steps.inputs, steps.targets)
         advance = through(steps.memory, no_rule, regressor.mechanism())
-        self._fit = measure_fit(steps, advance, regressor.noise, None)
+        self._fit = measure_fit(Selection(steps, regressor, regressor.fitted.noise), advance)
         self.regressor = regressor
         return self
 
@@ -66,30 +67,33 @@ class RigidBody(Dynamics, kind="RigidBody"):
         return model
 
 
-def rigid_body_if_it_fits(gp: Dynamics, episodes: Sequence[Episode]) -> RigidBody | None:
-    """A rigid-body model of `episodes`, if it explains them as well as `gp`, fitted on them, does.
+def rigid_body_if_it_fits(model: Dynamics, episodes: Sequence[Episode]) -> RigidBody | None:
+    """A rigid-body model of `episodes`, if it predicts them as well as `model`, fitted on them.
 
-    A GP can thread through any data, so it is judged on each step by its fit to the others. Dry
-    friction, contacts, saturation and delay all fail this test, once they show in the data.
+    Both are judged on each step by their fit to the others. Dry friction, contacts, saturation and
+    delay all fail this test, once they show in the data. A model with a user's physics is kept.
     """
-    spec, count, regressor = gp.spec, sum(map(len, episodes)), gp.regressor
-    plain = gp.memory == Memory(spec) and isinstance(gp.transition().function, Expansion)
-    if not (
-        plain
-        and isinstance(regressor, GaussianProcess)
-        and is_mechanism(spec)
-        and count >= LEAST_STEPS * spec.n_states
-    ):
+    spec, fit, count = model.spec, model.fitted, sum(map(len, episodes))
+    plain = model.memory == Memory(spec) and model.physics is None
+    possible = plain and is_mechanism(spec) and count >= LEAST_STEPS * spec.n_states
+    if not possible or fit.held_out_error is None:
         return None
-    body, kinematics = RigidBody(spec).fit(episodes), gp.fitted.kinematics
-    steps = replace(Steps.of(episodes, gp.memory), kinematics=kinematics)
-    some = np.random.default_rng(1).permutation(len(steps.rows))[:JUDGED_STEPS]
-    rows, inputs, fit = steps.rows[some], steps.inputs[some], regressor.fitted
+    body, steps = RigidBody(spec).fit(episodes), Steps.of(episodes, model.memory)
+    rows = np.setdiff1d(steps.rows, fit.outliers)
+    errors = _leave_one_out(body.regressor, steps, rows[:: -(-len(rows) // JUDGED_STEPS)])
+    errors = errors @ fit.kinematics.uncoupling[fit.kinematics.learned].T
+    return body if (abs(errors).mean(0) <= TOLERANCE * fit.held_out_error).all() else None
 
-    features, left_out = fit.posterior.features(fit.inputs(inputs))
-    of_weights = torch.einsum("oab,nob->noa", fit.posterior.root, features).square().sum(-1)
-    leverage = (of_weights / (fit.posterior.noise + left_out)).clamp(max=0.999)
-    of_gp = ((steps.targets[some] - regressor.predict(inputs)) / (1 - leverage)).numpy()
-    after = body.transition()(torch.tensor(steps.states[rows]), torch.tensor(steps.actions[rows]))
-    of_body = (steps.after[rows] - after.numpy()) @ kinematics.uncoupling[kinematics.learned].T
-    return body if (abs(of_body).mean(0) <= TOLERANCE * abs(of_gp).mean(0)).all() else None
+
+def _leave_one_out(regressor: MechanismRegressor, steps: Steps, rows: np.ndarray) -> Array:
+    """The errors (rows, n), each as if left out of the fit, linearised in the coefficients."""
+    x = model_inputs(steps.memory, steps.states[rows], steps.actions[rows])
+    errors = torch.tensor(steps.after[rows] - steps.states[rows]) - regressor.predict(x)
+    sd = regressor.noise.sqrt().expand_as(errors).reshape(1, -1)
+    slopes = regressor.sensitivities(x, regressor.fitted.root).flatten(0, 1)
+    features, targets = FLAT * slopes / sd[..., None], errors.reshape(1, -1) / sd
+    if not (features.isfinite().all() and targets.isfinite().all()):
+        return np.full(errors.shape, np.nan)
+    root = solve(features.mT @ features, targets @ features[0])[1]
+    left_out, _ = Regression(features, targets, sd, root).leave_one_out(errors.reshape(-1, 1))
+    return left_out.reshape(errors.shape).numpy()

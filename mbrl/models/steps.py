@@ -14,7 +14,6 @@ from mbrl.models.base import InputHints
 from mbrl.models.kinematics import Kinematics
 from mbrl.models.outliers import find_repeats, find_spikes
 from mbrl.models.transition import Transition
-from mbrl.system.angles import embed, on_circle
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
@@ -47,7 +46,7 @@ class Steps:
     @classmethod
     def of(cls, episodes: Sequence[Episode], memory: Memory) -> Self:
         spec, episodes = memory.spec, [episode for episode in episodes if len(episode)]
-        paths = [spec.unwrap(episode.observations) for episode in episodes]
+        paths = [spec.space.unwrap(episode.observations) for episode in episodes]
         sent, ages, spoiled = [episode.actions for episode in episodes], [], []
         for spikes in find_spikes(spec, paths, sent):
             index = np.arange(len(spikes))
@@ -106,14 +105,10 @@ class Steps:
         return model_inputs(self.memory, self.states[self.rows], self.actions[self.rows])
 
     @cached_property
-    def surprises(self) -> Array:
-        """(rows, n)."""
-        return np.vstack([self.kinematics.surprises(path) for path in self.paths])[self.rows]
-
-    @property
     def targets(self) -> Tensor:
         """(rows, o)."""
-        return torch.tensor(self.surprises[:, self.kinematics.learned])
+        targets = np.vstack([self.kinematics.surprises(path) for path in self.paths])
+        return torch.tensor(targets[self.rows][:, self.kinematics.learned])
 
     @cached_property
     def pace(self) -> Array:
@@ -131,7 +126,7 @@ class Steps:
     def remainder(self, mean: Mean | None) -> Tensor:
         """The targets, less what a prior `mean` explains."""
         if mean is None:
-            return self.targets
+            return self.targets.clone()
         return self.targets - mean(self.memory, self.kinematics)(self.inputs)
 
     def runs(self, values: Array) -> list[Array]:
@@ -147,10 +142,10 @@ class Steps:
     def hints(self) -> InputHints:
         """Angles and actions have a natural range, however little of it the data covers."""
         memory, spec = self.memory, self.memory.spec
-        circle = on_circle(_is_angle(memory))
-        scale, doubted = np.where(circle, 0.7, np.nan), np.ones(len(circle), bool)
+        space = memory.space.extended(spec.n_actions)
+        scale, doubted = space.feature_scale(), np.ones(space.feature_size, bool)
         # Scarce data covers a short arc, on which the cosine could pass for the sine.
-        doubted[np.flatnonzero(_is_angle(memory))] = False
+        doubted[: space.size] = space.select(periodic=False, plain=True)
         for lag in range(1, memory.changes + 1):  # a position's change only repeats its velocity
             scale[[lag * spec.n_states + p for p in spec.index(spec.velocities)]] = 0
         actions = slice(memory.size - memory.actions * spec.n_actions, memory.size + spec.n_actions)
@@ -163,7 +158,8 @@ class Steps:
 
 def model_inputs(memory: Memory, states: Array, actions: Array) -> Tensor:
     """What a regressor sees (..., i) of extended states (..., size) and actions (..., m)."""
-    return embed(torch.tensor(np.concatenate([states, actions], axis=-1)), _is_angle(memory))
+    rows = torch.tensor(np.concatenate([states, actions], axis=-1))
+    return memory.space.extended(memory.spec.n_actions).features(rows)
 
 
 def through(
@@ -188,8 +184,3 @@ def _fit_kinematics(spec: SystemSpec, paths: Sequence[Array], outliers: np.ndarr
         for piece in np.split(path, np.flatnonzero(marked) + 1)
     ]
     return Kinematics.fit(spec, [piece for piece in pieces if len(piece) > 1])
-
-
-def _is_angle(memory: Memory) -> np.ndarray:
-    """Which of the extended state and the action are angles."""
-    return np.pad(memory.is_angle, (0, memory.spec.n_actions))

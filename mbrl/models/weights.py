@@ -59,9 +59,9 @@ class Regression:
         return variance(self.root, self.features.transpose(0, 1)).clamp(max=1 - 1e-12)
 
     def leave_one_out(self, errors: Tensor) -> tuple[Tensor, Tensor]:
-        """From the fit's errors (rows, o), those of the fit to all other rows, and z-scores."""
-        kept = 1 - self.leverage
-        return errors / kept, (errors / (self.sd.T * kept.sqrt())).nan_to_num()
+        """The leave-one-out errors and z-scores of the first k rows, from their errors (k, o)."""
+        kept, sd = 1 - self.leverage[: len(errors)], self.sd.T[: len(errors)]
+        return errors / kept, (errors / (sd * kept.sqrt())).nan_to_num()
 
     def leave_blocks_out(self, blocks: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
         """The weights (blocks, o, d) without each block of rows, and its z-scores under those.

@@ -6,9 +6,11 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
+from mbrl.models.open_loop import open_loop
 from mbrl.rollout.particles import Particles
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
@@ -37,7 +39,7 @@ class Windows:
         """One from every `stride`th step of each episode, after its first `skip`."""
         parts = []
         for episode in episodes:
-            path = memory.spec.unwrap(episode.observations)
+            path = memory.spec.space.unwrap(episode.observations)
             first = np.arange(skip, len(episode) - horizon + 1, stride)
             rows = first + np.arange(horizon)[:, None]
             starts = memory.extend(path, episode.actions)[first]
@@ -70,35 +72,34 @@ class Windows:
 
     def by_least_squares(self, training: Sequence[Episode]) -> Array:
         """(H, k, n): a step's change as an affine function of the plain state and action."""
-        paths = [self.memory.spec.unwrap(episode.observations) for episode in training]
+        paths = [self.memory.spec.space.unwrap(episode.observations) for episode in training]
         inputs = np.vstack([np.c_[x[:-1], e.actions] for x, e in zip(paths, training, strict=True)])
         changes = np.vstack([np.diff(path, axis=0) for path in paths])
         slopes = np.linalg.lstsq(inputs - inputs.mean(0), changes, rcond=None)[0]
-        offset, states = changes.mean(0) - inputs.mean(0) @ slopes, [self.by_holding()[0]]
-        with np.errstate(over="ignore", invalid="ignore"):
-            for actions in self.actions:
-                states.append(states[-1] + np.c_[states[-1], actions] @ slopes + offset)
-        return np.array(states[1:])
+        offset = torch.tensor(changes.mean(0) - inputs.mean(0) @ slopes)
 
-    @torch.no_grad()
+        def advance(states: Tensor, actions: Tensor) -> Tensor:
+            return states + torch.cat([states, actions], -1) @ torch.tensor(slopes) + offset
+
+        return open_loop(advance, self.by_holding()[0], self.actions)
+
     def by_model(self, model: Dynamics) -> Array:
         """(H, k, n): the model's mean, step after step."""
-        advance, states = model.transition(), [torch.tensor(self.starts)]
-        for actions in torch.tensor(self.actions):
-            states.append(advance(states[-1], actions))
-        return torch.stack(states[1:])[..., : model.spec.n_states].numpy()
+        return open_loop(model.transition(), self.starts, self.actions)[..., : model.spec.n_states]
 
-    @torch.no_grad()
     def spread(self, model: Dynamics) -> Array:
         """The standard deviation (H, k, n) that the model expects of its own errors."""
         (horizon, count, n), rng = self.measured.shape, np.random.default_rng(0)
         starts = np.repeat(self.starts, PARTICLES, axis=0)
         particles = Particles.draw(model, starts, horizon + 1, rng)
-        state, spreads = torch.tensor(starts + particles.sensor[:, -1]), []
-        for t, actions in enumerate(torch.tensor(np.repeat(self.actions, PARTICLES, axis=1))):
-            state = particles.transition(state, actions) + torch.tensor(particles.process[:, t])
-            state = state.clamp(*torch.tensor(particles.bounds))
-            spreads.append(state[:, :n].reshape(count, PARTICLES, n).std(1).numpy())
+        path = open_loop(
+            particles.transition,
+            starts + particles.sensor[:, -1],
+            np.repeat(self.actions, PARTICLES, axis=1),
+            particles.process.swapaxes(0, 1),
+            particles.bounds,
+        )
+        spreads = path[..., :n].reshape(horizon, count, PARTICLES, n).std(2, ddof=1)
         spread = np.hypot(spreads, model.fitted.sensor_sd)
         spread[0] = np.sqrt(model.step(self.starts, self.actions[0]).variance)
         return spread

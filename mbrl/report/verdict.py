@@ -6,11 +6,13 @@ import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
+from mbrl.models.selection.excitation import unexcited
 from mbrl.report.measures import Measures
 from mbrl.system.episode import Episode
 
 GOOD, USELESS = 0.5, 0.9  # the model's error, as a share of that of holding the state
 NOTICEABLE = 1.1  # the factor in an error that is more than chance
+FREE = 0.05  # the least share of an action's spread that must be its own
 COVERAGE = 0.8, 0.97
 
 
@@ -28,7 +30,7 @@ class Verdict:
 
     def __init__(self, model: Dynamics, training: Sequence[Episode], measures: Measures) -> None:
         self._model, self._spec, self._measures = model, model.spec, measures
-        self._states = np.vstack([model.spec.unwrap(e.observations)[:-1] for e in training])
+        self._states = np.vstack([model.spec.space.unwrap(e.observations)[:-1] for e in training])
         self._actions = np.vstack([episode.actions for episode in training])
         self._idle = self._idle_states()
         self._judged = ~self._idle & (measures.hold > 0).all(0)
@@ -74,17 +76,14 @@ class Verdict:
             yield f"{name} is predicted no better than by holding it, at any horizon."
 
     def _action_faults(self) -> Iterator[str]:
-        measures, actuators = self._measures, self._spec.actuators
-        inputs = np.c_[self._states, np.ones(len(self._states))]
-        unexplained = self._actions - inputs @ np.linalg.lstsq(inputs, self._actions, rcond=None)[0]
-        for a, name in enumerate(actuators.names):
-            spread = self._actions[:, a].std()
-            if spread < 1e-6 * actuators.reach[a]:
+        measures, causes = self._measures, unexcited(self._spec, self._states, self._actions, FREE)
+        for a, name in enumerate(self._spec.actions):
+            if causes.get(name) == "constant":
                 yield f"{name} never varied, so its effect is unknown. Vary it in the next run."
-            elif unexplained[:, a].std() < 0.05 * spread:
+            elif name in causes:
                 yield (
-                    f"{name} follows from the state by feedback, so its effect can't be told from "
-                    "the plant's own motion. Add noise to it in the next run."
+                    f"{name} follows from the state by feedback, or from another action, so its "
+                    "own effect can't be told. Add noise to it in the next run."
                 )
             elif not (measures.without[a] > NOTICEABLE * measures.model)[:, self._judged].any():
                 yield (

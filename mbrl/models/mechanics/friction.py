@@ -61,15 +61,13 @@ class Equations:
         forces, own = np.ones((n // 2, len(form.scale) + 1), bool), np.eye(n // 2, dtype=bool)
         forces[:, form.velocities] = forces[:, -1 - n // 2 : -1] = own
         # On an angle a constant force would stand in for gravity, unless it offsets an action.
-        forces[:, -1] = ~spec.is_angle[form.positions] | (spec.actuators.low >= 0).any()
+        forces[:, -1] = spec.space.select((spec.actuators.low >= 0).any(), True)[form.positions]
 
         rows, after = _stretches(steps, span)
         moving = rows[..., :n] if span == 1 else (rows[..., :n] + after) / 2
         inputs = np.c_[rows[0, :, :n], rows[..., n:].mean(0), self._directions(moving).mean(0)]
         longer = form._replace(dt=span * form.dt)
-        found = identify(
-            longer, spec.is_angle, inputs, after[-1], forces, ROWS, WORTH, centred=True
-        )
+        found = identify(longer, spec.space, inputs, after[-1], forces, ROWS, WORTH, centred=True)
         return replace(self, coefficients=found[0])
 
     def _loss(self, steps: Steps, horizon: int) -> float:

@@ -8,6 +8,7 @@ from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.models.mechanics.equations import Form, next_states
+from mbrl.system.space import StateSpace
 from mbrl.system.spec import SystemSpec
 
 MOST_JOINTS = 4
@@ -33,14 +34,11 @@ def form_of(spec: SystemSpec, rows: Array) -> Form:
     positions, velocities = (
         np.array(spec.index(names)) for names in zip(*spec.velocities.items(), strict=True)
     )
-    angles = np.eye(len(positions))[spec.is_angle[positions]]
+    angles = np.eye(len(positions))[np.isin(positions, spec.space.angles)]
     pairs = [a + sign * b for a, b in itertools.combinations(angles, 2) for sign in (1, -1)]
     harmonics = np.reshape([*angles, *2 * angles, *pairs], (-1, len(positions)))
-    spread = np.where(
-        spec.is_angle | (np.ptp(rows, axis=0)[: spec.n_states] == 0),
-        1,
-        rows.std(0)[: spec.n_states],
-    )
+    states = rows[:, : spec.n_states]
+    spread = spec.space.select(1.0, np.where(np.ptp(states, axis=0) == 0, 1, states.std(0)))
     return Form(
         positions, velocities, harmonics, spec.dt, SUBSTEPS, np.append(spread, spec.actuators.reach)
     )
@@ -48,7 +46,7 @@ def form_of(spec: SystemSpec, rows: Array) -> Form:
 
 def identify(
     form: Form,
-    is_angle: np.ndarray,
+    space: StateSpace,
     rows: Array,
     after: Array,
     forces: np.ndarray | None = None,
@@ -69,7 +67,7 @@ def identify(
     """
     change = after - rows[:, : after.shape[1]]
     usual = np.maximum(np.sqrt(np.square(change).mean(0)), 1e-9 * form.scale[: after.shape[1]])
-    centre, unit = _prior(form, is_angle, usual)
+    centre, unit = _prior(form, space, usual)
     if forces is not None:
         unit[-forces.size :] *= forces.ravel()
     basis = unit[:, None] * (_centring(form, rows) if centred else np.eye(len(unit)))
@@ -154,7 +152,7 @@ def _centring(form: Form, rows: Array) -> Array:
     return basis
 
 
-def _prior(form: Form, is_angle: np.ndarray, usual: Array) -> tuple[Array, Array]:
+def _prior(form: Form, space: StateSpace, usual: Array) -> tuple[Array, Array]:
     """Each coefficient's mean and sd (c,), in an energy unit that makes M about the identity."""
     speed, acceleration = form.scale[form.velocities], usual[form.velocities] / form.dt
     rows, columns = np.tril_indices(len(speed))
@@ -162,7 +160,7 @@ def _prior(form: Form, is_angle: np.ndarray, usual: Array) -> tuple[Array, Array
     force = acceleration / speed**2
     potentials = [force[harmonic != 0].min() for harmonic in form.harmonics]
     series = [np.repeat([potential, *inertia / 2], 2) for potential in potentials]
-    on_inputs = np.append(~np.pad(is_angle, (0, len(form.scale) - len(is_angle))) / form.scale, 1)
+    on_inputs = np.append(space.extended(len(form.scale) - space.size).select(0, 1 / form.scale), 1)
     sd = np.concatenate([inertia, *series, np.outer(force, on_inputs).ravel()])
     mean = np.zeros_like(sd)
     mean[: len(inertia)] = inertia * (rows == columns)

@@ -12,6 +12,7 @@ from mbrl.core.storage import Saveable
 from mbrl.models.mechanics.equations import Form
 from mbrl.models.mechanics.identification import fewest_substeps, form_of, identify, predict_steps
 from mbrl.models.scaling import training_pair
+from mbrl.system.space import StateSpace
 from mbrl.system.spec import SystemSpec
 
 
@@ -23,12 +24,12 @@ class Mechanism:
     """
 
     form: Form
-    is_angle: np.ndarray  # (n,)
+    space: StateSpace  # of the states and actions
     coefficients: Array
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        both = unembed(inputs, self.is_angle)
-        start, actions = both[..., : len(self.is_angle)], both[..., len(self.is_angle) :]
+        both, n = self.space.from_features(inputs), 2 * len(self.form.positions)
+        start, actions = both[..., :n], both[..., n:]
         x, h = start, self.form.dt / self.form.substeps
         terms = self._terms(inputs.new_tensor(self.coefficients).squeeze(0))
         for _ in range(self.form.substeps):
@@ -96,9 +97,9 @@ class MechanismRegressor(Saveable, kind="MechanismRegressor"):
 
     def fit(self, x: Tensor, y: Tensor) -> Self:
         x, y = training_pair(x, y)
-        rows = unembed(x, self.spec.is_angle).numpy()
+        rows = self._space.from_features(x).numpy()
         form, after = form_of(self.spec, rows), rows[:, : self.spec.n_states] + y.numpy()
-        coefficients, root, noise, wide = identify(form, self.spec.is_angle, rows, after)
+        coefficients, root, noise, wide = identify(form, self.spec.space, rows, after)
         form = fewest_substeps(form, coefficients, rows, noise)
         self._fit = MechanismFit(form, coefficients, root[:, root.any(0)], noise, wide)
         return self
@@ -116,28 +117,29 @@ class MechanismRegressor(Saveable, kind="MechanismRegressor"):
     def mechanism(self, offsets: Array | float = 0.0) -> Mechanism:
         """The fitted one, or several whose coefficients differ from it by `offsets` (p, c)."""
         coefficients = np.atleast_2d(self.fitted.coefficients + offsets)
-        return Mechanism(Form(*self.fitted.form), self.spec.is_angle, coefficients)
+        return Mechanism(Form(*self.fitted.form), self._space, coefficients)
 
     def predict(self, x: Tensor) -> Tensor:
         return self.mechanism()(x)
 
     def variance(self, x: Tensor) -> Tensor:
-        """By nudging the coefficients along each axis of their spread. It has no gradient."""
-        fit, rows = self.fitted, unembed(x, self.spec.is_angle).numpy(force=True)
+        """It has no gradient."""
+        fit = self.fitted
         root = fit.root if fit.wide_root is None else fit.wide_root
-        sets = np.vstack([fit.coefficients, fit.coefficients + 1e-4 * root.T])
+        return self.sensitivities(x, root).square().sum(-1)
+
+    def sensitivities(self, x: Tensor, axes: Array) -> Tensor:
+        """The slopes (..., n, r) of the prediction along `axes` (c, r) of the coefficients."""
+        fit, rows = self.fitted, self._space.from_features(x).numpy(force=True)
+        sets = np.vstack([fit.coefficients, fit.coefficients + 1e-4 * axes.T])
         after = predict_steps(Form(*fit.form), sets, rows.reshape(-1, rows.shape[-1]))
-        variance = np.square((after[1:] - after[0]) / 1e-4).sum(0)
-        return x.new_tensor(variance).reshape(*x.shape[:-1], self.spec.n_states)
+        slopes = x.new_tensor((after[1:] - after[0]) / 1e-4).movedim(0, -1)
+        return slopes.reshape(*x.shape[:-1], *slopes.shape[1:])
+
+    @property
+    def _space(self) -> StateSpace:
+        return self.spec.space.extended(self.spec.n_actions)
 
     def draw(self, count: int, rng: np.random.Generator) -> Mechanism:
         axes = self.fitted.root.T
         return self.mechanism(rng.standard_normal((count, len(axes))) @ axes)
-
-
-def unembed(inputs: Tensor, is_angle: np.ndarray) -> Tensor:
-    """States and actions from their embedding, with the angles wrapped."""
-    angles, width = np.flatnonzero(is_angle).tolist(), inputs.shape[-1] - is_angle.sum()
-    both = inputs[..., :width].clone()
-    both[..., angles] = torch.atan2(inputs[..., angles], inputs[..., width:])
-    return both

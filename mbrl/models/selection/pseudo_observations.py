@@ -23,7 +23,7 @@ REACH = 2.0  # how far they stray from the real ones, at most, in the data's sta
 
 
 @dataclass(frozen=True)
-class Imagined:
+class PseudoObservations:
     """A regressor's inputs (k, i) and targets (k, o), and the equations' mean square error (o,).
 
     `signs` (joints, i) are the further inputs that their friction needs.

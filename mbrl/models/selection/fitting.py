@@ -1,0 +1,112 @@
+"""Fitting any regressor to a plant's steps, with model selection and held-out errors."""
+
+import copy
+import warnings
+from dataclasses import dataclass
+from typing import TypeGuard
+
+import numpy as np
+import torch
+
+from mbrl.core.errors import Array
+from mbrl.models.base import Bayesian, Regressor, Tunable, Uncertain
+from mbrl.models.outliers import robust_sd
+from mbrl.models.regressors.gp import GaussianProcess
+from mbrl.models.selection.cross_validation import CrossValidated, blocks_of, hinted
+from mbrl.models.selection.structure import choose_structure
+from mbrl.models.steps import Mean, Steps
+
+CALIBRATION_ROWS = 100  # with fewer, a quantile of the held-out errors is mostly chance
+SURROGATE_INDUCING = 100
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A fitted regressor, the steps that it learned, and figures (o,) for each of its outputs.
+
+    Attributes:
+        noise: its variance; None if only the training errors show it.
+        calibration: the factor on its variances that held-out steps call for.
+        held_out_error: the mean absolute leave-one-out error; the surrogate's, if there is one.
+        surrogate: the GP that chose the steps, if the regressor isn't `Tunable`.
+    """
+
+    steps: Steps
+    regressor: Regressor
+    noise: Array | None
+    calibration: Array | float = 1.0
+    held_out_error: Array | None = None
+    surrogate: Regressor | None = None
+
+
+def select(
+    regressor: Regressor, steps: Steps, mean: Mean | None, *, choose_memory: bool
+) -> Selection:
+    """Fit a copy of `regressor` to what `mean` leaves of `steps`.
+
+    One that isn't `Tunable` is fitted twice: to all steps, and to most of them for calibration.
+    """
+    own, gp = _is_bayesian(regressor), GaussianProcess(SURROGATE_INDUCING)
+    searcher = copy.deepcopy(regressor) if _is_bayesian(regressor) else gp
+    plain = CrossValidated.fit(steps, searcher, mean)
+    best = choose_structure(plain, choose_memory=choose_memory, surrogate=not own)
+    if own:
+        noise, calibration = best.regressor.noise.numpy(), np.ones(len(best.priors))
+        if len(best.steps.rows) >= CALIBRATION_ROWS:
+            calibration = _calibration(best.held_out_scores)
+        return Selection(best.steps, best.regressor, noise, calibration, _held_out_error(best))
+
+    try:
+        fitted = _fit(regressor, best.steps, mean)
+    except (RuntimeError, ValueError) as error:  # a network's layers may have a fixed width
+        if best.steps.inputs.shape[1] == steps.inputs.shape[1]:
+            raise
+        without = select(regressor, steps, mean, choose_memory=False)
+        warnings.warn(
+            f"The plant has a delay or hidden states, but the regressor failed on the "
+            f"{best.steps.inputs.shape[1]} inputs that they need ({error}). It does without.",
+            stacklevel=3,
+        )
+        return without
+    trust = _calibrate(regressor, fitted, best.steps, mean)
+    return Selection(best.steps, fitted, *trust, _held_out_error(best), best.regressor)
+
+
+def _is_bayesian(regressor: Regressor) -> TypeGuard[Bayesian]:
+    """Not if a subclass has a `fit` of its own, which `tune` and `condition` would go round."""
+    defining = next((c for c in type(regressor).__mro__ if "fit" in vars(c)), object)
+    return "condition" in vars(defining) and isinstance(regressor, Tunable)
+
+
+def _fit(
+    regressor: Regressor, steps: Steps, mean: Mean | None, rows: np.ndarray | slice = slice(None)
+) -> Regressor:
+    regressor = hinted(copy.deepcopy(regressor), steps.hints())
+    regressor.fit(steps.inputs[rows].clone(), steps.remainder(mean)[rows])
+    return regressor
+
+
+def _calibrate(
+    unfitted: Regressor, fitted: Regressor, steps: Steps, mean: Mean | None
+) -> tuple[Array | None, Array | float]:
+    """The noise and the calibration factor, from a fit without every fourth block of steps."""
+    noise = fitted.noise.numpy(force=True) if isinstance(fitted, Uncertain) else None
+    if len(steps.rows) < CALIBRATION_ROWS:
+        return noise, 1.0
+    held = blocks_of(steps, 16)[steps.rows] % 4 == 2
+    trial, x = _fit(unfitted, steps, mean, ~held), steps.inputs[held]
+    with torch.no_grad():
+        errors = steps.remainder(mean)[held] - trial.predict(x)
+        if not isinstance(trial, Uncertain):
+            return robust_sd(errors.numpy()) ** 2, 1.0
+        scores = errors / (trial.variance(x) + trial.noise).sqrt()
+    return noise, _calibration(scores.nan_to_num().numpy())
+
+
+def _calibration(scores: Array) -> Array:
+    """The factor (o,) on variances that puts 90% of z-scores (rows, o) in the 90% interval."""
+    return robust_sd(scores).clip(min=1) ** 2
+
+
+def _held_out_error(fit: CrossValidated) -> Array:
+    return abs(fit.residuals()[1]).mean(0)
