@@ -11,6 +11,7 @@ from .models.inverse import InverseDynamics as InverseDynamics
 from .models.physics import Physics as Physics
 from .models.regressors.ensemble import Ensemble as Ensemble
 from .models.regressors.gp import GaussianProcess as GaussianProcess
+from .models.regressors.kernels.mechanical import MechanicalKernel as MechanicalKernel
 from .models.regressors.linear import LinearRegressor as LinearRegressor
 from .models.rigid_body import RigidBody as RigidBody
 from .policies.base import Policy as Policy

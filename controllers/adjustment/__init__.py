@@ -3,6 +3,5 @@
 from controllers.adjustment.feasibility import Feasibility
 from controllers.adjustment.learner import PolicyAdjustment
 from controllers.adjustment.policy import AdjustedPolicy
-from controllers.adjustment.regressor import MechanicalGP
 
-__all__ = ["AdjustedPolicy", "Feasibility", "MechanicalGP", "PolicyAdjustment"]
+__all__ = ["AdjustedPolicy", "Feasibility", "PolicyAdjustment"]

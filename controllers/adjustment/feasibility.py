@@ -5,14 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from controllers.adjustment.forward import effects
 from controllers.adjustment.labels import Labels
+from controllers.adjustment.models import effects
 from mbrl.core.storage import Saveable
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import driven
 from mbrl.models.kinematics import split_noise
 
-SURE = 3.0  # a miss counts when it is this many standard deviations of the models' doubt,
+SIGMAS = 3.0  # a miss counts when it is this many of the models' standard deviations,
 SLACK = 0.15  # and this share of a usual step: feedback makes up for less
 TOLERATED = 0.05  # the share of missed steps up to which the paths count as feasible
 
@@ -37,7 +37,7 @@ class Feasibility(Saveable, kind="Feasibility"):
         actuators = target.spec.actuators
         impossible = _missed(target, labels)
         excess = abs(labels.actions - actuators.clip(labels.actions))
-        over = excess > np.maximum(SURE * np.sqrt(labels.variance), SLACK * actuators.reach)
+        over = excess > np.maximum(SIGMAS * np.sqrt(labels.variance), SLACK * actuators.reach)
         over &= ~impossible[:, None]
         needed = {
             name: [float(wanted[rows].min(initial=low)), float(wanted[rows].max(initial=high))]
@@ -75,7 +75,7 @@ def _missed(target: Dynamics, labels: Labels) -> np.ndarray:
     miss = labels.next_states - reached.mean
     noise = 2 * split_noise([miss])[0]  # the source's sensors may be worse than the target's
     usual = np.sqrt(np.square(labels.next_states - labels.states).mean(0))
-    allowed = np.maximum(SURE * np.sqrt(np.maximum(reached.variance, noise)), SLACK * usual)
+    allowed = np.maximum(SIGMAS * np.sqrt(np.maximum(reached.variance, noise)), SLACK * usual)
     error = (miss / allowed)[:, rows, None]
     slope = (effects(target, labels.states, actions) / allowed[..., None])[:, rows]
     left = error - slope @ np.linalg.pinv(slope) @ error

@@ -6,15 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from controllers.adjustment.forward import effects
+from controllers.adjustment.models import Mechanistic, effects
 from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, driven, transitions
-from mbrl.models.rigid_body import RigidBody
 from mbrl.system.episode import Episode
 
-LEEWAY = 10.0  # the forward model may move a label this many times the inverse one's variance
-RIGID_STEPS = 2  # its step is nearly linear in the action
+PRIOR_INFLATION = 10.0  # P, as a multiple of the inverse model's variance
+RIGID_STEPS = (
+    2  # Gauss-Newton steps on a rigid body, whose next state is nearly linear in the action
+)
 
 
 @dataclass(frozen=True)
@@ -41,26 +42,32 @@ class Labels:
         states, source_actions, after = transitions(source)
         after = inverse.spec.space.nearest(after, states)
         guess = inverse.predict(states, after)
-        if isinstance(forward, RigidBody):
-            actions, leeway = guess.mean, np.full_like(guess.mean, inverse.spec.actuators.reach)
+        if isinstance(forward.regressor, Mechanistic):
+            actions, prior_sd = guess.mean, np.full_like(guess.mean, inverse.spec.actuators.reach)
             for _ in range(RIGID_STEPS):
-                actions, doubt = _step(forward, states, actions, after, leeway)
+                actions, epistemic = _gauss_newton(forward, states, actions, after, prior_sd)
         else:
             assert inverse.noise is not None
-            actions, _ = _step(forward, states, guess.mean, after, np.sqrt(LEEWAY * guess.variance))
-            doubt = (guess.variance - inverse.noise).clip(0)
-        return cls(states, source_actions, after, actions, doubt)
+            actions, _ = _gauss_newton(
+                forward, states, guess.mean, after, np.sqrt(PRIOR_INFLATION * guess.variance)
+            )
+            epistemic = (guess.variance - inverse.noise).clip(0)
+        return cls(states, source_actions, after, actions, epistemic)
 
 
-def _step(
-    forward: Dynamics, states: Array, actions: Array, after: Array, leeway: Array
+def _gauss_newton(
+    forward: Dynamics, states: Array, actions: Array, after: Array, prior_sd: Array
 ) -> tuple[Array, Array]:
-    """Actions (T, m) that lead nearer to `after`, and the variance that f's doubt gives them."""
+    """Actions (T, m) that lead nearer to `after`, and their epistemic variance."""
     rows, reached = driven(forward.spec), forward.step(states, actions)
     variance = reached.variance[:, rows]
-    slope = effects(forward, states, actions)[:, rows] * leeway[:, None]
+    slope = effects(forward, states, actions)[:, rows] * prior_sd[:, None]
     weighted = slope.mT / variance[:, None]
-    gain = leeway[..., None] * np.linalg.solve(weighted @ slope + np.eye(slope.shape[-1]), weighted)
-    doubt = (variance - forward.fitted.noise[rows]).clip(0)
+    gain = prior_sd[..., None] * np.linalg.solve(
+        weighted @ slope + np.eye(slope.shape[-1]), weighted
+    )
+    epistemic = (variance - forward.fitted.noise[rows]).clip(0)
     miss = (after - reached.mean)[:, rows]
-    return actions + np.einsum("tmn,tn->tm", gain, miss), np.einsum("tmn,tn->tm", gain**2, doubt)
+    return actions + np.einsum("tmn,tn->tm", gain, miss), np.einsum(
+        "tmn,tn->tm", gain**2, epistemic
+    )

@@ -8,12 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from controllers.adjustment.conversion import Conversion
-from controllers.adjustment.excitation import check_excitation, unidentified
 from controllers.adjustment.feasibility import Feasibility
-from controllers.adjustment.forward import fit_forward
 from controllers.adjustment.labels import Labels
+from controllers.adjustment.models import fit_forward, fit_inverse, unidentified
 from controllers.adjustment.policy import AdjustedPolicy, Correction
-from controllers.adjustment.regressor import MechanicalGP
 from controllers.adjustment.search import CostSearch
 from controllers.adjustment.source import Source
 from controllers.adjustment.tracking import terminal_cost, tracking_costs
@@ -24,10 +22,12 @@ from mbrl.learner.state_learner import StateLearner
 from mbrl.models.base import Regressor
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, transitions
-from mbrl.models.rigid_body import RigidBody, rigid_body_if_it_fits
+from mbrl.models.rigid_body import rigid_body_if_it_fits
+from mbrl.models.selection.excitation import check_excitation
 from mbrl.policies.base import Policy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.closed_loop import simulate_policy
+from mbrl.rollout.compiled import Compilable
 from mbrl.system.costs import Cost, check_cost
 from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.memory import Memory
@@ -36,7 +36,7 @@ from mbrl.system.spec import SystemSpec
 GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
 LATER_EXPLORATION = 0.2  # the share of it that is kept once there is an adjustment
 PATIENCE = 3  # [trials] spent on looking for an action's effect
-CLEARLY = 0.7  # of the adjusted policy's expected loss
+DROP_CORRECTION = 0.7  # if the expected loss without it is below this share of that with it
 
 
 class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
@@ -51,7 +51,8 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             or 0.3 with another number of actuators. Later trials have a fifth of it.
         imitation: with a cost, the price of a step far from the source's paths, as a share of the
             cost of a bad step.
-        regressor: for the target's models, such as an `Ensemble`; a `MechanicalGP` by default.
+        regressor: for the target's models, such as an `Ensemble`. By default they are GPs with
+            a `MechanicalKernel`.
 
     Attributes:
         adjusted: the source policy with its correction. It is `policy` until a search beats it.
@@ -129,14 +130,14 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             missing = len(paths[0]) - len(episode)
             return float(tracking_costs(self.spec, paths, episode).sum()) + missing
 
-        return plain if loss(plain) < CLEARLY * loss(adjusted) - 1 else adjusted
+        return plain if loss(plain) < DROP_CORRECTION * loss(adjusted) - 1 else adjusted
 
     def _improve(self, rng: np.random.Generator) -> None:
         spec, episodes = self.spec, as_episodes(self.episodes, self.spec)
         self._check_source(episodes[-1])
         states, actions, _ = transitions(episodes)
         try:
-            check_excitation(spec, states, actions)
+            check_excitation(spec, states, actions, "Add an episode run with `learner.explorer`.")
         except InputError:
             self._learned_from = len(self.history)  # so that `learn` goes on to a new trial
             raise
@@ -149,7 +150,7 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             if len(episodes) < PATIENCE:  # after that, it may truly have none
                 return
 
-        inverse = InverseDynamics(spec, self.regressor or MechanicalGP(spec)).fit(episodes)
+        inverse = fit_inverse(spec, episodes, self.regressor)
         labels = Labels.of(self.source.episodes, inverse, forward)
         conversion = self._guess().refitted(labels)
         correction = Correction.fit(labels, conversion, self.source, episodes)
@@ -182,7 +183,8 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         # Feasible paths get a trial first: it is the best guess, and shows the model the way.
         if cost is None or (feasibility.ok and self.inverse is None):
             return None
-        if self.regressor is None and not isinstance(model, RigidBody):  # for the compiled rollout
+        if self.regressor is None and not isinstance(model.transition().function, Compilable):
+            # The search wants a compiled rollout, and a memory if the motor is late or lags.
             model = Dynamics(self.spec).fit(episodes)
             model = rigid_body_if_it_fits(model, episodes) or model
         search = CostSearch(model, adjusted, cost, self.imitation, episodes, rng)

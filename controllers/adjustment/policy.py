@@ -11,10 +11,12 @@ from torch import Tensor
 
 from controllers.adjustment.conversion import Conversion
 from controllers.adjustment.labels import Labels
-from controllers.adjustment.regressor import MechanicalGP, MechanicalMean
+from controllers.adjustment.models import INDUCING
 from controllers.adjustment.source import Source
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import Saveable
+from mbrl.models.regressors.gp import GaussianProcess
+from mbrl.models.regressors.kernels.mechanical import MechanicalKernel, MechanicalMean
 from mbrl.policies.base import NoDecision, StatePolicy, Status
 from mbrl.policies.cloning import clone_policy
 from mbrl.system.episode import Episode
@@ -54,8 +56,9 @@ class Correction(Saveable, kind="Correction"):
         strayed = usual.nan_to_num().amax(0)
         spread = strayed.clamp(max=WIDEST * x.std(0, correction=0))
         change = torch.tensor(labels.actions) - conversion(wanted)
-        regressor = MechanicalGP(spec, spec.dt / 2)
-        regressor.fit_correction(x, change, torch.tensor(labels.variance), spread)
+        gp = GaussianProcess(INDUCING, kernel=MechanicalKernel(spec, spread=spread), zero_mean=True)
+        mean = gp.fit(x, change, torch.tensor(labels.variance)).expansion()
+        assert isinstance(mean, MechanicalMean)
 
         states = _state_columns(spec)
         low, high = x[:, states].aminmax(dim=0)
@@ -63,7 +66,7 @@ class Correction(Saveable, kind="Correction"):
             torch.tensor(LEAST_ARC / SINE_SD * spec.space.feature_scale(0.0))
         )
         half = torch.maximum((high - low) / 2, least)
-        return cls(regressor.fitted.mean, (high + low) / 2, torch.where(half > 0, 1 / half, 0))
+        return cls(mean, (high + low) / 2, torch.where(half > 0, 1 / half, 0))
 
     def __call__(self, states: Tensor, source_actions: Tensor) -> Tensor:
         """(..., n) and (..., mₛ) to (..., m)."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from controllers.adjustment.policy import AdjustedPolicy
-from mbrl.core.subsets import farthest_first
+from mbrl.models.coverage import representative
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.cloning import clone_policy
 from mbrl.policies.network import NetworkPolicy
@@ -41,7 +41,7 @@ class Imitating(Objective):
         spread = np.maximum(seen.std(0), model.fitted.scale[: self.n] / 10)
         self.spread = torch.tensor(self.state_space.select(1.0, spread))
         points = self._place(torch.tensor(seen))
-        self.landmarks = points[farthest_first(points.numpy(), 3 * LANDMARKS // 4)[:LANDMARKS]]
+        self.landmarks = points[representative(points.numpy(), 3 * LANDMARKS // 4)[:LANDMARKS]]
 
     def __call__(self, rollout: Rollout, policy: NetworkPolicy) -> Tensor:
         points = self._place(rollout.states[:, 1:, : self.n])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
-from mbrl.core.subsets import farthest_first
+from mbrl.models.coverage import representative
 from mbrl.optim.adam import Adam
 from mbrl.optim.base import TorchObjective
 from mbrl.policies.classic import ClassicNetwork
@@ -45,7 +45,7 @@ def clone_policy(
     student = NetworkPolicy(memory, torch.nn.Identity(), states.mean(0), scale)
     features = student.features(torch.tensor(states))
 
-    anchors = features[farthest_first(features.numpy(), 3 * CENTRES // 4)[:CENTRES]]
+    anchors = features[representative(features.numpy(), 3 * CENTRES // 4)[:CENTRES]]
     distances = torch.cdist(features, anchors)
     width = distances.min(1).values.quantile(0.9).clamp(min=0.05)
     shares = (-0.5 * (distances / width) ** 2).softmax(1)

@@ -8,7 +8,6 @@ import torch
 
 import mbrl
 from controllers import load
-from controllers.adjustment import MechanicalGP
 from mbrl.core.errors import NotReadyError
 from mbrl.models.base import Drawable, Expandable, Regressor, Uncertain
 from mbrl.models.mechanics.mechanism import MechanismRegressor
@@ -31,7 +30,7 @@ CASES = {
     "linear": (mbrl.LinearRegressor, spring),
     "ensemble": (functools.partial(mbrl.Ensemble, width=16, steps=400), spring),
     "bilinear": (functools.partial(Bilinear, [(1, 2)], channels=1, actions=1), spring),
-    "mechanical gp": (functools.partial(MechanicalGP, SPRING), spring),
+    "mechanical gp": (functools.partial(mbrl.GaussianProcess, kernel=mbrl.MechanicalKernel(SPRING)), spring),
     "mechanism": (functools.partial(MechanismRegressor, SPRING), spring),
 }
 

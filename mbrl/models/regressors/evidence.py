@@ -1,10 +1,10 @@
-"""A GP's hyperparameters for one output, by maximising the marginal likelihood in gpytorch.
+"""A GP's hyperparameters for one output, by maximising the marginal likelihood, or evidence.
 
 Inputs and targets are standardised here, so one set of weak priors serves every plant.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.core.errors import NumericalError
-from mbrl.optim.base import TorchObjective
+from mbrl.core.errors import InputError, NumericalError
+from mbrl.models.coverage import representative
+from mbrl.optim.base import Bounds, TorchObjective
 from mbrl.optim.lbfgs import LBFGS
 
 with warnings.catch_warnings():  # gpytorch's own use of torch is nothing that a user can mend
@@ -28,8 +29,14 @@ SIGNAL = (1.0, 2.5, 1e-6, 1e3)
 SLOPE = (0.1, 2.5, 1e-6, 1e3)
 NOISE = (1e-2, 4.0, 1e-6, 2.0)
 
+EVIDENCE_ROWS = 300  # hyperparameters are fitted on at most this many rows
 INPUT_PRICE = 2.0  # [nats] the evidence that a doubted input must add to be kept
 LINEAR = 1e-3  # an inverse lengthscale at which an input acts only through the linear term
+LINEAR_VARIANCE = 10.0  # the prior variance of the weight of an input that is added untuned
+
+SWEEPS = 20  # of the fixed point
+TERM_PRICE = 2.0  # a variance grows only if its term explains this many times what chance would
+FLOOR = 1e-6  # of a variance, as a share of its first guess; and of the noise, of the targets'
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Hyperparameters:
 
     def with_linear_inputs(self, places: Sequence[int]) -> Self:
         sharpness = torch.tensor(np.insert(self.sharpness.numpy(), places, LINEAR))
-        return replace(self, sharpness=sharpness, slope=max(self.slope, 10.0))
+        return replace(self, sharpness=sharpness, slope=max(self.slope, LINEAR_VARIANCE))
 
     def with_all_inputs(self) -> Self:
         return replace(self, sharpness=self.sharpness.clamp(min=LINEAR))
@@ -92,6 +99,87 @@ def smooth(start: Hyperparameters, x: Tensor, y: Tensor, shortest: float) -> Hyp
     return evidence.hyperparameters()
 
 
+def tune_kernel(
+    kernel: gpytorch.kernels.Kernel, x: Tensor, y: Tensor, label_variance: Tensor
+) -> float:
+    """Tune a gpytorch `kernel` in place, under its own priors. Returns the noise's variance."""
+    median, sd, lowest, highest = NOISE
+    log_noise = y.new_tensor(np.log(median)).requires_grad_()
+
+    def loss() -> Tensor:
+        gram = kernel(x).to_dense() + torch.diag(label_variance + log_noise.exp())
+        priors = (p.log_prob(value(m)).sum() for _, m, p, value, _ in kernel.named_priors())
+        return _loss(gram, y) - sum(priors) + ((log_noise - np.log(median)) / sd) ** 2 / 2
+
+    try:
+        shape = kernel(x).to_dense().shape
+    except (RuntimeError, IndexError) as error:
+        raise InputError(f"The kernel doesn't take these {x.shape[1]} inputs: {error}") from error
+    if shape != (len(x), len(x)):
+        raise InputError("Give a kernel for one output, with no batch: each output gets a copy.")
+    objective = TorchObjective(
+        loss, [log_noise, *(p for p in kernel.parameters() if p.requires_grad)]
+    )
+    bounds = np.outer([-np.inf, np.inf], np.ones(len(objective.get())))
+    bounds[:, 0] = np.log([lowest, highest])
+    _minimise(objective, 60, (bounds[0], bounds[1]))
+    return log_noise.exp().item()
+
+
+def tune_variances(
+    first: Sequence[Tensor],
+    gram: Callable[[Sequence[Tensor]], Tensor],
+    statistics: Callable[[Tensor, Tensor], Sequence[tuple[Tensor, Tensor]]],
+    y: Tensor,
+    label_variance: Tensor,
+    times: np.ndarray,
+    ceiling: float,
+) -> tuple[Sequence[Tensor], float, float]:
+    """The v of a kernel `gram`(v) = Σ vᵢ Kᵢ, and the white and the sensor noise of steps `times`.
+
+    With α = K⁻¹y, the evidence is stationary where αᵀKᵢα = tr(K⁻¹Kᵢ), and `statistics`(K⁻¹, α)
+    gives both sides. Each sweep multiplies vᵢ by their ratio, up to `ceiling` times its `first`
+    guess, so no gradient is needed. Reference: MacKay, "Bayesian Interpolation", 1992.
+    """
+    gaps, size = abs(times[:, None] - times), y.square().mean().clamp(min=1e-100)
+    chain = torch.tensor(2.0 * (gaps == 0) - (gaps == 1))
+    variances, white, sensor = first, 0.01 * size, 0.01 * size
+    for _ in range(SWEEPS):
+        noise = torch.diag(white + label_variance) + sensor * chain
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram(variances) + noise))
+        alpha = inverse @ y
+        ratios = [fit / (TERM_PRICE * trace) for fit, trace in statistics(inverse, alpha)]
+        variances = [
+            (variance * ratio.nan_to_num().clamp(0.1, 10)).clamp(FLOOR * guess, ceiling * guess)
+            for variance, ratio, guess in zip(variances, ratios, first, strict=True)
+        ]
+        white = torch.maximum(white * (alpha @ alpha) / inverse.trace(), FLOOR * size)
+        sensor = sensor * (alpha @ chain @ alpha / (inverse * chain).sum()).nan_to_num()
+    return variances, white.item(), sensor.item()
+
+
+def evidence_rows(z: Tensor) -> np.ndarray:
+    """The rows of standardised inputs (n, i) that hyperparameters are fitted on."""
+    spread_out = EVIDENCE_ROWS // 2 if len(z) > EVIDENCE_ROWS else 0
+    return representative(z.numpy(), spread_out)[:EVIDENCE_ROWS]
+
+
+def _loss(gram: Tensor, y: Tensor) -> Tensor:
+    """The negative log marginal likelihood [nats] of targets (n,) with this covariance (n, n)."""
+    try:
+        marginal = gpytorch.distributions.MultivariateNormal(torch.zeros_like(y), gram)
+        # By default gpytorch trades Cholesky for random estimates on large matrices.
+        with gpytorch.settings.fast_computations(False, False, False):
+            return -marginal.log_prob(y)
+    except (NanError, NotPSDError, torch.linalg.LinAlgError):
+        return gram.trace() * torch.inf
+
+
+def _minimise(objective: TorchObjective, iterations: int, bounds: Bounds) -> None:
+    if not objective.minimize(LBFGS(iterations, 1e-5), bounds).ok:
+        raise NumericalError("The GP's likelihood isn't finite. Check the data for wild values.")
+
+
 class _Evidence:
     def __init__(self, x: Tensor, y: Tensor, label_variance: Tensor) -> None:
         self.x, self.y, self.label_variance = x, y, label_variance
@@ -116,24 +204,12 @@ class _Evidence:
         self.objective.set(median)
 
     def loss(self) -> Tensor:
-        """The negative log marginal likelihood [nats]."""
         x = self.x * self.kept
         gram = self.bumps.forward(x, x) + self.plane.forward(x, x).to_dense()
-        gram = gram + torch.diag(self.label_variance + self.likelihood.noise)
-        marginal = gpytorch.distributions.MultivariateNormal(torch.zeros_like(self.y), gram)
-        try:
-            # By default gpytorch trades Cholesky for random estimates on large matrices.
-            with gpytorch.settings.fast_computations(False, False, False):
-                return -marginal.log_prob(self.y)
-        except (NanError, NotPSDError):
-            return self.likelihood.noise.sum() * torch.inf
+        return _loss(gram + torch.diag(self.label_variance + self.likelihood.noise), self.y)
 
     def optimise(self, iterations: int) -> float:
-        result = self.objective.minimize(LBFGS(iterations, 1e-5), self.bounds)
-        if not result.ok:
-            raise NumericalError(
-                "The GP's likelihood isn't finite. Check the data for wild values."
-            )
+        _minimise(self.objective, iterations, self.bounds)
         with torch.no_grad():
             return self.loss().item()
 

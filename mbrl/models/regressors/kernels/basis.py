@@ -14,9 +14,9 @@ from torch import Tensor
 from mbrl.core.storage import Saveable
 from mbrl.models.expansion import bump_values
 from mbrl.models.scaling import Scaling
+from mbrl.system.space import SINE_SD
 from mbrl.system.spec import SystemSpec
 
-ON_CIRCLE = 0.7  # the size of a sine, however little of the circle the data covers
 STEEP = 20.0  # tanh(STEEP · speed / its usual size) stands for the speed's sign
 ONE = -1  # where the constant is, among the values that factors are products of
 
@@ -31,7 +31,7 @@ class Terms(NamedTuple):
 
 @dataclass
 class Basis(Saveable, kind="Basis"):
-    """Terms for inputs `embed(state, pushes)`, where the pushes are actions or changes of state.
+    """Terms for the features of (state, pushes), where pushes are actions or changes of state.
 
     Attributes:
         lead: [s] positions are taken this far ahead, along their velocities.
@@ -52,7 +52,7 @@ class Basis(Saveable, kind="Basis"):
 
         A state of unknown role is a position and a speed.
         """
-        width, first_cosine = x.shape[1], x.shape[1] - len(spec.angles)
+        width = x.shape[1]
         velocities, cosines = spec.index(spec.velocities.values()), _cosines(spec, width)
         groups = [
             [i, cosines[i]] if i in cosines else [i]
@@ -60,15 +60,17 @@ class Basis(Saveable, kind="Basis"):
             if i not in velocities
         ]
         positions = [i for group in groups for i in group]
-        speeds = spec.index(s for s in spec.states if s not in (*spec.velocities, *spec.angles))
+        speeds = [
+            i for i, s in enumerate(spec.states) if s not in spec.velocities and i not in cosines
+        ]
         signs = [width + i for i in velocities]
-        singles = [ONE, *range(spec.n_states, first_cosine), *speeds, *signs]
+        singles = [ONE, *range(spec.n_states, width - len(cosines)), *speeds, *signs]
         pairs = [*((i, ONE) for i in singles), *itertools.combinations_with_replacement(speeds, 2)]
 
         scaling, circle = Scaling.of(_ahead(spec, lead, x)), [*cosines, *cosines.values()]
         scaling.sd[velocities] = x[:, velocities].square().mean(0).sqrt()
         scaling.sd.clamp_(min=0 if least is None else least)
-        scaling.mean[velocities + circle], scaling.sd[circle] = 0, ON_CIRCLE
+        scaling.mean[velocities + circle], scaling.sd[circle] = 0, SINE_SD
         spans = [*groups, positions, list(range(width))]
         sharpness = x.new_zeros(len(spans), width)
         for row, span in zip(sharpness, spans, strict=True):
@@ -90,7 +92,8 @@ class Basis(Saveable, kind="Basis"):
 
 def _cosines(spec: SystemSpec, width: int) -> dict[int, int]:
     """For each angle's column, where its sine is, the column of its cosine."""
-    return {i: width - len(spec.angles) + k for k, i in enumerate(sorted(spec.index(spec.angles)))}
+    angles = spec.space.angles
+    return {i: width - len(angles) + k for k, i in enumerate(angles)}
 
 
 def _ahead(spec: SystemSpec, lead: float, x: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Kernels that a `GaussianProcess` can take in place of its own."""
