@@ -64,6 +64,22 @@ def test_a_successor_that_the_model_expects_to_be_worse_is_not_run():
     assert "unlikely to help" in learner.history[-1].note
 
 
+class Rewarded(Scripted):
+    """Knows its costs only from the trials, and so not how low they can go."""
+
+    def _cost_range(self, episodes):
+        return np.inf, None
+
+
+@pytest.mark.parametrize("belief", [None, Sled()])
+def test_a_successor_that_reaches_a_new_lowest_cost_is_not_penalised_for_it(belief):
+    stops_short = spring(9, goal=0.2)
+    learner = Rewarded(stops_short, GOOD, belief=belief).learn(Sled(), 2, progress=False)
+    first, second = learner.history
+    assert first.worked and second.cost < first.cost
+    assert learner.policy.function is GOOD
+
+
 def test_a_successor_is_not_run_if_its_comparison_was_interrupted(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

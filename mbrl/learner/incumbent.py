@@ -14,7 +14,7 @@ from mbrl.policies.base import Policy
 from mbrl.policies.function import FunctionPolicy
 from mbrl.system.episode import Episode
 
-TOLERANCE = 0.1  # losses within this share of each other differ by chance
+TOLERANCE = 0.1  # costs within this share of each other differ by chance
 PROGRESS, PATIENCE = 0.05, 2  # converged: this many good trials without this share of improvement
 
 
@@ -25,22 +25,24 @@ class Incumbent(Saveable, kind="Incumbent"):
     Attributes:
         version: its place among the learner's policies.
         trial: the number of the first trial in which it worked.
-        losses: of each of its trials.
-        record: the lowest loss of any incumbent before it, so that small losses can't add up.
-        seen: the losses of all trials that have worked since the first.
+        floor: the lowest step cost known. Shares of a cost are of what lies above it.
+        costs: the mean step cost of each of its trials.
+        record: the lowest cost of any incumbent before it, so that small rises can't add up.
+        seen: the costs of all trials that have worked since the first.
         idle: the good trials in a row that have brought no progress.
     """
 
     version: int
     trial: int
-    losses: list[float] = field(default_factory=list)
+    floor: float
+    costs: list[float] = field(default_factory=list)
     record: float | None = None
     seen: list[float] = field(default_factory=list)
     idle: int = 0
 
     @property
-    def loss(self) -> float:
-        return fmean(self.losses)
+    def cost(self) -> float:
+        return fmean(self.costs)
 
     @property
     def converged(self) -> bool:
@@ -51,22 +53,26 @@ class Incumbent(Saveable, kind="Incumbent"):
         """The standard deviation of a difference between two trials that work."""
         return 2**0.5 * stdev(self.seen) if len(self.seen) > 1 else 0.0
 
-    def matched_by(self, loss: float) -> bool:
-        """Whether `loss` is as low as this policy's, to within chance."""
-        bar = self.loss
-        if self.record is not None and len(self.losses) == 1:
-            bar = min(bar, (1 + TOLERANCE) * self.record)
-        return loss <= bar + TOLERANCE * abs(bar)
+    def above_floor(self, cost: float) -> float:
+        return abs(cost - self.floor)
+
+    def matched_by(self, cost: float) -> bool:
+        """Whether `cost` is as low as this policy's, to within chance."""
+        bar = self.cost
+        if self.record is not None and len(self.costs) == 1:
+            bar = min(bar, self.record + TOLERANCE * self.above_floor(self.record))
+        return cost <= bar + TOLERANCE * self.above_floor(bar)
 
     def count(self, outcome: Outcome) -> None:
         """Note another trial, of this policy or of a challenger."""
-        progress = outcome.loss < self.loss - PROGRESS * abs(self.loss)
+        self.floor = min(self.floor, outcome.floor)
+        progress = outcome.cost < self.cost - PROGRESS * self.above_floor(self.cost)
         self.idle = self.idle + 1 if outcome.worked and not progress else 0
-        self.seen += [outcome.loss] * outcome.worked
+        self.seen += [outcome.cost] * outcome.worked
 
-    def succeeded_by(self, version: int, trial: int, loss: float) -> "Incumbent":
-        record = self.loss if self.record is None else min(self.loss, self.record)
-        return Incumbent(version, trial, [loss], record, self.seen, self.idle)
+    def succeeded_by(self, version: int, trial: int, cost: float) -> "Incumbent":
+        record = self.cost if self.record is None else min(self.cost, self.record)
+        return Incumbent(version, trial, self.floor, [cost], record, self.seen, self.idle)
 
 
 class PolicyKeeper:
@@ -119,8 +125,8 @@ class PolicyKeeper:
     def _outcome(self, episode: Episode, trial: int) -> Outcome | None:
         """How the episode of the trial with this number went, if the method can tell."""
 
-    def _expected_loss(self, policy: Policy, trial: int) -> float | None:
-        """The loss that the model expects of `policy` in that trial's place, if there is one."""
+    def _expected_cost(self, policy: Policy, trial: int) -> float | None:
+        """The mean step cost that the model expects of `policy` in that trial, if any."""
 
     @property
     def _solutions(self) -> list[Any]:
@@ -145,8 +151,8 @@ class PolicyKeeper:
         if best := self._incumbent:
             self._rejected = True  # in case the comparison is interrupted
             report("Comparing with the proven policy")
-            loss = self._expected_loss(self.candidate, best.trial)
-            self._rejected = loss is not None and not best.matched_by(loss)
+            cost = self._expected_cost(self.candidate, best.trial)
+            self._rejected = cost is not None and not best.matched_by(cost)
             if self._rejected:
                 trial.remark(
                     f"The model expects the new policy to do worse than that of trial {best.trial}"
@@ -182,28 +188,28 @@ class PolicyKeeper:
             noise_alone = isinstance(policy, FunctionPolicy) and policy.function is None
             if outcome.worked and not noise_alone:
                 self._incumbent = Incumbent(
-                    version, trial.trial, [outcome.loss], seen=[outcome.loss]
+                    version, trial.trial, outcome.floor, [outcome.cost], seen=[outcome.cost]
                 )
             return
         promoted = version != best.version and outcome.worked
-        promoted = promoted and self._matches(best, outcome.loss, trial.trial)
+        promoted = promoted and self._matches(best, outcome.cost, trial.trial)
         best.count(outcome)
         if version == best.version:
-            best.losses.append(outcome.loss)
+            best.costs.append(outcome.cost)
         elif promoted:
-            self._incumbent = best.succeeded_by(version, trial.trial, outcome.loss)
+            self._incumbent = best.succeeded_by(version, trial.trial, outcome.cost)
         else:
-            why = "did better" if outcome.worked else "worked and this one didn't"
+            why = "did better" if outcome.worked else "has worked"
             trial.remark(f"The policy of trial {best.trial} {why}, so it stays the policy.")
         if best.converged:
             trial.converged = True
             trial.remark("Further trials are unlikely to help: the last two brought no gain.")
 
-    def _matches(self, best: Incumbent, loss: float, trial: int) -> bool:
-        """Whether `loss` is as good as the incumbent's was, or would be from this trial's start."""
-        if best.matched_by(loss):
+    def _matches(self, best: Incumbent, cost: float, trial: int) -> bool:
+        """Whether `cost` is as good as the incumbent's was, or would be from this trial's start."""
+        if best.matched_by(cost):
             return True
-        here, there = (self._expected_loss(self.policy, t) for t in (trial, best.trial))
+        here, there = (self._expected_cost(self.policy, t) for t in (trial, best.trial))
         # Without a model to say how much harder this start was, the trials' scatter must.
         harder = 2 * best.scatter if here is None or there is None else here - there
-        return harder > TOLERANCE * abs(best.loss) and best.matched_by(loss - harder)
+        return harder > TOLERANCE * best.above_floor(best.cost) and best.matched_by(cost - harder)

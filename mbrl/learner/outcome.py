@@ -16,10 +16,16 @@ REPLAYED, SAME = 200, 0.2  # steps, and the share of their actions' spread that 
 
 
 class Outcome(NamedTuple):
-    """Whether an episode did the task, and its mean cost a step above the lowest."""
+    """Whether an episode worked, its mean cost a step, and the lowest known to be possible."""
 
     worked: bool
-    loss: float
+    cost: float
+    floor: float
+
+    @property
+    def loss(self) -> float:
+        """The cost above the floor. A later episode may lower that, so don't keep it."""
+        return self.cost - self.floor
 
     @classmethod
     def judge(
@@ -42,7 +48,8 @@ class Outcome(NamedTuple):
         loss = (own.sum() + failed * (steps - len(own)) * (span or 1)) / steps
         # Where every step is worth the same, the task is to last, as far as anything shows.
         held = own[-max(len(own) // 5, 1) :].mean() < SOLVED * span if span > 0 else any(lost)
-        return cls(bool(not failed and (held or episodes[-1].terminated)), float(loss))
+        worked = not failed and (held or episodes[-1].terminated)
+        return cls(bool(worked), float(floor + loss), float(floor))
 
 
 def was_helped(policy: Policy, steps: int) -> bool:

@@ -107,11 +107,11 @@ class StateLearner(Learner, kind="StateLearner"):
         bad = 1.0 if isinstance(self.cost, SaturatingCost) else None
         return lowest_cost(self.cost, self.spec, episodes), bad
 
-    def _expected_loss(self, policy: Policy, trial: int) -> float | None:
+    def _expected_cost(self, policy: Policy, trial: int) -> float | None:
         real = self.episodes[trial - 1]
         episode = self._simulate(policy, real.observations[0], len(real), trial)
         outcome = None if episode is None else self._outcome(episode, trial)
-        return None if outcome is None else outcome.loss
+        return None if outcome is None else outcome.cost
 
     def _simulate(self, policy: Policy, start: Array, steps: int, trial: int) -> Episode | None:
         """What the model expects of `policy` in the trial with this number."""
