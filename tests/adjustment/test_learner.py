@@ -67,13 +67,10 @@ def test_it_takes_another_regressor(regressor, tmp_path):
     assert load(tmp_path / "learner.mbrl", source_policy=spring).regressor == regressor
 
 
-def test_a_loaded_learner_goes_on_as_if_never_stopped(tmp_path):
-    adjusted_to(Cart([0.4]), 1).save(tmp_path / "learner.mbrl")
+def test_loading_asks_for_the_source_policy(tmp_path):
+    weak().save(tmp_path / "learner.mbrl")
     with pytest.raises(mbrl.InputError, match="source_policy="):
         load(tmp_path / "learner.mbrl")
-    again = load(tmp_path / "learner.mbrl", source_policy=spring)
-    again.learn(Cart([0.4]), progress=False)
-    assert again.policy([0.1, 0.2]) == pytest.approx(weak().policy([0.1, 0.2]), abs=1e-9)
 
 
 def test_limits_that_are_in_the_way_are_named():

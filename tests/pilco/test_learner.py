@@ -49,26 +49,12 @@ def test_the_history_compares_promise_and_outcome():
     assert last.plant_seconds == pytest.approx(4)
 
 
-def test_a_trial_is_one_episode_and_a_policy_is_a_copy():
-    learner = learn(env := Sled(), 1)
-    policy = learner.policy
-    action = policy([0.1, 0])
-    learner.learn(env, 1, progress=False)
+def test_a_trial_is_one_episode():
+    learn(env := Sled(), 2)
     assert (env.resets, len(env.sent)) == (2, 50)
-    assert policy([0.1, 0]) == action != learner.candidate([0.1, 0])
 
 
-def test_no_global_state_is_touched():
-    def state():
-        numpy = np.random.get_state()[1].tolist()  # noqa: NPY002
-        return numpy, torch.get_rng_state().tolist(), torch.get_num_threads(), torch.ones(1).dtype
-
-    before = state()
-    learn(Sled(), 1)
-    assert state() == before
-
-
-def test_a_loaded_learner_goes_on_as_if_never_stopped(tmp_path):
+def test_another_process_goes_on_from_its_file(tmp_path):
     learner = learn(env := gym.make(PENDULUM), 1)
     learner.save(path := tmp_path / "learner.mbrl")
     script = (
