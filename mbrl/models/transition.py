@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,10 +24,6 @@ class Transition:
         """(..., size) and (..., m) to (..., size)."""
         both = torch.cat([states, actions], dim=-1)
         return both @ self.carry.T + self.function(self.space.features(both)) @ self.effect.T
-
-    @property
-    def is_angle(self) -> np.ndarray:
-        return self.space.select(True, False)
 
     def to(self, device: torch.device | str) -> Self:
         function = self.function

@@ -31,8 +31,17 @@ def test_a_long_balance_does_not_drown_the_swings(seed):
     assert mbrl.RigidBody(plant.system_spec).fit([swings, *calm]).error(swings) < 0.1
 
 
-def test_a_mechanism_is_recognised():
-    assert isinstance(rigid_body_if_it_fits(*fitted(PENDULUM)), mbrl.RigidBody)
+@pytest.mark.parametrize("env_id", [PENDULUM, CART_POLE, "mbrl/FurutaSwingUp-v0"])
+def test_a_mechanism_is_recognised_after_one_trial(env_id):
+    spec, episodes = mbrl.spec_of(gym.make(env_id)), explore(gym.make(env_id))
+    model = mbrl.Dynamics(spec).fit(episodes)
+    assert isinstance(rigid_body_if_it_fits(model, episodes), mbrl.RigidBody)
+
+
+def test_the_rule_takes_any_regressor():
+    model, episodes = fitted(PENDULUM)
+    model = mbrl.Dynamics(model.spec, mbrl.Ensemble(2, 8, steps=20)).fit(episodes)
+    assert isinstance(rigid_body_if_it_fits(model, episodes), mbrl.RigidBody)
 
 
 def test_a_motor_with_a_dead_band_is_left_to_the_gp():
