@@ -12,7 +12,7 @@ from controllers.mpc.targets import Targets, read_reference
 from controllers.mpc.terms import GoalTerms, Terms, TorchTerms
 from mbrl.core.errors import Array, InputError, as_count, check_names
 from mbrl.core.storage import given
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import Constraints
 from mbrl.system.costs import Cost, GoalCost, QuadraticCost, SaturatingCost, check_cost
@@ -37,7 +37,7 @@ class MPC(RecedingHorizon, kind="MPC"):
 
     def __init__(
         self,
-        model: Dynamics,
+        model: ForwardModel,
         cost: Cost,
         horizon: int = 20,
         *,

@@ -12,15 +12,13 @@ from controllers.mpc.controller import MPC, choose_planner
 from controllers.mpc.explorers import ExploringMPC
 from controllers.mpc.settings import Settings
 from mbrl.core.errors import Array, InputError
-from mbrl.core.storage import given
 from mbrl.learner.history import Trial
 from mbrl.learner.interaction import spec_of, task_of
-from mbrl.learner.state_learner import StateLearner, check_stoppable
+from mbrl.learner.model_learner import ModelLearner
+from mbrl.models.base import ForwardModel
 from mbrl.models.dynamics import Dynamics
-from mbrl.models.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
 from mbrl.policies.explorer import first_exploration
-from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.rates import RateLimited
 from mbrl.rollout.closed_loop import simulate_policy
 from mbrl.system.costs import Cost, GoalCost
@@ -28,7 +26,7 @@ from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
 
-class MPCLearner(StateLearner, kind="MPCLearner"):
+class MPCLearner(ModelLearner, kind="MPCLearner"):
     """Fits a model after each trial, and plans through it in the next.
 
     Args:
@@ -62,17 +60,17 @@ class MPCLearner(StateLearner, kind="MPCLearner"):
         rigid_body: bool = True,
         **settings: Any,
     ) -> None:
-        super().__init__(spec, cost, seed)
-        choose_planner(planner, cost, spec)
-        self.model = model or Dynamics(spec)
-        if self.model.spec != spec:
-            raise InputError("The model was made for another spec than the learner's.")
         self.planner, self.settings = planner, Settings.read(spec, **settings)
-        self._tries_rigid_body = rigid_body
-        self.rigid_body: RigidBody | None = None
-        check_stoppable(self._limited)
-        self._first = FunctionPolicy(self._limited, first_policy, "first_policy")
-        self.fallback = FunctionPolicy(spec, fallback, "fallback").function
+        super().__init__(
+            spec,
+            cost,
+            seed,
+            model,
+            first_policy=first_policy,
+            fallback=fallback,
+            rigid_body=rigid_body,
+        )
+        choose_planner(planner, cost, spec)
         self.exploration = first_exploration(exploration, guided=first_policy is not None)
 
     @classmethod
@@ -88,21 +86,21 @@ class MPCLearner(StateLearner, kind="MPCLearner"):
 
     def _solution(self) -> list[Any] | None:
         """The model to plan on, and the planner's seed."""
-        return [self.rigid_body or self.model, self._plan_seed] if self._improvements else None
+        return [self._planning_model, self._plan_seed] if self._improvements else None
 
     def _policy_of(self, solution: list[Any] | None) -> Policy:
         """An `MPC`. Until the first `improve`, it is the first policy or the safe action."""
-        return copy.copy(self._first) if solution is None else self._controller(MPC, *solution)
+        return self._first() if solution is None else self._controller(MPC, *solution)
 
     def _explore(self, policy: Policy) -> Policy:
-        """After the first trial, an `MPC` whose GP learns from each step as it goes."""
+        """After the first trial, an `MPC` whose model learns from each step as it goes."""
         guard: dict[str, Any] = {
             "fallback": self.fallback,
             "rate_limits": self.settings.rate_limits,
         }
         if isinstance(policy, MPC):
             return self._guarded(self._controller(ExploringMPC, policy.model, policy.seed), **guard)
-        guided = self._first.function is not None
+        guided = self.first_policy is not None
         noisy = self._guarded(policy, self.exploration, guided=guided, **guard)
         return RateLimited(noisy, self.settings.rate_limits)
 
@@ -110,28 +108,22 @@ class MPCLearner(StateLearner, kind="MPCLearner"):
     def _plan_seed(self) -> int:
         return int(np.random.default_rng([self.seed, self._improvements]).integers(2**31))
 
-    def _controller(self, kind: type[MPC], model: Dynamics, seed: int) -> MPC:
+    def _controller(self, kind: type[MPC], model: ForwardModel, seed: int) -> MPC:
         own: dict[str, Any] = {"planner": self.planner, "seed": seed}
         return kind(copy.copy(model), self.cost, **own, **vars(self.settings))
 
     def _simulate(self, policy: Policy, start: Array, steps: int, trial: int) -> Episode | None:
-        model = self.rigid_body or self.model
+        model = self._planning_model
         return simulate_policy(model, policy, start, steps) if self._improvements else None
 
     def _assess(self, episode: Episode, trial: Trial) -> None:
         super()._assess(episode, trial)
         if self._improvements:
-            trial.model_error = (self.rigid_body or self.model).error(episode)
+            trial.model_error = self._planning_model.error(episode)
 
     def _improve(self, rng: np.random.Generator) -> None:
-        model = copy.copy(self.model).fit(self.episodes)
-        body = rigid_body_if_it_fits(model, self.episodes) if self._tries_rigid_body else None
-        self.model, self.rigid_body = model, body
+        self.model, self.rigid_body = self._fit(self.spec, self.episodes)
 
     def state(self) -> dict[str, Any]:
-        first = given("first_policy", self._first.function if self._needs_first_policy else None)
-        own = {name: getattr(self, name) for name in ("spec", "exploration", "model", "planner")}
-        code = {"cost": given("cost", self.cost), "first_policy": first}
-        code["fallback"] = given("fallback", self.fallback)
-        own["rigid_body"] = self._tries_rigid_body
-        return self._state(own | code | vars(self.settings), "rigid_body")
+        own = {"exploration": self.exploration, "planner": self.planner}
+        return self._state(own | vars(self.settings))

@@ -13,33 +13,31 @@ from mbrl.core.errors import Array
 from mbrl.optim.base import Bounds
 from mbrl.optim.sqp import Constraints
 from mbrl.policies.rates import Rates
-from mbrl.system.angles import wrap
 
 # All as shares of a limited state's scale, which is at most half of the room between its limits.
 SOFTNESS = 3e-3  # an excess of this size costs as much as half of a bad step
 CLEARANCE = 2e-3  # kept from each limit, since a soft one gives a little
 
 WIDEST = 0.8  # the largest margin for uncertainty, as a share of half of that room
-RESERVE = 0.6  # the same for an action of an escape
+RESERVE = 0.6  # the same for an action of a backup trajectory
 YIELD = 0.3  # the share of the uncertainty, or of a present excess, that adds to the softness
 
 
 class PathLimits:
     """Hard limits on actions and their rates, and soft ones on states.
 
-    An `escape` is a plan that is put off until the last moment, so it needs more: its later actions
+    A `backup` trajectory is put off until the last moment, so it needs more: its later actions
     leave some range for correcting the model's errors, and its last step's motion must stay inside
     the limits if kept up for another horizon.
     """
 
-    def __init__(self, predictor: Predictor, settings: Settings, escape: bool) -> None:
+    def __init__(self, predictor: Predictor, settings: Settings, backup: bool) -> None:
         horizon, state_limits = settings.horizon, settings.state_limits
-        self._size, self._horizon, self._escape = predictor.size, horizon, escape
+        self._size, self._horizon, self._backup = predictor.size, horizon, backup
         self.spec = spec = dataclasses.replace(predictor.spec, state_limits=state_limits)
         self.rates = Rates(spec.actuators, settings.rate_limits)
         self._columns = spec.index(state_limits)
         self._low, self._high = (bound[self._columns] for bound in spec.state_bounds())
-        self._turning = spec.is_angle[self._columns] & (self._high - self._low < 2 * np.pi)
         self._scale, room = predictor.scale.copy(), (self._high - self._low) / 2
         self._scale[self._columns] = usual = self._scale[self._columns].clip(0, room)
         # Beside a single limit, the room reaches from there to the middle of the data.
@@ -55,22 +53,15 @@ class PathLimits:
         states, actions = places[:, self._columns], places[:-1, self._size :]
         rated, entry = actions[:, self.rates.limited], eye_array(places.size, format="csr")
         rows = [entry[states[1:].ravel()], entry[rated[1:].ravel()] - entry[rated[:-1].ravel()]]
-        if escape:
+        if backup:
             last, before = entry[states[-1]], entry[states[-2]]
             rows += [last + horizon * (last - before), entry[actions[1:].ravel()]]
         self._matrix = vstack(rows, format="csr")
 
     @property
     def tightens(self) -> bool:
-        """Whether the constraints depend on the model's doubt."""
+        """Whether the constraints depend on the model's uncertainty."""
         return self._deviations > 0
-
-    def in_turn(self, rows: Array) -> Array:
-        """States or rows (..., size or w), with each angle in the turn that its limits are in."""
-        rows, columns = rows.copy(), np.compress(self._turning, self._columns).astype(int)
-        middle = (self._low[self._turning] + self._high[self._turning]) / 2
-        rows[..., columns] = middle + wrap(rows[..., columns] - middle, np.array(True))
-        return rows
 
     def bounds(self, last: Array | None) -> Bounds:
         """On a flat path."""
@@ -81,13 +72,13 @@ class PathLimits:
         low[0, size:], high[0, size:] = self.rates.reachable(last)
         return low.ravel(), high.ravel()
 
-    def constraints(self, predictor: Predictor, path: Array, doubt: Array) -> Constraints:
-        """For paths near `path`, along which the model has this `doubt` (H, n)."""
+    def constraints(self, predictor: Predictor, path: Array, epistemic_sd: Array) -> Constraints:
+        """For paths near `path`, along which the model has this `epistemic_sd` (H, n)."""
         actuators, horizon = self.spec.actuators, self._horizon
         scale, now = self._scale[self._columns], path[0, self._columns]
         spread, effort = np.zeros((horizon, len(scale))), np.zeros((horizon - 1, len(actuators)))
         if self.tightens:
-            spread, effort = tube.spread(predictor, path, doubt, self._scale)
+            spread, effort = tube.spread(predictor, path, epistemic_sd, self._scale)
             spread = np.minimum(spread[:, self._columns], WIDEST * self._room / self._deviations)
         margins = self._deviations * spread + CLEARANCE * scale
         # Were it stiff, a limit that is already broken would be mended at any cost to the task.
@@ -95,7 +86,7 @@ class PathLimits:
         softness = SOFTNESS * scale + YIELD * (spread + excess)
         rates = np.tile(self.rates.limits[self.rates.limited], horizon - 1)
         rows = [(self._low + margins, self._high - margins, softness), (-rates, rates, 0 * rates)]
-        if self._escape:
+        if self._backup:
             reserve = np.minimum(self._deviations * effort, RESERVE * actuators.reach)
             give = SOFTNESS * actuators.reach + YIELD * reserve
             rows.append(tuple(part[-1] for part in rows[0]))
@@ -115,7 +106,7 @@ class PathLimits:
         low, high = (b[: self._horizon * count] for b in (constraints.low, constraints.high))
         margins = np.fmin(low.reshape(-1, count) - self._low, self._high - high.reshape(-1, count))
         rest = np.minimum(margins[-1], 3 * margins[0])
-        targets = self.in_turn(targets)
+        targets = self.spec.in_turn(targets)
         targets[:, columns] = targets[:, columns].clip(self._low + rest, self._high - rest)
         return targets
 

@@ -13,10 +13,9 @@ from mbrl.optim.sampling import CrossEntropy
 
 WARM, COLD = 5, 20  # SQP iterations from the last plan, and from any other start
 SAMPLES, ROUNDS, COLD_ROUNDS = 128, 2, 16
-RIVAL_SAMPLES, RIVAL_ITERATIONS = 128, 8  # a step with a rival must still fit into the period
-ARRIVED = 0.02  # a plan whose last stages cost less than this share of a bad one needs no rival
-CAUTION = 0.5  # a plan that is wholly outside the data counts as dearer by this share
-BETTER = 0.02  # a rival must save this share of the cost of the plan in hand
+RESTART_SAMPLES, RESTART_ITERATIONS = 128, 8  # a step with a restart must still fit into the period
+ARRIVED = 0.02  # a plan whose last stages cost less than this share of a bad one needs no restart
+BETTER = 0.02  # a restart must save this share of the cost of the plan in hand
 
 
 class Planner(Protocol):
@@ -53,9 +52,9 @@ class Sampling:
 
 
 class Combined:
-    """SQP, with a sampled rival for as long as the plan doesn't arrive at the goal.
+    """SQP, with a sampled restart for as long as the plan doesn't arrive at the goal.
 
-    A rival that loses doubles the wait for the next, so a goal out of reach costs little time.
+    A restart that loses doubles the wait for the next, so a goal out of reach costs little time.
     """
 
     def __init__(self, seed: int) -> None:
@@ -63,10 +62,7 @@ class Combined:
         self._wait = self._patience = 0
 
     def __call__(self, task: Task) -> Result:
-        result = self._or_rival(task, self._local(task))
-        return _or_mirrored(task, result) if task.fresh and result.ok else result
-
-    def _or_rival(self, task: Task, result: Result) -> Result:
+        result = self._local(task)
         last_stages = task.terms.values(result.x.reshape(task.guess.shape))[-3:]
         arrives = last_stages.max() < task.terms.least + ARRIVED * task.unit
         if task.fresh or arrives:
@@ -74,14 +70,14 @@ class Combined:
         self._wait -= 1
         if arrives or self._wait >= 0 or not result.ok:
             return result
-        rival = self._rival(task)
-        if rival.ok and rival.value < result.value - BETTER * abs(result.value):
+        restart = self._restart(task)
+        if restart.ok and restart.value < result.value - BETTER * abs(result.value):
             self._wait = self._patience = 0
-            return rival
+            return restart
         self._wait = self._patience = min(2 * self._patience + 1, len(task.guess))
         return result
 
-    def _rival(self, task: Task) -> Result:
+    def _restart(self, task: Task) -> Result:
         """Samples can reach an unstable goal, but not stay there. That part is left to SQP.
 
         So each is scored as if it stayed at its best stage, and SQP starts from just such a path.
@@ -92,32 +88,13 @@ class Combined:
 
         size, idle = task.predictor.size, task.guess.copy()
         idle[:, size:] = task.predictor.spec.actuators.resting_action
-        found = _sample(task, CrossEntropy(RIVAL_SAMPLES, 2), idle, if_it_stayed, self._rng)
+        found = _sample(task, CrossEntropy(RESTART_SAMPLES, 2), idle, if_it_stayed, self._rng)
         if not found.ok:
             return found
         path = found.x.reshape(task.guess.shape)
         best = task.terms.values(path).argmin()
         path[best:, :size] = path[best, :size]
-        return task.refine(path, RIVAL_ITERATIONS)
-
-
-def _or_mirrored(task: Task, result: Result) -> Result:
-    """`result` or its mirror image, whichever is better once the model's doubt is counted.
-
-    A plant at rest can often set out either way, and the data may cover only one.
-    """
-
-    def ignorance(plan: Result) -> float:
-        doubt = task.predictor.doubt(plan.x.reshape(task.guess.shape))
-        return float(task.predictor.ignorance(doubt).max(-1).clip(0, 1).mean())
-
-    if (own := ignorance(result)) * CAUTION < BETTER:
-        return result
-    path, size = 2 * task.guess - result.x.reshape(task.guess.shape), task.predictor.size
-    path[:, size:] = task.limits.rates.obey(path[:, size:], task.last_action)
-    mirrored = task.refine(path, RIVAL_ITERATIONS)
-    credit = CAUTION * (own - ignorance(mirrored)) * abs(result.value)
-    return mirrored if mirrored.ok and mirrored.value < result.value + credit else result
+        return task.refine(path, RESTART_ITERATIONS)
 
 
 def _sample(

@@ -8,19 +8,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from controllers.mpc.disturbance import DisturbanceObserver
 from controllers.mpc.limits import PathLimits
-from controllers.mpc.load import LoadObserver
-from controllers.mpc.misfit import USUAL, Misfit
+from controllers.mpc.model_error import USUAL, ModelError
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
 from controllers.mpc.terms import Terms
 from mbrl.core.errors import Array, InputError
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.optim import riccati
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import SQP, Constraints, PathProblem, Quadratic
 from mbrl.policies.base import NoDecision, StatePolicy, Status
-from mbrl.system.angles import wrap
 
 JUMP = 1.0  # a state this many scales from where the plan had it makes the plan useless
 TOLERANCE = 1e-3
@@ -65,18 +64,18 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
     """A policy that solves a problem on `model` at each step."""
 
     halts_at_limits = False
-    escapes: ClassVar[bool] = False  # whether its plans are escapes, in `PathLimits`' sense
+    plans_backups: ClassVar[bool] = False  # whether its plans are backup trajectories
 
     plan: Plan | None
     _clock: int  # the steps since a reset
     _path: Array | None  # the guess for the next step
-    _backup: list[Array]  # the last plan's actions that haven't been sent
+    _unsent: list[Array]  # the last plan's actions that haven't been sent
     _state: Array | None
-    _doubt: Array  # the model's (n,) about the step from `_state`
+    _epistemic_sd: Array  # the model's (n,) about the step from `_state`
     _last_action: Array | None
 
-    def __init__(self, model: Dynamics, **settings: Any) -> None:
-        if not isinstance(model, Dynamics):
+    def __init__(self, model: ForwardModel, **settings: Any) -> None:
+        if not hasattr(model, "transition"):
             raise InputError(f"The model must be a fitted Dynamics, not a {type(model).__name__}.")
         super().__init__(model.memory)
         self.model, self.settings = model, Settings.read(self.spec, **settings)
@@ -98,7 +97,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         action = super().__call__(observation)
         self._clock += 1
         if self._missed:  # the safe action went out, so the plan no longer starts from here
-            self._backup, self._state = [], None
+            self._unsent, self._state = [], None
         if self._path is not None:
             self._path = np.vstack([self._path[1:], self._path[-1]])
             self._path[-2, self.memory.size :] = self._path[-3:][0, self.memory.size :]
@@ -106,28 +105,28 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
 
     def act(self, state: Array) -> Array:
         with np.errstate(all="ignore"):  # a wild reading fails the solve, and is reported by it
-            task = self._task(self._limits.in_turn(state))
+            task = self._task(self._limits.spec.in_turn(state))
             result = self._solve(task)
         path, size = result.x.reshape(task.guess.shape), self.memory.size
         self._path = path if math.isfinite(result.value) else None
         if result.ok:
             self.plan = Plan(path[:, : self.spec.n_states].copy(), path[:-1, size:].copy())
-            self._backup = list(self.plan.actions)
-            unknown = self._predictor.beyond_data(path[0], self._doubt)
+            self._unsent = list(self.plan.actions)
+            unknown = self._predictor.beyond_data(path[0], self._epistemic_sd)
             reasons = [self._limits.trouble(path), unknown]
         else:
-            rest = "the last plan goes on" if self._backup else "no plan is left"
+            rest = "the last plan goes on" if self._unsent else "no plan is left"
             reasons = [f"the solve failed ({result.message}), and {rest}"]
             reasons.append(self._limits.trouble(task.guess[:1]))
         if any(reasons):
             self.status = Status(False, "; ".join(filter(None, reasons)))
-        if not self._backup:
+        if not self._unsent:
             raise NoDecision(self.status)
-        return np.clip(self._backup.pop(0), *self._limits.rates.reachable(self._last_action))
+        return np.clip(self._unsent.pop(0), *self._limits.rates.reachable(self._last_action))
 
     def reset(self) -> None:
         super().reset()
-        self.plan, self._clock, self._backup = None, 0, []
+        self.plan, self._clock, self._unsent = None, 0, []
         self._last_action = self._limits.rates.first
         self._forget()
 
@@ -137,7 +136,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
 
     @property
     def keeps_limits(self) -> bool:
-        return self.status.ok and bool((self._misfit.size <= USUAL * self._doubt).all())
+        return self.status.ok and bool((self._model_error.size <= USUAL * self._epistemic_sd).all())
 
     def _warm_up(self) -> None:
         """Load the compiled code now, lest the first step on the plant wait for it."""
@@ -150,15 +149,16 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
     def _adopt_fit(self) -> None:
         """Follow a model that was fitted again."""
         self._predictor, self.memory = Predictor(self.model), self.model.memory
-        self._limits = PathLimits(self._predictor, self.settings, self.escapes)
+        self._space = self.memory.space
+        self._limits = PathLimits(self._predictor, self.settings, self.plans_backups)
         self._forget()
 
     def _forget(self) -> None:
         self._path = self._state = None
         fit = self._predictor.fit
-        self._observer = LoadObserver(self._predictor.noise)
-        self._misfit = Misfit(fit.widening * fit.noise)
-        self._predictor.load = np.zeros(self.memory.size)
+        self._observer = DisturbanceObserver(self._predictor.noise)
+        self._model_error = ModelError(fit.widening * fit.noise)
+        self._predictor.disturbance = np.zeros(self.memory.size)
 
     def _task(self, state: Array) -> Task:
         deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
@@ -166,9 +166,14 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         if before is not None and self._last_action is not None:
             self._observe(before, self._last_action, state)
         guess, fresh = self._guess(state)
-        doubt = self._predictor.doubt(guess[:-1] if self._limits.tightens else guess[:1])
-        self._doubt, doubt = doubt[0], np.maximum(doubt, self._misfit.size)
-        constraints = self._limits.constraints(self._predictor, guess, doubt)
+        epistemic_sd = self._predictor.epistemic_sd(
+            guess[:-1] if self._limits.tightens else guess[:1]
+        )
+        self._epistemic_sd, epistemic_sd = (
+            epistemic_sd[0],
+            np.maximum(epistemic_sd, self._model_error.size),
+        )
+        constraints = self._limits.constraints(self._predictor, guess, epistemic_sd)
         terms = self._terms(state, constraints)
         unit = max(terms.typical, abs(terms.values(guess)).max()) or 1.0
         parts = self._predictor, self._limits, terms, constraints, guess, fresh, self._last_action
@@ -177,18 +182,20 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
     def _observe(self, before: Array, action: Array, after: Array) -> None:
         """Learn from the step that the plant just took."""
         predictor, n = self._predictor, self.spec.n_states
-        expected = predictor.step(before[None], action[None])[0][0]
+        expected = predictor.advance(np.append(before, action)[None])[0]
         error = self.spec.difference(after[:n], expected[:n])
-        self._misfit.update(predictor.fit.kinematics.uncoupling @ error, self._doubt)
+        self._model_error.update(predictor.fit.kinematics.uncoupling @ error, self._epistemic_sd)
         if self.settings.offset_free:
-            predictor.load = predictor.enter @ self._observer.update(error + predictor.load[:n])
+            predictor.disturbance = predictor.enter @ self._observer.update(
+                error + predictor.disturbance[:n]
+            )
 
     def _guess(self, state: Array) -> tuple[Array, bool]:
         """The last plan if it leads here, and else standing still; and whether it is the latter."""
         size, path = len(state), self._path
         if path is not None:
             gap = state - path[0, :size]
-            miss = wrap(gap, self.memory.is_angle)
+            miss = self._space.wrap(gap)
             path[:, :size] += gap - miss  # whole turns
             if (abs(miss) > JUMP * self._predictor.scale[:size])[: self.spec.n_states].any():
                 path = None

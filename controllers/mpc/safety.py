@@ -15,7 +15,7 @@ from controllers.mpc.receding import RecedingHorizon, Task
 from controllers.mpc.terms import GoalTerms, Terms
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import given
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import Constraints
 from mbrl.policies.base import Policy, Status
@@ -37,12 +37,12 @@ class SafetyFilter(RecedingHorizon, kind="SafetyFilter"):
         intervened: whether the last action differs from it.
     """
 
-    escapes = True
+    plans_backups = True
 
     def __init__(
         self,
         policy: Callable[[Any], Any],
-        model: Dynamics,
+        model: ForwardModel,
         horizon: int = 20,
         **settings: Any,
     ) -> None:

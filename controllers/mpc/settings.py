@@ -21,7 +21,7 @@ class Settings:
         rate_limits: the largest change of an action in one step, by name. They are hard.
         confidence: that a state stays inside a limit throughout a plan, given the model's
             uncertainty. `None` plans on the mean alone.
-        offset_free: whether to estimate a constant load that the model lacks, and plan with it.
+        offset_free: whether to estimate a constant disturbance, and plan with it.
         time_limit: [s] for one step, checked between iterations. By default there is none, and
             the same observations always give the same actions.
     """

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from controllers.mpc.predictor import Predictor
 from mbrl.core.errors import Array, InputError, as_array
+from mbrl.search.equilibrium import Equilibria
 from mbrl.system.costs import GoalCost, SaturatingCost
 
-RIDGE = (1e-4, 1e-8)  # against moving a state or an action that hardly helps to hold the goal
 STILL = 1e-6  # of a state's scale: a goal that drifts less in a step needs no holding
 SETTLING = 6  # Gauss-Newton steps for a new goal; one a step keeps up after that
 EFFORT = (1e-4, 0.3)  # the least and the most that a full action costs, as shares of a bad stage
@@ -42,9 +42,7 @@ class Targets:
         self.weights[self._columns] = cost.weight
         unnamed = np.array([name not in cost.weights for name in self._spec.actions])
         self.weights[size:] += unnamed * _effort(predictor, cost) / predictor.scale[size:] ** 2
-        basis = np.eye(n + m)
-        at_rest = predictor.fit.memory.at_rest(basis[:, :n], basis[:, n:])
-        self._at_rest = np.hstack([at_rest, basis[:, n:]])  # (state, action) to a path's row
+        self._equilibria = Equilibria(predictor.fit.memory)
         self._held = np.zeros(0)
 
     def at(
@@ -64,8 +62,8 @@ class Targets:
             values = series.take(times, mode="clip")
             goals[:, cost.names.index(name)] = values[1:-1]
             if (rate := spec.velocities.get(name)) and not named[v := spec.states.index(rate)]:
-                values = np.unwrap(values) if name in spec.angles else values
-                goals[:, v] = (values[2:] - values[:-2]) / (2 * spec.dt)
+                path = spec.unwrap(np.tile(values[:, None], n))[:, spec.states.index(name)]
+                goals[:, v] = (path[2:] - path[:-2]) / (2 * spec.dt)
 
         free = ~named & np.append(cost.weight[:n] == 0, np.ones(spec.n_actions, bool))
         wanted = goals if reference else goals[:1]
@@ -78,41 +76,16 @@ class Targets:
 
     def _drifts(self, predictor: Predictor, points: Array) -> bool:
         """Whether the model moves away from any of `points` (k, n + m)."""
-        rows = points @ self._at_rest
-        change = predictor.advance(rows) - rows[:, : predictor.size]
-        return bool((abs(change) > STILL * predictor.scale[: predictor.size]).any())
+        drift, _ = self._equilibria.drift(predictor.step, points)
+        return bool((abs(drift) > STILL * predictor.scale[: self._spec.n_states]).any())
 
     def _hold(self, predictor: Predictor, wanted: Array, free: np.ndarray) -> Array:
-        """The points (k, n + m) of least drift that differ from `wanted` only where `free`."""
-        n, scale, held = self._spec.n_states, predictor.scale[self._columns], self._held
-        if held.shape == wanted.shape and (abs(held - wanted) < scale / 4)[:, ~free].all():
-            held, steps = np.where(free, held, wanted), 1
-        else:
-            held, steps = wanted.copy(), SETTLING
-        ridge = np.where(np.arange(len(free)) < n, *RIDGE)[free]
-        for _ in range(steps):
-            drift, slopes = self._drift(predictor, held, free)
-            pull = (drift[..., None] * slopes).sum(1) + ridge * ((held - wanted) / scale)[:, free]
-            move = np.linalg.solve(slopes.mT @ slopes + np.diag(ridge), pull[..., None])[..., 0]
-            held[:, free] -= np.nan_to_num(move).clip(-1, 1) * scale[free]
-            held[:, n:] = self._spec.actuators.clip(held[:, n:])
-        self._held = held
-        return held
-
-    def _drift(self, predictor: Predictor, points: Array, free: np.ndarray) -> tuple[Array, Array]:
-        """Each state's change (k, n) from rest, and its slopes in the free entries' scales.
-
-        Each change is divided by the length of its gradient, so that slow states count too.
-        """
-        n, size, scale = self._spec.n_states, predictor.size, predictor.scale[self._columns]
-        rows = points @ self._at_rest
-        after, jacobians = predictor.step(rows[:, :size], rows[:, size:])
-        slopes = (jacobians[:, :n] @ self._at_rest.T - np.eye(n, len(free))) * scale
-        gain = 1 / np.linalg.norm(slopes, axis=-1).clip(1e-9 * scale[:n])
-        for pair in self._spec.velocities.items():
-            p, v = self._spec.index(pair)
-            gain[:, p] *= free[v]  # else the goal has settled how that position moves
-        return (after[:, :n] - points[:, :n]) * gain, slopes[..., free] * gain[..., None]
+        """The equilibria (k, n + m) at `wanted`, from the last step's if those are near."""
+        scale, held = predictor.scale[self._columns], self._held
+        warm = held.shape == wanted.shape and (abs(held - wanted) < scale / 4)[:, ~free].all()
+        start = (held, 1) if warm else (wanted, SETTLING)
+        self._held = self._equilibria.nearest(predictor.step, wanted, free, scale, *start)
+        return self._held
 
 
 def _effort(predictor: Predictor, cost: GoalCost) -> Array:

@@ -9,7 +9,6 @@ import torch
 from controllers.mpc.predictor import Predictor
 from mbrl.core.errors import Array
 from mbrl.optim.sqp import Quadratic
-from mbrl.system.angles import wrap
 from mbrl.system.costs import Cost
 
 
@@ -51,22 +50,17 @@ class GoalTerms:
         return min(distance, 1.0) if self.saturating else distance
 
     def values(self, paths: Array) -> Array:
-        distances = self._distances(paths - self.targets)
+        distances = (self.predictor.space.chord(paths - self.targets) ** 2 * self.weights).sum(-1)
         return -np.expm1(-distances / 2) if self.saturating else distances
 
     def expand(self, path: Array) -> Quadratic:
-        is_angle = self.predictor.is_angle
-        errors = wrap(path - self.targets, is_angle)
+        space = self.predictor.space
+        errors = space.difference(path, self.targets)
         values = self.values(path)
         slopes = (1 - values[:, None]) if self.saturating else 2.0
-        gradients = slopes * self.weights * np.where(is_angle, np.sin(errors), errors)
-        curvature = slopes * self.weights * np.where(is_angle, np.sinc(errors / np.pi), 1)
-        return Quadratic(values.sum(), gradients, curvature[..., None] * np.eye(len(is_angle)))
-
-    def _distances(self, errors: Array) -> Array:
-        is_angle = self.predictor.is_angle
-        errors[..., is_angle] = 2 * np.sin(errors[..., is_angle] / 2)
-        return (errors * errors * self.weights).sum(-1)
+        gradients = slopes * self.weights * space.select(np.sin(errors), errors)
+        curvature = slopes * self.weights * space.select(np.sinc(errors / np.pi), 1)
+        return Quadratic(values.sum(), gradients, curvature[..., None] * np.eye(space.size))
 
 
 class TorchTerms:

@@ -5,7 +5,7 @@ Later steps will be planned again, which an LQR gain K along the path stands in 
     δₜ₊₁ = (Aₜ + Bₜ Kₜ) δₜ + Bₜ Kₜ (sensor noise) + (process noise) + (model error)
 
 The model's error changes slowly along a path, so it is taken to be one draw that persists, sized
-by the doubt at each step. Reference: Hewing, Kabzan and Zeilinger, IEEE TCST 2020.
+by the epistemic sd at each step. Reference: Hewing, Kabzan and Zeilinger, IEEE TCST 2020.
 """
 
 import numpy as np
@@ -14,10 +14,12 @@ from controllers.mpc.predictor import Predictor
 from mbrl.core.errors import Array
 
 
-def spread(predictor: Predictor, path: Array, doubt: Array, scale: Array) -> tuple[Array, Array]:
+def spread(
+    predictor: Predictor, path: Array, epistemic_sd: Array, scale: Array
+) -> tuple[Array, Array]:
     """Standard deviations of the readings (H, n) and actions (H − 1, m) after `path`'s first row.
 
-    `doubt` (H, n) is the model's along the path. The gain weighs errors by `scale` (w,).
+    `epistemic_sd` (H, n) is the model's along the path. The gain weighs errors by `scale` (w,).
     """
     fit, size, n = predictor.fit, predictor.size, predictor.spec.n_states
     gains, jacobians = predictor.gains(path, scale)
@@ -27,7 +29,7 @@ def spread(predictor: Predictor, path: Array, doubt: Array, scale: Array) -> tup
 
     sensor, process = np.eye(size, n) * fit.sensor_sd, enter * fit.process_sd * fit.widening**0.5
     heard = steering @ sensor
-    noises, errors = heard @ heard.mT + process @ process.T, enter * doubt[:, None]
+    noises, errors = heard @ heard.mT + process @ process.T, enter * epistemic_sd[:, None]
     covariance, bias = sensor @ sensor.T, np.zeros((size, n))
     for t, loop in enumerate(closed):
         covariance = noises[t] = loop @ covariance @ loop.T + noises[t]

@@ -1,21 +1,19 @@
-"""Holding the model to account: is it to be believed, and if learning stalls, which part failed?"""
+"""Whether learning has stalled, and which part is at fault."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from mbrl.core.errors import Array
+from mbrl.learner.outcome import Outcome
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.forecast import Forecast
-from mbrl.rollout.particles import Rollout
-from mbrl.search.goal import Goal
 from mbrl.search.search import PolicySearch
-from mbrl.system.costs import GoalCost, step_costs
 from mbrl.system.episode import Episode
 
-SOLVED = 0.15  # a cost this near the lowest, in the search's unit, counts as being at the goal
 PATIENCE, PROGRESS = 2, 0.05  # stalled: this many trials without this share of improvement
+HOPEFUL = 3.0  # a forecast promised success if it ended within this many times a trial's tolerance
 
 MODEL_WRONG = (
     "Stalled, in the model: it predicted success and the plant disagreed. More trials often mend "
@@ -33,53 +31,34 @@ SEARCH_FAILED = (
 )
 
 
-def diagnose(
-    search: PolicySearch,
-    policy: NetworkPolicy,
-    promised: Forecast | None,
-    failed: Sequence[bool],
-    last_goal: Mapping[str, float],
-) -> tuple[str, str]:
-    """The part at fault ("model", "search" or ""), and advice.
-
-    `policy` is the search's new one. `promised` was predicted of the last trial, whose movable
-    goals were `last_goal`. `failed` says which episodes ended early as failures.
-    """
-    goal, cost, episodes = search.goal, search.objective.cost, search.episodes
-
-    def total(episode: Episode, lost: bool) -> float:
-        missing = lost * max(search.horizon - len(episode), 0)
-        excess = (step_costs(cost, episode) - goal.floor) / goal.cost_range
-        return (excess.sum() + missing) / (len(episode) + missing)
-
-    if promised is None or len(episodes) <= PATIENCE:
-        return "", ""
-    totals = list(map(total, episodes, failed))
-    improving = min(totals[-PATIENCE:]) < (1 - PROGRESS) * min(totals[:-PATIENCE])
-    last_cost = cost.with_goal(last_goal) if isinstance(cost, GoalCost) else cost
-    if improving or (
-        not failed[-1] and _ending(goal, step_costs(last_cost, episodes[-1])) < SOLVED
-    ):
-        return "", ""
-    if _ending(goal, np.diff(promised.cost, prepend=0)) < 2 * SOLVED:
-        return "model", MODEL_WRONG
-    reached = _reached(search, policy, search.rollout(policy, 64), SOLVED)
-    if reached.mean() > 0.5:
-        return "", ""  # the last trial has taught it the way
-    return ("model", MODEL_UNSURE) if reached.any() else ("search", SEARCH_FAILED)
-
-
-def _ending(goal: Goal, costs: Array) -> Array:
-    """The last fifth of step costs (..., T) above the lowest, in the search's unit."""
-    return (costs[..., -max(costs.shape[-1] // 5, 1) :].mean(-1) - goal.floor) / goal.cost_range
+def has_stalled(losses: Sequence[float]) -> bool:
+    """Whether the last trials, with these losses, were no clear gain on those before."""
+    earlier, recent = losses[:-PATIENCE], losses[-PATIENCE:]
+    return bool(earlier) and min(recent) > (1 - PROGRESS) * min(earlier)
 
 
 @torch.no_grad()
-def _reached(
-    search: PolicySearch, policy: NetworkPolicy, paths: Rollout, near: float
-) -> np.ndarray:
-    """Which paths (p,) end this `near` to the goal, and keep to the limits on the way."""
-    objective, states = search.objective, paths.states[:, :-1, : search.model.spec.n_states]
-    costs = objective.cost(states, policy.squash(paths.drives)).numpy()
+def diagnose(search: PolicySearch, policy: NetworkPolicy, promised: Forecast) -> tuple[str, str]:
+    """After a stall, the part at fault ("model", "search" or ""), and advice.
+
+    `policy` is the search's new one, and `promised` was predicted of the last trial.
+    """
+    goal, objective = search.goal, search.objective
+
+    def works(states: Array, actions: Array, costs: Array, tolerance: float = 1.0) -> bool:
+        """Whether a predicted episode would count as a trial that worked."""
+        if not all(np.isfinite(part).all() for part in (states, actions, costs)):
+            return False
+        bad = goal.floor + tolerance * goal.cost_range
+        return Outcome.judge([Episode(states, actions)], [costs], goal.floor, bad).worked
+
+    if works(promised.states[1], promised.actions[1], np.diff(promised.cost, prepend=0), HOPEFUL):
+        return "model", MODEL_WRONG
+    paths = search.rollout(policy, 64)
+    states, actions = paths.states[..., : policy.spec.n_states], policy.squash(paths.drives)
+    costs = objective.cost(states[:, :-1], actions)
     inside = (objective.limits.depth(states).abs() <= 1).all(-1).all(-1).numpy()
-    return inside & (_ending(search.goal, costs) < near)
+    reached = inside & list(map(works, states.numpy(), actions.numpy(), costs.numpy()))
+    if reached.mean() > 0.5:
+        return "", ""  # the last trial has taught it the way
+    return ("model", MODEL_UNSURE) if reached.any() else ("search", SEARCH_FAILED)

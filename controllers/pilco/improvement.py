@@ -6,11 +6,11 @@ from typing import Literal
 import torch
 from torch import nn
 
+from mbrl.policies.cloning import fit_network
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.forecast import Forecast
 from mbrl.search.matching import MomentSearch
 from mbrl.search.search import PolicySearch
-from mbrl.search.seeding import imitate
 from mbrl.system.memory import Memory
 
 Network = Literal["rbf", "linear"] | nn.Module
@@ -45,7 +45,7 @@ def _teach(pupil: NetworkPolicy, teacher: NetworkPolicy, search: PolicySearch) -
     """A network that is slow to roll out starts as the copy of one that was quick to find."""
     states = search.rollout(teacher, 128, holding=True).states.flatten(0, 1)
     states = states + torch.tensor(0.03 * teacher.scale * search.rng.standard_normal(states.shape))
-    imitate(pupil, states, teacher.drive(states).detach(), search.rng)
+    fit_network(pupil, states, teacher.drive(states).detach(), search.rng)
     return pupil
 
 

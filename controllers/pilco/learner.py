@@ -8,21 +8,19 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from controllers.pilco.diagnosis import diagnose
+from controllers.pilco.diagnosis import diagnose, has_stalled
 from controllers.pilco.improvement import by_moments, by_particles
 from controllers.pilco.settings import Settings
 from mbrl.core.devices import device_or_cpu
 from mbrl.core.errors import Array, InputError
-from mbrl.core.storage import given
 from mbrl.learner.history import Trial
 from mbrl.learner.interaction import spec_of, task_of
+from mbrl.learner.model_learner import ModelLearner
 from mbrl.learner.rewards import LearnedCost, failures, infer_limits, learn_cost
-from mbrl.learner.state_learner import StateLearner
+from mbrl.models.base import ForwardModel
 from mbrl.models.dynamics import Dynamics
-from mbrl.models.rigid_body import RigidBody, rigid_body_if_it_fits
 from mbrl.policies.base import Policy
 from mbrl.policies.decoded import DecodedPolicy
-from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.tube import InTube
 from mbrl.rollout.closed_loop import simulate_policy
@@ -42,7 +40,7 @@ SHORTEST_GUESS = 60  # [steps] the horizon while every episode has been cut shor
 SCARCE = 8  # data is scarce below this many steps for each state and action
 
 
-class PILCO(StateLearner, kind="PILCO"):
+class PILCO(ModelLearner, kind="PILCO"):
     """Learns a feedback policy from a few episodes on the plant.
 
     Args:
@@ -67,23 +65,26 @@ class PILCO(StateLearner, kind="PILCO"):
         model: Dynamics | None = None,
         **settings: Any,
     ) -> None:
-        super().__init__(spec, cost, seed)
+        self.settings = own = Settings.read(spec, cost, **settings)
+        super().__init__(
+            spec,
+            cost,
+            seed,
+            model,
+            first_policy=own.first_policy,
+            fallback=own.fallback,
+            rigid_body=own.rigid_body,
+            discovers=own.discover,
+        )
         if cost is not None:
             check_cost(cost, spec)
-        self.model = model or Dynamics(spec)
-        self.settings = Settings.read(spec, cost, **settings)
-        self.decoding = Decoding.identity(spec)
-        if not self.settings.discover and self.model.spec != spec:
-            raise InputError("The model was made for another spec than the learner's.")
-        if self.settings.propagation == "moments":
+        if own.propagation == "moments":
             gp_of(self.model)
-        self.rigid_body: RigidBody | None = None
+        self.decoding = Decoding.identity(spec)
         self._policy: NetworkPolicy | None = None
         self.forecast: Forecast | None = None
         self.last_forecast: Forecast | None = None
         self._predicts_cost = cost is not None
-        self.policy  # noqa: B018  (it checks the first policy)
-        FunctionPolicy(spec, self.settings.fallback, "fallback")  # and this the fallback
 
     @classmethod
     def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
@@ -106,13 +107,10 @@ class PILCO(StateLearner, kind="PILCO"):
         return DecodedPolicy(self.decoding, self._policy)
 
     def _policy_of(self, solution: Policy | None) -> Policy:
-        """Until the first `improve`, this is the first policy or the safe action."""
-        if solution is None:
-            return FunctionPolicy(self.spec, self.settings.first_policy, "first_policy")
-        return copy.deepcopy(solution)
+        return self._first() if solution is None else copy.deepcopy(solution)
 
     def _explore(self, policy: Policy) -> Policy:
-        settings, noise = self.settings, self.settings.exploration or 0.0
+        noise = self.settings.exploration or 0.0
         if self._policy is not None:
             self._aim(policy, len(self.history) + 1)
             size = self.spec.n_states + self.spec.n_actions
@@ -120,12 +118,12 @@ class PILCO(StateLearner, kind="PILCO"):
             noise *= (scarce or self.history[-1].stalled == "search") / 4
         if isinstance(policy, NetworkPolicy) and self.spec.state_limits:
             policy = self._watched(policy)
-        guided = self._policy is not None or settings.first_policy is not None
-        return self._guarded(policy, noise, guided=guided, fallback=settings.fallback)
+        guided = self._policy is not None or self.first_policy is not None
+        return self._guarded(policy, noise, guided=guided, fallback=self.fallback)
 
     def _watched(self, policy: NetworkPolicy) -> Policy:
         """`policy` in the tube that the model forecasts for it, which the limit guard respects."""
-        model, rng = self.rigid_body or self.model, self._rng("tube")
+        model, rng = self._planning_model, self._rng("tube")
         if policy.memory != model.memory or self.forecast is None:
             return policy
         starts = Starts.read(self.spec, self.settings.start, self.settings.start_spread)
@@ -146,7 +144,7 @@ class PILCO(StateLearner, kind="PILCO"):
         if self._policy is None or not self._predicts_cost:
             return None
         self._aim(policy, trial)
-        model, decoding = self.rigid_body or self.model, self.decoding
+        model, decoding = self._planning_model, self.decoding
         episode = simulate_policy(model, policy, start, steps, decoding)
         if self.cost is None:
             cost = learn_cost(model.spec, [decoding.episode(e) for e in self.episodes])
@@ -158,7 +156,7 @@ class PILCO(StateLearner, kind="PILCO"):
         trial.plant_seconds = len(episode) * self.model.spec.dt  # the step may be a discovered one
         if self.forecast is not None:
             decoded = self.decoding.episode(episode.completed(self.spec))
-            trial.model_error = (self.rigid_body or self.model).error(decoded)
+            trial.model_error = self._planning_model.error(decoded)
             if self._predicts_cost and (last := len(episode) - 1) < len(self.forecast.cost):
                 trial.predicted_cost = float(self.forecast.cost[last])
                 trial.predicted_spread = float(self.forecast.spread[last])
@@ -166,17 +164,10 @@ class PILCO(StateLearner, kind="PILCO"):
     def _improve(self, rng: np.random.Generator) -> None:
         settings, episodes = self.settings, as_episodes(self.episodes, self.spec)
         failed = failures(episodes, [self._step_costs(e, i) for i, e in enumerate(episodes, 1)])
-        decoding, model = self.decoding, copy.copy(self.model)
-        if settings.discover:
-            decoding = discover(self.spec, episodes)
-            model = Dynamics(decoding.spec, model.regressor)
+        decoding = discover(self.spec, episodes) if settings.discover else self.decoding
         episodes = [decoding.episode(episode) for episode in episodes]
-        smooth = below_speed_caps(model.spec, episodes) if settings.discover else episodes
-        model.fit(smooth)
-
-        # While learning is stalled the two models take turns.
-        its_turn = not (self.rigid_body and any(trial.stalled for trial in self.history[-2:]))
-        body = rigid_body_if_it_fits(model, smooth) if settings.rigid_body and its_turn else None
+        smooth = below_speed_caps(decoding.spec, episodes) if settings.discover else episodes
+        model, body = self._fit(decoding.spec, smooth)
         search = self._search(body or model, decoding, episodes, failed, rng)
         if settings.propagation == "moments":
             policy, forecast = by_moments(search, self._networks())
@@ -185,9 +176,11 @@ class PILCO(StateLearner, kind="PILCO"):
             forecast = self._forecast(search, policy)
         new_trial = self._learned_from < len(self.history)
         promised = self.forecast if new_trial else self.last_forecast
-        stalled, advice = diagnose(
-            search, policy, promised, failed, settings.goal_of_trial(len(episodes))
-        )
+        stalled, advice = "", ""
+        if promised is not None and not self.history[-1].worked:
+            outcomes = [self._outcome(e, i) for i, e in enumerate(self.episodes, 1)]
+            if has_stalled([outcome.loss for outcome in outcomes if outcome]):
+                stalled, advice = diagnose(search, policy, promised)
 
         same_states = decoding.spec.states == self.decoding.spec.states
         self.model, self.rigid_body, self.decoding, self._policy = model, body, decoding, policy
@@ -209,7 +202,7 @@ class PILCO(StateLearner, kind="PILCO"):
 
     def _search(
         self,
-        model: Dynamics,
+        model: ForwardModel,
         decoding: Decoding,
         episodes: Sequence[Episode],
         failed: Sequence[bool],
@@ -261,12 +254,8 @@ class PILCO(StateLearner, kind="PILCO"):
         return -episode.rewards
 
     def state(self) -> dict[str, Any]:
-        settings = {"spec": self.spec, "cost": given("cost", self.cost), "model": self.model}
-        settings |= self.settings.state()
-        if not self._needs_first_policy:
-            settings["first_policy"] = None
-        learned = "_policy", "rigid_body", "decoding", "forecast", "last_forecast", "_predicts_cost"
-        return self._state(settings, *learned)
+        learned = "_policy", "decoding", "forecast", "last_forecast", "_predicts_cost"
+        return self._state(self.settings.state(), *learned)
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:

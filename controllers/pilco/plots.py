@@ -42,7 +42,7 @@ def plot_forecast(
     if episode is not None:
         path_taken = spec.unwrap(episode.observations)
         start = forecast.states[1, 0]  # whole turns between the two starts mean nothing
-        path_taken += start + spec.difference(path_taken[0], start) - path_taken[0]
+        path_taken += spec.space.nearest(path_taken[0], start) - path_taken[0]
         real = [*path_taken.T, *episode.actions.T]
     with figure(path, 8, 0.9 + 1.3 * len(names)) as canvas:
         column = canvas.subplots(len(names), sharex=True)

@@ -119,5 +119,4 @@ class Settings:
 
     def state(self) -> dict[str, Any]:
         network = self.network if isinstance(self.network, str) else given("network", self.network)
-        code = {name: given(name, getattr(self, name)) for name in ("first_policy", "fallback")}
-        return vars(self) | code | {"network": network}
+        return vars(self) | {"network": network}

@@ -10,8 +10,7 @@ from mbrl.core.errors import Array
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.regressors.quadratic import Bowl
 from mbrl.models.transition import Transition
-from mbrl.rollout.linearise import linearise
-from mbrl.system.angles import embed
+from mbrl.rollout.linearise import MeanStep, with_slope
 from mbrl.system.costs import Cost, QuadraticCost
 from mbrl.system.episode import Episode
 from mbrl.system.space import StateSpace
@@ -31,37 +30,30 @@ class LearnedCost:
         return self.function(torch.cat([states, actions], dim=-1))
 
 
-class _Surface:
+class _GPCost:
     """A GP from rows (n, i) to their costs (n,).
 
     It levels off a little outside the data's range, so no search gains by running away.
     """
 
-    def __init__(self, rows: Array, costs: Array, is_angle: np.ndarray) -> None:
-        room = np.where(is_angle, np.inf, TRUSTED * np.ptp(rows, axis=0))
+    def __init__(self, rows: Array, costs: Array, space: StateSpace) -> None:
+        room = space.select(np.inf, TRUSTED * np.ptp(rows, axis=0))
         self.bounds = np.array([rows.min(0) - room, rows.max(0) + room])
         gp = GaussianProcess(inducing=100).fit(
-            embed(torch.tensor(rows), is_angle), torch.tensor(costs[:, None])
+            space.features(torch.tensor(rows)), torch.tensor(costs[:, None])
         )
         one = torch.ones(1, 1, dtype=torch.float64)
-        self.function = Transition(
-            one.new_zeros(1, len(is_angle)),
-            one,
-            StateSpace(len(is_angle), tuple(np.flatnonzero(is_angle))),
-            gp.expansion(),
-        )
-        self._compiled = linearise(self.function)
+        self.function = Transition(one.new_zeros(1, space.size), one, space, gp.expansion())
+        self._compiled = MeanStep(self.function)
 
     def __call__(self, both: Tensor) -> Tensor:
         both = both.clamp(*both.new_tensor(self.bounds))
         if both[..., 0].numel() < 100 or both.device.type != "cpu":
             return self.function.to(both.device)(both[..., :1], both[..., 1:])[..., 0]
         # On whole rollouts the compiled kernel is much faster, though it has no second derivative.
-        rows = both.detach().flatten(0, -2).numpy()
-        value, slope = map(torch.from_numpy, self._compiled(rows[:, :1], rows[:, 1:]))
-        return value.reshape(both.shape[:-1]) + (
-            slope.reshape(both.shape) * (both - both.detach())
-        ).sum(-1)
+        rows = both.flatten(0, -2)
+        linearised = self._compiled.linearise(*np.hsplit(rows.numpy(force=True), [1]))
+        return with_slope(*linearised, rows).reshape(both.shape[:-1])
 
 
 def failures(episodes: Sequence[Episode], costs: Sequence[Array]) -> list[bool]:
@@ -106,7 +98,7 @@ def learn_cost(spec: SystemSpec, episodes: Sequence[Episode]) -> Cost:
                 bowl = Bowl.fit(rows, known, is_angle)
                 if bowl.error(rows, known) < EXACT * known.std():
                     return LearnedCost(bowl)
-        return LearnedCost(_Surface(np.vstack(before), known, is_angle))
+        return LearnedCost(_GPCost(np.vstack(before), known, spec.space.extended(spec.n_actions)))
     starts = np.array([episode.observations[0] for episode in episodes])
     home = starts[0] + spec.difference(starts, starts[0]).mean(0)
     spread = np.vstack([spec.difference(episode.observations, home) for episode in episodes]).std(0)

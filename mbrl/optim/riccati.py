@@ -15,6 +15,8 @@ import numpy as np
 from mbrl.core.compiling import compiled
 from mbrl.core.errors import Array
 
+CEILING = 1e12  # on LQR's cost to go, which an unstable mode that no action reaches makes infinite
+
 
 @partial(compiled, signature="void(f8[:, :], f8[:, :], f8[:, :])")  # one version for every layout
 def _add_product(total: Array, left: Array, right: Array) -> None:
@@ -26,14 +28,21 @@ def _add_product(total: Array, left: Array, right: Array) -> None:
 
 
 @compiled
-def _sweep_back(steps: Array, stages: Array, laws: Array) -> None:
-    """Fill `laws`, in the terms of `feedback`. `stages` (T, 1 + w, 1 + w) is used up."""
+def _sweep_back(steps: Array, stages: Array, laws: Array, ceiling: float) -> None:
+    """Fill `laws`, and leave each cost to go in the top left of `stages` (T, 1 + w, 1 + w)."""
     width, kept = stages.shape[1], steps.shape[1]
     for t in range(len(stages) - 1, -1, -1):
         stage = stages[t]
         if t < len(steps):
             half = np.zeros((kept, width))
             _add_product(half, stages[t + 1, :kept, :kept], steps[t])
+            largest = 0.0
+            for i in range(1, kept):
+                largest = max(largest, stages[t + 1, i, i])
+            if largest > ceiling:
+                for i in range(kept):
+                    for j in range(width):
+                        half[i, j] *= ceiling / largest
             _add_product(stage, steps[t].T, half)
         # Completing the square in each action leaves the cost to go in the top left corner.
         for a in range(width - 1, kept - 1, -1):
@@ -80,14 +89,35 @@ def feedback(jacobians: Array, defects: Array, gradients: Array, hessians: Array
     J is `jacobians` (T − 1, size, size + m), c is `defects` (T − 1, size), g is `gradients`
     (T, size + m) and H is `hessians`. Where the problem has no minimum, the laws aren't finite.
     """
+    return _solve(jacobians, defects, gradients, hessians, np.inf)[0]
+
+
+def lqr(jacobians: Array, stage: Array, terminal: Array | None = None) -> tuple[Array, Array]:
+    """The gains (T, m, size) along `jacobians` (T, size, size + m), and the first cost to go.
+
+    Each step costs `stage` (size + m, size + m). The last state costs `terminal` (size, size), or
+    else as much as the others.
+    """
+    steps, size, width = jacobians.shape
+    hessians = np.tile(stage, (steps + 1, 1, 1))
+    if terminal is not None:
+        hessians[-1, :size, :size] = terminal
+    zeros = np.zeros((steps + 1, width))
+    laws, values = _solve(jacobians, zeros[1:, :size], zeros, hessians, CEILING)
+    return laws[:-1, :, 1 : 1 + size], values[0, 1 : 1 + size, 1 : 1 + size]
+
+
+def _solve(
+    jacobians: Array, defects: Array, gradients: Array, hessians: Array, ceiling: float
+) -> tuple[Array, Array]:
     (count, width), size = gradients.shape, jacobians.shape[1]
     # With a constant 1 before the state, one matrix holds both parts of a step or a cost.
     steps, stages = np.zeros((count - 1, 1 + size, 1 + width)), np.zeros((count, *[1 + width] * 2))
     steps[:, 0, 0], steps[:, 1:, 0], steps[:, 1:, 1:] = 1, defects, jacobians
     stages[:, 0, 1:], stages[:, 1:, 0], stages[:, 1:, 1:] = gradients, gradients, hessians
     laws = np.zeros((count, width - size, 1 + width))
-    _sweep_back(steps, stages, laws)
-    return laws
+    _sweep_back(steps, stages, laws, ceiling)
+    return laws, stages
 
 
 def responses(jacobians: Array, defects: Array, laws: Array) -> Array:

@@ -13,7 +13,6 @@ from mbrl.core.storage import given
 from mbrl.policies.base import StatePolicy
 from mbrl.policies.classic import ClassicNetwork, sine_squash
 from mbrl.policies.setpoints import SetPoints
-from mbrl.system.angles import embed, on_circle
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
@@ -42,15 +41,15 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
         aims: Array | None = None,
     ) -> None:
         super().__init__(memory if isinstance(memory, Memory) else Memory(memory))
-        self.network, self._is_angle = network, self.memory.is_angle
-        self.origin = np.where(self._is_angle, 0.0, 0.0 if origin is None else origin)
-        self.scale = np.where(self._is_angle, 1.0, 1.0 if scale is None else scale)
+        self.network, self._space = network, self.memory.space
+        self.origin = self._space.select(0.0, 0.0 if origin is None else origin)
+        self.scale = self._space.select(1.0, 1.0 if scale is None else scale)
         self.setpoints = setpoints or SetPoints({}, np.zeros((0, self.memory.size)))
         self.aims = np.zeros(len(self.setpoints)) if aims is None else aims
 
     @property
     def n_features(self) -> int:
-        return len(on_circle(self._is_angle)) + len(self.setpoints)
+        return self._space.feature_size + len(self.setpoints)
 
     def set_goal(self, goal: Mapping[str, float]) -> None:
         """Move goals within the ranges that the policy was learned for. `reset` keeps them."""
@@ -63,9 +62,7 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
     def features(self, states: Tensor) -> Tensor:
         """(..., size) to (..., f). A policy without memory takes any extended state."""
         own, origin = states[..., : len(self.scale)], self.origin + self.aims @ self.setpoints.shift
-        features = embed(
-            (own - own.new_tensor(origin)) / own.new_tensor(self.scale), self._is_angle
-        )
+        features = self._space.features((own - own.new_tensor(origin)) / own.new_tensor(self.scale))
         if not self.setpoints:
             return features
         return torch.cat([features, own.new_tensor(self.aims).expand(*own.shape[:-1], -1)], dim=-1)
@@ -92,7 +89,7 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
 
 def check_network(network: nn.Module, spec: SystemSpec) -> nn.Module:
     """A float64 copy of a user's module, once it is seen to map the features to the drives."""
-    inputs = spec.n_states + len(spec.angles)
+    inputs = spec.space.feature_size
     contract = (
         f"The network must be a torch module from {inputs} features (the states, and one more for "
         f"each angle) to {spec.n_actions} outputs"

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from mbrl.core.errors import Array, as_array, as_count, check_names
 from mbrl.models.dynamics import Dynamics
+from mbrl.models.open_loop import open_loop
 from mbrl.rollout.forecast import BAND
 from mbrl.rollout.moments.gaussian import Gaussian
 from mbrl.rollout.moments.path import MomentSimulator
@@ -52,10 +53,6 @@ def predict_bands(
         return Bands(*simulate.bands(*path)[0][:, 1:])
 
     particles = Particles.draw(model, np.tile(first, (PARTICLES, 1)), steps, rng)
-    state, states = torch.tensor(particles.start + particles.sensor[:, -1]), []
-    for t, action in enumerate(torch.tensor(plan)):
-        state = particles.transition(state, action.expand(PARTICLES, -1)) + torch.tensor(
-            particles.process[:, t]
-        )
-        states.append(state[:, : model.spec.n_states].numpy())
+    starts, noise = particles.start + particles.sensor[:, -1], particles.process.swapaxes(0, 1)
+    states = open_loop(particles.transition, starts, plan, noise)[..., : model.spec.n_states]
     return Bands(*np.quantile(states, BAND, axis=1))

@@ -121,7 +121,7 @@ class _Rollout(torch.autograd.Function):
 
 def pack(transition: Transition, count: int) -> list[Model]:
     """The kernel's form of a transition, for each block of `count` particles."""
-    f, angles = transition.function, np.flatnonzero(transition.is_angle).copy()
+    f, angles = transition.function, np.array(transition.space.angles, dtype=np.intp)
     frame = _plain(transition.carry), _plain(transition.effect), angles
     if isinstance(f, Mechanism):
         coefficients = np.broadcast_to(f.coefficients, (count, f.coefficients.shape[1]))

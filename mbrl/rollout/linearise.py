@@ -1,9 +1,8 @@
-"""A model's mean step together with its Jacobian, for planners."""
-
-from collections.abc import Callable
+"""A model's mean step on NumPy batches, with or without its Jacobian."""
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
@@ -11,32 +10,47 @@ from mbrl.models.transition import Transition
 from mbrl.rollout.compiled import Compilable, pack
 from mbrl.rollout.step_kernel import step
 
-Linearised = Callable[[Array, Array], tuple[Array, Array]]
-"""States (b, size) and actions (b, m) to the next states and the Jacobians (b, size, size + m)."""
 
+class MeanStep:
+    """From extended states (b, size) and actions (b, m) to the next states (b, size).
 
-def linearise(transition: Transition) -> Linearised:
-    """Compiled where the model is made of built-in parts, and by autograd otherwise."""
-    size, outputs = transition.effect.shape
+    It is compiled where the model is made of built-in parts, and runs in torch otherwise.
+    """
 
-    def by_autograd(states: Array, actions: Array) -> tuple[Array, Array]:
+    def __init__(self, transition: Transition) -> None:
+        self._transition, (self._size, self._outputs) = transition, transition.effect.shape
+        compilable = isinstance(transition.function, Compilable)
+        self._packed = pack(transition, WIDTH)[0] if compilable else None
+
+    def __call__(self, states: Array, actions: Array) -> Array:
+        if self._packed is not None:
+            return self._run(states, actions, outputs=0)[0]
+        with torch.inference_mode():
+            return self._transition(torch.tensor(states), torch.tensor(actions)).numpy()
+
+    def linearise(self, states: Array, actions: Array) -> tuple[Array, Array]:
+        """The next states, and the Jacobians (b, size, size + m)."""
+        if (model := self._packed) is not None:
+            after, slopes = self._run(states, actions, self._outputs)
+            return after, model.carry + model.effect @ from_blocks(slopes, len(states))
         # One copy of the batch for each row of the Jacobian gives them all in one backward pass.
+        size = self._size
         both = torch.tensor(np.hstack([states, actions])).repeat(size, 1).requires_grad_()
         with torch.enable_grad():
-            after = transition(both[:, :size], both[:, size:]).unflatten(0, (size, -1))
-            (rows,) = torch.autograd.grad(after.diagonal(0, 0, 2).sum(), both)
-        return after[0].numpy(force=True), rows.unflatten(0, (size, -1)).transpose(0, 1).numpy()
+            copies = self._transition(both[:, :size], both[:, size:]).unflatten(0, (size, -1))
+            (rows,) = torch.autograd.grad(copies.diagonal(0, 0, 2).sum(), both)
+        return copies[0].numpy(force=True), rows.unflatten(0, (size, -1)).transpose(0, 1).numpy()
 
-    if not isinstance(transition.function, Compilable):
-        return by_autograd
-    (model,) = pack(transition, WIDTH)
-
-    def compiled(states: Array, actions: Array) -> tuple[Array, Array]:
+    def _run(self, states: Array, actions: Array, outputs: int) -> tuple[Array, Array]:
+        """The next states, and in SIMD blocks the slopes of the function's first `outputs`."""
         both = to_blocks(np.concatenate([states, actions], axis=1))
-        after = np.empty((len(both), size, WIDTH))
+        after = np.empty((len(both), self._size, WIDTH))
         slopes = np.empty((len(both), outputs, *both.shape[1:]))
-        step(model, both, after, slopes)
-        jacobians = model.carry + model.effect @ from_blocks(slopes, len(states))
-        return from_blocks(after, len(states)), jacobians
+        step(self._packed, both, after, slopes)
+        return from_blocks(after, len(states)), slopes
 
-    return compiled
+
+def with_slope(values: Array, jacobians: Array, inputs: Tensor) -> Tensor:
+    """`values` (b, o) as a tensor whose first derivative in `inputs` (b, i) is `jacobians`."""
+    change = (inputs - inputs.detach())[:, None]
+    return torch.from_numpy(values) + (torch.from_numpy(jacobians) * change).sum(-1)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.models.transition import Transition
 from mbrl.policies.network import NetworkPolicy
 
@@ -27,7 +27,9 @@ class Particles:
     scale: Array  # (size,)
 
     @classmethod
-    def draw(cls, model: Dynamics, start: Array, horizon: int, rng: np.random.Generator) -> Self:
+    def draw(
+        cls, model: ForwardModel, start: Array, horizon: int, rng: np.random.Generator
+    ) -> Self:
         """One particle from each extended state in `start` (p, size)."""
         fit, memory = model.fitted, model.memory
         shape = len(start), horizon, model.spec.n_states

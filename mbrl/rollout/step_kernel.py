@@ -1,4 +1,4 @@
-"""One compiled step of a model with its Jacobian, on lanes of particles."""
+"""One compiled step of a model with its Jacobian, on a SIMD vector of particles."""
 
 from typing import Any, NamedTuple
 
@@ -54,7 +54,7 @@ Model = Sum | Body
 
 @inlined
 def embed(values: Any, size: int, angles: np.ndarray) -> None:
-    """In place, as `mbrl.system.angles.embed` on the first `size` values."""
+    """In place, as `StateSpace.features` on the first `size` values."""
     for k in range(len(angles)):
         values[angles[k]], values[size + k] = sincos(values[angles[k]])
 

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array, NumericalError
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.optim.base import TorchObjective
 from mbrl.optim.lbfgs import LBFGS
+from mbrl.rollout.linearise import MeanStep, with_slope
+from mbrl.search.equilibrium import Equilibria
 from mbrl.system.costs import Cost, GoalCost
 from mbrl.system.episode import Episode
 
@@ -40,52 +42,52 @@ class Goal:
 
 
 def find_goal(
-    model: Dynamics, cost: Cost, episodes: Sequence[Episode], rng: np.random.Generator
+    model: ForwardModel, cost: Cost, episodes: Sequence[Episode], rng: np.random.Generator
 ) -> Goal:
     """Minimise the cost alone, and from there the cost together with the state's drift."""
-    space = _Space(model, cost)
-    seen = space.standardise(
+    problem = _Problem(model, cost)
+    seen = problem.standardise(
         np.vstack([np.hstack([e.observations[:-1], e.actions]) for e in episodes])
     )
-    home = space.standardise(
+    home = problem.standardise(
         np.append(episodes[0].observations[0], model.spec.actuators.resting_action)
     )
     guesses = np.vstack([home, seen, rng.uniform(-np.pi, np.pi, (GUESSES, len(home)))])
     if isinstance(cost, GoalCost):
-        guesses[0] = np.where(cost.weight > 0, space.standardise(cost.target), home)
-    guesses = np.clip(guesses, *space.bounds)
+        guesses[0] = np.where(cost.weight > 0, problem.standardise(cost.target), home)
+    guesses = np.clip(guesses, *problem.bounds)
     with torch.no_grad():
-        values = space.cost(torch.tensor(guesses)).nan_to_num(np.inf, np.inf, np.inf).numpy()
+        values = problem.cost(torch.tensor(guesses)).nan_to_num(np.inf, np.inf, np.inf).numpy()
     typical = np.quantile(values[1 : 1 + len(seen)], 0.9)
     if not np.isfinite(typical):
         raise NumericalError("The cost isn't finite on the episodes so far.")
     # Data that never left the goal shows no range, so the guesses set a floor.
     unit = max(typical - values.min(), 0.01 * (np.median(values) - values.min())) or 1.0
 
-    def nearness(z: Tensor) -> Tensor:  # it decides what the cost leaves open
+    def ridge(z: Tensor) -> Tensor:  # Tikhonov regularisation decides what the cost leaves open
         return 1e-5 * (z - torch.tensor(home)).square().sum(-1)
 
     best = guesses[np.argsort(values, kind="stable")[:KEPT]]
-    cheapest = space.minimise(lambda z: space.cost(z) / unit + nearness(z), best)
-    free = space.moving_positions(cheapest, unit)
-    drift = space.drift(cheapest, episodes, free)
-    z = space.minimise(lambda z: space.cost(z) / unit + nearness(z) + drift(z), cheapest[None])
+    cheapest = problem.minimise(lambda z: problem.cost(z) / unit + ridge(z), best)
+    free = problem.moving_positions(cheapest, unit)
+    drift = problem.drift(cheapest, episodes, free)
+    z = problem.minimise(lambda z: problem.cost(z) / unit + ridge(z) + drift(z), cheapest[None])
 
-    state, action = (part.numpy() for part in space.split(torch.tensor(z)))
-    hessian = torch.autograd.functional.hessian(lambda z: space.cost(z[None])[0], torch.tensor(z))
-    curvature = (hessian.diagonal().nan_to_num(0, 0, 0).clamp(min=0).numpy() / space.scale**2)[
+    state, action = (part.numpy() for part in problem.split(torch.tensor(z)))
+    hessian = torch.autograd.functional.hessian(lambda z: problem.cost(z[None])[0], torch.tensor(z))
+    curvature = (hessian.diagonal().nan_to_num(0, 0, 0).clamp(min=0).numpy() / problem.scale**2)[
         : len(state)
     ]
-    held, floor = space.cost(torch.tensor(np.array([z, cheapest]))).tolist()
+    held, floor = problem.cost(torch.tensor(np.array([z, cheapest]))).tolist()
     return Goal(
         model.memory.at_rest(state, action), action, held, floor, unit, curvature / unit, free
     )
 
 
-class _Space:
+class _Problem:
     """States and actions side by side, standardised."""
 
-    def __init__(self, model: Dynamics, cost: Cost) -> None:
+    def __init__(self, model: ForwardModel, cost: Cost) -> None:
         self.model, self._cost, spec = model, cost, model.spec
         self.n, actuators = spec.n_states, spec.actuators
         self.origin = np.append(model.fitted.origin[: self.n], actuators.middle)
@@ -124,19 +126,18 @@ class _Space:
         return free
 
     def drift(self, near: Array, episodes: Sequence[Episode], free: np.ndarray) -> Loss:
-        """How far a point is from rest, in usual steps. An unsure model counts less."""
-        model, memory, step = self.model, self.model.memory, self.model.transition()
+        """The squared drift, over the data's mean squared change plus the model's variance."""
+        model, memory = self.model, self.model.memory
+        equilibria, linearise = Equilibria(memory), MeanStep(model.transition()).linearise
         changes = np.vstack([np.diff(model.spec.unwrap(e.observations), axis=0) for e in episodes])
         x, u = (part.numpy() for part in self.split(torch.tensor(near)))
-        doubt = model.step(memory.at_rest(x, u), u).variance
-        allowed = np.square(changes).mean(0) + 100 * doubt
+        variance = model.step(memory.at_rest(x, u), u).variance
+        allowed = np.square(changes).mean(0) + 100 * variance
         weight = torch.tensor(np.divide(~free, allowed, out=np.zeros(self.n), where=allowed > 0))
-        basis = np.eye(len(near))
-        at_rest = torch.tensor(memory.at_rest(basis[:, : self.n], basis[:, self.n :]))
 
         def drift(z: Tensor) -> Tensor:
-            state, action = self.split(z)
-            after = step(torch.cat([state, action], -1) @ at_rest, action)[..., : self.n]
-            return (weight * (after - state).square()).sum(-1)
+            points = torch.cat(self.split(z), -1)
+            change = with_slope(*equilibria.drift(linearise, points.numpy(force=True)), points)
+            return (weight * change.square()).sum(-1)
 
         return drift

@@ -1,4 +1,4 @@
-"""State limits as the search feels them."""
+"""State limits as soft penalties on a policy search."""
 
 import numpy as np
 import torch
@@ -7,22 +7,18 @@ from torch import Tensor
 from mbrl.core.errors import Array
 from mbrl.system.spec import SystemSpec
 
-MARGIN = 0.25  # the share of the room before a state limit in which it is felt
+MARGIN = 0.25  # the share of the room before a state limit in which the penalty rises
 
 
-class Limits:
+class LimitPenalty:
     """A spec's state limits as ramps, which rise from 0 at a margin to 1 at the limit.
 
     The margins never reach the `home` states (k, n), such as the start and the goal.
     """
 
     def __init__(self, spec: SystemSpec, home: Array, scale: Array) -> None:
-        self.columns = spec.index(spec.state_limits)
+        self.spec, self.columns = spec, spec.index(spec.state_limits)
         self.low, self.high = (bound[self.columns] for bound in spec.state_bounds())
-        self.turning = spec.is_angle[self.columns] & (self.high - self.low < 2 * np.pi)
-        self.middle = (
-            np.where(self.turning, self.low, 0) / 2 + np.where(self.turning, self.high, 0) / 2
-        )
         values = self.values(torch.tensor(home)).numpy()
         room = np.array([values.min(0) - self.low, self.high - values.max(0)])
         scale = scale[self.columns]
@@ -30,9 +26,10 @@ class Limits:
 
     def values(self, states: Tensor) -> Tensor:
         """The limited states (..., l), with angles in the turn that their limits are in."""
-        values = states[..., self.columns]
-        turns = ((values.detach() - values.new_tensor(self.middle)) / (2 * np.pi)).round()
-        return values - turns * values.new_tensor(2 * np.pi * self.turning)
+        plain = states.numpy(force=True)
+        with np.errstate(invalid="ignore"):  # a diverged path
+            turns = (self.spec.in_turn(plain) - plain)[..., self.columns]
+        return states[..., self.columns] + states.new_tensor(turns)
 
     def depth(self, states: Tensor) -> Tensor:
         """How far up its ramp each limited state is, (..., l); negative on the lower one."""

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.particles import Rollout
 from mbrl.search.goal import Goal
-from mbrl.search.limits import Limits
+from mbrl.search.limits import LimitPenalty
 from mbrl.system.costs import Cost
 
 DIVERGED = 1e3  # a state this many scales from the data is a failure of the model
@@ -18,7 +18,7 @@ SATURATED = 2.5  # past this drive the action barely moves, and gradients die
 class Objective:
     """Each particle's summed loss. A step costs 0 at the goal and about 1 where the data is bad."""
 
-    def __init__(self, model: Dynamics, cost: Cost, goal: Goal, limits: Limits) -> None:
+    def __init__(self, model: ForwardModel, cost: Cost, goal: Goal, limits: LimitPenalty) -> None:
         self.cost, self.goal, self.limits = cost, goal, limits
         self.n = model.spec.n_states
         self.origin = model.fitted.origin

@@ -1,4 +1,4 @@
-"""Paths to the goal on the model's mean, each with its feedback gains.
+"""Trajectory optimisation on the model's mean, by collocation, with time-varying LQR gains.
 
 A gradient through a whole episode rarely discovers a swing-up, and a saturating cost is flat far
 from its goal. So the planner solves an easier problem, from many guesses at once:
@@ -16,20 +16,20 @@ import numpy as np
 import torch
 
 from mbrl.core.errors import Array
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.optim.collocation import Links, solve_chains
-from mbrl.rollout.linearise import linearise
+from mbrl.optim.riccati import lqr
+from mbrl.rollout.linearise import MeanStep
 from mbrl.search.goal import Goal
-from mbrl.search.limits import Limits
+from mbrl.search.limits import LimitPenalty
 
 ITERATIONS = 40
 PULL, ARRIVAL, LIMITS, PINNED = 0.05, 300.0, 30.0, 1e6  # weights, with the drive's as the unit
 FULL_DRIVE = 0.95  # of the action's range: tanh reaches the limit itself only at infinity
-EFFORT = 1.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class Trajectory:
     """Near `states[t]` (T, size), drive = `drives[t]` (T, m) + `gains[t]` (T, m, size) · error."""
 
     states: Array
@@ -37,25 +37,23 @@ class Plan:
     gains: Array
 
 
-class Planner:
-    """Its `hold` is the plan of staying at the goal, by LQR over `horizon` steps."""
+class TrajectoryOptimiser:
+    """Its `hold` is the trajectory of staying at the goal, by LQR over `horizon` steps."""
 
-    def __init__(self, model: Dynamics, goal: Goal, limits: Limits, horizon: int) -> None:
-        self.step = linearise(model.transition())
+    def __init__(self, model: ForwardModel, goal: Goal, limits: LimitPenalty, horizon: int) -> None:
+        self.step = MeanStep(model.transition()).linearise
         self.limits = limits
         self.actuators = model.spec.actuators
         self.scale = model.fitted.scale
         self.size = model.memory.size
-        self.is_angle = model.memory.is_angle
+        self.space = model.memory.space.extended(model.spec.n_actions)
         self.target = self.rows(goal.state, goal.action)
         n = model.spec.n_states
         self.weights = np.ones(self.size)
         self.weights[:n] = ~goal.free * (1 + np.minimum(goal.curvature * self.scale[:n] ** 2, 100))
         self.weights[n * (1 + model.memory.changes) :] = 0  # the past actions
         _, jacobian = self._step(self.target[None])
-        gains, self._holding_cost = self._riccati(
-            jacobian.repeat(horizon, 0), np.diag(self.weights)
-        )
+        gains, self._holding_cost = self._lqr(jacobian.repeat(horizon, 0))
         self.hold = self._plan(self.target[None], gains[:1])
 
     def rows(self, states: Array, actions: Array) -> Array:
@@ -67,19 +65,20 @@ class Planner:
     def guess(self, start: Array, steps: int, rng: np.random.Generator) -> Array:
         """Rows (steps + 1, size + m) that swing about on their way from `start` to the goal."""
         first = np.append(start / self.scale, self.target[self.size :])
-        last = self._nearest_target(first + rng.standard_normal(len(first)))  # either way round
+        # The noise picks either way round a circle.
+        last = self.space.nearest(self.target, first + rng.standard_normal(len(first)))
         time = np.linspace(0, 1, steps + 1)[:, None]
         swing = np.sin(np.pi * time * rng.uniform(1, 5) + rng.uniform(0, 2 * np.pi, len(first)))
         return first + time**2 * (last - first) + rng.uniform(0.2, 1) * np.sin(np.pi * time) * swing
 
-    def plans(self, guesses: Sequence[Array]) -> list[Plan]:
+    def plans(self, guesses: Sequence[Array]) -> list[Trajectory]:
         """A plan from each guess's first state, in as many steps. The cheapest come first."""
         lengths, size = [len(guess) for guess in guesses], self.size
         chain, ends = np.repeat(np.arange(len(guesses)), lengths), np.cumsum(lengths)
         start = np.vstack(guesses)
         weights = np.ones_like(start)
         weights[:, :size], weights[ends - 1, :size] = PULL * self.weights, ARRIVAL * self.weights
-        targets = self._nearest_target(start[ends - 1])[chain]
+        targets = self.space.nearest(self.target, start[ends - 1])[chain]
         weights[ends - lengths, :size] = PINNED
         targets[ends - lengths, :size] = start[ends - lengths, :size]
 
@@ -93,14 +92,8 @@ class Planner:
         plans = []
         for i in np.argsort(values)[: np.isfinite(values).sum()]:
             own = slice(ends[i] - lengths[i], ends[i] - 1)
-            plans.append(
-                self._plan(z[own], self._riccati(last.jacobian[own], self._holding_cost)[0])
-            )
+            plans.append(self._plan(z[own], self._lqr(last.jacobian[own], self._holding_cost)[0]))
         return plans
-
-    def _nearest_target(self, rows: Array) -> Array:
-        is_angle = np.pad(self.is_angle, (0, len(self.actuators)))
-        return self.target + is_angle * 2 * np.pi * np.round((rows - self.target) / (2 * np.pi))
 
     def _step(self, z: Array) -> tuple[Array, Array]:
         """The next state (n, size) and its Jacobian (n, size, size + m), in the planner's units."""
@@ -125,20 +118,10 @@ class Planner:
             )
         return depth, slope
 
-    @np.errstate(all="ignore")  # an unstable mode that no action reaches has an infinite cost
-    def _riccati(self, jacobians: Array, value: Array) -> tuple[Array, Array]:
-        """LQR gains (T, m, size) on a path that ends at the cost `value`; and the first cost."""
-        s, m = self.size, len(self.actuators)
-        stage = np.diag(np.append(self.weights, np.full(m, EFFORT)))
-        gains = np.zeros((len(jacobians), m, s))
-        for t in reversed(range(len(jacobians))):
-            both = stage + jacobians[t].T @ value @ jacobians[t]
-            if not abs(both).max() < 1e12:
-                both = np.nan_to_num(both / abs(both).max()) * 1e12 + stage
-            gains[t] = -np.linalg.solve(both[s:, s:], both[s:, :s])
-            value = both[:s, :s] + both[:s, s:] @ gains[t]
-            value = (value + value.T) / 2
-        return gains, value
+    def _lqr(self, jacobians: Array, terminal: Array | None = None) -> tuple[Array, Array]:
+        stage = np.diag(np.append(self.weights, np.ones(len(self.actuators))))
+        gains, value = lqr(jacobians, stage, terminal)
+        return np.nan_to_num(gains, posinf=0, neginf=0), value
 
-    def _plan(self, z: Array, gains: Array) -> Plan:
-        return Plan(z[:, : self.size] * self.scale, z[:, self.size :], gains / self.scale)
+    def _plan(self, z: Array, gains: Array) -> Trajectory:
+        return Trajectory(z[:, : self.size] * self.scale, z[:, self.size :], gains / self.scale)

@@ -11,19 +11,19 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.optim.adam import Adam
 from mbrl.optim.base import TorchObjective
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.engine import Batch, Engine
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.search.goal import find_goal
-from mbrl.search.limits import Limits
+from mbrl.search.limits import LimitPenalty
 from mbrl.search.objective import Objective
-from mbrl.search.planner import Plan, Planner
+from mbrl.search.planner import Trajectory, TrajectoryOptimiser
 from mbrl.search.seeding import Seeder
 from mbrl.search.starts import Starts
-from mbrl.system.actuators import Limits as Ranges
+from mbrl.system.actuators import Limits
 from mbrl.system.costs import Cost, step_costs
 from mbrl.system.episode import Episode
 
@@ -45,15 +45,15 @@ class PolicySearch:
 
     def __init__(
         self,
-        model: Dynamics,
+        model: ForwardModel,
         cost: Cost,
         episodes: Sequence[Episode],
         horizon: int,
         rng: np.random.Generator,
         starts: Starts | None = None,
         engine: Engine | None = None,
-        state_limits: Ranges | None = None,
-        goals: Ranges | None = None,
+        state_limits: Limits | None = None,
+        goals: Limits | None = None,
     ) -> None:
         self.model, self.episodes, self.horizon, self.rng = model, episodes, horizon, rng
         self.starts, self.engine = (starts or Starts()).fitted(model, episodes), engine or Engine()
@@ -64,9 +64,9 @@ class PolicySearch:
         ]
         rests = [goal.state[: model.spec.n_states] for goal in itertools.chain([self.goal], *ends)]
         spec = replace(model.spec, state_limits=state_limits or model.spec.state_limits)
-        limits = Limits(spec, np.vstack([self.starts.states, *rests]), model.fitted.scale)  # type: ignore[list-item]
+        limits = LimitPenalty(spec, np.vstack([self.starts.states, *rests]), model.fitted.scale)  # type: ignore[list-item]
         self.objective = Objective(model, cost, self.goal, limits)
-        self.planner = Planner(model, self.goal, limits, horizon)
+        self.planner = TrajectoryOptimiser(model, self.goal, limits, horizon)
         self.seeder = Seeder(model, self.planner, goals or {}, ends)
 
     def improve(self, candidates: Sequence[NetworkPolicy]) -> NetworkPolicy:
@@ -85,7 +85,7 @@ class PolicySearch:
         report("Planning")
         plans, follow = self._plans(), self.seeder.follow
         batch = self.batch(2 * self.engine.particles)
-        groups: list[list[Plan]] = [[], *([plan] for plan in plans)]
+        groups: list[list[Trajectory]] = [[], *([plan] for plan in plans)]
         scores = self.scores([follow(group) for group in groups], batch)
         ranked = [groups[i] for i in np.argsort(scores, kind="stable")]
         # Where starts differ, one plan isn't enough: add others for as long as that helps.
@@ -144,7 +144,7 @@ class PolicySearch:
             )
         return Batch(Particles.draw(self.model, start, self.horizon, self.rng), self.engine, aims)
 
-    def _plans(self) -> list[Plan]:
+    def _plans(self) -> list[Trajectory]:
         """Plans of many lengths, from random guesses and from the best episodes."""
         memory, spec, planner = self.model.memory, self.model.spec, self.planner
         starts = memory.at_rest(self.starts.sample(PLANS, self.rng))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mbrl.core.errors import Array, InputError, as_array, check_names
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
@@ -37,7 +37,7 @@ class Starts:
                 raise InputError("start_spread is a standard deviation, so it can't be negative.")
         return starts
 
-    def fitted(self, model: Dynamics, episodes: Sequence[Episode]) -> "Starts":
+    def fitted(self, model: ForwardModel, episodes: Sequence[Episode]) -> "Starts":
         """With the blanks filled in.
 
         Starts that differ hint at others further out. In a position where they differ widely, a

@@ -53,7 +53,8 @@ class ParametricDynamics:
         step = model.transition()
         if not isinstance(f := step.function, Expansion):
             raise InputError(
-                "Only a GP or a linear model has a fit of fixed size. Use `dynamics_function`."
+                "Only a GP with the default kernel or a linear model has a fit of fixed size. "
+                "Use `dynamics_function`."
             )
         if model.memory != self._memory or f.bumps.shape[-1] > self._bumps:
             raise InputError(

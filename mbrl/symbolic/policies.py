@@ -182,7 +182,7 @@ def _remember(
 
 def _difference(spec: SystemSpec, later: SX, earlier: SX) -> SX:
     change = later - earlier
-    for i in spec.index(spec.angles):
+    for i in spec.space.angles:
         change[i] = casadi.remainder(change[i], 2 * np.pi)
     return change
 
@@ -191,8 +191,9 @@ def _is_inside(spec: SystemSpec, state: SX) -> SX:
     """The opposite of `SystemSpec.broken_limit`."""
     inside = SX(1)
     for name, (low, high) in spec.state_limits.items():
-        value, middle = state[spec.states.index(name)], (low + high) / 2
-        if name in spec.angles and high - low < 2 * np.pi:
+        i = spec.states.index(name)
+        value, middle = state[i], (low + high) / 2
+        if i in spec.space.angles and high - low < 2 * np.pi:
             value -= 2 * np.pi * casadi.floor((value - middle) / (2 * np.pi) + 0.5)
         inside = casadi.logic_and(inside, casadi.logic_and(low <= value, value <= high))
     return inside

@@ -60,10 +60,11 @@ class GoalCost(Saveable, ABC, kind="GoalCost"):
         if states.shape[-1:] != (n,):
             raise InputError(f"States must have shape (..., {n}), not {tuple(states.shape)}.")
         distance = states.new_zeros(())
+        dtype = states.dtype if states.is_floating_point() else torch.float64
+        target = states.new_tensor(self.target[:n], dtype=dtype)
+        errors = self.spec.space.chord(states - target)
         for i in np.flatnonzero(self.weight[: n if actions is None else None]):
-            error = (states[..., i] if i < n else actions[..., i - n]) - self.target[i]
-            if self.names[i] in self.spec.angles:
-                error = 2 * torch.sin(error / 2)
+            error = errors[..., i] if i < n else actions[..., i - n] - self.target[i]
             distance = torch.addcmul(distance, error, error, value=self.weight[i])
         return self.shape(distance)
 
@@ -164,8 +165,8 @@ def lowest_cost(cost: Cost, spec: SystemSpec, episodes: Sequence[Episode]) -> fl
     if isinstance(cost, GoalCost):
         return 0.0
     seen, n = np.vstack([episode.observations for episode in episodes]), spec.n_states
-    low = np.append(np.where(spec.is_angle, -np.pi, seen.min(0)), spec.actuators.low)
-    high = np.append(np.where(spec.is_angle, np.pi, seen.max(0)), spec.actuators.high)
+    low = np.append(spec.space.select(-np.pi, seen.min(0)), spec.actuators.low)
+    high = np.append(spec.space.select(np.pi, seen.max(0)), spec.actuators.high)
     rng, best, lowest = np.random.default_rng(0), (low + high) / 2, np.inf
     for width in np.geomspace(0.5, 0.01, 6):
         points = np.clip(rng.normal(best, width * (high - low), (1, 512, len(low))), low, high)

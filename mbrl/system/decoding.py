@@ -87,12 +87,12 @@ def discover(raw: SystemSpec, episodes: Sequence[Episode]) -> Decoding:
 
     jumps = abs(np.vstack([np.diff(episode.observations, axis=0) for episode in episodes]))
     wraps = (jumps > 1.7 * np.pi).any(0) & ~((jumps > np.pi / 2) & (jumps < 1.5 * np.pi)).any(0)
-    is_angle = (cosines >= 0) | (wraps & (np.ptp(rows, axis=0) < 2.05 * np.pi))[columns]
+    periodic = (cosines >= 0) | (wraps & (np.ptp(rows, axis=0) < 2.05 * np.pi))[columns]
     spec = SystemSpec(
         names,
         raw.actions,
         raw.dt,
-        list(itertools.compress(names, is_angle)),
+        list(itertools.compress(names, periodic)),
         safe_action=raw.safe_action,
     )
     decoding = Decoding(raw, spec, columns, cosines)
@@ -137,7 +137,7 @@ def _rates(spec: SystemSpec, paths: Sequence[Array]) -> dict[tuple[int, int], fl
     fits = []
     for p, v in itertools.permutations(range(spec.n_states), 2):
         change, speeds = after[:, p] - before[:, p], np.column_stack([before[:, v], after[:, v]])
-        if change.any() and not spec.is_angle[v] and len(change) > 10:
+        if change.any() and spec.states[v] not in spec.angles and len(change) > 10:
             shares = np.linalg.lstsq(speeds, change)[0]
             left = np.square(change - speeds @ shares).sum() / np.square(change).sum()
             # An integration rule averages the two speeds. It doesn't take their difference.

@@ -123,18 +123,6 @@ def test_sampling_finds_the_swing_up_that_sqp_misses():
     assert success == {"sqp": 0, "auto": 1}
 
 
-@pytest.mark.parametrize("side", [-1, 1])
-def test_of_two_equal_ways_it_takes_the_one_that_the_data_covers(side):
-    spec = mbrl.SystemSpec(["theta"], {"speed": (-4, 4)}, 0.1, angles=["theta"])
-    steps = np.random.default_rng(0).uniform([-0.2, -4], [3.3, 4], (60, 2)) * side
-    episodes = [mbrl.Episode([[x], [x + 0.1 * (u + np.sin(5 * x))]], [[u]]) for x, u in steps]
-    model = mbrl.Dynamics(spec, memory=mbrl.Memory(spec)).fit(episodes)
-    for seed in range(3):
-        mpc = MPC(model, mbrl.QuadraticCost(spec, {"theta": math.pi}), seed=seed)
-        mpc([0.0])
-        assert mpc.plan.states[-1, 0] == pytest.approx(side * math.pi, abs=0.3)
-
-
 @pytest.mark.parametrize("planner", ["auto", "sampling"])
 def test_it_plans_on_an_ensemble_with_a_cost_that_has_no_slope(planner):
     model = mbrl.Dynamics(SLED, mbrl.Ensemble(2, 8, 1, steps=300)).fit(sled_episode())

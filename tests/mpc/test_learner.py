@@ -5,7 +5,6 @@ import torch
 
 import mbrl
 from controllers import MPCLearner, load
-from controllers.mpc.online import with_step
 from mbrl.models.steps import model_inputs
 from tests.mpc.plants import pendulum
 
@@ -36,7 +35,7 @@ def test_the_first_trial_keeps_the_limits_of_rates_and_states():
 def test_one_more_step_conditions_the_gp_by_the_textbook_formula():
     env, model = pendulum()
     state, action = np.array([0.5, 12.0]), np.array([1.0])
-    taught = with_step(model, state, action, after := env.advance(state, action))
+    taught = model.updated(state, action, after := env.advance(state, action))
     x, kinematics = model_inputs(model.memory, state, action), model.fitted.kinematics
     seen = torch.tensor(kinematics.surprises(np.array([state, after]))[0, kinematics.learned])
     old, new = model.regressor, taught.regressor
@@ -46,6 +45,6 @@ def test_one_more_step_conditions_the_gp_by_the_textbook_formula():
         old.predict(x) + share * (seen - old.predict(x)), abs=1e-5
     )
     assert new.variance(x) == pytest.approx(share * old.noise, rel=0.06)
-    assert with_step(model, state, action, after + 1e3).regressor.predict(x) == pytest.approx(
+    assert model.updated(state, action, after + 1e3).regressor.predict(x) == pytest.approx(
         old.predict(x)
     )

@@ -10,7 +10,7 @@ import mbrl
 from controllers import MPC
 from controllers.mpc import tube
 from controllers.mpc.limits import Rates
-from controllers.mpc.misfit import Misfit
+from controllers.mpc.model_error import ModelError
 from controllers.mpc.predictor import Predictor
 from tests.mpc.plants import COST, SLED, A, B, drive, pendulum, sled_model
 
@@ -65,17 +65,19 @@ def test_margins_keep_a_noisy_plant_inside_where_the_mean_does_not():
 
 def test_the_tube_matches_a_simulation_of_its_feedback():
     rng, count, model = np.random.default_rng(0), 20_000, sled_model()
-    sensor, process, doubt = np.array([[0.02, 0.01], [0.003, 0.02], [0.002, 0.01]])
+    sensor, process, epistemic_sd = np.array([[0.02, 0.01], [0.003, 0.02], [0.002, 0.01]])
     predictor = Predictor(model)
-    predictor.fit = dataclasses.replace(model.fitted, sensor_sd=sensor, process_sd=process)
+    predictor.fit = dataclasses.replace(
+        model.fitted, sensor_sd=sensor, process_sd=process, widening=np.ones(2)
+    )
     path, scale = np.zeros((9, 3)), np.array([1, 1, 5.0])
-    states, actions = tube.spread(predictor, path, np.tile(doubt, (8, 1)), scale)
+    states, actions = tube.spread(predictor, path, np.tile(epistemic_sd, (8, 1)), scale)
 
     value, gains = np.eye(2), []
     for _ in range(8):
         gains.insert(0, np.linalg.solve(1 / 25 + B.T @ value @ B, B.T @ value @ A))
         value = np.eye(2) + A.T @ value @ (A - B @ gains[0])
-    state, bias = sensor * rng.normal(size=(count, 2)), doubt * rng.normal(size=(count, 2))
+    state, bias = sensor * rng.normal(size=(count, 2)), epistemic_sd * rng.normal(size=(count, 2))
     reading, chance = 0 * state, 4 / math.sqrt(2 * count)
     for gain, of_action, of_state in zip(gains, [0, *actions], states, strict=True):
         assert (reading @ gain.T).std(0) == pytest.approx(of_action, rel=chance)
@@ -113,7 +115,7 @@ def test_it_says_beforehand_that_a_limit_cannot_be_kept():
     ],
 )
 def test_only_repeated_and_credible_errors_widen_the_margins(errors, expected):
-    misfit = Misfit(noise=np.ones(1))
+    model_error = ModelError(noise=np.ones(1))
     for error in errors:
-        misfit.update(np.array([error]), doubt=np.zeros(1))
-    assert misfit.size == expected
+        model_error.update(np.array([error]), epistemic_sd=np.zeros(1))
+    assert model_error.size == expected

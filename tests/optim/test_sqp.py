@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +12,24 @@ from mbrl.optim.least_distance import least_distance
 from mbrl.optim.sqp import SQP, Constraints, PathProblem, Quadratic
 
 seeds = st.integers(0, 10_000)
+
+
+def test_lqr_converges_to_the_algebraic_riccati_equation():
+    a, b = np.array([[1.1, 0.2], [0.1, 0.9]]), np.array([[0.0], [0.5]])
+    value = scipy.linalg.solve_discrete_are(a, b, np.diag([2.0, 3.0]), 0.5)
+    gain = -np.linalg.solve(0.5 + b.T @ value @ b, b.T @ value @ a)
+    step, stage = np.hstack([a, b]), np.diag([2.0, 3.0, 0.5])
+    for steps, terminal in [(200, None), (1, value)]:
+        gains, found = riccati.lqr(np.tile(step, (steps, 1, 1)), stage, terminal)
+        np.testing.assert_allclose(gains[0], gain)
+        np.testing.assert_allclose(found, value)
+
+
+def test_lqr_stays_finite_beside_an_unstable_mode_that_no_action_reaches():
+    step = np.array([[3.0, 0, 0], [0, 1.2, 1]])
+    gains, value = riccati.lqr(np.tile(step, (1000, 1, 1)), np.eye(3))
+    assert np.isfinite(gains).all()
+    assert np.isfinite(value).all()
 
 
 @given(seeds, st.integers(1, 3), st.integers(1, 3))

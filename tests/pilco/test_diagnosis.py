@@ -2,11 +2,17 @@ import gymnasium as gym
 
 import mbrl
 from controllers import PILCO
+from controllers.pilco.diagnosis import has_stalled
 from tests.support import PENDULUM, Sled, learned_pendulum
 
 
 def test_success_is_no_stall():
     assert not any(trial.stalled for trial in learned_pendulum().history)
+
+
+def test_a_stall_is_two_trials_without_progress_where_some_is_possible():
+    assert has_stalled([1.0, 0.98, 1.2])
+    assert not any(map(has_stalled, ([1.0, 1.0], [1.0, 0.9, 1.2], [0.0, 0.0, 0.0])))
 
 
 def test_a_motor_that_is_too_weak_stalls_the_search():

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -70,6 +71,21 @@ def test_squared_distances_are_learned_exactly_far_from_the_data(aim, speed, wei
     learned = learn_cost(spec, [mbrl.Episode(x, u, -cost(x[1:] if of_next else x[:-1], u))])
     far = 8 * x[1:]
     np.testing.assert_allclose(learned(tensor(far), tensor(u)), cost(far, u), atol=1e-4)
+
+
+def test_discovery_keeps_a_models_physics_and_memory():
+    def sled(x, u, drag):
+        return torch.stack([x[..., 1], u[..., 0] - drag * x[..., 1]], -1)
+
+    spec = mbrl.SystemSpec(["x", "v"], {"force": (-2, 2)}, 0.1)
+    physics, memory = mbrl.Physics(sled, {"drag": 1.0}), mbrl.Memory(spec, actions=2)
+    model = mbrl.Dynamics(spec, mbrl.LinearRegressor(), memory, physics)
+    learner = PILCO(spec, model=model, discover=True, horizon=5, iterations=1, particles=2)
+    learner.add(explore(Sled(noise=1e-4), 2))
+    learner.improve()
+    assert learner.model.spec.velocities == {"x": "v"}
+    assert learner.model.memory.actions == 2
+    assert learner.model.physics.parameters["drag"] == pytest.approx(0.5, rel=0.05)
 
 
 def test_steps_into_a_speed_cap_are_left_out():

@@ -15,7 +15,7 @@ from mbrl.models.transition import Transition
 from mbrl.optim.base import TorchObjective
 from mbrl.policies.setpoints import SetPoints
 from mbrl.rollout.compiled import CompiledSimulator
-from mbrl.rollout.linearise import linearise
+from mbrl.rollout.linearise import MeanStep
 from mbrl.rollout.particles import Particles
 from mbrl.rollout.reference import TorchSimulator
 from tests.rigs import rubbing
@@ -50,7 +50,7 @@ def problem(model, network, count=19):
     def random(*shape):
         return tensor(0.3 * rng.standard_normal(shape))
 
-    m, f = model.spec.n_actions, fit.memory.size + len(model.spec.angles) + goals
+    m, f = model.spec.n_actions, fit.memory.space.feature_size + goals
     module = mbrl.RBFNetwork(random(7, f), random(7, m), random(7, m, f), random(f))
     if network == "linear":
         module = mbrl.LinearNetwork(random(m, f), random(m))
@@ -110,9 +110,12 @@ def test_the_compiled_jacobian_equals_autograds(name):
     step, states = model.transition(), problem(model, "rbf")[1].start
     opaque = Transition(step.carry, step.effect, step.space, lambda x: step.function(x))
     actions = np.full((len(states), model.spec.n_actions), 0.4)
-    results = (linearise(transition)(states, actions) for transition in (step, opaque))
+    results = (MeanStep(transition).linearise(states, actions) for transition in (step, opaque))
     for found, expected in zip(*results, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
+    after = step(tensor(states), tensor(actions))
+    for transition in (step, opaque):
+        np.testing.assert_allclose(MeanStep(transition)(states, actions), after, atol=1e-6)
 
 
 @numba.njit

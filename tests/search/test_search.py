@@ -7,6 +7,7 @@ import torch
 import mbrl
 from mbrl.optim.collocation import Links, solve_chains
 from mbrl.rollout.particles import Rollout
+from mbrl.search.equilibrium import Equilibria
 from mbrl.search.goal import find_goal
 from mbrl.search.search import PolicySearch
 from tests.support import PENDULUM, Sled, explore, fitted, tensor
@@ -28,6 +29,17 @@ def test_the_goal_is_completed_from_the_model():
     )
     assert goal.state == pytest.approx([0.4, 0], abs=0.03)
     assert goal.action == pytest.approx(plant.mass * 9.81 * plant.length / 2 * np.sin(0.4), rel=0.1)
+
+
+def test_an_equilibrium_has_the_torque_that_balances_gravity():
+    def pendulum(x, u):
+        after = x + 0.1 * np.column_stack([x[:, 1], u[:, 0] - np.sin(x[:, 0])])
+        return after, np.array([[[1, 0.1, 0], [-0.1 * np.cos(a), 1, 0.1]] for a in x[:, 0]])
+
+    spec = mbrl.SystemSpec(["a", "w"], {"u": (-0.8, 0.8)}, 0.1, velocities={"a": "w"})
+    wanted, free = np.array([[0.4, 0, 0], [1.5, 0, 0]]), np.array([False, False, True])
+    found = Equilibria(mbrl.Memory(spec)).nearest(pendulum, wanted, free, np.ones(3), wanted, 6)
+    np.testing.assert_allclose(found, [[0.4, 0, np.sin(0.4)], [1.5, 0, 0.8]], atol=1e-6)
 
 
 def test_the_goal_of_a_users_cost_is_found():

@@ -70,7 +70,7 @@ def build(tmp_path):
 
 def network_policy(kind="rbf", memory=None, spec=SPEC, **options):
     rng, memory = np.random.default_rng(0), mbrl.Memory(spec, **(memory or {}))
-    f, m = memory.size + len(spec.angles) + len(options.get("setpoints", ())), spec.n_actions
+    f, m = memory.space.feature_size + len(options.get("setpoints", ())), spec.n_actions
 
     def random(*shapes):
         return [torch.tensor(0.3 * rng.standard_normal(shape)) for shape in shapes]

@@ -25,12 +25,13 @@ Controller = Callable[[int, Gaussian], Gaussian]
 
 def gp_of(model: Dynamics) -> GaussianProcess:
     """The model's GP. It must be all of the model, since nothing else has exact moments."""
-    if not isinstance(model.regressor, GaussianProcess) or model.physics is not None:
+    gp = model.regressor
+    if not isinstance(gp, GaussianProcess) or gp.kernel is not None or model.physics is not None:
         raise InputError(
-            "Moment matching needs a GaussianProcess, without `physics`. "
+            "Moment matching needs a GaussianProcess, without `physics` or a `kernel`. "
             'Use propagation="particles" for this model.'
         )
-    return model.regressor
+    return gp
 
 
 class MomentSimulator:
@@ -40,8 +41,8 @@ class MomentSimulator:
         fit = gp_of(model).fitted
         self.model, self.function, self.signs = model, BumpFunction.of_gp(fit), fit.inputs.signs
         transition, self.size = model.transition(), model.memory.size
-        self.angles = np.flatnonzero(transition.is_angle).tolist()
-        self.to_inputs = _embedding(len(transition.is_angle), self.angles)
+        self.angles = list(transition.space.angles)
+        self.to_inputs = _embedding(transition.space.size, self.angles)
         unused = torch.zeros(self.size, 2 * len(self.angles), dtype=torch.float64)
         self.to_next = torch.cat([transition.carry, unused, transition.effect], 1)
         noise = Particles.draw(model, np.zeros((16, self.size)), 256, rng)

@@ -1,4 +1,4 @@
-"""An estimate of a constant load that the model doesn't know, from its recent one-step errors.
+"""Offset-free MPC: an estimate of a constant disturbance, from the recent one-step errors.
 
 Planning with that error added makes any rest of the plant a rest of the model too, which is what
 removes a steady offset. Reference: Pannocchia and Rawlings, AIChE Journal 2003.
@@ -13,16 +13,16 @@ OUTLIER = 4.0  # standard deviations
 SURE = (2.0, 3.5)  # standard errors of the mean, at which it starts to count and counts in full
 
 
-class LoadObserver:
-    """Only errors that agree with each other count: a kick or a jump of the state is no load."""
+class DisturbanceObserver:
+    """Only errors that agree with each other count: a kick or a jump of the state doesn't."""
 
     def __init__(self, noise: Array) -> None:
-        """`noise` (n,) is the variance of the errors when there is no load."""
+        """`noise` (n,) is the variance of the errors when there is no disturbance."""
         self._noise = noise
         self._errors = np.zeros((WINDOW, len(self._noise)))
 
     def update(self, error: Array) -> Array:
-        """The load (n,) on each step's change of state, given the newest error (n,)."""
+        """The disturbance (n,) on each step's change of state, given the newest error (n,)."""
         self._errors = np.vstack([self._errors[1:], np.nan_to_num(error).clip(-1e100, 1e100)])
         middle = _median(self._errors)
         reach = OUTLIER * np.maximum(1.5 * _median(abs(self._errors - middle)), self._noise**0.5)

@@ -1,4 +1,4 @@
-"""How much worse than it claims the model has lately been. Margins from the limits grow by that.
+"""The model's recent error beyond its noise, by which the margins from the limits grow.
 
 A model fitted on a small corner of a plant's states can be sure of itself far outside it.
 """
@@ -6,12 +6,13 @@ A model fitted on a small corner of a plant's states can be sure of itself far o
 import numpy as np
 
 from mbrl.core.errors import Array
+from mbrl.models.dynamics import WILD
 
 WINDOW, REPEATS = 8, 3  # an error counts once it has come this often in so many steps
-USUAL, WILD = 2.0, 30.0  # standard deviations: noise below the one, a bad reading above the other
+USUAL = 2.0  # standard deviations: a smaller error is noise
 
 
-class Misfit:
+class ModelError:
     """A kick makes one large error and a bad reading makes two, so neither counts."""
 
     def __init__(self, noise: Array) -> None:
@@ -20,9 +21,9 @@ class Misfit:
         self._errors = np.zeros((WINDOW, len(noise)))
         self.size = np.zeros(len(noise))
 
-    def update(self, error: Array, doubt: Array) -> None:
-        """Set `size` (n,), given the newest error (n,) and the model's own doubt (n,) about it."""
-        credible = (np.square(error) <= WILD**2 * (self._noise + doubt**2)).all()
+    def update(self, error: Array, epistemic_sd: Array) -> None:
+        """Set `size` (n,), given the newest error (n,) and the model's epistemic sd (n,) there."""
+        credible = (np.square(error) <= WILD**2 * (self._noise + epistemic_sd**2)).all()
         self._errors = np.vstack([self._errors[1:], np.where(credible, abs(error), 0)])
         repeated = np.sort(self._errors, axis=0)[-REPEATS]
         self.size = np.maximum(repeated - USUAL * np.sqrt(self._noise), 0)
