@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from controllers.adjustment.labels import Labels
-from controllers.adjustment.models import effects
+from controllers.adjustment.models import LEAST_VARIANCE, effects
 from mbrl.core.storage import Saveable
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import driven
@@ -75,7 +75,8 @@ def _missed(target: Dynamics, labels: Labels) -> np.ndarray:
     miss = labels.next_states - reached.mean
     noise = 2 * split_noise([miss])[0]  # the source's sensors may be worse than the target's
     usual = np.sqrt(np.square(labels.next_states - labels.states).mean(0))
-    allowed = np.maximum(SIGMAS * np.sqrt(np.maximum(reached.variance, noise)), SLACK * usual)
+    sd = np.sqrt(np.maximum(reached.variance, noise) + LEAST_VARIANCE)
+    allowed = np.maximum(SIGMAS * sd, SLACK * usual)
     error = (miss / allowed)[:, rows, None]
     slope = (effects(target, labels.states, actions) / allowed[..., None])[:, rows]
     left = error - slope @ np.linalg.pinv(slope) @ error

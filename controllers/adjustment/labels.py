@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from controllers.adjustment.models import Mechanistic, effects
+from controllers.adjustment.models import LEAST_VARIANCE, Mechanistic, effects
 from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, driven, transitions
@@ -60,7 +60,7 @@ def _gauss_newton(
 ) -> tuple[Array, Array]:
     """Actions (T, m) that lead nearer to `after`, and their epistemic variance."""
     rows, reached = driven(forward.spec), forward.step(states, actions)
-    variance = reached.variance[:, rows]
+    variance = reached.variance[:, rows] + LEAST_VARIANCE
     slope = effects(forward, states, actions)[:, rows] * prior_sd[:, None]
     weighted = slope.mT / variance[:, None]
     gain = prior_sd[..., None] * np.linalg.solve(

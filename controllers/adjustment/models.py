@@ -21,6 +21,7 @@ from mbrl.system.spec import SystemSpec
 INDUCING = 400
 DISCREPANCY = 0.3  # the forward model is asked about the source's paths, far from its data
 CLEAR = 5.0  # an effect counts as seen when it is this many standard errors
+LEAST_VARIANCE = 1e-100  # a state that always changes alike, such as a clock, has no noise
 
 
 @runtime_checkable
@@ -59,5 +60,6 @@ def unidentified(model: ForwardModel, states: Array, actions: Array) -> list[str
     """The actions whose effect on the next state is lost in the noise."""
     spec, rows = model.spec, driven(model.spec)
     moved = effects(model, states, actions) * free_parts(spec, states, actions)[:, None]
-    clear = (np.square(moved).sum(0)[rows] / model.fitted.noise[rows, None]).sum(0) > CLEAR**2
+    noise = model.fitted.noise[rows, None] + LEAST_VARIANCE
+    clear = (np.square(moved).sum(0)[rows] / noise).sum(0) > CLEAR**2
     return [name for name, seen in zip(spec.actions, clear, strict=True) if not seen]

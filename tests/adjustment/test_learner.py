@@ -1,3 +1,4 @@
+import dataclasses
 import warnings
 
 import numpy as np
@@ -130,3 +131,18 @@ def test_derived_velocities_serve():
         learner.learn(cart, 3, progress=False)
     path = mbrl.run_episode(cart, learner.policy, seed=0).observations
     assert path == pytest.approx(episodes[0].observations, abs=0.05)
+
+
+def test_a_clock_and_a_constant_among_the_states_do_no_harm():
+    spec = dataclasses.replace(Cart().system_spec, states=["x", "v", "time", "load"])
+
+    def clocked(episode):
+        steps = np.arange(len(episode) + 1.0)
+        return mbrl.Episode(np.c_[episode.observations, steps, 0 * steps], episode.actions)
+
+    learner = PolicyAdjustment(spec, spring, [clocked(e) for e in source_episodes()])
+    learner.add([clocked(episode) for episode in weak().episodes])
+    learner.improve()
+    assert learner.feasibility.ok
+    for state in clocked(source_episodes()[0]).observations[::4]:
+        assert 0.4 * learner.policy(state) == pytest.approx(spring(state), abs=0.1)

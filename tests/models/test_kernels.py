@@ -68,6 +68,13 @@ def test_an_unsure_label_counts_for_little():
     assert (gp.predict(x) - y).abs().max() < 0.1
 
 
+def test_a_label_may_be_surer_than_the_sensor():
+    gp, (x, y) = mechanical(), data(1)
+    priors = [dataclasses.replace(prior, white=1e-6, sensor=1e-3) for prior in gp.tune(x, y)]
+    gp.condition(priors, x, y, -1e-3 * y.var() + 0 * y)
+    assert (gp.predict(x) - y).abs().max() < 0.1
+
+
 def test_an_input_that_barely_moves_gets_no_huge_slope():
     phase = torch.linspace(0, 6, 80, dtype=torch.float64)
     x = torch.stack([phase.sin(), phase.cos(), 0.02 * phase.sin()], 1)

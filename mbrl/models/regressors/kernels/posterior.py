@@ -112,6 +112,8 @@ class KernelFunctions:
 
 def _decorrelated(rows: Tensor, prior: KernelPrior, extra: Tensor) -> Tensor:
     """L⁻¹ `rows` (n, d), where L Lᵀ is their noise's tridiagonal covariance, plus `extra` (n,)."""
-    bands = np.stack([prior.noise + extra.numpy(), np.full(len(rows), -prior.sensor)])
+    total = prior.noise + extra.numpy()
+    sensor = prior.sensor * np.minimum(total / prior.noise, 1)  # a negative `extra` takes from both
+    bands = np.stack([total, -np.minimum(sensor, np.roll(sensor, -1))])
     lower = scipy.linalg.cholesky_banded(bands, lower=True)
     return torch.from_numpy(scipy.linalg.solve_banded((1, 0), lower, rows.numpy()))
