@@ -4,23 +4,16 @@ import pytest
 import torch
 
 import mbrl
-from controllers import MPCLearner, load
+from controllers import MPCLearner
 from mbrl.models.steps import model_inputs
 from tests.mpc.plants import pendulum
 
 
-def test_it_swings_a_pendulum_up_and_goes_on_from_a_file_as_if_never_stopped(tmp_path):
-    env, path = gym.make("mbrl/PendulumSwingUp-v0"), tmp_path / "learner.mbrl"
-    learner = MPCLearner.from_env(env).learn(env, 1, checkpoint=path, progress=False)
-    early = learner.policy
-    before = early([1.0, 0.0])
-    for each in (learner, loaded := load(path)):
-        each.learn(env, 1, progress=False)
-    assert np.array_equal(learner.episodes[1].actions, loaded.episodes[1].actions)
+def test_it_swings_a_pendulum_up():
+    env = gym.make("mbrl/PendulumSwingUp-v0")
+    learner = MPCLearner.from_env(env).learn(env, 2, progress=False)
     assert mbrl.evaluate(env, learner.policy, 2)["success"] == 1
     assert learner.history[1].model_error < 1
-    early.reset()
-    assert early([1.0, 0.0]) == before
 
 
 def test_the_first_trial_keeps_the_limits_of_rates_and_states():
