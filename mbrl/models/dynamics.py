@@ -136,7 +136,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         fit, variance = self.fitted, np.zeros((*rows.shape[:-1], self.spec.n_states))
         if isinstance(self.regressor, Uncertain):
             inputs = self.memory.space.extended(self.spec.n_actions).features(torch.tensor(rows))
-            variance[..., fit.kinematics.learned] = self.regressor.variance(inputs).numpy()
+            variance[..., fit.kinematics.learned] = self.regressor.variance(inputs).cpu().numpy()
         return np.sqrt(fit.widening * variance)
 
     @torch.no_grad()

@@ -115,7 +115,7 @@ class Response(Saveable, kind="Response"):
         second = (1 - self.damping) * first + held * change(action, action)
         # A load that the brake seems unable to hold is more likely the fit's error.
         least = GAIN_ERROR * abs(self.gain @ (brake - action)) + 1e-300
-        slowing = max(-change(brake, brake) - self.sd / 2, least)
+        slowing = max(-change(brake, brake) - self.sd / 2, float(least))
         rise = max(change(brake, action) - change(brake, brake), 0)  # what is still on its way
         top = max(float(second + rise), 0.0)
         distance = (rate + first) / 2 if run.rates is not None else first

@@ -4,7 +4,6 @@ The plain fit comes first. Each addition is screened by cheap linear algebra on 
 one that passes costs another. So a plant that needs none of them pays almost nothing.
 """
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +16,6 @@ from mbrl.models.selection.lags import with_long_memory, with_more_memory
 from mbrl.models.selection.pseudo_observations import PseudoObservations
 
 ROUNDS = 3
-IDLE = 0.8  # the share of unexplained variance at which an output isn't worth learning
 ROUGH = 0.01  # the share of unexplained variance at which the likelihood may chase model error
 ENOUGH_ROWS = 200  # to tell one complexity from another
 SHORTEST_LENGTHSCALES = (2.0, 4.0, 8.0)  # in the inputs' scales
@@ -40,7 +38,7 @@ def choose_structure(
         return model
 
     # The steps that an unknown delay spoils look like outliers, and outliers can hide a delay.
-    model = remembering(plain) if surrogate else without_idle_outputs(remembering(plain))
+    model = remembering(plain)
     if (cleaner := without_outliers(model)) is not None:
         model = remembering(cleaner)
     if not surrogate:
@@ -68,18 +66,6 @@ def without_outliers(model: CrossValidated) -> CrossValidated | None:
     if not confirmed.any():
         return None
     return trimmed.refit(steps.without(confirmed, steps.kinematics), trimmed.priors)
-
-
-def without_idle_outputs(model: CrossValidated) -> CrossValidated:
-    """Leave a position to its velocity, if the fit finds only noise in what that rule misses."""
-    steps, spec = model.steps, model.steps.memory.spec
-    learned, positions = steps.kinematics.learned.copy(), np.isin(spec.states, [*spec.velocities])
-    idle = positions[learned] & (model.noise_shares > IDLE)
-    if not idle.any():
-        return model
-    learned[learned] = ~idle
-    steps = replace(steps, kinematics=replace(steps.kinematics, learned=learned))
-    return model.refit(steps, list(itertools.compress(model.priors, ~idle)))
 
 
 def guided(model: CrossValidated, choose_memory: bool) -> CrossValidated | None:
