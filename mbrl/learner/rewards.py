@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
+from mbrl.learner.quadratic import DiagonalQuadratic
 from mbrl.models.regressors.gp import GaussianProcess
-from mbrl.models.regressors.quadratic import Bowl
 from mbrl.models.transition import Transition
 from mbrl.rollout.linearise import MeanStep, with_slope
 from mbrl.system.costs import Cost, QuadraticCost
@@ -91,14 +91,14 @@ def learn_cost(spec: SystemSpec, episodes: Sequence[Episode]) -> Cost:
             after.append(after[-1][-1:])
             labels.append(cost.min(keepdims=True) - (np.ptp(cost) or 1))
     if len(known := np.concatenate(labels)) and np.ptp(known) > 0:
-        is_angle = np.pad(spec.is_angle, (0, spec.n_actions))
+        space = spec.space.extended(spec.n_actions)
         # A formula is exact beyond the data too. It may be of a step's first state or of its last.
-        if len(known) > 8 * len(is_angle):
+        if len(known) > 8 * space.size:
             for rows in map(np.vstack, (before, after)):
-                bowl = Bowl.fit(rows, known, is_angle)
-                if bowl.error(rows, known) < EXACT * known.std():
-                    return LearnedCost(bowl)
-        return LearnedCost(_GPCost(np.vstack(before), known, spec.space.extended(spec.n_actions)))
+                formula = DiagonalQuadratic.fit(rows, known, space)
+                if formula.error(rows, known) < EXACT * known.std():
+                    return LearnedCost(formula)
+        return LearnedCost(_GPCost(np.vstack(before), known, space))
     starts = np.array([episode.observations[0] for episode in episodes])
     home = starts[0] + spec.difference(starts, starts[0]).mean(0)
     spread = np.vstack([spec.difference(episode.observations, home) for episode in episodes]).std(0)

@@ -60,11 +60,9 @@ class GoalCost(Saveable, ABC, kind="GoalCost"):
         if states.shape[-1:] != (n,):
             raise InputError(f"States must have shape (..., {n}), not {tuple(states.shape)}.")
         distance = states.new_zeros(())
-        dtype = states.dtype if states.is_floating_point() else torch.float64
-        target = states.new_tensor(self.target[:n], dtype=dtype)
-        errors = self.spec.space.chord(states - target)
         for i in np.flatnonzero(self.weight[: n if actions is None else None]):
-            error = errors[..., i] if i < n else actions[..., i - n] - self.target[i]
+            error = (states[..., i] if i < n else actions[..., i - n]) - self.target[i]
+            error = self.spec.space.coordinate(int(i)).chord(error)
             distance = torch.addcmul(distance, error, error, value=self.weight[i])
         return self.shape(distance)
 

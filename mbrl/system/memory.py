@@ -43,11 +43,6 @@ class Memory(Saveable, kind="Memory"):
         return max(self.changes, self.actions)
 
     @property
-    def is_angle(self) -> np.ndarray:
-        """Which entries of s are angles, (size,). A change of an angle is an ordinary number."""
-        return np.pad(self.spec.is_angle, (0, self.size - self.spec.n_states))
-
-    @property
     def space(self) -> StateSpace:
         """The geometry of s. A change of an angle is an ordinary number."""
         return self.spec.space.extended(self.size - self.spec.n_states)

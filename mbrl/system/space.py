@@ -69,6 +69,8 @@ class StateSpace:
 
     def chord(self, change: Values) -> Values:
         """The straight distance that each coordinate of `change` spans: 2 sin(Δ/2) on a circle."""
+        if len(self.angles) in (0, self.size):  # a cost's single columns: spare the selection
+            return 2 * _module(change).sin(change / 2) if self.angles else change
         if not isinstance(change, np.ndarray):
             return self.select(2 * (change / 2).sin(), change)
         chords, angles = change.astype(float), list(self.angles)  # MPC's samples: few sines

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import gpytorch
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -116,6 +117,13 @@ def test_a_refused_episode_leaves_the_learner_as_it_was():
 def test_a_bad_setting_is_refused_before_any_trial(settings, message):
     with pytest.raises(mbrl.InputError, match=message):
         PILCO.from_env(Sled(), **settings)
+
+
+def test_moment_matching_refuses_another_kernel():
+    regressor = mbrl.GaussianProcess(kernel=gpytorch.kernels.MaternKernel())
+    model = mbrl.Dynamics(Sled().system_spec, regressor)
+    with pytest.raises(mbrl.InputError, match="without `physics` or a `kernel`"):
+        PILCO.from_env(Sled(), model=model, propagation="moments")
 
 
 def test_the_first_trial_runs_the_first_policy_with_the_noise_asked_for():

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mbrl.models.regressors.gp import GaussianFit
+from mbrl.models.regressors.posterior import Posterior
 from mbrl.rollout.moments.gaussian import Gaussian, Moments
 
 
@@ -32,6 +33,7 @@ class BumpFunction:
     def of_gp(cls, fit: GaussianFit) -> Self:
         """The latent function of a fitted GP, in its data's units."""
         posterior, gain, sd = fit.posterior, fit.inputs.gain, fit.targets.sd
+        assert isinstance(posterior, Posterior)  # the default kernel's
         parts = zip(
             posterior.slope * gain, posterior.whiten * posterior.signal[:, None, None], strict=True
         )

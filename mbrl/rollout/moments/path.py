@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array, InputError
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.policies.classic import ClassicNetwork
 from mbrl.policies.network import NetworkPolicy
@@ -23,10 +23,10 @@ Controller = Callable[[int, Gaussian], Gaussian]
 """From the step's number and the extended state, to that state joined with the action."""
 
 
-def gp_of(model: Dynamics) -> GaussianProcess:
+def gp_of(model: ForwardModel) -> GaussianProcess:
     """The model's GP. It must be all of the model, since nothing else has exact moments."""
-    gp = model.regressor
-    if not isinstance(gp, GaussianProcess) or gp.kernel is not None or model.physics is not None:
+    gp, physics = (getattr(model, name, None) for name in ("regressor", "physics"))
+    if not isinstance(gp, GaussianProcess) or gp.kernel is not None or physics is not None:
         raise InputError(
             "Moment matching needs a GaussianProcess, without `physics` or a `kernel`. "
             'Use propagation="particles" for this model.'
@@ -37,7 +37,7 @@ def gp_of(model: Dynamics) -> GaussianProcess:
 class MomentSimulator:
     """Its paths are Gaussians (T, d) over each step's state, action, and sines and cosines."""
 
-    def __init__(self, model: Dynamics, rng: np.random.Generator) -> None:
+    def __init__(self, model: ForwardModel, rng: np.random.Generator) -> None:
         fit = gp_of(model).fitted
         self.model, self.function, self.signs = model, BumpFunction.of_gp(fit), fit.inputs.signs
         transition, self.size = model.transition(), model.memory.size
