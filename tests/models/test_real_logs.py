@@ -15,17 +15,17 @@ FOLDER = os.environ.get("MBRL_REAL_LOGS")
 @pytest.mark.skipif(not FOLDER, reason="MBRL_REAL_LOGS doesn't name the folder of the recordings")
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
-    ("rig", "delay", "baseline"),
+    ("rig", "delays", "baseline"),
     [
-        (logs.double_pendulum, 0, [0.120, 0.612, 1.222, 2.372]),
-        (logs.pendubot, 1, [0.058, 0.120, 0.551, 1.107]),
-        (logs.simple_pendulum, 0, [0.100, 0.441]),
+        (logs.double_pendulum, (0, 1), [0.120, 0.612, 1.222, 2.372]),  # its true delay is unknown
+        (logs.pendubot, (1,), [0.058, 0.120, 0.551, 1.107]),
+        (logs.simple_pendulum, (0,), [0.100, 0.441]),
     ],
 )
-def test_the_default_model_beats_the_baselines(rig, delay, baseline):
+def test_the_default_model_beats_the_baselines(rig, delays, baseline):
     spec, training, test, horizon = rig(Path(FOLDER))
     model = mbrl.Dynamics(spec).fit(training)
     windows = Windows.of(test, model.memory, horizon)
-    assert model.delay == delay
+    assert model.delay in delays
     assert (windows.error(windows.by_model(model))[-1] < baseline).all()
     assert 0.8 <= logs.coverage(map(model.predict_episode, test), test).mean() <= 0.97
