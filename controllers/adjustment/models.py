@@ -21,6 +21,7 @@ from mbrl.system.spec import SystemSpec
 INDUCING = 400
 DISCREPANCY = 0.3  # the forward model is asked about the source's paths, far from its data
 CLEAR = 5.0  # an effect counts as seen when it is this many standard errors
+BATCH = 2000  # entries of Jacobians at a time, so that autograd's copies stay in the cache
 LEAST_VARIANCE = 1e-100  # a state that always changes alike, such as a clock, has no noise
 
 
@@ -53,7 +54,11 @@ def fit_inverse(
 
 def effects(model: ForwardModel, states: Array, actions: Array) -> Array:
     """(T, n, m): the Jacobian of the next state in the action."""
-    return MeanStep(model.transition()).linearise(states, actions)[1][..., states.shape[1] :]
+    step, size = MeanStep(model.transition()), states.shape[1]
+    batches = np.array_split(
+        np.arange(len(states)), min(len(states), 1 + states.size * size // BATCH)
+    )
+    return np.vstack([step.linearise(states[b], actions[b])[1][..., size:] for b in batches])
 
 
 def unidentified(model: ForwardModel, states: Array, actions: Array) -> list[str]:

@@ -145,4 +145,4 @@ def test_a_clock_and_a_constant_among_the_states_do_no_harm():
     learner.improve()
     assert learner.feasibility.ok
     for state in clocked(source_episodes()[0]).observations[::4]:
-        assert 0.4 * learner.policy(state) == pytest.approx(spring(state), abs=0.1)
+        assert 0.4 * learner.adjusted(state) == pytest.approx(spring(state), abs=0.1)

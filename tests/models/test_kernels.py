@@ -191,3 +191,10 @@ def test_mpc_plans_through_it(make):
 def test_a_kernel_that_can_t_serve_is_refused(kernel, cause):
     with pytest.raises(mbrl.InputError, match=cause):
         mbrl.GaussianProcess(kernel=kernel).fit(*data(1))
+
+
+@pytest.mark.parametrize("make", ALL.values(), ids=ALL)
+def test_particles_have_gradients(make):
+    gp, (x, _) = mbrl.GaussianProcess(kernel=make()).fit(*data(1)), data(1.5, seed=1)
+    functions = gp.draw(4, np.random.default_rng(0))
+    assert torch.autograd.gradcheck(functions, x[:4].requires_grad_(), eps=1e-4, atol=1e-3)

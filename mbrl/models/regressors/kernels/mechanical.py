@@ -134,12 +134,14 @@ class MechanicalCovariance(Saveable, kind="MechanicalCovariance"):
     def expansion(self, centres: Tensor, alpha: Tensor, offset: Tensor) -> "MechanicalMean":
         """It drops the terms that are off."""
         known, flat = self.basis(centres), self.varying.transpose(0, 1).flatten(1)
+        on = flat.any(1) | (torch.arange(len(flat)) == 0)
+        basis, flat = replace(self.basis, sharpness=self.basis.sharpness[on]), flat[on]
         variances, kept = flat.topk(int(flat.count_nonzero(1).max()))
         output, factor = kept // known.factors.shape[1], kept % known.factors.shape[1]
         weights = (variances[..., None] * alpha[output] * known.factors.T[factor]).mT.contiguous()
         outputs = torch.eye(len(offset), dtype=offset.dtype)[:, output.flatten()]
         slopes = self.constant * (alpha @ known.products)
-        return MechanicalMean(self.basis, offset, slopes, known.z, weights, factor, outputs)
+        return MechanicalMean(basis, offset, slopes, known.z, weights, factor, outputs)
 
 
 @dataclass
