@@ -24,7 +24,7 @@ from controllers import PILCO
 from mbrl.core.tables import save_csv
 from mbrl.models.outliers import NINETY
 from mbrl.models.selection.cross_validation import CrossValidated
-from mbrl.models.steps import Steps
+from mbrl.models.steps import Transitions
 from mbrl.report.open_loop import Windows
 
 TWO_LINKS = {
@@ -232,7 +232,10 @@ def fitting(bench):
     for count in [1] if bench.quick else [1, 4, 17, 167]:
         started = time.process_time()
         model = mbrl.Dynamics(spec).fit(episodes[:count])
-        whole, steps = time.process_time() - started, Steps.of(episodes[:count], mbrl.Memory(spec))
+        whole, steps = (
+            time.process_time() - started,
+            Transitions.of(episodes[:count], mbrl.Memory(spec)),
+        )
         started = time.process_time()
         CrossValidated.fit(steps, mbrl.GaussianProcess(), None)
         plain = time.process_time() - started

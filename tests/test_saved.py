@@ -3,6 +3,7 @@
 To add a file, add its maker to `tests/saved/make.py` and run that. It never replaces one.
 """
 
+import inspect
 import json
 import re
 
@@ -43,7 +44,7 @@ def test_every_kind_is_in_some_file():
     for path in FOLDER.glob("*.mbrl"):
         with safe_open(path, "numpy") as file:
             stored |= set(re.findall(r'"kind": "(\w+)"', file.metadata()["root"]))
-    covered = {
-        getattr(base, "_kind", None) for name in stored for base in Saveable.kinds[name].__mro__
-    }
-    assert set(Saveable.kinds) - covered == set()
+    classes = [Saveable.kinds[name] for name in stored & set(Saveable.kinds)]  # others migrate away
+    covered = {getattr(base, "_kind", None) for cls in classes for base in cls.__mro__}
+    concrete = {name for name, cls in Saveable.kinds.items() if not inspect.isabstract(cls)}
+    assert concrete - covered == set()

@@ -34,12 +34,14 @@ class Predictor:
         self.scale = np.append(self.fit.scale, actuators.reach)
         self.space = transition.space
         self.enter = model.memory.shift()[1]
-        self.noise = np.square(self.fit.kinematics.coupling) @ (self.fit.widening * self.fit.noise)
+        self.noise = np.square(self.fit.kinematics.coupling) @ (
+            self.fit.calibration * self.fit.noise
+        )
         self.disturbance = np.zeros(self.size)
         self._watched = self.spec.space.select(0.0, 1.0)  # an angle is never far
         function = transition.function
         if isinstance(function, Expansion):
-            self._watched *= function.sharpness.any(0).numpy()[: len(self._watched)]
+            self._watched *= function.inverse_lengthscale.any(0).numpy()[: len(self._watched)]
 
     def step(self, states: Array, actions: Array) -> tuple[Array, Array]:
         """The next states (b, size) and the Jacobians (b, size, w)."""

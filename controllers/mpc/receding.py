@@ -157,7 +157,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         self._path = self._state = None
         fit = self._predictor.fit
         self._observer = DisturbanceObserver(self._predictor.noise)
-        self._model_error = ModelError(fit.widening * fit.noise)
+        self._model_error = ModelError(fit.calibration * fit.noise)
         self._predictor.disturbance = np.zeros(self.memory.size)
 
     def _task(self, state: Array) -> Task:

@@ -65,7 +65,7 @@ class SafetyFilter(RecedingHorizon, kind="SafetyFilter"):
         self._overrides += self.intervened
         if not (inner := self.policy.status).ok:
             reasons = dict.fromkeys(filter(None, [inner.reason, self.status.reason]))
-            self.status = Status(False, "; ".join(reasons), inner.halt)
+            self.status = Status(False, "; ".join(reasons), inner.halt, non_finite=inner.non_finite)
         return action
 
     def decide(self, observation: Any) -> Array:

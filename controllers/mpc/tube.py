@@ -27,7 +27,7 @@ def spread(
     steering[0] = 0  # the first action is settled by the reading in hand
     closed, enter = jacobians[..., :size] + steering, predictor.enter @ fit.kinematics.coupling
 
-    sensor, process = np.eye(size, n) * fit.sensor_sd, enter * fit.process_sd * fit.widening**0.5
+    sensor, process = np.eye(size, n) * fit.sensor_sd, enter * fit.process_sd * fit.calibration**0.5
     heard = steering @ sensor
     noises, errors = heard @ heard.mT + process @ process.T, enter * epistemic_sd[:, None]
     covariance, bias = sensor @ sensor.T, np.zeros((size, n))

@@ -55,7 +55,7 @@ def diagnose(search: PolicySearch, policy: NetworkPolicy, promised: Forecast) ->
     if works(promised.states[1], promised.actions[1], np.diff(promised.cost, prepend=0), HOPEFUL):
         return "model", MODEL_WRONG
     paths = search.rollout(policy, 64)
-    states, actions = paths.states[..., : policy.spec.n_states], policy.squash(paths.drives)
+    states, actions = paths.states[..., : policy.spec.n_states], policy.squash(paths.pre_tanh)
     costs = objective.cost(states[:, :-1], actions)
     inside = (objective.limits.depth(states).abs() <= 1).all(-1).all(-1).numpy()
     reached = inside & list(map(works, states.numpy(), actions.numpy(), costs.numpy()))

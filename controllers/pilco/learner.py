@@ -112,7 +112,7 @@ class PILCO(ModelLearner, kind="PILCO"):
     def _explore(self, policy: Policy) -> Policy:
         noise = self.settings.exploration or 0.0
         if self._policy is not None:
-            self._aim(policy, len(self.history) + 1)
+            self._set_goal_for(policy, len(self.history) + 1)
             size = self.spec.n_states + self.spec.n_actions
             scarce = sum(map(len, self.episodes)) < SCARCE * size
             noise *= (scarce or self.history[-1].stalled == "search") / 4
@@ -136,14 +136,14 @@ class PILCO(ModelLearner, kind="PILCO"):
         bands = np.quantile(paths[0].states[..., : self.spec.n_states].numpy(), BAND, axis=0)
         return InTube(policy, self.spec, bands, model.fitted.sensor_sd)
 
-    def _aim(self, policy: Policy, trial: int) -> None:
+    def _set_goal_for(self, policy: Policy, trial: int) -> None:
         if isinstance(policy, NetworkPolicy) and self.settings.goals:
             policy.set_goal(self.settings.goal_of_trial(trial))
 
     def _simulate(self, policy: Policy, start: Array, steps: int, trial: int) -> Episode | None:
         if self._policy is None or not self._predicts_cost:
             return None
-        self._aim(policy, trial)
+        self._set_goal_for(policy, trial)
         model, decoding = self._planning_model, self.decoding
         episode = simulate_policy(model, policy, start, steps, decoding)
         if self.cost is None:

@@ -23,24 +23,24 @@ WIDTH = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 
-# Lanes have no Python form, so the functions that take them get no Python wrapper.
+# Vectors have no Python form, so the functions that take them get no Python wrapper.
 INTERNAL: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 intrinsic: Any = extending.intrinsic
 internal: Any = njit(**INTERNAL)
 inlined: Any = njit(forceinline=True, **INTERNAL)
 
 
-class Lanes(types.Type):
+class Vector(types.Type):
     def __init__(self) -> None:
-        super().__init__(name=f"Lanes{WIDTH}")
+        super().__init__(name=f"Vector{WIDTH}")
 
 
-_lanes = Lanes()
+_vector_type = Vector()
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Lanes) -> None:
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
         super().__init__(manager, kind, _VECTOR)
 
 
@@ -55,9 +55,13 @@ def _spread(builder: Any, value: Any) -> Any:
 
 def _define(functions: list[Any], emit: Callable[[Any, Any, Any], Any]) -> None:
     """Let each function take lanes and lanes, or lanes and a number in either order."""
-    pairs = [(_lanes, _lanes), (_lanes, types.float64), (types.float64, _lanes)]
+    pairs = [
+        (_vector_type, _vector_type),
+        (_vector_type, types.float64),
+        (types.float64, _vector_type),
+    ]
     for function in functions:
-        type_callable(function)(lambda _: lambda a, b: _lanes if (a, b) in pairs else None)
+        type_callable(function)(lambda _: lambda a, b: _vector_type if (a, b) in pairs else None)
         for pair in pairs:
             lower_builtin(function, *pair)(
                 lambda _, builder, __, ab: emit(builder, *(_spread(builder, v) for v in ab))
@@ -84,7 +88,7 @@ _define([lower], lambda ir, a, b: ir.select(ir.fcmp_ordered(">", a, b), b, a))
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     """The same number in every lane."""
-    return _lanes(types.float64), lambda _, builder, __, args: _spread(builder, args[0])
+    return _vector_type(types.float64), lambda _, builder, __, args: _spread(builder, args[0])
 
 
 @intrinsic
@@ -92,7 +96,7 @@ def view(_: Any, array: Any) -> Any:
     """A C-ordered float64 array (..., WIDTH) as an array (...) of lanes, on the same memory."""
     if array.layout != "C" or array.dtype != types.float64:
         return None
-    viewed = types.Array(_lanes, array.ndim - 1, "C", aligned=False)
+    viewed = types.Array(_vector_type, array.ndim - 1, "C", aligned=False)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         source = context.make_array(array)(context, builder, args[0])
@@ -116,7 +120,7 @@ def sqrt(_: Any, x: Any) -> Any:
         kind, name = ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.sqrt.v{WIDTH}f64"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
-    return _lanes(_lanes), emit
+    return _vector_type(_vector_type), emit
 
 
 @intrinsic
@@ -127,7 +131,11 @@ def _shift_bits(_: Any, x: Any, places: Any) -> Any:
         moved = builder.shl(builder.bitcast(args[0], _BITS), _BITS([places.literal_value] * WIDTH))
         return builder.bitcast(moved, _VECTOR)
 
-    return (_lanes(_lanes, places), emit) if isinstance(places, types.IntegerLiteral) else None
+    return (
+        (_vector_type(_vector_type, places), emit)
+        if isinstance(places, types.IntegerLiteral)
+        else None
+    )
 
 
 _WHOLE = 1.5 * 2.0**52  # adding this rounds to a whole number, and leaves it in the lowest bits

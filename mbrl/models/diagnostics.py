@@ -9,7 +9,7 @@ from mbrl.models.kinematics import split_noise
 from mbrl.models.outliers import robust_sd
 from mbrl.models.response import fit_responses
 from mbrl.models.selection.fitting import Selection
-from mbrl.models.steps import Steps
+from mbrl.models.steps import Transitions
 from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode
 
@@ -28,11 +28,11 @@ def measure_fit(selection: Selection, advance: Transition) -> DynamicsFit:
         return steps.after[steps.rows] - predicted[:, :n].numpy()
 
     errors = misses(states)
-    unknown_past, widening = np.zeros(n), np.ones(n)
+    unknown_past, calibration = np.zeros(n), np.ones(n)
     if memory.depth:
         blind = misses(memory.at_rest(states[:, :n], actions))
         unknown_past = (robust_sd(blind) ** 2 - robust_sd(errors) ** 2).clip(min=0)
-    widening[kinematics.learned] = selection.calibration
+    calibration[kinematics.learned] = selection.calibration
 
     residuals = errors @ kinematics.uncoupling.T
     seen = np.square(residuals).mean(0)
@@ -49,7 +49,7 @@ def measure_fit(selection: Selection, advance: Transition) -> DynamicsFit:
 
     origin, sd = states.mean(0), states.std(0)
     scale = memory.space.select(1.0, np.where(sd <= 1e-12 * abs(origin), 1.0, sd))
-    noises, trust = (noise, sensor_sd, process_sd), (widening, unknown_past)
+    noises, trust = (noise, sensor_sd, process_sd), (calibration, unknown_past)
     pairs = zip(steps.paths, steps.sent, strict=True)
     episodes = [Episode(path, sent, derived=memory.derived) for path, sent in pairs]
     responses = fit_responses(memory.spec, episodes, memory.spec.states)
@@ -68,7 +68,7 @@ def measure_fit(selection: Selection, advance: Transition) -> DynamicsFit:
 
 
 @torch.no_grad()
-def _delay(steps: Steps, advance: Transition) -> int:
+def _delay(steps: Transitions, advance: Transition) -> int:
     """For the action with the strongest effect, the least age at which that effect is marked."""
     memory, n, m = steps.memory, steps.memory.spec.n_states, steps.memory.spec.n_actions
     if not memory.actions:
@@ -78,12 +78,14 @@ def _delay(steps: Steps, advance: Transition) -> int:
     nudges = (0.1 * both.std(0) * np.eye(both.shape[1]))[newest_first, None]
     rows = torch.tensor(both + np.concatenate([0 * nudges[:1], nudges]))
     after = advance(rows[..., :-m], rows[..., -m:])[..., :n].numpy()
-    effects = (abs(after[1:] - after[0]) / np.where(steps.pace, steps.pace, 1)).mean((1, 2))
+    effects = (abs(after[1:] - after[0]) / np.where(steps.rms_change, steps.rms_change, 1)).mean(
+        (1, 2)
+    )
     by_age = effects[effects.argmax() % m :: m]
     return int(np.argmax(by_age >= MARKED * by_age.max()))
 
 
-def _momentum(steps: Steps, advance: Transition) -> Array:
+def _momentum(steps: Transitions, advance: Transition) -> Array:
     """The share (n,) of its own last change that each state's prediction carries on."""
     memory, n = steps.memory, steps.memory.spec.n_states
     momentum = np.zeros(n)

@@ -26,7 +26,7 @@ from mbrl.models.open_loop import open_loop
 from mbrl.models.physics import LONGEST_DELAY, Physics
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.selection.fitting import select
-from mbrl.models.steps import Function, Mean, Steps, model_inputs, through
+from mbrl.models.steps import Function, Mean, Transitions, model_inputs, through
 from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.memory import Memory
@@ -90,7 +90,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         episodes = as_episodes(episodes, self.spec)
         memory = self._memory or Memory(self.spec)
         episodes = [episode.completed(self.spec, memory.derived) for episode in episodes]
-        steps = Steps.of(episodes, replace(memory, derived=episodes[0].derived))
+        steps = Transitions.of(episodes, replace(memory, derived=episodes[0].derived))
         if self._memory is None and steps.memory.derived:
             # Such a velocity is the mean over the last step, so that step's action still counts.
             steps = steps.remembering(changes=0, actions=1)
@@ -127,7 +127,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         s, u, fit = torch.tensor(states), torch.tensor(actions), self.fitted
         mean = self.transition()(s, u)[..., : self.spec.n_states].numpy(force=True)
         epistemic = self.epistemic_sd(np.concatenate([states, actions], axis=-1))
-        variance = fit.widening * fit.noise + epistemic**2
+        variance = fit.calibration * fit.noise + epistemic**2
         return Prediction(mean, variance @ np.square(fit.kinematics.coupling).T)
 
     @torch.no_grad()
@@ -137,7 +137,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         if isinstance(self.regressor, Uncertain):
             inputs = self.memory.space.extended(self.spec.n_actions).features(torch.tensor(rows))
             variance[..., fit.kinematics.learned] = self.regressor.variance(inputs).cpu().numpy()
-        return np.sqrt(fit.widening * variance)
+        return np.sqrt(fit.calibration * variance)
 
     @torch.no_grad()
     def updated(self, before: Array, action: Array, after: Array) -> Self:

@@ -12,43 +12,43 @@ from mbrl.models.scaling import no_signs, with_signs
 
 @dataclass
 class Expansion(Saveable, kind="Expansion"):
-    """p functions from i inputs to o outputs. With d = x − origin and z = d · sharpness, each is
+    """p functions from i inputs to o outputs. With d = x − origin and z = d / lengthscale:
 
-        f(x) = offset + slope · d + Σ bump exp(−½ |z − centre|²) + Σ wave cos(frequency · z + phase)
+        f(x) = offset + slope · d + Σ a exp(−½ |z − centre|²) + Σ b cos(frequency · z + phase)
 
-    The functions share their bases and differ in their weights. A GP's mean is one function
-    without waves; draws from its posterior are many. The last k entries of x are not given, but
-    computed from the others by `with_signs`.
+    The functions share their bases and differ in their RBF weights a and Fourier weights b. A GP's
+    mean is one function without Fourier features; draws from its posterior are many. The last k
+    entries of x are not given, but computed from the others by `with_signs`.
     """
 
     origin: Tensor  # (i,)
-    sharpness: Tensor  # (o, i): 1 / lengthscale, or 0 for an input that is ignored
-    centres: Tensor  # (o, bumps, i)
-    frequencies: Tensor  # (o, waves, i)
-    phases: Tensor  # (o, waves)
+    inverse_lengthscale: Tensor  # (o, i): 0 for an input that is ignored
+    centres: Tensor  # (o, r, i)
+    frequencies: Tensor  # (o, w, i)
+    phases: Tensor  # (o, w)
     offset: Tensor  # (o,)
     slopes: Tensor  # (p, o, i)
-    bumps: Tensor  # (p, o, bumps)
-    waves: Tensor  # (p, o, waves)
+    rbf_weights: Tensor  # (p, o, r)
+    fourier_weights: Tensor  # (p, o, w)
     signs: Tensor = field(default_factory=no_signs)  # (k, i − k)
 
     def __call__(self, x: Tensor) -> Tensor:
         """(..., p, i) to (..., p, o). A single function takes any batch."""
         rows = x.reshape(-1, x.shape[-1]) if len(self.slopes) == 1 else x
         d = (with_signs(rows, self.signs) - self.origin).unsqueeze(-2)
-        z = d * self.sharpness
+        z = d * self.inverse_lengthscale
         value = self.offset + (self.slopes * d).sum(-1)
-        value = value + (self.bumps * bump_values(z, self.centres)).sum(-1)
+        value = value + (self.rbf_weights * rbf_values(z, self.centres)).sum(-1)
         if self.phases.numel():
             angles = torch.einsum("...oi,owi->...ow", z, self.frequencies) + self.phases
-            value = value + (self.waves * angles.cos()).sum(-1)
+            value = value + (self.fourier_weights * angles.cos()).sum(-1)
         return value.reshape(*x.shape[:-1], len(self.offset))
 
     def to(self, device: torch.device | str) -> Self:
         return type(self)(*(getattr(self, part.name).to(device) for part in fields(self)))
 
 
-def bump_values(z: Tensor, centres: Tensor) -> Tensor:
+def rbf_values(z: Tensor, centres: Tensor) -> Tensor:
     """exp(−½ |z − centre|²) for points (..., o, i) and centres (o, b, i): (..., o, b)."""
     overlap = torch.einsum("...oi,obi->...ob", z, centres)
     return torch.exp(overlap - (z.square().sum(-1, keepdim=True) + centres.square().sum(-1)) / 2)

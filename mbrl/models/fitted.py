@@ -22,7 +22,7 @@ class DynamicsFit(Saveable, kind="DynamicsFit"):
     process_sd: Array  # (n,): of the rest of each target's noise, which moves the state
     origin: Array  # (size,): the mean of the extended states in the data
     scale: Array  # (size,): their standard deviation; 1 for an angle or a constant
-    widening: Array  # (n,): the factor on each target's variance that held-out steps called for
+    calibration: Array  # (n,): the factor on each target's variance that held-out steps called for
     unknown_past: Array  # (n,): the variance that a prediction gains without its history
     outliers: np.ndarray  # the steps that were left out, counted through all episodes
     delay: int = 0  # the steps before an action has a marked effect

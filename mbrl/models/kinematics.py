@@ -59,7 +59,7 @@ class Kinematics(Saveable, kind="Kinematics"):
         """(n, n): the coupling's inverse."""
         return 2 * np.eye(len(self.drift)) - self.coupling
 
-    def surprises(self, states: Array) -> Array:
+    def targets(self, states: Array) -> Array:
         """What the rule leaves open in each step of `states` (T + 1, n): (T, n), y among it."""
         return (np.diff(states, axis=0) - states[:-1] @ self.drift.T) @ self.uncoupling.T
 

@@ -58,15 +58,15 @@ def find_repeats(paths: Sequence[Array], sent: Sequence[Array]) -> np.ndarray:
     return np.concatenate(repeats)
 
 
-def find_suspects(errors: Array, left_out: Array, scores: Array, pace: Array) -> np.ndarray:
+def find_suspects(errors: Array, left_out: Array, scores: Array, rms_change: Array) -> np.ndarray:
     """Which steps (n,) may be outliers, from a fit's errors (n, o) with and without each step.
 
-    `scores` are z-scores of the latter. An error must also be large beside the usual change, `pace`
+    `scores` are z-scores of the latter. An error must also be large beside `rms_change`
     (o,). Otherwise the hardest steps of a good fit would count, and it can least spare those.
     """
     size = abs(scores) / np.maximum(robust_sd(scores), 1e-300)
-    unexplained = (size > SUSPECT) & (abs(errors) > pace / 3)
-    absorbed = (size > 2 * SUSPECT) & (abs(left_out) > pace / 3)  # the fit bent to reach it
+    unexplained = (size > SUSPECT) & (abs(errors) > rms_change / 3)
+    absorbed = (size > 2 * SUSPECT) & (abs(left_out) > rms_change / 3)  # the fit bent to reach it
     return np.any(unexplained | absorbed, axis=1)
 
 

@@ -15,7 +15,7 @@ from mbrl.core.progress import report
 from mbrl.core.storage import Saveable, given
 from mbrl.models.kinematics import Kinematics
 from mbrl.models.open_loop import open_loop
-from mbrl.models.steps import Function, Steps
+from mbrl.models.steps import Function, Transitions
 from mbrl.system.memory import Memory
 
 LONGEST_DELAY = 4  # [steps]
@@ -81,7 +81,7 @@ class Physics(Saveable, kind="Physics"):
         return targets
 
     @torch.no_grad()
-    def fit(self, steps: Steps, longest_delay: int = LONGEST_DELAY) -> Self:
+    def fit(self, steps: Transitions, longest_delay: int = LONGEST_DELAY) -> Self:
         """A copy with the parameters and the delay that best predict short stretches of `steps`."""
         self._check(steps)
         length = max(map(len, steps.runs(steps.actions[steps.rows])))
@@ -100,7 +100,7 @@ class Physics(Saveable, kind="Physics"):
             best, lowest = best._at(start, delay)._resolved(steps), loss
         return best
 
-    def _resolved(self, steps: Steps) -> Self:
+    def _resolved(self, steps: Transitions) -> Self:
         """A copy with the fewest substeps that integrate well. Stiff friction needs many."""
         spec, rows = steps.memory.spec, steps.rows[:: -(-len(steps.rows) // STARTS)]
         states = torch.tensor(steps.states[rows, : spec.n_states])
@@ -109,12 +109,12 @@ class Physics(Saveable, kind="Physics"):
             coarse.substeps, fine.substeps = count, 2 * count
             gap = coarse.advance(states, actions, spec.dt) - fine.advance(states, actions, spec.dt)
             errors = gap.square().mean(0).sqrt().numpy()
-            if (errors <= INTEGRATION_ERROR * steps.pace)[steps.pace > 0].all():
+            if (errors <= INTEGRATION_ERROR * steps.rms_change)[steps.rms_change > 0].all():
                 break
         return coarse
 
     def _solve(
-        self, steps: Steps, stretches: np.ndarray, delay: int, start: Array | None
+        self, steps: Transitions, stretches: np.ndarray, delay: int, start: Array | None
     ) -> tuple[Array, float]:
         """The point for `_at` with the least robust error on `stretches` (horizon, count)."""
         n, dt = steps.memory.spec.n_states, steps.memory.spec.dt
@@ -145,7 +145,7 @@ class Physics(Saveable, kind="Physics"):
         physics.delay = delay
         return physics
 
-    def _check(self, steps: Steps) -> None:
+    def _check(self, steps: Transitions) -> None:
         spec = steps.memory.spec
         states = torch.tensor(steps.states[steps.rows[:64], None, : spec.n_states])
         actions = torch.tensor(steps.actions[steps.rows[:64], None])

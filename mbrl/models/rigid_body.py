@@ -14,7 +14,7 @@ from mbrl.models.kinematics import Kinematics
 from mbrl.models.mechanics.identification import MOST_JOINTS, is_mechanism
 from mbrl.models.mechanics.mechanism import MechanismRegressor
 from mbrl.models.selection.fitting import Selection
-from mbrl.models.steps import Steps, model_inputs, through
+from mbrl.models.steps import Transitions, model_inputs, through
 from mbrl.models.transition import Transition
 from mbrl.models.weights import Regression, solve
 from mbrl.system.episode import Episode, as_episodes
@@ -47,7 +47,7 @@ class RigidBody(Dynamics, kind="RigidBody"):
         if episodes[0].derived:
             raise InputError("A rigid-body model needs measured velocities. Use Dynamics here.")
         no_rule = Kinematics(np.zeros((n, n)), np.eye(n), np.ones(n, bool))  # it integrates itself
-        steps = replace(Steps.of(episodes, Memory(self.spec)), kinematics=no_rule)
+        steps = replace(Transitions.of(episodes, Memory(self.spec)), kinematics=no_rule)
         regressor = MechanismRegressor(self.spec).fit(steps.inputs, steps.targets)
         advance = through(steps.memory, no_rule, regressor.mechanism())
         self._fit = measure_fit(Selection(steps, regressor, regressor.fitted.noise), advance)
@@ -78,14 +78,14 @@ def rigid_body_if_it_fits(model: Dynamics, episodes: Sequence[Episode]) -> Rigid
     possible = plain and is_mechanism(spec) and count >= LEAST_STEPS * spec.n_states
     if not possible or fit.held_out_error is None:
         return None
-    body, steps = RigidBody(spec).fit(episodes), Steps.of(episodes, model.memory)
+    body, steps = RigidBody(spec).fit(episodes), Transitions.of(episodes, model.memory)
     rows = np.setdiff1d(steps.rows, fit.outliers)
     errors = _leave_one_out(body.regressor, steps, rows[:: -(-len(rows) // JUDGED_STEPS)])
     errors = errors @ fit.kinematics.uncoupling[fit.kinematics.learned].T
     return body if (abs(errors).mean(0) <= TOLERANCE * fit.held_out_error).all() else None
 
 
-def _leave_one_out(regressor: MechanismRegressor, steps: Steps, rows: np.ndarray) -> Array:
+def _leave_one_out(regressor: MechanismRegressor, steps: Transitions, rows: np.ndarray) -> Array:
     """The errors (rows, n), each as if left out of the fit, linearised in the coefficients."""
     x = model_inputs(steps.memory, steps.states[rows], steps.actions[rows])
     errors = torch.tensor(steps.after[rows] - steps.states[rows]) - regressor.predict(x)

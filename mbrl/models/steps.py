@@ -26,7 +26,7 @@ Mean = Callable[[Memory, Kinematics], Function]
 
 
 @dataclass(frozen=True)
-class Steps:
+class Transitions:
     """All N steps of some episodes, one after the other.
 
     Attributes:
@@ -57,12 +57,12 @@ class Steps:
         repeats = find_repeats(paths, sent)
         return cls(memory, kinematics, paths, sent, np.concatenate(ages), outliers, repeats)
 
-    def without(self, misfits: np.ndarray, kinematics: Kinematics | None = None) -> Self:
+    def without(self, new_outliers: np.ndarray, kinematics: Kinematics | None = None) -> Self:
         """With the marked rows (rows,) among the outliers, and kinematics fitted anew.
 
         The step after each goes too, since it may start from the reading that was wrong.
         """
-        outliers, marked = self.outliers.copy(), self.rows[misfits]
+        outliers, marked = self.outliers.copy(), self.rows[new_outliers]
         outliers[marked] = outliers[np.minimum(marked + 1, len(outliers) - 1)] = True
         if kinematics is None:
             kinematics = _fit_kinematics(self.memory.spec, self.paths, outliers)
@@ -107,11 +107,11 @@ class Steps:
     @cached_property
     def targets(self) -> Tensor:
         """(rows, o)."""
-        targets = np.vstack([self.kinematics.surprises(path) for path in self.paths])
+        targets = np.vstack([self.kinematics.targets(path) for path in self.paths])
         return torch.tensor(targets[self.rows][:, self.kinematics.learned])
 
     @cached_property
-    def pace(self) -> Array:
+    def rms_change(self) -> Array:
         """(n,): the RMS change of each state in a step."""
         changes = self.after[self.rows] - self.states[self.rows, : self.after.shape[1]]
         return np.sqrt(np.square(changes).mean(0))
@@ -119,7 +119,9 @@ class Steps:
     @property
     def horizon(self) -> int:
         """About as many steps as the plant takes to move by its own spread, if its runs allow."""
-        spans = self.after[self.rows].std(0)[self.pace > 0] / self.pace[self.pace > 0]
+        spans = (
+            self.after[self.rows].std(0)[self.rms_change > 0] / self.rms_change[self.rms_change > 0]
+        )
         longest = min(np.median([len(sent) for sent in self.sent]) // 2, len(self.rows) // 10)
         return int(max(min(np.clip(2 * spans.max(initial=0), 5, 25), longest), 1))
 

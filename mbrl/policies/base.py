@@ -130,9 +130,9 @@ class StatePolicy(Policy, kind="StatePolicy"):
         depth = self.memory.depth + bool(derived)
         if self._observations and self._missed:
             # Bridge unreadable steps by a straight line, lest they look like a burst of speed.
-            pace = self.spec.difference(state, self._observations[-1]) / (self._missed + 1)
+            slope = self.spec.difference(state, self._observations[-1]) / (self._missed + 1)
             for back in range(min(self._missed, depth), 0, -1):
-                self._observations.append(state - back * pace)
+                self._observations.append(state - back * slope)
                 self._actions.append(self._actions[-1])
         self._missed = 0
         self._observations.append(state)

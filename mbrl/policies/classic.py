@@ -9,7 +9,7 @@ from mbrl.core.storage import Saveable
 
 
 class ClassicNetwork(nn.Module, Saveable, kind="ClassicNetwork"):
-    """drive = bias + gain z + Σₖ weightₖ exp(−½ |(z − centreₖ) / width|²).
+    """pre_tanh = bias + gain z + Σₖ weightₖ exp(−½ |(z − centreₖ) / width|²).
 
     A policy with this network squashes by `sine_squash`, in place of tanh.
     """
@@ -26,16 +26,16 @@ class ClassicNetwork(nn.Module, Saveable, kind="ClassicNetwork"):
 
     def forward(self, features: Tensor) -> Tensor:
         gaps = (features.unsqueeze(-2) - self.centres) * torch.exp(-self.log_width)
-        bumps = torch.exp(-gaps.square().sum(-1) / 2)
-        return self.bias + features @ self.gain.T + bumps @ self.weights.T
+        rbf_values = torch.exp(-gaps.square().sum(-1) / 2)
+        return self.bias + features @ self.gain.T + rbf_values @ self.weights.T
 
-    def bumps(self) -> tuple[Tensor, ...]:
-        """The same function, as the arguments of a `BumpFunction`."""
-        sharpness = torch.exp(-self.log_width).expand_as(self.gain)
-        centres = self.centres * sharpness[:, None]
+    def rbf_parts(self) -> tuple[Tensor, ...]:
+        """The same function, as the arguments of an `RBFFunction`."""
+        inverse_lengthscale = torch.exp(-self.log_width).expand_as(self.gain)
+        centres = self.centres * inverse_lengthscale[:, None]
         return (
             torch.zeros_like(self.log_width),
-            sharpness,
+            inverse_lengthscale,
             centres,
             self.bias,
             self.gain,
@@ -46,6 +46,6 @@ class ClassicNetwork(nn.Module, Saveable, kind="ClassicNetwork"):
         return dict(self.state_dict())
 
 
-def sine_squash(drives: Tensor) -> Tensor:
+def sine_squash(pre_tanh: Tensor) -> Tensor:
     """(9 sin d + sin 3d) / 8, which lies in [−1, 1] and is flat at both ends."""
-    return (9 * drives.sin() + torch.sin(3 * drives)) / 8
+    return (9 * pre_tanh.sin() + torch.sin(3 * pre_tanh)) / 8

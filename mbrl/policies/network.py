@@ -21,14 +21,14 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
     """action = middle + reach · tanh(network(features)), which can't leave the limits.
 
     The features are (state − origin) / scale, except that each angle gives its sine in its place
-    and its cosine at the end. The network's output is called the *drive*.
+    and its cosine at the end. `drive` gives the network's output, the pre-tanh action.
 
     Args:
         memory: what the policy remembers, or just the spec.
         network: a built-in network, or any float64 module from (..., f) to (..., m).
         origin, scale: (size,); 0 and 1 by default.
         setpoints, aims: movable goals, and where they are now: (g,), or (p, g) for p particles.
-            The aims are the last features.
+            They are the last features.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
 
     def set_goal(self, goal: Mapping[str, float]) -> None:
         """Move goals within the ranges that the policy was learned for. `reset` keeps them."""
-        self.aims = self.setpoints.aim(goal, self.aims)
+        self.aims = self.setpoints.normalised(goal, self.aims)
 
     def parameters(self) -> list[nn.Parameter]:
         """Those of the network that may be trained."""
@@ -71,7 +71,7 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
         return self.network(self.features(states))
 
     def squash(self, drives: Tensor) -> Tensor:
-        """The actions (..., m) for these drives."""
+        """The actions (..., m) for these pre-tanh actions."""
         middle, reach = map(drives.new_tensor, (self.actuators.middle, self.actuators.reach))
         shares = sine_squash(drives) if isinstance(self.network, ClassicNetwork) else drives.tanh()
         return torch.addcmul(middle, reach, shares)
@@ -88,7 +88,7 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
 
 
 def check_network(network: nn.Module, spec: SystemSpec) -> nn.Module:
-    """A float64 copy of a user's module, once it is seen to map the features to the drives."""
+    """A float64 copy of a user's module, once it is seen to have the right inputs and outputs."""
     inputs = spec.space.feature_size
     contract = (
         f"The network must be a torch module from {inputs} features (the states, and one more for "

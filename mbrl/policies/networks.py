@@ -1,4 +1,4 @@
-"""The built-in policy networks: from standardised features (..., f) to drives (..., m)."""
+"""The built-in policy networks: from features (..., f) to pre-tanh actions (..., m)."""
 
 from typing import Any, NamedTuple
 
@@ -8,27 +8,27 @@ from torch import Tensor, nn
 from mbrl.core.storage import Saveable
 
 
-class Blend(NamedTuple):
-    """k linear laws, blended by how near their centres are. The compiled rollout takes this form.
+class GainSchedule(NamedTuple):
+    """k linear laws, weighted by how near their centres are. The compiled rollout takes this form.
 
-    drive(z) = Σ softmaxₖ(−½ |z · sharpness − centreₖ|²) (offsetₖ + gainₖ z)
+    pre_tanh(z) = Σ softmaxₖ(−½ |z / lengthscale − centreₖ|²) (offsetₖ + gainₖ z)
     """
 
-    sharpness: Tensor  # (f,)
+    inverse_lengthscale: Tensor  # (f,)
     centres: Tensor  # (k, f)
     offsets: Tensor  # (k, m)
     gains: Tensor  # (k, m, f)
 
 
-class BlendNetwork(nn.Module, Saveable, kind="BlendNetwork"):
-    """A network that can be written as a `Blend`."""
+class ScheduledNetwork(nn.Module, Saveable, kind="BlendNetwork"):
+    """A network that can be written as a `GainSchedule`."""
 
-    def blend(self) -> Blend:
+    def gain_schedule(self) -> GainSchedule:
         raise NotImplementedError
 
     def forward(self, features: Tensor) -> Tensor:
-        sharpness, centres, offsets, gains = self.blend()
-        nearness = (features * sharpness) @ centres.T - centres.square().sum(-1) / 2
+        inverse_lengthscale, centres, offsets, gains = self.gain_schedule()
+        nearness = (features * inverse_lengthscale) @ centres.T - centres.square().sum(-1) / 2
         laws = offsets + torch.einsum("kmf,...f->...km", gains, features)
         return (nearness.softmax(-1).unsqueeze(-1) * laws).sum(-2)
 
@@ -36,19 +36,19 @@ class BlendNetwork(nn.Module, Saveable, kind="BlendNetwork"):
         return dict(self.state_dict())
 
 
-class LinearNetwork(BlendNetwork, kind="LinearNetwork"):
-    """drive = bias + gain z, for a gain (m, f) and a bias (m,)."""
+class LinearNetwork(ScheduledNetwork, kind="LinearNetwork"):
+    """pre_tanh = bias + gain z, for a gain (m, f) and a bias (m,)."""
 
     def __init__(self, gain: Tensor, bias: Tensor) -> None:
         super().__init__()
         self.gain, self.bias = nn.Parameter(gain), nn.Parameter(bias)
 
-    def blend(self) -> Blend:
+    def gain_schedule(self) -> GainSchedule:
         nowhere = torch.zeros_like(self.gain[:1]).detach()
-        return Blend(nowhere[0], nowhere, self.bias[None], self.gain[None])
+        return GainSchedule(nowhere[0], nowhere, self.bias[None], self.gain[None])
 
 
-class RBFNetwork(BlendNetwork, kind="RBFNetwork"):
+class RBFNetwork(ScheduledNetwork, kind="RBFNetwork"):
     """Normalised radial basis functions, each with a linear law of its own.
 
     Law k gives `drives[k]` at `anchors[k]` and has the slope `gains[k]`, so a planned path with
@@ -73,7 +73,12 @@ class RBFNetwork(BlendNetwork, kind="RBFNetwork"):
         self.log_width = nn.Parameter(log_width)  # (f,)
         self.shifts = nn.Parameter(torch.zeros_like(anchors) if shifts is None else shifts)
 
-    def blend(self) -> Blend:
-        sharpness = torch.exp(-self.log_width)
+    def gain_schedule(self) -> GainSchedule:
+        inverse_lengthscale = torch.exp(-self.log_width)
         offsets = self.drives - (self.gains * self.anchors[:, None]).sum(-1)
-        return Blend(sharpness, self.anchors * sharpness + self.shifts, offsets, self.gains)
+        return GainSchedule(
+            inverse_lengthscale,
+            self.anchors * inverse_lengthscale + self.shifts,
+            offsets,
+            self.gains,
+        )

@@ -11,11 +11,11 @@ from mbrl.core.storage import Saveable
 
 @dataclass
 class SetPoints(Saveable, kind="SetPoints"):
-    """A policy gets each of g goals as an *aim* in [−1, 1], and its state relative to that goal.
+    """A policy gets each of g goals as a set-point in [−1, 1], and its state relative to it.
 
     Attributes:
         ranges: (low, high) for each state that has a movable goal.
-        shift: (g, size) how far the resting state moves for an aim of 1.
+        shift: (g, size) how far the resting state moves for a set-point of 1.
     """
 
     ranges: Mapping[str, tuple[float, float]]
@@ -24,12 +24,12 @@ class SetPoints(Saveable, kind="SetPoints"):
     def __len__(self) -> int:
         return len(self.ranges)
 
-    def aim(self, goal: Mapping[str, float], present: Array) -> Array:
-        """The aims (g,) for the goals given by name, with the others left as in `present`."""
+    def normalised(self, goal: Mapping[str, float], present: Array) -> Array:
+        """The set-points (g,) for the goals given by name, with the others left as in `present`."""
         if not self.ranges:
             raise InputError("This policy has one fixed goal. Learn it with `goals=` to move that.")
         check_names("the goal", goal, self.ranges)
-        aims = present.copy()
+        values = present.copy()
         for i, (name, (low, high)) in enumerate(self.ranges.items()):
             if name in goal:
                 value = as_array(f"The goal of {name!r}", goal[name], ())
@@ -38,13 +38,13 @@ class SetPoints(Saveable, kind="SetPoints"):
                         f"The goal {name} = {value:g} is outside the range that the policy was "
                         f"learned for, ({low:g}, {high:g})."
                     )
-                aims[i] = (2 * value - low - high) / (high - low)
-        return aims
+                values[i] = (2 * value - low - high) / (high - low)
+        return values
 
-    def offsets(self, names: list[str], aims: Array) -> Array:
-        """How far the goals at `aims` (..., g) are from mid-range, for the states `names`."""
+    def offsets(self, names: list[str], values: Array) -> Array:
+        """How far the goals at `values` (..., g) are from mid-range, for the states `names`."""
         reach = [
             [(high - low) / 2 * (n == own) for n in names]
             for own, (low, high) in self.ranges.items()
         ]
-        return aims @ np.reshape(reach, (len(self), len(names)))
+        return values @ np.reshape(reach, (len(self), len(names)))

@@ -9,7 +9,7 @@ from mbrl.policies.base import Policy
 from mbrl.policies.wrapper import Wrapper
 from mbrl.system.spec import SystemSpec
 
-WIDENING = 2.5  # from a forecast's 90% band to about four standard deviations
+BAND_TO_TUBE = 2.5  # from a forecast's 90% band to about four standard deviations
 
 
 class InTube(Wrapper, kind="InTube"):
@@ -23,7 +23,7 @@ class InTube(Wrapper, kind="InTube"):
     def __init__(self, policy: Policy, spec: SystemSpec, bands: Array, sensor_sd: Array) -> None:
         super().__init__(policy)
         self.spec, self.bands, self.sensor_sd = spec, bands, sensor_sd
-        self._tube = WIDENING * (bands[::2] - bands[1]) + np.outer([-4, 4], sensor_sd)[:, None]
+        self._tube = BAND_TO_TUBE * (bands[::2] - bands[1]) + np.outer([-4, 4], sensor_sd)[:, None]
         low, high = spec.state_bounds()
         inside = ((low < spec.in_turn(bands)) & (spec.in_turn(bands) < high)).all((0, 2))
         self._safe = np.flip(np.logical_and.accumulate(np.flip(inside)))  # from each step on

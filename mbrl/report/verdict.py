@@ -57,9 +57,9 @@ class Verdict:
 
     def _idle_states(self) -> np.ndarray:
         """(n,): constant, or nothing but noise that no model foresees."""
-        spread, pace = self._states.std(0), np.diff(self._states, axis=0).std(0)
+        spread, rms_change = self._states.std(0), np.diff(self._states, axis=0).std(0)
         constant = np.ptp(self._states, axis=0) <= 1e-9 * abs(self._states).max(0)
-        idle = constant | ((pace > 1.2 * spread) & (self._measures.model[0] > 0.7 * spread))
+        idle = constant | ((rms_change > 1.2 * spread) & (self._measures.model[0] > 0.7 * spread))
         for pair in self._spec.velocities.items():
             p, v = self._spec.index(pair)
             idle[v] |= idle[p]

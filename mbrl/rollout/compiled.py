@@ -21,7 +21,7 @@ from mbrl.models.expansion import Expansion
 from mbrl.models.mechanics.mechanism import Mechanism
 from mbrl.models.transition import Transition
 from mbrl.policies.network import NetworkPolicy
-from mbrl.policies.networks import BlendNetwork
+from mbrl.policies.networks import ScheduledNetwork
 from mbrl.rollout import kernel
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.rollout.step_kernel import Body, Model, Sum
@@ -31,7 +31,9 @@ Compilable = Expansion | Mechanism
 
 def can_compile(transition: Transition, policy: NetworkPolicy) -> bool:
     """Whether the model and the policy are made of the built-in parts."""
-    return isinstance(transition.function, Compilable) and isinstance(policy.network, BlendNetwork)
+    return isinstance(transition.function, Compilable) and isinstance(
+        policy.network, ScheduledNetwork
+    )
 
 
 class CompiledSimulator:
@@ -50,10 +52,13 @@ class CompiledSimulator:
         )
 
     def __call__(self, policy: NetworkPolicy, clip: float = torch.inf) -> Rollout:
-        assert isinstance(policy.network, BlendNetwork)
+        assert isinstance(policy.network, ScheduledNetwork)
         return Rollout(
             *_Rollout.apply(
-                self, policy, clip if torch.is_grad_enabled() else None, *policy.network.blend()
+                self,
+                policy,
+                clip if torch.is_grad_enabled() else None,
+                *policy.network.gain_schedule(),
             )
         )
 
@@ -65,10 +70,12 @@ class _Rollout(torch.autograd.Function):
         simulator: CompiledSimulator,
         policy: NetworkPolicy,
         clip: float | None,  # None: no gradient will be asked for
-        *blend: Tensor,
+        *gain_schedule: Tensor,
     ) -> tuple[Tensor, Tensor]:
         limits = policy.actuators.middle, policy.actuators.reach
-        control = kernel.Control(policy.origin, 1 / policy.scale, *limits, *map(_plain, blend))
+        control = kernel.Control(
+            policy.origin, 1 / policy.scale, *limits, *map(_plain, gain_schedule)
+        )
         blocks, steps, size, _ = simulator.sensor.shape
         (laws, m, features), outputs = control.gains.shape, simulator.models[0].effect.shape[1]
         shapes = [
@@ -82,10 +89,10 @@ class _Rollout(torch.autograd.Function):
         tape.states[:, 0], sensor = simulator.start, simulator.sensor
         if (
             policy.setpoints
-        ):  # the aims are the last features, and shift the state like a sensor's bias
-            aims = np.broadcast_to(policy.aims, (simulator.count, len(policy.setpoints)))
-            tape.features[:, :, -aims.shape[1] :] = to_blocks(aims)[:, None]
-            sensor = sensor - to_blocks(aims @ policy.setpoints.shift)[:, None]
+        ):  # the set-points are the last features, and shift the state like a sensor's bias
+            setpoints = np.broadcast_to(policy.aims, (simulator.count, len(policy.setpoints)))
+            tape.features[:, :, -setpoints.shape[1] :] = to_blocks(setpoints)[:, None]
+            sensor = sensor - to_blocks(setpoints @ policy.setpoints.shift)[:, None]
         tapes = [kernel.Tape(*parts) for parts in zip(*tape, strict=True)]
 
         def run(b: int) -> None:
@@ -94,13 +101,13 @@ class _Rollout(torch.autograd.Function):
 
         _each(run, blocks)
         context.kept = simulator, control, tapes, clip
-        states, drives = (from_blocks(part, simulator.count) for part in tape[:2])
-        return torch.from_numpy(states), torch.from_numpy(drives)
+        states, pre_tanh = (from_blocks(part, simulator.count) for part in tape[:2])
+        return torch.from_numpy(states), torch.from_numpy(pre_tanh)
 
     @staticmethod
     def backward(context: Any, *to_outputs: Tensor) -> tuple[Tensor | None, ...]:
         simulator, control, tapes, clip = context.kept
-        to_states, to_drives = (to_blocks(part.numpy(), fill=0) for part in to_outputs)
+        to_states, to_pre_tanh = (to_blocks(part.numpy(), fill=0) for part in to_outputs)
         totals = [np.zeros((len(tapes), *part.shape, WIDTH)) for part in control[-4:]]
 
         def run(b: int) -> None:
@@ -110,7 +117,7 @@ class _Rollout(torch.autograd.Function):
                 control,
                 tapes[b],
                 to_states[b],
-                to_drives[b],
+                to_pre_tanh[b],
                 simulator.scale / clip,
                 own,
             )
@@ -129,9 +136,20 @@ def pack(transition: Transition, count: int) -> list[Model]:
     assert isinstance(f, Expansion)
     bases = [
         _plain(part)
-        for part in (f.origin, f.sharpness, f.centres, f.frequencies, f.phases, f.offset, f.signs)
+        for part in (
+            f.origin,
+            f.inverse_lengthscale,
+            f.centres,
+            f.frequencies,
+            f.phases,
+            f.offset,
+            f.signs,
+        )
     ]
-    weights = (to_blocks(w.expand(count, -1, -1).numpy()) for w in (f.slopes, f.bumps, f.waves))
+    weights = (
+        to_blocks(w.expand(count, -1, -1).numpy())
+        for w in (f.slopes, f.rbf_weights, f.fourier_weights)
+    )
     return [Sum(*frame, *bases, *own) for own in zip(*weights, strict=True)]
 
 

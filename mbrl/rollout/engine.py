@@ -26,17 +26,17 @@ class Engine:
 
 @dataclass
 class Batch:
-    """Particles that any policy can run on, each with its own `aims` (p, g) if those are given."""
+    """Particles that any policy can run on, each with its own `setpoints` (p, g) if given."""
 
     particles: Particles
     engine: Engine
-    aims: Array | None = None
+    setpoints: Array | None = None
 
     def run(self, policy: NetworkPolicy, clip: float = torch.inf) -> tuple[Rollout, NetworkPolicy]:
         """The paths, and the policy as it was aimed."""
-        if self.aims is not None and policy.setpoints:
+        if self.setpoints is not None and policy.setpoints:
             policy = copy.copy(policy)
-            policy.aims = self.aims
+            policy.aims = self.setpoints
         on_cpu = self.engine.rollouts == "compiled" and self.engine.device == "cpu"
         compiled = on_cpu and can_compile(self.particles.transition, policy)
         return (self._compiled if compiled else self._torch)(policy, clip), policy

@@ -32,7 +32,10 @@ class Forecast(Saveable, kind="Forecast"):
     @classmethod
     @torch.no_grad()
     def of(cls, rollout: Rollout, policy: NetworkPolicy, cost: Cost) -> Self:
-        states, actions = rollout.states[..., : policy.spec.n_states], policy.squash(rollout.drives)
+        states, actions = (
+            rollout.states[..., : policy.spec.n_states],
+            policy.squash(rollout.pre_tanh),
+        )
         summed = cost(states[:, :-1], actions).cumsum(1)
         bands = (np.quantile(part.numpy(), BAND, axis=0) for part in (states, actions))
         return cls(*bands, summed.mean(0).numpy(), summed.std(0).numpy())  # type: ignore[call-arg]

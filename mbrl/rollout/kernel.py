@@ -25,13 +25,13 @@ from mbrl.rollout.step_kernel import Model, advance, distance, dot, embed, scrat
 
 
 class Control(NamedTuple):
-    """A `NetworkPolicy` whose network is a `Blend`."""
+    """A `NetworkPolicy` whose network is a `GainSchedule`."""
 
     origin: Array
     gain: Array  # 1 / scale
     middle: Array
     reach: Array
-    sharpness: Array
+    inverse_lengthscale: Array
     centres: Array
     offsets: Array
     gains: Array
@@ -41,16 +41,16 @@ class Tape(NamedTuple):
     """What the forward pass leaves for the adjoint."""
 
     states: Array  # (T + 1, size, WIDTH); the first row is given
-    drives: Array  # (T, m, WIDTH)
-    features: Array  # (T, f, WIDTH): the policy's inputs; any aims among them are given
+    pre_tanh: Array  # (T, m, WIDTH)
+    features: Array  # (T, f, WIDTH): the policy's inputs; any set-points among them are given
     shares: Array  # (T, k, WIDTH): of each of the policy's laws
     jacobians: Array  # (T, o, size + m, WIDTH): of the model's function; o = 0 if not wanted
 
 
 @inlined
-def _blend(control: Control, features: Any, shares: Any, drives: Any, z: Any) -> None:
+def _schedule(control: Control, features: Any, shares: Any, pre_tanh: Any, z: Any) -> None:
     for i in range(len(features)):
-        z[i] = features[i] * control.sharpness[i]
+        z[i] = features[i] * control.inverse_lengthscale[i]
     nearest, total = splat(np.inf), splat(0.0)
     for k in range(len(shares)):
         shares[k] = distance(control.centres[k], z)
@@ -61,11 +61,11 @@ def _blend(control: Control, features: Any, shares: Any, drives: Any, z: Any) ->
     total = 1.0 / total
     for k in range(len(shares)):
         shares[k] *= total
-    for a in range(len(drives)):
-        drive = splat(0.0)
+    for a in range(len(pre_tanh)):
+        value = splat(0.0)
         for k in range(len(shares)):
-            drive += shares[k] * dot(control.gains[k, a], features, splat(control.offsets[k, a]))
-        drives[a] = drive
+            value += shares[k] * dot(control.gains[k, a], features, splat(control.offsets[k, a]))
+        pre_tanh[a] = value
 
 
 @compiled
@@ -73,20 +73,20 @@ def forward(
     model: Model, control: Control, sensor: Array, process: Array, bounds: Array, tape: Tape
 ) -> None:
     """Fill `tape`, under sensor and process noise (T, size, WIDTH) and `bounds` (2, size)."""
-    states, drives, features = view(tape.states), view(tape.drives), view(tape.features)
-    size, m, seen = states.shape[1], drives.shape[1], len(control.origin)
+    states, pre_tanh, features = view(tape.states), view(tape.pre_tanh), view(tape.features)
+    size, m, seen = states.shape[1], pre_tanh.shape[1], len(control.origin)
     scratch, both, z = scratch_for(model), vector(size + m), vector(features.shape[1])
-    for t in range(len(drives)):
+    for t in range(len(pre_tanh)):
         for j in range(seen):
             features[t, j] = (states[t, j] + view(sensor)[t, j] - control.origin[j]) * control.gain[
                 j
             ]
         embed(features[t], seen, model.angles)
-        _blend(control, features[t], view(tape.shares)[t], drives[t], z)
+        _schedule(control, features[t], view(tape.shares)[t], pre_tanh[t], z)
         for j in range(size):
             both[j] = states[t, j]
         for a in range(m):
-            both[size + a] = control.middle[a] + control.reach[a] * tanh(drives[t, a])
+            both[size + a] = control.middle[a] + control.reach[a] * tanh(pre_tanh[t, a])
         advance(model, both, states[t + 1], view(tape.jacobians)[t], scratch)
         for j in range(size):
             moved = states[t + 1, j] + view(process)[t, j]
@@ -99,20 +99,23 @@ def adjoint(
     control: Control,
     tape: Tape,
     to_states: Array,
-    to_drives: Array,
+    to_pre_tanh: Array,
     clip: Array,
     totals: tuple[Array, Array, Array, Array],
 ) -> None:
-    """Add to `totals` each particle's gradient in the four parts of the `Blend`.
+    """Add to `totals` each particle's gradient in the four parts of the `GainSchedule`.
 
-    `to_states` and `to_drives` are a loss's gradients in those arrays of the tape. At each step
+    `to_states` and `to_pre_tanh` are a loss's gradients in those arrays of the tape. At each step
     the costate is shortened, if need be, until |costate · clip| ≤ 1.
     """
-    drives, jacobians = view(tape.drives), view(tape.jacobians)
-    size, m, seen = tape.states.shape[1], drives.shape[1], len(control.origin)
+    pre_tanh, jacobians = view(tape.pre_tanh), view(tape.jacobians)
+    size, m, seen = tape.states.shape[1], pre_tanh.shape[1], len(control.origin)
     costate, back, push = vector(size), vector(size + m), vector(m)
-    to_features, to_z = vector(len(control.sharpness)), vector(len(control.sharpness))
-    for t in range(len(drives) - 1, -1, -1):
+    to_features, to_z = (
+        vector(len(control.inverse_lengthscale)),
+        vector(len(control.inverse_lengthscale)),
+    )
+    for t in range(len(pre_tanh) - 1, -1, -1):
         length = splat(0.0)
         for j in range(size):
             costate[j] = back[j] + view(to_states)[t + 1, j]
@@ -125,11 +128,11 @@ def adjoint(
             for i in range(size + m):
                 back[i] += weight * jacobians[t, o, i]
         for a in range(m):
-            slope = control.reach[a] * (1.0 - tanh(drives[t, a]) * tanh(drives[t, a]))
-            push[a] = view(to_drives)[t, a] + slope * back[size + a]
+            slope = control.reach[a] * (1.0 - tanh(pre_tanh[t, a]) * tanh(pre_tanh[t, a]))
+            push[a] = view(to_pre_tanh)[t, a] + slope * back[size + a]
         features = view(tape.features)[t]
-        _blend_adjoint(
-            control, features, view(tape.shares)[t], drives[t], push, to_features, to_z, totals
+        _schedule_adjoint(
+            control, features, view(tape.shares)[t], pre_tanh[t], push, to_features, to_z, totals
         )
         unembed(to_features, features, seen, model.angles)
         for j in range(seen):
@@ -137,18 +140,18 @@ def adjoint(
 
 
 @inlined
-def _blend_adjoint(
+def _schedule_adjoint(
     control: Control,
     features: Any,
     shares: Any,
-    drives: Any,
+    pre_tanh: Any,
     push: Any,
     to_features: Any,
     to_z: Any,
     totals: tuple[Array, Array, Array, Array],
 ) -> None:
-    """From the gradient in the drives, `push`, to those in the features and the parameters."""
-    sharpness = view(totals[0])
+    """From the gradient in `pre_tanh`, `push`, to those in the features and the parameters."""
+    inverse_lengthscale = view(totals[0])
     centres = view(totals[1])
     offsets = view(totals[2])
     gains = view(totals[3])
@@ -156,18 +159,20 @@ def _blend_adjoint(
         to_features[i] = to_z[i] = splat(0.0)
     for k in range(len(shares)):
         to_nearness = splat(0.0)
-        for a in range(len(drives)):
+        for a in range(len(pre_tanh)):
             to_law = shares[k] * push[a]
             law = dot(control.gains[k, a], features, splat(control.offsets[k, a]))
-            to_nearness += to_law * (law - drives[a])
+            to_nearness += to_law * (law - pre_tanh[a])
             offsets[k, a] += to_law
             for i in range(len(features)):
                 gains[k, a, i] += to_law * features[i]
                 to_features[i] += to_law * control.gains[k, a, i]
         for i in range(len(features)):
-            pull = to_nearness * (features[i] * control.sharpness[i] - control.centres[k, i])
+            pull = to_nearness * (
+                features[i] * control.inverse_lengthscale[i] - control.centres[k, i]
+            )
             centres[k, i] += pull
             to_z[i] -= pull
     for i in range(len(features)):
-        sharpness[i] += to_z[i] * features[i]
-        to_features[i] += to_z[i] * control.sharpness[i]
+        inverse_lengthscale[i] += to_z[i] * features[i]
+        to_features[i] += to_z[i] * control.inverse_lengthscale[i]

@@ -52,7 +52,7 @@ class Rollout(NamedTuple):
     """Paths that are differentiable in the policy network's parameters."""
 
     states: Tensor  # (p, T + 1, size)
-    drives: Tensor  # (p, T, m)
+    pre_tanh: Tensor  # (p, T, m)
 
 
 class Simulator(Protocol):

@@ -31,11 +31,11 @@ class TorchSimulator:
         }
         moved = self.start.device.type != "cpu"
         network = partial(functional_call, policy.network, weights) if moved else policy.network
-        states, drives = [self.start], []
+        states, pre_tanh = [self.start], []
         for sensor, process in zip(self.sensor.unbind(1), self.process.unbind(1), strict=True):
-            drives.append(network(policy.features(states[-1] + sensor)))
-            state = self.transition(states[-1], policy.squash(drives[-1])) + process
+            pre_tanh.append(network(policy.features(states[-1] + sensor)))
+            state = self.transition(states[-1], policy.squash(pre_tanh[-1])) + process
             states.append(state.clamp(*self.bounds))
             if state.requires_grad and clip < torch.inf:
                 states[-1].register_hook(shorten)
-        return Rollout(torch.stack(states, dim=1).cpu(), torch.stack(drives, dim=1).cpu())
+        return Rollout(torch.stack(states, dim=1).cpu(), torch.stack(pre_tanh, dim=1).cpu())

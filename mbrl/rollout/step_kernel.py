@@ -28,15 +28,15 @@ class Sum(NamedTuple):
     effect: Array
     angles: np.ndarray  # their places in the extended state
     origin: Array
-    sharpness: Array
+    inverse_lengthscale: Array
     centres: Array
     frequencies: Array
     phases: Array
     offset: Array
     signs: Array
     slopes: Array
-    bumps: Array
-    waves: Array
+    rbf_weights: Array
+    fourier_weights: Array
 
 
 class Body(NamedTuple):
@@ -85,31 +85,35 @@ def distance(centre: Array, z: Any) -> Any:
 @inlined
 def _output(model: Sum, o: int, x: Any, gradient: Any, z: Any, terms: Any) -> Any:
     """Output `o` of the expansion at `x`, with its gradient. `z` and `terms` are scratch."""
-    slopes, bumps, waves = view(model.slopes)[o], view(model.bumps)[o], view(model.waves)[o]
-    centres, frequencies, n_bumps = model.centres[o], model.frequencies[o], len(bumps)
+    slopes, rbf_weights, fourier_weights = (
+        view(model.slopes)[o],
+        view(model.rbf_weights)[o],
+        view(model.fourier_weights)[o],
+    )
+    centres, frequencies, n_rbf = model.centres[o], model.frequencies[o], len(rbf_weights)
     value, height = splat(model.offset[o]), splat(0.0)
     for i in range(len(x)):
         value += slopes[i] * (x[i] - model.origin[i])
-        z[i] = (x[i] - model.origin[i]) * model.sharpness[o, i]
+        z[i] = (x[i] - model.origin[i]) * model.inverse_lengthscale[o, i]
     # Short loops without long chains of dependence keep the processor's pipelines full.
-    for b in range(n_bumps):
+    for b in range(n_rbf):
         terms[b] = distance(centres[b], z)
-    for w in range(len(waves)):
-        terms[n_bumps + w] = dot(frequencies[w], z, splat(model.phases[o, w]))
-    for b in range(n_bumps):
-        terms[b] = bumps[b] * exp(-0.5 * terms[b])
+    for w in range(len(fourier_weights)):
+        terms[n_rbf + w] = dot(frequencies[w], z, splat(model.phases[o, w]))
+    for b in range(n_rbf):
+        terms[b] = rbf_weights[b] * exp(-0.5 * terms[b])
         height += terms[b]
-    for w in range(len(waves)):
-        sine, cosine = sincos(terms[n_bumps + w])
-        terms[n_bumps + w] = waves[w] * sine
-        value += waves[w] * cosine
+    for w in range(len(fourier_weights)):
+        sine, cosine = sincos(terms[n_rbf + w])
+        terms[n_rbf + w] = fourier_weights[w] * sine
+        value += fourier_weights[w] * cosine
     for i in range(len(x)):
         total = splat(0.0)
-        if model.sharpness[o, i]:
+        if model.inverse_lengthscale[o, i]:
             total = dot(centres[:, i], terms, total) - dot(
-                frequencies[:, i], terms[n_bumps:], z[i] * height
+                frequencies[:, i], terms[n_rbf:], z[i] * height
             )
-        gradient[i] = slopes[i] + total * model.sharpness[o, i]
+        gradient[i] = slopes[i] + total * model.inverse_lengthscale[o, i]
     return value + height
 
 
@@ -163,7 +167,7 @@ def _choose_advance(model: Any, both: Any, after: Any, jacobian: Any, scratch: A
 def _choose_scratch(model: Any) -> Any:
     if model.instance_class is Sum:
         return lambda model: vector(
-            3 * len(model.origin) + model.bumps.shape[1] + model.waves.shape[1]
+            3 * len(model.origin) + model.rbf_weights.shape[1] + model.fourier_weights.shape[1]
         )
     return lambda model: equations.scratch_for(model.form)
 

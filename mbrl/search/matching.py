@@ -17,7 +17,7 @@ from mbrl.rollout.moments.gaussian import Gaussian
 from mbrl.rollout.moments.path import MomentSimulator
 from mbrl.search.search import PolicySearch
 
-BUMPS = 40
+RBF_CENTRES = 40
 
 
 class MomentSearch:
@@ -31,17 +31,17 @@ class MomentSearch:
         self.start = Gaussian(torch.tensor(starts.mean(0)), torch.tensor(covariance))
 
     def blank(self, teacher: NetworkPolicy) -> NetworkPolicy:
-        """A policy that does nothing yet, with its bumps spread over where `teacher` goes."""
+        """A policy that does nothing yet, with its RBF centres spread over where `teacher` goes."""
         visited = teacher.features(self.search.rollout(teacher, 16).states.flatten(0, 1))
         centres = visited[:1]
-        while len(centres) < BUMPS:
+        while len(centres) < RBF_CENTRES:
             furthest = torch.cdist(visited, centres).amin(1).argmax()
             centres = torch.cat([centres, visited[furthest, None]])
         m, zeros = len(teacher.actuators), centres.new_zeros
         network = ClassicNetwork(
             centres,
             zeros(teacher.n_features),
-            zeros(m, BUMPS),
+            zeros(m, RBF_CENTRES),
             zeros(m, teacher.n_features),
             zeros(m),
         )

@@ -12,7 +12,7 @@ from mbrl.search.limits import LimitPenalty
 from mbrl.system.costs import Cost
 
 DIVERGED = 1e3  # a state this many scales from the data is a failure of the model
-SATURATED = 2.5  # past this drive the action barely moves, and gradients die
+SATURATED = 2.5  # past this pre-tanh value the action barely moves, and gradients die
 
 
 class Objective:
@@ -26,8 +26,8 @@ class Objective:
 
     def __call__(self, rollout: Rollout, policy: NetworkPolicy) -> Tensor:
         """(p,). From where a rollout diverges, each step costs more than any sound step."""
-        states, drives, goal = rollout.states[:, :-1, : self.n], rollout.drives, self.goal
-        loss = self._costs(states, drives, policy)
+        states, pre_tanh, goal = rollout.states[:, :-1, : self.n], rollout.pre_tanh, self.goal
+        loss = self._costs(states, pre_tanh, policy)
         near = (
             abs(states.numpy(force=True) - self.origin[: self.n]) < DIVERGED * self.scale[: self.n]
         )
@@ -36,16 +36,16 @@ class Objective:
             # The cost is taken again at safe points, since even a masked NaN spoils the gradient.
             lost = torch.tensor(np.logical_or.accumulate(~(near.all(-1) & finite), axis=1))
             states = torch.where(lost[..., None], torch.tensor(goal.state[: self.n]), states)
-            drives = torch.where(lost[..., None], 0, drives)
-            loss = self._costs(states, drives, policy)
+            pre_tanh = torch.where(lost[..., None], 0, pre_tanh)
+            loss = self._costs(states, pre_tanh, policy)
             worst = loss.detach().nan_to_num(goal.cost, goal.cost).max() + 10 * goal.cost_range
             loss = torch.where(lost, worst, loss)
-        excess = torch.nn.functional.softshrink(drives, SATURATED).abs().sum((1, 2))
+        excess = torch.nn.functional.softshrink(pre_tanh, SATURATED).abs().sum((1, 2))
         total = (loss.sum(1) - goal.cost * loss.shape[1]) / goal.cost_range + 0.01 * excess
         return total + self.limits.loss(states) if self.limits.columns else total
 
-    def _costs(self, states: Tensor, drives: Tensor, policy: NetworkPolicy) -> Tensor:
+    def _costs(self, states: Tensor, pre_tanh: Tensor, policy: NetworkPolicy) -> Tensor:
         if policy.setpoints:  # moving the goal is moving the state the other way
             offsets = policy.setpoints.offsets(list(policy.spec.states), policy.aims)
             states = states - torch.tensor(offsets).unsqueeze(-2)
-        return self.cost(states, policy.squash(drives))
+        return self.cost(states, policy.squash(pre_tanh))

@@ -5,7 +5,7 @@ from its goal. So the planner solves an easier problem, from many guesses at onc
 
     minimise  Σₜ (PULL · eₜᵀ Q eₜ + |dₜ − d*|²) + ARRIVAL · e_Tᵀ Q e_T
 
-where e is the distance from the goal in the states' scale, and d is the drive: the action before
+where e is the distance from the goal in the states' scale, and d is the action before
 its tanh. The real cost then ranks the plans and refines them.
 """
 
@@ -24,16 +24,16 @@ from mbrl.search.goal import Goal
 from mbrl.search.limits import LimitPenalty
 
 ITERATIONS = 40
-PULL, ARRIVAL, LIMITS, PINNED = 0.05, 300.0, 30.0, 1e6  # weights, with the drive's as the unit
-FULL_DRIVE = 0.95  # of the action's range: tanh reaches the limit itself only at infinity
+PULL, ARRIVAL, LIMITS, PINNED = 0.05, 300.0, 30.0, 1e6  # weights, with that of d as the unit
+FULL_ACTION = 0.95  # of the action's range: tanh reaches the limit itself only at infinity
 
 
 @dataclass(frozen=True)
 class Trajectory:
-    """Near `states[t]` (T, size), drive = `drives[t]` (T, m) + `gains[t]` (T, m, size) · error."""
+    """Near `states[t]` (T, size), d = `pre_tanh[t]` (T, m) + `gains[t]` (T, m, size) · error."""
 
     states: Array
-    drives: Array
+    pre_tanh: Array
     gains: Array
 
 
@@ -59,8 +59,8 @@ class TrajectoryOptimiser:
     def rows(self, states: Array, actions: Array) -> Array:
         """Extended states and actions as the planner's variables (..., size + m)."""
         share = (actions - self.actuators.middle) / self.actuators.reach
-        drives = np.arctanh(np.clip(share, -FULL_DRIVE, FULL_DRIVE))
-        return np.concatenate([states / self.scale, drives], axis=-1)
+        pre_tanh = np.arctanh(np.clip(share, -FULL_ACTION, FULL_ACTION))
+        return np.concatenate([states / self.scale, pre_tanh], axis=-1)
 
     def guess(self, start: Array, steps: int, rng: np.random.Generator) -> Array:
         """Rows (steps + 1, size + m) that swing about on their way from `start` to the goal."""

@@ -135,14 +135,16 @@ class PolicySearch:
         """Fresh particles. With `holding`, some start near the goal, to learn to stay there."""
         start = self.model.memory.at_rest(self.starts.sample(count, self.rng))
         shift, n = self.seeder.setpoints.shift, self.model.spec.n_states
-        aims, former_aims = self.rng.uniform(-1.1, 1.1, (2, count, len(shift)))
+        setpoints, former_setpoints = self.rng.uniform(-1.1, 1.1, (2, count, len(shift)))
         if holding:  # at another goal than their own, if it can move
             near = start[: count // (2 if len(shift) else 8)]
-            near[:] = self.goal.state + former_aims[: len(near)] @ shift
+            near[:] = self.goal.state + former_setpoints[: len(near)] @ shift
             near[:, :n] += (
                 NEAR_GOAL * self.model.fitted.scale[:n] * self.rng.standard_normal((len(near), n))
             )
-        return Batch(Particles.draw(self.model, start, self.horizon, self.rng), self.engine, aims)
+        return Batch(
+            Particles.draw(self.model, start, self.horizon, self.rng), self.engine, setpoints
+        )
 
     def _plans(self) -> list[Trajectory]:
         """Plans of many lengths, from random guesses and from the best episodes."""

@@ -32,36 +32,36 @@ class Seeder:
         rows = [[planner.rows(goal.state, goal.action) for goal in pair] for pair in ends]
         slopes = np.diff(np.reshape(rows, (len(goals), 2, len(planner.target))), axis=1)[:, 0] / 2
         self.setpoints = SetPoints(goals, slopes[:, :size] * model.fitted.scale)
-        self._on_aims = torch.tensor(slopes[:, size:].T)
+        self._on_setpoints = torch.tensor(slopes[:, size:].T)
 
     def follow(self, plans: Sequence[Trajectory]) -> NetworkPolicy:
         """An RBF policy that joins the nearest of `plans`, follows it, and holds the goal."""
         laws = [self._laws(plan) for plan in [self.hold, *plans]]
         gaps = torch.cat([anchors.diff(dim=0).norm(dim=1) for anchors, _, _ in laws])
         width = WIDTH * max(gaps.median().item() if len(gaps) else 1.0, 0.05)
-        anchors, drives, gains = map(torch.cat, zip(*laws, strict=True))
+        anchors, pre_tanh, gains = map(torch.cat, zip(*laws, strict=True))
         return self._policy(
-            RBFNetwork(anchors, drives, gains, torch.full_like(anchors[0], np.log(width)))
+            RBFNetwork(anchors, pre_tanh, gains, torch.full_like(anchors[0], np.log(width)))
         )
 
     def linear(self) -> NetworkPolicy:
         """A linear policy that holds the goal."""
-        (anchor,), (drive,), (gain,) = self._laws(self.hold)
-        return self._policy(LinearNetwork(gain.clone(), drive - gain @ anchor))
+        (anchor,), (pre_tanh,), (gain,) = self._laws(self.hold)
+        return self._policy(LinearNetwork(gain.clone(), pre_tanh - gain @ anchor))
 
     def _policy(self, network: nn.Module) -> NetworkPolicy:
         fit = self.model.fitted
         return NetworkPolicy(fit.memory, network, fit.origin, fit.scale, self.setpoints)
 
     def _laws(self, plan: Trajectory) -> tuple[Tensor, Tensor, Tensor]:
-        """A plan's anchors, drives and gains in a policy's features, thinned along its path."""
+        """A plan's anchors, pre-tanh actions and gains in a policy's features, thinned."""
         space, fit = self.model.memory.space, self.model.fitted
         states = torch.tensor((plan.states - space.select(0.0, fit.origin)) / fit.scale)
         anchors = nn.functional.pad(space.features(states), (0, len(self.setpoints)))
         gains = space.feature_gains(torch.tensor(plan.gains * fit.scale), states)
-        gains = torch.cat([gains, self._on_aims.expand(len(gains), -1, -1)], -1)
+        gains = torch.cat([gains, self._on_setpoints.expand(len(gains), -1, -1)], -1)
         kept = np.arange(len(anchors))
         if len(kept) > LAWS:
             travelled = np.append(0, anchors.diff(dim=0).norm(dim=1).cumsum(0))
             kept = np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], LAWS)))
-        return anchors[kept], torch.tensor(plan.drives)[kept], gains[kept]
+        return anchors[kept], torch.tensor(plan.pre_tanh)[kept], gains[kept]

@@ -34,7 +34,7 @@ class ParametricDynamics:
     """
 
     def __init__(self, model: Dynamics) -> None:
-        self._memory, self._bumps = model.memory, getattr(model.regressor, "inducing", 0)
+        self._memory, self._n_centres = model.memory, getattr(model.regressor, "inducing", 0)
         parts, space = self._parts(model), model.transition().space
 
         def step(state: Tensor, action: Tensor, parameters: Tensor) -> Tensor:
@@ -56,23 +56,23 @@ class ParametricDynamics:
                 "Only a GP with the default kernel or a linear model has a fit of fixed size. "
                 "Use `dynamics_function`."
             )
-        if model.memory != self._memory or f.bumps.shape[-1] > self._bumps:
+        if model.memory != self._memory or f.rbf_weights.shape[-1] > self._n_centres:
             raise InputError(
                 "This fit has another memory, or more inducing points, than the function was made "
                 "for. Make a new one, and give `Dynamics` a `memory` so that refits keep it."
             )
-        o, b = model.spec.n_states, self._bumps
+        o, b = model.spec.n_states, self._n_centres
         given, k = len(f.origin) - len(f.signs), len(model.spec.velocities)
         padded = Expansion(
             origin=_pad(f.origin, given + k),
-            sharpness=_pad(f.sharpness, o, given + k),
+            inverse_lengthscale=_pad(f.inverse_lengthscale, o, given + k),
             centres=_pad(f.centres, o, b, given + k),
             frequencies=_pad(f.frequencies, o, 0, given + k),
             phases=_pad(f.phases, o),
             offset=_pad(f.offset, o),
             slopes=_pad(f.slopes, 1, o, given + k),
-            bumps=_pad(f.bumps, 1, o, b),
-            waves=_pad(f.waves, 1, o),
+            rbf_weights=_pad(f.rbf_weights, 1, o, b),
+            fourier_weights=_pad(f.fourier_weights, 1, o),
             signs=_pad(f.signs, k, given),
         )
         return [step.carry, _pad(step.effect, len(step.effect), o), *dataclasses.astuple(padded)]

@@ -91,14 +91,16 @@ def _network(policy: NetworkPolicy, observation: SX, registers: Registers, safe:
     centred = copy.copy(policy)
     centred.aims = np.zeros_like(policy.aims)
 
-    def action(state: Tensor, aims: Tensor) -> Tensor:
-        features = centred.features(state - aims @ torch.tensor(policy.setpoints.shift))
-        features = torch.cat([features[: len(features) - len(aims)], aims])
+    def action(state: Tensor, setpoints: Tensor) -> Tensor:
+        features = centred.features(state - setpoints @ torch.tensor(policy.setpoints.shift))
+        features = torch.cat([features[: len(features) - len(setpoints)], setpoints])
         return policy.squash(policy.network(features[None]))
 
-    law = from_torch("policy", action, {"state": policy.origin, "aims": policy.aims}).expand()
-    aims = (2 * goal.before - low - high) / (high - low)
-    decision = guarded(policy, observation, registers, safe, lambda s, _: (law(s, aims), Code.OK))
+    law = from_torch("policy", action, {"state": policy.origin, "setpoints": policy.aims}).expand()
+    setpoints = (2 * goal.before - low - high) / (high - low)
+    decision = guarded(
+        policy, observation, registers, safe, lambda s, _: (law(s, setpoints), Code.OK)
+    )
     return Decision(decision.action, decision.code, decision.applied, goal if len(low) else None)
 
 
@@ -168,9 +170,9 @@ def _remember(
         aged = casadi.DM(carry) @ casadi.vertcat(extended, sent) + casadi.DM(enter) @ change
         return casadi.vertcat(reading, aged[n:, 0])
 
-    extended, pace = last.before, _difference(spec, state, last.before[:n]) / (missed.before + 1)
+    extended, slope = last.before, _difference(spec, state, last.before[:n]) / (missed.before + 1)
     for back in range(depth, 0, -1):  # unreadable steps are bridged by a straight line
-        bridged = aged(extended, state - back * pace)
+        bridged = aged(extended, state - back * slope)
         extended = casadi.if_else(back <= missed.before, bridged, extended)
     at_rest = casadi.vertcat(state, memory.at_rest(np.zeros(n))[n:])
     extended = casadi.if_else(started.before, aged(extended, state), at_rest)

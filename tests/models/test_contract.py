@@ -30,7 +30,10 @@ CASES = {
     "linear": (mbrl.LinearRegressor, spring),
     "ensemble": (functools.partial(mbrl.Ensemble, width=16, steps=400), spring),
     "bilinear": (functools.partial(Bilinear, [(1, 2)], channels=1, actions=1), spring),
-    "mechanical gp": (functools.partial(mbrl.GaussianProcess, kernel=mbrl.MechanicalKernel(SPRING)), spring),
+    "mechanical gp": (
+        functools.partial(mbrl.GaussianProcess, kernel=mbrl.MechanicalKernel(SPRING)),
+        spring,
+    ),
     "mechanism": (functools.partial(MechanismRegressor, SPRING), spring),
 }
 

@@ -16,7 +16,7 @@ def sample(count, noise, seed=0):
 
 
 def kernel(prior, a, b):
-    gaps = (a[:, None] - b) * prior.sharpness.numpy()
+    gaps = (a[:, None] - b) * prior.inverse_lengthscale.numpy()
     return prior.signal * np.exp(-np.square(gaps).sum(-1) / 2) + prior.slope * a @ b.T
 
 

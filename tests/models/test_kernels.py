@@ -49,7 +49,7 @@ def test_the_mechanical_posterior_is_the_textbook_one():
         tuned.constant,
         tuned.varying,
     )
-    gaps = ((z[:, None] - z)[:, :, None] * tuned.basis.sharpness).square().sum(-1)
+    gaps = ((z[:, None] - z)[:, :, None] * tuned.basis.inverse_lengthscale).square().sum(-1)
     kernel = torch.einsum("ak,k,bk->ab", products, a, products)
     kernel += torch.einsum("abc,cj,aj,bj->ab", (-gaps / 2).exp(), b, factors, factors)
     steps = np.diff(np.eye(81), axis=0)  # a sensor's error enters two rows, with opposite signs

@@ -11,7 +11,7 @@ def test_the_integration_rule_is_recognised(share):
     p = np.append(0, np.cumsum(dt * ((1 - share) * v[:-1] + share * v[1:])))
     kinematics = Kinematics.fit(PENDULUM, [np.c_[p, v]])
     assert kinematics.learned.tolist() == [False, True]
-    assert kinematics.surprises(np.c_[p, v]) == pytest.approx(np.c_[np.zeros(49), np.diff(v)])
+    assert kinematics.targets(np.c_[p, v]) == pytest.approx(np.c_[np.zeros(49), np.diff(v)])
 
 
 @pytest.mark.parametrize("momentum", [0, 1])

@@ -10,7 +10,7 @@ import mbrl
 from controllers import PILCO, load
 from mbrl.models.outliers import NINETY
 from mbrl.models.selection.cross_validation import CrossValidated
-from mbrl.models.steps import Steps
+from mbrl.models.steps import Transitions
 from mbrl.report.open_loop import Windows
 from mbrl.rollout.moments.gaussian import Gaussian
 from mbrl.rollout.moments.path import MomentSimulator
@@ -129,7 +129,7 @@ def test_a_derived_velocity_is_noisy_for_the_policy():
 
 
 def test_left_out_errors_match_refitting_without_the_step():
-    steps = Steps.of([pendulum(0, 40)], mbrl.Memory(PENDULUM))
+    steps = Transitions.of([pendulum(0, 40)], mbrl.Memory(PENDULUM))
     candidate = CrossValidated.fit(steps, mbrl.GaussianProcess(), None)
     x, y = steps.inputs, steps.targets
     ignored = 1e12 * (np.arange(40) == 17)[:, None]

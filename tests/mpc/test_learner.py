@@ -30,7 +30,7 @@ def test_one_more_step_conditions_the_gp_by_the_textbook_formula():
     state, action = np.array([0.5, 12.0]), np.array([1.0])
     taught = model.updated(state, action, after := env.advance(state, action))
     x, kinematics = model_inputs(model.memory, state, action), model.fitted.kinematics
-    seen = torch.tensor(kinematics.surprises(np.array([state, after]))[0, kinematics.learned])
+    seen = torch.tensor(kinematics.targets(np.array([state, after]))[0, kinematics.learned])
     old, new = model.regressor, taught.regressor
     share = old.variance(x) / (old.variance(x) + old.noise)
     assert share.min() > 0.5  # so the step matters

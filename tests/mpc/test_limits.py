@@ -68,7 +68,7 @@ def test_the_tube_matches_a_simulation_of_its_feedback():
     sensor, process, epistemic_sd = np.array([[0.02, 0.01], [0.003, 0.02], [0.002, 0.01]])
     predictor = Predictor(model)
     predictor.fit = dataclasses.replace(
-        model.fitted, sensor_sd=sensor, process_sd=process, widening=np.ones(2)
+        model.fitted, sensor_sd=sensor, process_sd=process, calibration=np.ones(2)
     )
     path, scale = np.zeros((9, 3)), np.array([1, 1, 5.0])
     states, actions = tube.spread(predictor, path, np.tile(epistemic_sd, (8, 1)), scale)

@@ -64,8 +64,8 @@ def problem(model, network, count=19):
 
 def objective(simulate, policy, clip=torch.inf):
     def loss():
-        states, drives = simulate(policy, clip)
-        return states.sin().sum() + drives.square().sum()
+        states, pre_tanh = simulate(policy, clip)
+        return states.sin().sum() + pre_tanh.square().sum()
 
     return TorchObjective(loss, policy.parameters())
 

@@ -8,8 +8,8 @@ from mbrl.models.regressors.gp import GaussianFit
 from mbrl.models.regressors.posterior import Posterior
 from mbrl.models.scaling import Scaling
 from mbrl.rollout.moments import gaussian
-from mbrl.rollout.moments.bumps import BumpFunction
 from mbrl.rollout.moments.gaussian import Gaussian
+from mbrl.rollout.moments.rbf import RBFFunction
 from tests.support import PENDULUM, fitted, reference, tensor
 
 
@@ -32,7 +32,7 @@ def test_gp_moments_match_the_reference(case):
         for ell, s, noise, t in zip(*settings, strict=True)
     ]
     unscaled = (Scaling(0 * part[0], torch.ones_like(part[0])) for part in (x, y))
-    found = BumpFunction.of_gp(GaussianFit(*unscaled, Posterior.stack(posteriors))).moments(start)
+    found = RBFFunction.of_gp(GaussianFit(*unscaled, Posterior.stack(posteriors))).moments(start)
     assert_matches(case, found.mean, found.covariance, start.covariance @ found.jacobian.T)
     np.testing.assert_allclose(found.jacobian, case["mean_jacobian"], rtol=0, atol=1e-8)
 
@@ -76,7 +76,7 @@ def test_a_fitted_gps_moments_match_quadrature():
     points, weights = quadrature(mean, root)
     values = gp.predict(points)
     gaps = values - weights @ values
-    found = BumpFunction.of_gp(gp.fitted).moments(Gaussian(mean, root @ root.T))
+    found = RBFFunction.of_gp(gp.fitted).moments(Gaussian(mean, root @ root.T))
     np.testing.assert_allclose(found.mean, weights @ values, rtol=1e-6)
     expected = (weights * gaps.T) @ gaps + torch.diag(weights @ gp.variance(points))
     np.testing.assert_allclose(found.covariance, expected, rtol=1e-4, atol=1e-8)
@@ -96,8 +96,10 @@ def test_gradients_match_finite_differences():
     shapes = (3,), (3, 3), (2, 3), (2, 5, 3), (2, 3), (2, 5)
     parts = [tensor(0.5 * rng.standard_normal(shape)).requires_grad_() for shape in shapes]
 
-    def moments(mean, root, sharpness, centres, slopes, weights):
-        function = BumpFunction(0 * mean, sharpness, centres, tensor([0, 1]), slopes, weights)
+    def moments(mean, root, inverse_lengthscale, centres, slopes, weights):
+        function = RBFFunction(
+            0 * mean, inverse_lengthscale, centres, tensor([0, 1]), slopes, weights
+        )
         return function.moments(Gaussian(mean, root @ root.T))
 
     assert torch.autograd.gradcheck(moments, parts, fast_mode=True)

@@ -77,10 +77,12 @@ def test_a_diverged_rollout_never_ranks_as_good(wild, cost):
     search.objective.cost = cost or search.objective.cost
     states = tensor([[[0.5, 0]] * 11, [[-2, 0]] * 11])  # at the goal, and far from it
     states[0, 1:] = wild
-    drives = torch.zeros(2, 10, 1, dtype=torch.float64, requires_grad=True)
-    losses = search.objective(Rollout(states + drives.sum() * 0, drives), search.seeder.linear())
+    pre_tanh = torch.zeros(2, 10, 1, dtype=torch.float64, requires_grad=True)
+    losses = search.objective(
+        Rollout(states + pre_tanh.sum() * 0, pre_tanh), search.seeder.linear()
+    )
     assert losses[0] > losses[1]
-    assert torch.autograd.grad(losses.sum(), drives)[0].isfinite().all()
+    assert torch.autograd.grad(losses.sum(), pre_tanh)[0].isfinite().all()
 
 
 def test_leaving_the_limits_never_pays():

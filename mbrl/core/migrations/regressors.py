@@ -16,6 +16,11 @@ def _first_adjusted_trial(learner: Record) -> None:
     learned.setdefault("_forward", None)
 
 
+@migration(1, "Expansion", "Posterior", "Basis")
+def _rename_basis_functions(record: Record) -> None:
+    record.rename(sharpness="inverse_lengthscale", bumps="rbf_weights", waves="fourier_weights")
+
+
 @migration(1, "GaussianProcess")
 def _default_kernel(gp: Record) -> None:
     gp.state |= {"kernel": None, "zero_mean": False}

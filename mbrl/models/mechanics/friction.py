@@ -8,11 +8,11 @@ import numpy as np
 from mbrl.core.errors import Array
 from mbrl.models.mechanics.equations import Form
 from mbrl.models.mechanics.identification import form_of, identify, is_mechanism, predict_steps
-from mbrl.models.steps import Steps
+from mbrl.models.steps import Transitions
 
 STICKING = 0.1  # dry friction changes its sign within this share of a velocity's spread
 SPANS = 1, 3  # [steps] over a longer span sensor noise biases less, and a mean action more
-WORTH = 0.2  # of a logged step, whose error is mostly a misfit that its neighbours share
+WORTH = 0.2  # of a logged step, whose error is mostly model error that its neighbours share
 ROWS = 1000
 FAR = 1e6  # in the states' scales: where a step that diverged is said to end
 
@@ -32,7 +32,7 @@ class Equations:
         return np.fmax(np.fmin(after, far), -far)
 
     @classmethod
-    def fit(cls, steps: Steps) -> Self | None:
+    def fit(cls, steps: Transitions) -> Self | None:
         """The fit that best predicts many steps ahead. None, if the spec is no mechanism's."""
         spec, n, horizon = steps.memory.spec, steps.memory.spec.n_states, steps.horizon
         if steps.memory.derived or not is_mechanism(spec) or not len(steps.starts(horizon)):
@@ -54,7 +54,7 @@ class Equations:
         """The direction of each joint's motion, which acts on it as a further action would."""
         return np.tanh(states @ self.signs(states.shape[-1]).T)
 
-    def _fitted(self, steps: Steps, span: int) -> Self:
+    def _fitted(self, steps: Transitions, span: int) -> Self:
         """Fitted to stretches of `span` steps, each taken as one step under its mean forces."""
         spec, form, n = steps.memory.spec, self.form, steps.memory.spec.n_states
         # Friction acts within a joint. Terms across joints would only stand in for inertia.
@@ -70,7 +70,7 @@ class Equations:
         found = identify(longer, spec.space, inputs, after[-1], forces, ROWS, WORTH, centred=True)
         return replace(self, coefficients=found[0])
 
-    def _loss(self, steps: Steps, horizon: int) -> float:
+    def _loss(self, steps: Transitions, horizon: int) -> float:
         """The mean log of each state's mean error after `horizon` steps."""
         rows, after = _stretches(steps, horizon)
         n = after.shape[-1]
@@ -81,7 +81,7 @@ class Equations:
         return float(np.log(errors.mean(0) + 1e-9).mean())
 
 
-def _stretches(steps: Steps, length: int) -> tuple[Array, Array]:
+def _stretches(steps: Transitions, length: int) -> tuple[Array, Array]:
     """The rows (length, k, size + m) of runs of steps, and the states (length, k, n) after each."""
     starts = steps.rows[steps.starts(length)]
     index = starts[:: -(-len(starts) // ROWS)] + np.arange(length)[:, None]

@@ -59,7 +59,7 @@ def identify(
     for the terms that were taken out.
 
     `forces` (k, 2k + m + 1) marks which of a row's entries, and a constant, may act on each joint.
-    A step counts as `worth` independent ones: less than one, where errors are a lasting misfit.
+    A step counts as `worth` independent ones: less than one, where model error persists.
     If `centred`, the prior is on the inertia at the rows' poses, not on its mean over a turn.
 
     Levenberg-Marquardt steps alternate with new estimates of the noise and of each coefficient's
@@ -105,8 +105,8 @@ def identify(
         dampings = np.append(np.geomspace(1e-2, 1e8, WIDTH - 1), np.inf)[:, None]
         tried = np.tile(weights, (WIDTH, 1))
         tried[:, live] -= slope / (curvatures + dampings) @ axes.T * np.sqrt(variance[live])
-        misfit = (TAILS + len(noise)) * np.log1p((errors(tried) ** 2 / noise).sum(-1) / TAILS)
-        weights = tried[(worth * misfit.sum(1) + (tried**2 / variance).sum(1)).argmin()]
+        deviance = (TAILS + len(noise)) * np.log1p((errors(tried) ** 2 / noise).sum(-1) / TAILS)
+        weights = tried[(worth * deviance.sum(1) + (tried**2 / variance).sum(1)).argmin()]
         root[:] = 0
         root[np.ix_(live, live)] = np.sqrt(variance[live])[:, None] * axes / np.sqrt(curvatures)
         if done > SETTLING:

@@ -69,8 +69,8 @@ class Mechanism:
         places = self.form.positions.tolist(), self.form.velocities.tolist()
         q, v, harmonics = x[..., places[0]], x[..., places[1]], x.new_tensor(self.form.harmonics)
         sine, cosine = (q @ harmonics.T).sin(), (q @ harmonics.T).cos()
-        waves, slopes = torch.stack([cosine, sine], -1), torch.stack([-sine, cosine], -1)
-        inertia = constant + torch.einsum("...hw,...hwij->...ij", waves, series)
+        fourier, slopes = torch.stack([cosine, sine], -1), torch.stack([-sine, cosine], -1)
+        inertia = constant + torch.einsum("...hw,...hwij->...ij", fourier, series)
         momenta = torch.einsum("...hw,...hwij,...j->...hi", slopes, series, v)  # ∂(M q̇)/∂phase
         along_phase = (momenta * v[..., None, :]).sum(-1) / 2 - (slopes * potential).sum(-1)
         force = (forces[..., :-1] * torch.cat([x, u], -1)[..., None, :]).sum(-1) + forces[..., -1]

@@ -41,12 +41,12 @@ FLOOR = 1e-6  # of a variance, as a share of its first guess; and of the noise, 
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """k(x, x′) = signal exp(−½ |(x − x′) · sharpness|²) + slope Σ xᵢ x′ᵢ, and the noise.
+    """k(x, x′) = signal exp(−½ |(x − x′) / lengthscale|²) + slope Σ xᵢ x′ᵢ, and the noise.
 
-    `sharpness` (i,) is 1 / lengthscale. Where it is 0, the input is in neither term.
+    Where `inverse_lengthscale` (i,) is 0, the input is in neither term.
     """
 
-    sharpness: Tensor
+    inverse_lengthscale: Tensor
     signal: float
     slope: float
     noise: float
@@ -55,11 +55,15 @@ class Hyperparameters:
         return replace(self, noise=noise)
 
     def with_linear_inputs(self, places: Sequence[int]) -> Self:
-        sharpness = torch.tensor(np.insert(self.sharpness.numpy(), places, LINEAR))
-        return replace(self, sharpness=sharpness, slope=max(self.slope, LINEAR_VARIANCE))
+        inverse_lengthscale = torch.tensor(
+            np.insert(self.inverse_lengthscale.numpy(), places, LINEAR)
+        )
+        return replace(
+            self, inverse_lengthscale=inverse_lengthscale, slope=max(self.slope, LINEAR_VARIANCE)
+        )
 
     def with_all_inputs(self) -> Self:
-        return replace(self, sharpness=self.sharpness.clamp(min=LINEAR))
+        return replace(self, inverse_lengthscale=self.inverse_lengthscale.clamp(min=LINEAR))
 
 
 def maximise_evidence(
@@ -91,8 +95,10 @@ def maximise_evidence(
 def smooth(start: Hyperparameters, x: Tensor, y: Tensor, shortest: float) -> Hyperparameters:
     """The most probable hyperparameters near `start` with no lengthscale below `shortest`."""
     evidence = _Evidence(x, y, torch.zeros_like(y))
-    evidence.kept = (start.sharpness > 0).double()
-    lengthscales = torch.where(start.sharpness > 0, 1 / start.sharpness, shortest)
+    evidence.kept = (start.inverse_lengthscale > 0).double()
+    lengthscales = torch.where(
+        start.inverse_lengthscale > 0, 1 / start.inverse_lengthscale, shortest
+    )
     evidence.objective.set(np.log([*lengthscales, start.signal, start.slope, start.noise]))
     evidence.bounds[0][: x.shape[1]] = np.log(shortest)
     evidence.optimise(iterations=25)
@@ -187,12 +193,12 @@ class _Evidence:
         log = Positive(transform=torch.exp, inv_transform=torch.log)
         kernels = gpytorch.kernels
         self.shape = kernels.RBFKernel(ard_num_dims=x.shape[1], lengthscale_constraint=log)
-        self.bumps = kernels.ScaleKernel(self.shape, outputscale_constraint=log).double()
+        self.rbf = kernels.ScaleKernel(self.shape, outputscale_constraint=log).double()
         self.plane = kernels.LinearKernel(variance_constraint=log).double()
         self.likelihood = gpytorch.likelihoods.GaussianLikelihood(noise_constraint=log).double()
         logs = [
             self.shape.raw_lengthscale,
-            self.bumps.raw_outputscale,
+            self.rbf.raw_outputscale,
             self.plane.raw_variance,
             self.likelihood.raw_noise,
         ]
@@ -205,7 +211,7 @@ class _Evidence:
 
     def loss(self) -> Tensor:
         x = self.x * self.kept
-        gram = self.bumps.forward(x, x) + self.plane.forward(x, x).to_dense()
+        gram = self.rbf.forward(x, x) + self.plane.forward(x, x).to_dense()
         return _loss(gram + torch.diag(self.label_variance + self.likelihood.noise), self.y)
 
     def optimise(self, iterations: int) -> float:
@@ -219,7 +225,7 @@ class _Evidence:
     def hyperparameters(self) -> Hyperparameters:
         return Hyperparameters(
             self.kept / self.shape.lengthscale[0].detach(),
-            self.bumps.outputscale.item(),
+            self.rbf.outputscale.item(),
             self.plane.variance.item(),
             self.likelihood.noise.item(),
         )

@@ -22,7 +22,7 @@ from mbrl.models.regressors.posterior import Posterior
 from mbrl.models.scaling import Scaling, training_pair
 from mbrl.models.weights import Regression, solve
 
-WAVES = 64  # random Fourier features in a draw
+FOURIER_FEATURES = 64  # in a draw
 
 
 @dataclass
@@ -109,7 +109,9 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
     ) -> Sequence[Prior] | None:
         if self.kernel is not None:
             return None
-        marked = outputs & [bool(prior.sharpness.max() > 1 / shortest) for prior in priors]
+        marked = outputs & [
+            bool(prior.inverse_lengthscale.max() > 1 / shortest) for prior in priors
+        ]
         if not marked.any():
             return None
         data = self._standardise(x, y, None)[2]
@@ -199,10 +201,13 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
         if isinstance(posterior, KernelPosterior):
             drawn = posterior.mean + spread, normal(count, outputs)
             return KernelFunctions(posterior, self.fitted.targets, *drawn)
-        frequencies = normal(outputs, WAVES, inputs)
-        phases = torch.from_numpy(rng.uniform(0, 2 * np.pi, (outputs, WAVES)))
-        waves = normal(count, outputs, WAVES) * (2 * posterior.signal[:, None] / WAVES).sqrt()
-        return self.expand(posterior.mean + spread, (frequencies, phases, waves))
+        frequencies = normal(outputs, FOURIER_FEATURES, inputs)
+        phases = torch.from_numpy(rng.uniform(0, 2 * np.pi, (outputs, FOURIER_FEATURES)))
+        fourier_weights = (
+            normal(count, outputs, FOURIER_FEATURES)
+            * (2 * posterior.signal[:, None] / FOURIER_FEATURES).sqrt()
+        )
+        return self.expand(posterior.mean + spread, (frequencies, phases, fourier_weights))
 
     def expand(
         self, weights: Tensor, prior: tuple[Tensor, ...] | None = None
@@ -212,24 +217,28 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
         if isinstance(posterior, KernelPosterior):
             return KernelFunctions(posterior, targets, weights)
         centres, whiten = posterior.centres, posterior.whiten
-        frequencies, phases, waves = prior or (centres[:, :0], centres[:, :0, 0], weights[..., :0])
+        frequencies, phases, fourier_weights = prior or (
+            centres[:, :0],
+            centres[:, :0, 0],
+            weights[..., :0],
+        )
         linear, white = weights.split([centres.shape[2], centres.shape[1]], dim=-1)
         # Take the prior's own values at the inducing points out, to leave only the weights' there.
         basis = torch.cos(centres @ frequencies.mT + phases[:, None])
-        at_centres = torch.einsum("obw,pow->pob", basis, waves)
+        at_centres = torch.einsum("obw,pow->pob", basis, fourier_weights)
         white = white - torch.einsum("oab,pob->poa", whiten, at_centres)
-        bumps = torch.einsum("oab,poa->pob", whiten, white) * posterior.signal[:, None]
+        rbf_weights = torch.einsum("oab,poa->pob", whiten, white) * posterior.signal[:, None]
         sd = targets.sd[:, None]
         return Expansion(
             origin=inputs.mean,
-            sharpness=posterior.sharpness * inputs.gain,
+            inverse_lengthscale=posterior.inverse_lengthscale * inputs.gain,
             centres=centres,
             frequencies=frequencies,
             phases=phases,
             offset=targets.mean,
             slopes=sd * linear * posterior.slope * inputs.gain,
-            bumps=sd * bumps,
-            waves=sd * waves,
+            rbf_weights=sd * rbf_weights,
+            fourier_weights=sd * fourier_weights,
             signs=inputs.signs,
         )
 

@@ -70,14 +70,14 @@ class LinearRegressor(Saveable, kind="LinearRegressor"):
         noise = (y - offset - z @ weights.T).square().sum(0) / max(rows - width - 1, 1)
         mean = Expansion(
             origin=x.mean(0),
-            sharpness=x.new_zeros(outputs, width),
+            inverse_lengthscale=x.new_zeros(outputs, width),
             centres=x.new_zeros(outputs, 0, width),
             frequencies=x.new_zeros(outputs, 0, width),
             phases=x.new_zeros(outputs, 0),
             offset=offset,
             slopes=(weights * gain)[None],
-            bumps=x.new_zeros(1, outputs, 0),
-            waves=x.new_zeros(1, outputs, 0),
+            rbf_weights=x.new_zeros(1, outputs, 0),
+            fourier_weights=x.new_zeros(1, outputs, 0),
         )
         self._fit, self._gain = LinearFit(mean, noise, root * gain), gain
         return self
@@ -128,7 +128,7 @@ class LinearRegressor(Saveable, kind="LinearRegressor"):
 
     def _with_slopes(self, slopes: Tensor) -> Expansion:
         mean, nothing = self.expansion(), slopes[..., :0]
-        return replace(mean, slopes=slopes, bumps=nothing, waves=nothing)
+        return replace(mean, slopes=slopes, rbf_weights=nothing, fourier_weights=nothing)
 
 
 def _features(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -20,7 +20,7 @@ from torch.nn.functional import pad
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.models import weights
-from mbrl.models.expansion import bump_values
+from mbrl.models.expansion import rbf_values
 from mbrl.models.regressors.evidence import Hyperparameters
 
 ROUNDING = 1e-12  # below this share of the signal, a pivot is rounding error
@@ -75,7 +75,7 @@ class InducingPosterior(Saveable, ABC, kind="InducingPosterior"):
 class Posterior(InducingPosterior, kind="Posterior"):
     """Of the default kernel, on standardised inputs. `centres` (o, b, i) are in lengthscales."""
 
-    sharpness: Tensor  # (o, i)
+    inverse_lengthscale: Tensor  # (o, i)
     signal: Tensor  # (o,)
     slope: Tensor  # (o, i): the prior sd of the linear part's weights
 
@@ -93,7 +93,7 @@ class Posterior(InducingPosterior, kind="Posterior"):
 
         `tolerance` is the variance left out, summed over the data, as a share of the noise.
         """
-        z = x * prior.sharpness
+        z = x * prior.inverse_lengthscale
         points, diagonal = z.numpy(), np.full(len(z), prior.signal)
         factor, chosen, left_out = pivoted_cholesky(
             lambda row: prior.signal * np.exp(-0.5 * np.square(points - points[row]).sum(1)),
@@ -101,13 +101,13 @@ class Posterior(InducingPosterior, kind="Posterior"):
             limit,
             tolerance * prior.noise,
         )
-        slope = prior.slope**0.5 * (prior.sharpness > 0).double()
+        slope = prior.slope**0.5 * (prior.inverse_lengthscale > 0).double()
         sd = (prior.noise + label_variance + left_out).sqrt()
         features = torch.cat([x * slope, factor], dim=1) / sd[:, None]
         mean, root = weights.solve(features.T @ features, features.T @ (y / sd))
         signal, noise = x.new_tensor(prior.signal), x.new_tensor(prior.noise)
         whiten = weights.invert_lower(factor[chosen])
-        parts = noise, z[chosen], whiten, mean, root, prior.sharpness, signal, slope
+        parts = noise, z[chosen], whiten, mean, root, prior.inverse_lengthscale, signal, slope
         return cls(*(part[None] for part in parts))
 
     @classmethod
@@ -116,13 +116,13 @@ class Posterior(InducingPosterior, kind="Posterior"):
 
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = x.unsqueeze(-2)
-        kernel = self.signal[:, None] * bump_values(x * self.sharpness, self.centres)
+        kernel = self.signal[:, None] * rbf_values(x * self.inverse_lengthscale, self.centres)
         white = torch.einsum("oab,...ob->...oa", self.whiten, kernel)
         left_out = (self.signal - white.square().sum(-1)).clamp(min=0)
         return torch.cat([x * self.slope, white], dim=-1), left_out
 
     def _centre(self, x: Tensor) -> Tensor:
-        return (x * self.sharpness)[:, None]
+        return (x * self.inverse_lengthscale)[:, None]
 
 
 def pivoted_cholesky(

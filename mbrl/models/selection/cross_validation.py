@@ -14,12 +14,12 @@ from mbrl.core.errors import Array
 from mbrl.models.base import Bayesian, Hintable, InputHints, Prior, Regressor
 from mbrl.models.open_loop import open_loop
 from mbrl.models.selection.pseudo_observations import PseudoObservations
-from mbrl.models.steps import Mean, Steps, through
+from mbrl.models.steps import Mean, Transitions, through
 from mbrl.models.weights import Regression
 
 FOLDS = 5  # blocks of consecutive steps; a step's neighbours would give it away
 STARTS = 24  # rollouts in each block
-SHAPE_NOISE = 0.01  # of the misfit: detail finer than this isn't worth a short lengthscale
+SHAPE_NOISE = 0.01  # of the model error: finer detail isn't worth a short lengthscale
 
 AnyRegressor = TypeVar("AnyRegressor", bound=Regressor)
 
@@ -31,7 +31,7 @@ class CrossValidated:
     It may have learned `pseudo` observations as well, which are never held out.
     """
 
-    steps: Steps
+    steps: Transitions
     regressor: Bayesian
     priors: Sequence[Prior]
     targets: Tensor
@@ -41,7 +41,7 @@ class CrossValidated:
     @classmethod
     def fit(
         cls,
-        steps: Steps,
+        steps: Transitions,
         regressor: Bayesian,
         mean: Mean | None,
         priors: Sequence[Prior] | None = None,
@@ -52,14 +52,14 @@ class CrossValidated:
         return cls(steps, regressor.condition(priors, steps.inputs, targets), priors, targets, mean)
 
     @classmethod
-    def guided(cls, steps: Steps, regressor: Bayesian, pseudo: PseudoObservations) -> Self:
+    def guided(cls, steps: Transitions, regressor: Bayesian, pseudo: PseudoObservations) -> Self:
         """A copy of `regressor` that follows `pseudo` wherever the real steps have no say."""
         regressor = hinted(regressor, replace(steps.hints(), signs=pseudo.signs))
         x, y = torch.cat([steps.inputs, pseudo.inputs]), torch.cat([steps.targets, pseudo.targets])
         real, guessed = torch.ones_like(steps.targets), torch.ones_like(pseudo.targets)
         # Pseudo-observations are free of noise, and so show the lengthscales far better.
-        priors = regressor.tune(x, y, pseudo.misfit * torch.cat([real, SHAPE_NOISE * guessed]))
-        noise = pseudo.misfit
+        priors = regressor.tune(x, y, pseudo.model_error * torch.cat([real, SHAPE_NOISE * guessed]))
+        noise = pseudo.model_error
         for _ in range(2):  # the noise is what the regressor misses, which may be less
             shares = (noise / y.var(0, correction=0)).clamp(min=1e-6).tolist()
             priors = [p.with_noise(share) for p, share in zip(priors, shares, strict=True)]
@@ -67,7 +67,7 @@ class CrossValidated:
             noise = (steps.targets - regressor.predict(steps.inputs)).square().mean(0)
         return cls(steps, regressor, priors, steps.targets, None, pseudo)
 
-    def refit(self, steps: Steps, priors: Sequence[Prior] | None = None) -> Self:
+    def refit(self, steps: Transitions, priors: Sequence[Prior] | None = None) -> Self:
         return self.fit(steps, self.regressor, self.mean, priors)
 
     @property
@@ -91,7 +91,7 @@ class CrossValidated:
         left_out, scores = self.regression.leave_one_out(errors)
         return errors.numpy(), left_out.numpy(), scores.numpy()
 
-    def scores(self, steps: Steps) -> Array:
+    def scores(self, steps: Transitions) -> Array:
         """The z-scores (rows, o) of other steps in the same layout."""
         errors = steps.remainder(self.mean) - self.regressor.predict(steps.inputs)
         variance = self.regressor.variance(steps.inputs) + self.regressor.noise
@@ -152,7 +152,7 @@ def held_out_losses(candidates: Sequence[CrossValidated]) -> Array | None:
     return np.array(losses)[:, used]
 
 
-def blocks_of(steps: Steps, count: int = FOLDS) -> np.ndarray:
+def blocks_of(steps: Transitions, count: int = FOLDS) -> np.ndarray:
     """(N,): the block that each step is held out with. The cuts don't depend on the memory."""
     passed = np.cumsum(~steps.repeats)
     return (passed - 1) * count // passed[-1]

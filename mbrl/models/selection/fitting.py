@@ -14,7 +14,7 @@ from mbrl.models.outliers import robust_sd
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.selection.cross_validation import CrossValidated, blocks_of, hinted
 from mbrl.models.selection.structure import choose_structure
-from mbrl.models.steps import Mean, Steps
+from mbrl.models.steps import Mean, Transitions
 
 CALIBRATION_ROWS = 100  # with fewer, a quantile of the held-out errors is mostly chance
 SURROGATE_INDUCING = 100
@@ -31,7 +31,7 @@ class Selection:
         surrogate: the GP that chose the steps, if the regressor isn't `Tunable`.
     """
 
-    steps: Steps
+    steps: Transitions
     regressor: Regressor
     noise: Array | None
     calibration: Array | float = 1.0
@@ -40,7 +40,7 @@ class Selection:
 
 
 def select(
-    regressor: Regressor, steps: Steps, mean: Mean | None, *, choose_memory: bool
+    regressor: Regressor, steps: Transitions, mean: Mean | None, *, choose_memory: bool
 ) -> Selection:
     """Fit a copy of `regressor` to what `mean` leaves of `steps`.
 
@@ -79,7 +79,10 @@ def _is_bayesian(regressor: Regressor) -> TypeGuard[Bayesian]:
 
 
 def _fit(
-    regressor: Regressor, steps: Steps, mean: Mean | None, rows: np.ndarray | slice = slice(None)
+    regressor: Regressor,
+    steps: Transitions,
+    mean: Mean | None,
+    rows: np.ndarray | slice = slice(None),
 ) -> Regressor:
     regressor = hinted(copy.deepcopy(regressor), steps.hints())
     regressor.fit(steps.inputs[rows].clone(), steps.remainder(mean)[rows])
@@ -87,7 +90,7 @@ def _fit(
 
 
 def _calibrate(
-    unfitted: Regressor, fitted: Regressor, steps: Steps, mean: Mean | None
+    unfitted: Regressor, fitted: Regressor, steps: Transitions, mean: Mean | None
 ) -> tuple[Array | None, Array | float]:
     """The noise and the calibration factor, from a fit without every fourth block of steps."""
     noise = fitted.noise.numpy(force=True) if isinstance(fitted, Uncertain) else None

@@ -12,7 +12,7 @@ from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.models.outliers import robust_sd
 from mbrl.models.selection.cross_validation import CrossValidated, held_out_losses, log_error_ratio
-from mbrl.models.steps import Steps
+from mbrl.models.steps import Transitions
 
 MOST_CHANGES, MOST_ACTIONS = 6, 30  # the longest memory that is tried [steps]
 EXACT = 1e-4  # a fit that leaves less than this share of the variance has nothing left to explain
@@ -86,7 +86,7 @@ def with_long_memory(model: CrossValidated) -> CrossValidated:
     return other if log_error_ratio(other, model) < CLEARLY_BETTER else model
 
 
-def _deepest_lag(steps: Steps) -> int:
+def _deepest_lag(steps: Transitions) -> int:
     """The deepest memory that leaves most steps of an episode with a known history."""
     return int(np.median([len(sent) for sent in steps.sent]) // 4)
 

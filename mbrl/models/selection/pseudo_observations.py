@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.models.mechanics.friction import Equations
-from mbrl.models.steps import Steps, model_inputs
+from mbrl.models.steps import Transitions, model_inputs
 
 COUNT = 3000
 WORTH = 4.0  # real steps each: those share errors, which would be learned as the plant's
@@ -31,7 +31,7 @@ class PseudoObservations:
 
     inputs: Tensor
     targets: Tensor
-    misfit: Tensor
+    model_error: Tensor
     signs: Tensor
 
     def variance(self, noise: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ class PseudoObservations:
         return (noise * (1 / WORTH - 1)).expand_as(self.targets)
 
     @classmethod
-    def of(cls, steps: Steps) -> Self | None:
+    def of(cls, steps: Transitions) -> Self | None:
         """For `steps` whose memory holds no changes. None, if they can't be a mechanism's."""
         memory, kinematics, n = steps.memory, steps.kinematics, steps.memory.spec.n_states
         if (equations := Equations.fit(steps)) is None:
@@ -59,5 +59,7 @@ class PseudoObservations:
         if sane.mean() < 0.5:
             return None
         inputs = model_inputs(memory, *np.hsplit(rows[sane], [memory.size]))
-        misfit = (steps.targets - targets(real)).square().mean(0)
-        return cls(inputs, guessed[sane], misfit, torch.tensor(equations.signs(inputs.shape[1])))
+        model_error = (steps.targets - targets(real)).square().mean(0)
+        return cls(
+            inputs, guessed[sane], model_error, torch.tensor(equations.signs(inputs.shape[1]))
+        )

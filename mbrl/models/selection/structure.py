@@ -53,7 +53,7 @@ def without_outliers(model: CrossValidated) -> CrossValidated | None:
     trimmed = model
     for _ in range(ROUNDS):  # outliers bend the fit, and so hide each other
         learned = trimmed.steps.kinematics.learned
-        suspects = find_suspects(*trimmed.residuals(), trimmed.steps.pace[learned])
+        suspects = find_suspects(*trimmed.residuals(), trimmed.steps.rms_change[learned])
         if not suspects.any() or len(trimmed.steps.rows) < (1 - RARE) * len(model.steps.rows):
             break
         report("Looking for outliers")

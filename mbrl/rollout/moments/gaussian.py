@@ -80,13 +80,13 @@ def saturating_cost(error: Gaussian, weight: Tensor) -> tuple[Tensor, Tensor]:
     For e ~ N(m, S): E[exp(−½ eᵀ W e)] = det(I + S W)^(−½) exp(−½ mᵀ W (I + S W)⁻¹ m).
     """
 
-    def bump(weight: Tensor) -> Tensor:
+    def mean_rbf(weight: Tensor) -> Tensor:
         spread = torch.eye(len(weight), dtype=weight.dtype) + error.covariance @ weight
         solved = torch.linalg.solve(spread, error.mean.unsqueeze(-1)).squeeze(-1)
         return torch.exp(-((error.mean @ weight * solved).sum(-1) + spread.logdet()) / 2)
 
-    once = bump(weight)
-    return 1 - once, (bump(2 * weight) - once**2).clamp(min=0)
+    once = mean_rbf(weight)
+    return 1 - once, (mean_rbf(2 * weight) - once**2).clamp(min=0)
 
 
 def quadratic_cost(error: Gaussian, weight: Tensor) -> tuple[Tensor, Tensor]:

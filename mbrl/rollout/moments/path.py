@@ -14,8 +14,8 @@ from mbrl.policies.classic import ClassicNetwork
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.forecast import BAND
 from mbrl.rollout.moments import gaussian
-from mbrl.rollout.moments.bumps import BumpFunction
 from mbrl.rollout.moments.gaussian import Gaussian, Moments
+from mbrl.rollout.moments.rbf import RBFFunction
 from mbrl.rollout.particles import Particles
 from mbrl.system.costs import Cost, QuadraticCost, SaturatingCost
 
@@ -39,7 +39,7 @@ class MomentSimulator:
 
     def __init__(self, model: ForwardModel, rng: np.random.Generator) -> None:
         fit = gp_of(model).fitted
-        self.model, self.function, self.signs = model, BumpFunction.of_gp(fit), fit.inputs.signs
+        self.model, self.function, self.signs = model, RBFFunction.of_gp(fit), fit.inputs.signs
         transition, self.size = model.transition(), model.memory.size
         self.angles = list(transition.space.angles)
         self.to_inputs = _embedding(transition.space.size, self.angles)
@@ -89,7 +89,7 @@ class MomentSimulator:
             torch.tensor,
             (policy.origin, 1 / policy.scale, policy.actuators.middle, policy.actuators.reach),
         )
-        function = BumpFunction(*network.bumps())
+        function = RBFFunction(*network.rbf_parts())
         noise = self.sensor * gain.outer(gain)
         to_features = _embedding(self.size, self.angles)
 
@@ -97,12 +97,12 @@ class MomentSimulator:
             mean, covariance = state.mapped(gain.diag(), -origin * gain)
             seen = Gaussian(mean, covariance + noise)
             circle = gaussian.trigonometric(seen, self.angles)
-            drive = function.moments(seen.joined(circle, identity).mapped(to_features))
-            action = gaussian.squashed(Gaussian(drive.mean, drive.covariance), reach)
+            pre_tanh = function.moments(seen.joined(circle, identity).mapped(to_features))
+            action = gaussian.squashed(Gaussian(pre_tanh.mean, pre_tanh.covariance), reach)
             # All that follows the reading is jointly Gaussian with the state through that reading.
             through = (
                 action.jacobian
-                @ drive.jacobian
+                @ pre_tanh.jacobian
                 @ to_features
                 @ torch.cat([identity, circle.jacobian])
             )

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.storage import Saveable
-from mbrl.models.expansion import bump_values
+from mbrl.models.expansion import rbf_values
 from mbrl.models.scaling import Scaling
 from mbrl.system.space import SINE_SD
 from mbrl.system.spec import SystemSpec
@@ -36,7 +36,7 @@ class Basis(Saveable, kind="Basis"):
     Attributes:
         lead: [s] positions are taken this far ahead, along their velocities.
         pairs: (j, 2) each factor's two places in (z, tanh(STEEP z), 1).
-        sharpness: (c, i) of the c bumps: over each position, all positions, and all inputs.
+        inverse_lengthscale: (c, i) of the c RBFs: over each position, all of them, and all inputs.
     """
 
     spec: SystemSpec
@@ -44,7 +44,7 @@ class Basis(Saveable, kind="Basis"):
     scaling: Scaling
     pairs: Tensor
     positions: list[int]
-    sharpness: Tensor
+    inverse_lengthscale: Tensor
 
     @classmethod
     def of(cls, spec: SystemSpec, lead: float, x: Tensor, least: Tensor | None = None) -> Self:
@@ -72,10 +72,12 @@ class Basis(Saveable, kind="Basis"):
         scaling.sd.clamp_(min=0 if least is None else least)
         scaling.mean[velocities + circle], scaling.sd[circle] = 0, SINE_SD
         spans = [*groups, positions, list(range(width))]
-        sharpness = x.new_zeros(len(spans), width)
-        for row, span in zip(sharpness, spans, strict=True):
+        inverse_lengthscale = x.new_zeros(len(spans), width)
+        for row, span in zip(inverse_lengthscale, spans, strict=True):
             row[span] = len(span) ** -0.5
-        return cls(spec, lead, scaling, torch.tensor(pairs), positions, sharpness.unique(dim=0))
+        return cls(
+            spec, lead, scaling, torch.tensor(pairs), positions, inverse_lengthscale.unique(dim=0)
+        )
 
     def __call__(self, x: Tensor) -> Terms:
         z = self.scaling(_ahead(self.spec, self.lead, x))
@@ -85,9 +87,11 @@ class Basis(Saveable, kind="Basis"):
         places = torch.cat([one, z[..., self.positions]], -1)
         return Terms(z, factors, (places[..., :, None] * factors[..., None, :]).flatten(-2))
 
-    def bumps(self, z: Tensor, centres: Tensor) -> Tensor:
-        """exp(−½ |(z − centre) · sharpness|²) for (..., i) and (n, i): (..., c, n)."""
-        return bump_values(z[..., None, :] * self.sharpness, centres * self.sharpness[:, None])
+    def rbf_values(self, z: Tensor, centres: Tensor) -> Tensor:
+        """exp(−½ |(z − centre) / lengthscale|²) for (..., i) and (n, i): (..., c, n)."""
+        return rbf_values(
+            z[..., None, :] * self.inverse_lengthscale, centres * self.inverse_lengthscale[:, None]
+        )
 
 
 def _cosines(spec: SystemSpec, width: int) -> dict[int, int]:

@@ -66,7 +66,7 @@ class MechanicalKernel(Saveable, kind="MechanicalKernel"):
         basis = Basis.of(self.spec, self.lead * self.spec.dt, x, self.spread)
         rows = _in_runs(basis, x)[:EVIDENCE_ROWS]
         terms, priors = basis(x[rows]), []
-        rbf = basis.bumps(terms.z, terms.z).contiguous()
+        rbf = basis.rbf_values(terms.z, terms.z).contiguous()
         for i, (target, variance) in enumerate(zip(y[rows].T, label_variance[rows].T, strict=True)):
             report("Fitting the model", i / y.shape[1])
             priors.append(self._tune(basis, terms, rbf, target, variance, rows))
@@ -110,7 +110,7 @@ class MechanicalCovariance(Saveable, kind="MechanicalCovariance"):
     def __call__(self, x: Tensor, centres: Tensor) -> Tensor:
         left, right = self.basis(x), self.basis(centres)
         rbf, outputs = (
-            self.basis.bumps(left.z, right.z),
+            self.basis.rbf_values(left.z, right.z),
             zip(self.constant, self.varying, strict=True),
         )
         return torch.stack([_gram(left, right, rbf, a, b) for a, b in outputs])
@@ -135,7 +135,10 @@ class MechanicalCovariance(Saveable, kind="MechanicalCovariance"):
         """It drops the terms that are off."""
         known, flat = self.basis(centres), self.varying.transpose(0, 1).flatten(1)
         on = flat.any(1) | (torch.arange(len(flat)) == 0)
-        basis, flat = replace(self.basis, sharpness=self.basis.sharpness[on]), flat[on]
+        basis, flat = (
+            replace(self.basis, inverse_lengthscale=self.basis.inverse_lengthscale[on]),
+            flat[on],
+        )
         variances, kept = flat.topk(int(flat.count_nonzero(1).max()))
         output, factor = kept // known.factors.shape[1], kept % known.factors.shape[1]
         weights = (variances[..., None] * alpha[output] * known.factors.T[factor]).mT.contiguous()
@@ -146,9 +149,9 @@ class MechanicalCovariance(Saveable, kind="MechanicalCovariance"):
 
 @dataclass
 class MechanicalMean(Saveable, kind="MechanicalMean"):
-    """offset + slopes φ(x) + outputs (m(x)[factors] · Σₙ bump(x, centreₙ) weightₙ).
+    """offset + slopes φ(x) + outputs (m(x)[factors] · Σₙ rbf(x, centreₙ) weightₙ).
 
-    Each of the c bumps has t terms, each of which multiplies one factor and adds to one output.
+    Each of the c RBFs has t terms, each of which multiplies one factor and adds to one output.
     """
 
     basis: Basis
@@ -162,7 +165,9 @@ class MechanicalMean(Saveable, kind="MechanicalMean"):
     def __call__(self, x: Tensor) -> Tensor:
         """(..., i) to (..., o)."""
         z, factors, products = self.basis(x)
-        varying = torch.einsum("...cn,cnt->...ct", self.basis.bumps(z, self.centres), self.weights)
+        varying = torch.einsum(
+            "...cn,cnt->...ct", self.basis.rbf_values(z, self.centres), self.weights
+        )
         varying = (varying * factors[..., self.factors]).flatten(-2)
         return self.offset + products @ self.slopes.T + varying @ self.outputs.T
 

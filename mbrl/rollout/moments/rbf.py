@@ -13,15 +13,15 @@ from mbrl.rollout.moments.gaussian import Gaussian, Moments
 
 
 @dataclass
-class BumpFunction:
-    """o outputs on the bases d = x − origin and φ_b = exp(−½ |d · sharpness − centre_b|²).
+class RBFFunction:
+    """o outputs on the bases d = x − origin and φ_b = exp(−½ |d / lengthscale − centre_b|²).
 
     Given x, an output has the mean offset + slopes · d + weights · φ and, if it is a GP's, the
     variance signal + (d, φ)ᵀ form (d, φ).
     """
 
     origin: Tensor  # (i,)
-    sharpness: Tensor  # (o, i)
+    inverse_lengthscale: Tensor  # (o, i)
     centres: Tensor  # (o, b, i)
     offset: Tensor  # (o,)
     slopes: Tensor  # (o, i)
@@ -45,7 +45,7 @@ class BumpFunction:
         both = (posterior.mean[:, None] @ to_features)[:, 0]
         return cls(
             origin=fit.inputs.mean,
-            sharpness=posterior.sharpness * gain,
+            inverse_lengthscale=posterior.inverse_lengthscale * gain,
             centres=posterior.centres,
             offset=fit.targets.mean,
             slopes=both[:, : len(gain)],
@@ -57,11 +57,11 @@ class BumpFunction:
     def moments(self, x: Gaussian) -> Moments:
         """Each φ_b(x) times the Gaussian density is again a Gaussian, whose mass is E[φ_b]."""
         mean, covariance, inputs = x.mean - self.origin, x.covariance, len(self.origin)
-        gaps = self.centres - (mean * self.sharpness)[:, None]  # (o, b, i)
+        gaps = self.centres - (mean * self.inverse_lengthscale)[:, None]  # (o, b, i)
         log_at_mean = -gaps.square().sum(-1) / 2
-        pulls = gaps * self.sharpness[:, None]  # the gradients of log φ at the mean
+        pulls = gaps * self.inverse_lengthscale[:, None]  # the gradients of log φ at the mean
 
-        # I + S diag(precision), for each output's bumps and then for each pair's products
+        # I + S diag(precision), for each output's RBFs and then for each pair's products
         identity, precisions = self._precisions
         inverses, logdets = _InverseAndLogdet.apply(identity + covariance * precisions)
         sizes = len(self.offset), self._pairs.shape[1]
@@ -70,17 +70,17 @@ class BumpFunction:
         shifts = eased @ covariance  # of the product's mean from that of x
         expected = torch.exp(log_at_mean + ((shifts * pulls).sum(-1) - logdet) / 2)
         terms = self.weights * expected
-        bump_mean, bump_jacobian = terms.sum(-1), (terms[..., None] * eased).sum(1)
+        rbf_mean, rbf_jacobian = terms.sum(-1), (terms[..., None] * eased).sum(1)
 
-        jacobian = self.slopes + bump_jacobian
-        result = jacobian @ covariance @ jacobian.T - bump_jacobian @ covariance @ bump_jacobian.T
+        jacobian = self.slopes + rbf_jacobian
+        result = jacobian @ covariance @ jacobian.T - rbf_jacobian @ covariance @ rbf_jacobian.T
         products = self._products(of_pairs @ covariance, pair_logdets, log_at_mean, pulls)
-        result = result + products - bump_mean.outer(bump_mean)
+        result = result + products - rbf_mean.outer(rbf_mean)
         if self.form is not None and self.signal is not None:
             linear = (self.form[:, :inputs, :inputs] * (covariance + mean.outer(mean))).sum((1, 2))
             mixed = self.form[:, inputs:, :inputs] * expected[..., None] * (mean + shifts)
             result = result + torch.diag(self.signal + linear + 2 * mixed.sum((1, 2)))
-        return Moments(self.offset + self.slopes @ mean + bump_mean, result, jacobian)
+        return Moments(self.offset + self.slopes @ mean + rbf_mean, result, jacobian)
 
     def _products(
         self, narrowed: Tensor, logdets: Tensor, log_at_mean: Tensor, pulls: Tensor
@@ -101,7 +101,7 @@ class BumpFunction:
     @cached_property
     def _precisions(self) -> tuple[Tensor, Tensor]:
         """The identity (i, i), and the precisions (o + pairs, 1, i)."""
-        own = self.sharpness.square()
+        own = self.inverse_lengthscale.square()
         precisions = torch.cat([own, own[self._pairs].sum(0)])[:, None]
         return torch.eye(own.shape[1], dtype=own.dtype), precisions
 
