@@ -6,7 +6,7 @@ Over blocks of k steps, with y the state, r its rate and ū the mean action in a
     r′ − r = now · ū + before · ū₋₁ − damping r + spring y + offset + noise
 
 k is the shortest block over which the actions' effect stands out from the sensor's noise. A delay
-of up to a block is part of `before`.
+of up to a block is part of `before`. The spring may only pull back.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -70,8 +70,9 @@ class Response(Saveable, kind="Response"):
             spare = len(x) / block - x.shape[1]  # overlapping blocks aren't independent
             if spare < 3:
                 break
-            scale = np.where(x.any(0), np.linalg.norm(x, axis=0), np.inf)
-            inverse = np.linalg.pinv(x / scale, 1e-6) / scale[:, None]
+            if (inverse := _inverse(x))[-2] @ change > 0:  # a drift one way would pass for that
+                x[:, -2] = 0
+                inverse = _inverse(x)
             terms = inverse @ change
             variance = np.square(change - x @ terms).sum() / (spare * block)
             error = np.sqrt(block * variance * np.square(inverse[:m] + inverse[m : 2 * m]).sum(1))
@@ -89,6 +90,11 @@ class Response(Saveable, kind="Response"):
     def gain(self) -> Array:
         """(m,): the change of the rate in a block, for each unit of a lasting action."""
         return self.now + self.before
+
+    @property
+    def lateness(self) -> float:
+        """The share of an action's effect that comes a block late."""
+        return float(abs(self.before).sum() / (abs(self.now) + abs(self.before)).sum())
 
     def facing(self, run: Channel) -> Self:
         """A copy whose `sd` covers the largest disturbance in `run`, such as a spinning load."""
@@ -161,6 +167,11 @@ def channels(
     columns = dict(zip(spec.states, states.T, strict=True))
     rates = {p: columns[v] for p, v in spec.velocities.items() if v not in derived}
     return {name: Channel(columns[name], rates.get(name), actions) for name in spec.states}
+
+
+def _inverse(x: Array) -> Array:
+    scale = np.where(x.any(0), np.linalg.norm(x, axis=0), np.inf)
+    return np.linalg.pinv(x / scale, 1e-6) / scale[:, None]
 
 
 def _rows(run: Channel, block: int, dt: float) -> Array:

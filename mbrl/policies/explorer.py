@@ -41,13 +41,15 @@ class Explorer(Wrapper, kind="Explorer"):
 
     Attributes:
         share: of that size, as used in the next step.
+        recoil: the share of the noise's sum so far that the next step takes back.
     """
 
     _arguments: ClassVar[tuple[str, ...]] = "policy", "size", "seed", "correlation"
 
     def __init__(self, policy: Policy, size: float, seed: int, correlation: float = 0.5) -> None:
         super().__init__(policy)
-        self.correlation, self.share = correlation, 1.0
+        self.correlation, self.share, self.recoil = correlation, 1.0, 0.0
+        self._sum = np.zeros(len(self.actuators))
         self.size = as_positive("The exploration's size", size, or_zero=True)
         self.seed = as_count("seed", seed, 0)
         self._rng = np.random.default_rng(seed)
@@ -59,7 +61,14 @@ class Explorer(Wrapper, kind="Explorer"):
             return action
         fresh = np.sqrt(1 - self.correlation**2) * self._rng.standard_normal(len(action))
         self._noise = self.correlation * self._noise + fresh
-        return action + self.share * self.size * self.actuators.reach * self._noise
+        noise = self.share * self.size * self.actuators.reach * self._noise
+        noisy = self.actuators.clip(action + noise - self.recoil * self._sum)
+        self._sum = self._sum + noisy - action
+        return noisy
+
+    def reset(self) -> None:
+        super().reset()
+        self._sum = np.zeros(len(self.actuators))
 
     def state(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in self._arguments}

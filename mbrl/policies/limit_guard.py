@@ -19,7 +19,7 @@ from mbrl.system.spec import SystemSpec
 HANDOVER, HOME = 0.8, 0.5  # of the usable room: a fallback takes over past the one, until the other
 STIRRED = 0.15  # of the room: noise grows no further past this, until the response is known
 FIRST_SHARE = 0.03  # of the noise, in the first step
-DOUBLING = 2, 0.1  # the noise doubles in this many steps or seconds, whichever is longer
+DOUBLING = 3, 0.1  # the noise doubles in this many steps or seconds, whichever is longer
 
 
 class LimitGuard(Wrapper, kind="LimitGuard"):
@@ -112,7 +112,7 @@ class CautiousExplorer(LimitGuard, kind="CautiousExplorer"):
 
     def _begin(self) -> None:
         super()._begin()
-        self.policy.share = FIRST_SHARE
+        self.policy.share, self.policy.recoil = FIRST_SHARE, 0.0
 
     def _observe(self, observation: Any) -> None:
         super()._observe(observation)
@@ -121,12 +121,14 @@ class CautiousExplorer(LimitGuard, kind="CautiousExplorer"):
             if (response := brake.responses.get(name)) is not None:
                 # A motor far too strong for the room would only ever be braked.
                 push = explorer.size * abs(response.gain) @ self.actuators.reach
-                stride = 4 * push * response.block * response.dt
+                stride = (4 + 2 * response.lateness) * push * response.block * response.dt
                 most = min(most, sum(brake.room(name)) / 2 / max(stride, 1e-300))
             elif brake.straying(name) > STIRRED:
                 most = min(most, explorer.share)
-        growth = 2 ** (1 / max(DOUBLING[0], DOUBLING[1] / self.spec.dt))
-        explorer.share = min(explorer.share * growth, most)
+        doubling = max(DOUBLING[0], DOUBLING[1] / self.spec.dt)
+        explorer.share = min(explorer.share * 2 ** (1 / doubling), most)
+        # Taking back each push stops a free mass, whichever way the motor is wired.
+        explorer.recoil = (len(brake.responses) < len(self.spec.state_limits)) / doubling
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"guided": self.guided}
