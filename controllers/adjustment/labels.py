@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from controllers.adjustment.models import LEAST_VARIANCE, Mechanistic, effects
+from controllers.adjustment.models import LEAST_VARIANCE, effects
 from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, driven, transitions
@@ -42,7 +42,7 @@ class Labels:
         states, source_actions, after = transitions(source)
         after = inverse.spec.space.nearest(after, states)
         guess = inverse.predict(states, after)
-        if isinstance(forward.regressor, Mechanistic):
+        if forward.mechanism is not None:
             actions, prior_sd = guess.mean, np.full_like(guess.mean, inverse.spec.actuators.reach)
             for _ in range(RIGID_STEPS):
                 actions, epistemic = _gauss_newton(forward, states, actions, after, prior_sd)

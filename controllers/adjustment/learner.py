@@ -22,7 +22,6 @@ from mbrl.learner.state_learner import StateLearner
 from mbrl.models.base import Regressor
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, transitions
-from mbrl.models.rigid_body import rigid_body_if_it_fits
 from mbrl.models.selection.excitation import check_excitation
 from mbrl.policies.base import Policy
 from mbrl.policies.network import NetworkPolicy
@@ -186,7 +185,6 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         if self.regressor is None and not isinstance(model.transition().function, Compilable):
             # The search wants a compiled rollout, and a memory if the motor is late or lags.
             model = Dynamics(self.spec).fit(episodes)
-            model = rigid_body_if_it_fits(model, episodes) or model
         search = CostSearch(model, adjusted, cost, self.imitation, episodes, rng)
         on_track = feasibility.ok and search.kept_up(episodes[-1])
         policy = search.find(self._searched, replan=not on_track)

@@ -11,7 +11,6 @@ from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, driven
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.regressors.kernels.mechanical import MechanicalKernel
-from mbrl.models.rigid_body import rigid_body_if_it_fits
 from mbrl.models.selection.excitation import free_parts
 from mbrl.rollout.linearise import MeanStep
 from mbrl.system.episode import Episode
@@ -41,8 +40,7 @@ def fit_forward(
     """
     kernel = MechanicalKernel(spec, discrepancy=DISCREPANCY)
     own = regressor or GaussianProcess(INDUCING, kernel=kernel)
-    model = Dynamics(spec, own, Memory(spec)).fit(episodes)
-    return model if regressor else rigid_body_if_it_fits(model, episodes) or model
+    return Dynamics(spec, own, Memory(spec), rigid_body=regressor is None).fit(episodes)
 
 
 def fit_inverse(

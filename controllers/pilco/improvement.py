@@ -27,7 +27,11 @@ def by_particles(search: PolicySearch, network: Network, old: list[NetworkPolicy
         teacher, memory = search.improve(search.seeds()), _bare(search.model.memory)
         origin, scale = teacher.origin[: memory.size], teacher.scale[: memory.size]
         fresh = [
-            _teach(NetworkPolicy(memory, copy.deepcopy(network), origin, scale), teacher, search)
+            _teach(
+                search.adopt(NetworkPolicy(memory, copy.deepcopy(network), origin, scale)),
+                teacher,
+                search,
+            )
         ]
     return search.improve([*kept, *fresh])
 
@@ -52,7 +56,7 @@ def _teach(pupil: NetworkPolicy, teacher: NetworkPolicy, search: PolicySearch) -
 def _still_fit(old: list[NetworkPolicy], search: PolicySearch) -> list[NetworkPolicy]:
     """The old policies, unless the model's memory has changed under them."""
     memory = search.model.memory
-    return [policy for policy in old if policy.memory in (memory, _bare(memory))]
+    return [search.adopt(policy) for policy in old if policy.memory in (memory, _bare(memory))]
 
 
 def _bare(memory: Memory) -> Memory:

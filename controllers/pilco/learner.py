@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
-import torch
 
 from controllers.pilco.diagnosis import diagnose, has_stalled
 from controllers.pilco.improvement import by_moments, by_particles
@@ -23,11 +22,9 @@ from mbrl.policies.base import Policy
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.tube import InTube
-from mbrl.rollout.closed_loop import simulate_policy
-from mbrl.rollout.engine import Batch
+from mbrl.rollout.closed_loop import rehearse, simulate_policy
 from mbrl.rollout.forecast import BAND, Forecast
 from mbrl.rollout.moments.path import gp_of
-from mbrl.rollout.particles import Particles
 from mbrl.search.search import PolicySearch
 from mbrl.search.starts import Starts
 from mbrl.system.costs import Cost, GoalCost, check_cost, step_costs
@@ -35,7 +32,10 @@ from mbrl.system.decoding import Decoding, below_speed_caps, discover
 from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.spec import SystemSpec
 
-LONGEST_HORIZON = 200  # [steps] by default; a policy that holds this long holds for good
+# By default, this many steps of the plan or seconds, whichever is longer, up to that many steps.
+# A policy that holds so long holds for good.
+HORIZON_STEPS, HORIZON_TIME, MOST_STEPS = 200, 4.0, 1000
+PARTICLES = 96  # in a forecast
 SHORTEST_GUESS = 60  # [steps] the horizon while every episode has been cut short
 SCARCE = 8  # data is scarce below this many steps for each state and action
 
@@ -124,16 +124,12 @@ class PILCO(ModelLearner, kind="PILCO"):
     def _watched(self, policy: NetworkPolicy) -> Policy:
         """`policy` in the tube that the model forecasts for it, which the limit guard respects."""
         model, rng = self._planning_model, self._rng("tube")
-        if policy.memory != model.memory or self.forecast is None:
+        if policy.memory != model.for_control().memory or self.forecast is None:
             return policy
         starts = Starts.read(self.spec, self.settings.start, self.settings.start_spread)
-        starts = starts.fitted(model, as_episodes(self.episodes, self.spec))
-        start, steps = model.memory.at_rest(starts.sample(128, rng)), len(self.forecast.cost)
-        with torch.no_grad():
-            paths = Batch(Particles.draw(model, start, steps, rng), self.settings.engine).run(
-                policy
-            )
-        bands = np.quantile(paths[0].states[..., : self.spec.n_states].numpy(), BAND, axis=0)
+        starts = starts.fitted(model, as_episodes(self.episodes, self.spec)).sample(PARTICLES, rng)
+        paths = rehearse(model, policy, starts, len(self.forecast.cost), rng, self.settings.engine)
+        bands = np.quantile(paths.states[..., : self.spec.n_states].numpy(), BAND, axis=0)
         return InTube(policy, self.spec, bands, model.fitted.sensor_sd)
 
     def _set_goal_for(self, policy: Policy, trial: int) -> None:
@@ -223,7 +219,10 @@ class PILCO(ModelLearner, kind="PILCO"):
             None if starts.spread is None else starts.spread[decoding.columns],
         )
         longest = max(map(len, episodes))
-        horizon = min(max(2 * longest, SHORTEST_GUESS) if all(failed) else longest, LONGEST_HORIZON)
+        stride = model.for_control().fitted.stride
+        timed = min(round(HORIZON_TIME / model.spec.dt), MOST_STEPS * stride)
+        horizon = max(2 * longest, SHORTEST_GUESS * stride) if all(failed) else longest
+        horizon = min(horizon, max(HORIZON_STEPS * stride, timed))
         limits = infer_limits(model.spec, episodes, failed)
         return PolicySearch(
             model,
@@ -242,7 +241,7 @@ class PILCO(ModelLearner, kind="PILCO"):
         if goal and isinstance(cost, GoalCost):
             policy, cost = copy.copy(policy), cost.with_goal(goal)
             policy.set_goal(goal)
-        return Forecast.of(search.rollout(policy, 256), policy, cost)
+        return Forecast.of(search.at_full_rate(policy, PARTICLES), policy, cost)
 
     def _step_costs(self, episode: Episode, trial: int) -> Array:
         if isinstance(self.cost, GoalCost):

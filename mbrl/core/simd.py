@@ -153,6 +153,12 @@ def vector(size: int) -> Any:
 
 
 @inlined
+def matrix(rows: int, columns: int) -> Any:
+    """As `vector`, with two axes."""
+    return view(np.zeros((rows, columns, WIDTH)))
+
+
+@inlined
 def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
     total = splat(coefficients[0])
     for k in range(1, len(coefficients)):

@@ -8,7 +8,7 @@ from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import given
 from mbrl.learner.state_learner import StateLearner, check_stoppable
 from mbrl.models.dynamics import Dynamics
-from mbrl.models.rigid_body import rigid_body_if_it_fits
+from mbrl.models.rigid_body import RigidBody
 from mbrl.policies.base import Policy
 from mbrl.policies.function import FunctionPolicy
 from mbrl.system.costs import Cost
@@ -36,7 +36,8 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
     ) -> None:
         super().__init__(spec, cost, seed)
         check_stoppable(self._limited)
-        self.model = model or Dynamics(spec)
+        self.model = copy.copy(model) if model else Dynamics(spec)
+        self.model.rigid_body &= rigid_body
         if not discovers and self.model.spec != spec:
             raise InputError("The model was made for another spec than the learner's.")
         self.rigid_body: Dynamics | None = None
@@ -56,10 +57,10 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
     def _fit(
         self, spec: SystemSpec, episodes: Sequence[Episode]
     ) -> tuple[Dynamics, Dynamics | None]:
-        """A new model, and a rigid body if one explains the episodes as well."""
+        """A new model, and the same as a `RigidBody` if its mean is a mechanism."""
         model = copy.copy(self.model) if spec == self.model.spec else self.model.for_spec(spec)
-        model.fit(episodes)
-        return model, rigid_body_if_it_fits(model, episodes) if self._tries_rigid_body else None
+        model.fit(episodes, keep_form=True)
+        return model, RigidBody.within(model)
 
     def _state(self, settings: dict[str, Any], *learned: str) -> dict[str, Any]:
         first = self.first_policy if self._needs_first_policy else None

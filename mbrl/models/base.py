@@ -8,11 +8,13 @@ import numpy as np
 from torch import Tensor
 
 from mbrl.core.errors import Array
+from mbrl.models.estimator import Estimator
 from mbrl.models.expansion import Expansion
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.scaling import no_signs
 from mbrl.models.transition import Transition
 from mbrl.models.weights import Regression
+from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
@@ -54,6 +56,11 @@ class Expandable(Protocol):
 
     def expansion(self) -> Expansion:
         """The same function as `predict`."""
+
+
+def mean_function(regressor: Regressor) -> Callable[[Tensor], Tensor]:
+    """`predict`, in the form that can be compiled if there is one."""
+    return regressor.expansion() if isinstance(regressor, Expandable) else regressor.predict
 
 
 @runtime_checkable
@@ -162,6 +169,28 @@ class ForwardModel(Protocol):
 
     @property
     def fitted(self) -> DynamicsFit: ...
+
+    @property
+    def estimator(self) -> Estimator | None:
+        """What finds its states online. `None` if they are a plain stack of lags."""
+
+    def estimate(self, episode: Episode) -> Array:
+        """The extended state (T + 1, size) at each observation, from the steps up to it.
+
+        Angles are unwrapped.
+        """
+
+    def as_read(self, path: Array, last: Array) -> Array:
+        """States (H, ..., size) as observations (H, ..., n) would show them after `last` (..., n).
+
+        A velocity that is derived from positions lags behind the true one.
+        """
+
+    def for_control(self, *, coarse: bool = True) -> "ForwardModel":
+        """The model to plan on, with an `estimator` that gives its states.
+
+        If `coarse`, each of its steps may be several control steps: `fitted.stride`.
+        """
 
     def transition(self) -> Transition:
         """The mean step, in torch."""

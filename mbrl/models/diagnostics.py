@@ -63,7 +63,6 @@ def measure_fit(selection: Selection, advance: Transition) -> DynamicsFit:
         *trust,
         *found,
         responses,
-        selection.held_out_error,
     )
 
 

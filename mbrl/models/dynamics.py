@@ -1,4 +1,4 @@
-"""A plant's forward model: a regressor, with what the spec says of angles and velocities."""
+"""A plant's forward model as users fit and query it: a mean, plus a regressor on what that misses."""
 
 import copy
 from collections.abc import Sequence
@@ -6,45 +6,48 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from mbrl.core.errors import Array, InputError, NotReadyError, as_array
 from mbrl.core.storage import Saveable, given
-from mbrl.models.base import (
-    Drawable,
-    Expandable,
-    Prediction,
-    Regressor,
-    Uncertain,
-    Updatable,
-)
-from mbrl.models.diagnostics import measure_fit
+from mbrl.models.base import Prediction, Regressor
+from mbrl.models.black_box import BlackBox
+from mbrl.models.estimator import Estimator
 from mbrl.models.fitted import DynamicsFit
+from mbrl.models.grey_box import GreyBox
+from mbrl.models.mechanics.form import is_mechanism
+from mbrl.models.mechanics.posterior import MechanismPosterior
 from mbrl.models.open_loop import open_loop
 from mbrl.models.physics import LONGEST_DELAY, Physics
 from mbrl.models.regressors.gp import GaussianProcess
+from mbrl.models.selection.cross_validation import log_error_ratio
 from mbrl.models.selection.fitting import select
-from mbrl.models.steps import Function, Mean, Transitions, model_inputs, through
+from mbrl.models.selection.mechanism import MechanismFit
+from mbrl.models.steps import Transitions
 from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
-WILD = 30.0  # standard deviations: a step with a larger error is a bad reading
+LEAST_STEPS = 8  # for each state: on fewer, a mechanism's coefficients could fit any plant
+ADEQUATE = 0.05  # a mechanism that misses less than this share of the accelerations has no rival
+# How many times a mechanism's held-out error may be that of its rival. Held-out steps lie near the
+# others, where its better extrapolation doesn't show. The form in use has the benefit of the doubt.
+ALLOWANCE, CLEAR = 1.25, 1.25
 
 
 class Dynamics(Saveable, kind="Dynamics"):
     """Predicts the next state from the state and the action.
 
-    With any regressor, a fit also finds a delay or hidden states and leaves outliers out, where the
-    data calls for it, and calibrates the variances on held-out steps.
+    A fit identifies a mechanism where the plant is one, finds a delay or hidden states, leaves
+    outliers out, and calibrates the variances, each by the error on held-out steps.
 
     Args:
         regressor: learns the change of state; a `GaussianProcess` by default. It is copied.
         memory: what the model remembers of earlier steps. By default the data decides.
         physics: equations of motion to start from. The regressor then learns only what they miss.
+        rigid_body: whether to try a mechanism as the mean. By default it is tried unless one of the
+            three above is given.
     """
 
     def __init__(
@@ -53,23 +56,30 @@ class Dynamics(Saveable, kind="Dynamics"):
         regressor: Regressor | None = None,
         memory: Memory | None = None,
         physics: Physics | None = None,
+        *,
+        rigid_body: bool | None = None,
     ) -> None:
-        self.spec, self._memory, self.physics = spec, memory, physics
         if not isinstance(physics, Physics | None):
             raise InputError("Wrap your equations: physics=mbrl.Physics(equations, parameters).")
-        self.regressor = GaussianProcess() if regressor is None else regressor
-        if isinstance(self.regressor, type) or not isinstance(self.regressor, Regressor):
+        if isinstance(regressor, type) or not isinstance(regressor, Regressor | None):
             raise InputError("A regressor is an object with `fit(x, y)` and `predict(x)`.")
-        self._fit: DynamicsFit | None = None
-        # For a regressor that can't learn online: a GP of the same steps, as fitted and as updated.
-        # Their difference is what the later steps have taught.
-        self._surrogates: list[Regressor] = []
+        if rigid_body is None:
+            rigid_body = regressor is None and memory is None and physics is None
+        self.spec, self.rigid_body = spec, rigid_body
+        self._memory, self._physics = memory, physics
+        self._regressor = GaussianProcess() if regressor is None else regressor
+        self._core: BlackBox | GreyBox | None = None
+
+    @property
+    def core(self) -> BlackBox | GreyBox:
+        """The form that the fit chose."""
+        if self._core is None:
+            raise NotReadyError("The model hasn't been fitted yet: call `fit(episodes)` first.")
+        return self._core
 
     @property
     def fitted(self) -> DynamicsFit:
-        if self._fit is None:
-            raise NotReadyError("The model hasn't been fitted yet: call `fit(episodes)` first.")
-        return self._fit
+        return self.core.fitted
 
     @property
     def memory(self) -> Memory:
@@ -80,35 +90,68 @@ class Dynamics(Saveable, kind="Dynamics"):
         """How many steps pass before an action has a marked effect, as the fit found."""
         return self.fitted.delay
 
-    def for_spec(self, spec: SystemSpec) -> "Dynamics":
-        """An unfitted model of another spec, with the same regressor, memory and physics."""
-        memory = self._memory and Memory(spec, self._memory.changes, self._memory.actions)
-        return Dynamics(spec, self.regressor, memory, self.physics)
+    @property
+    def mechanism(self) -> MechanismPosterior | None:
+        """The identified mechanism, if that is the mean. Its `parameters(spec)` are physical."""
+        return self._core.mechanism if isinstance(self._core, GreyBox) else None
 
-    def fit(self, episodes: Episode | Sequence[Episode]) -> Self:
-        """Learn from these episodes alone. After an error the model is as it was."""
-        episodes = as_episodes(episodes, self.spec)
-        memory = self._memory or Memory(self.spec)
-        episodes = [episode.completed(self.spec, memory.derived) for episode in episodes]
-        steps = Transitions.of(episodes, replace(memory, derived=episodes[0].derived))
-        if self._memory is None and steps.memory.derived:
+    @property
+    def regressor(self) -> Regressor:
+        """As fitted. Where a mechanism needs no residual, as it was given."""
+        if isinstance(self._core, GreyBox):
+            return self._core.residual or self._regressor
+        return self._core.regressor if self._core else self._regressor
+
+    @property
+    def physics(self) -> Physics | None:
+        return self._core.physics if isinstance(self._core, BlackBox) else self._physics
+
+    @property
+    def estimator(self) -> Estimator | None:
+        return self.core.estimator
+
+    def for_spec(self, spec: SystemSpec) -> "Dynamics":
+        """An unfitted model of another spec, with the same settings."""
+        memory = self._memory and Memory(spec, self._memory.changes, self._memory.actions)
+        return Dynamics(spec, self._regressor, memory, self._physics, rigid_body=self.rigid_body)
+
+    def fit(self, episodes: Episode | Sequence[Episode], *, keep_form: bool = False) -> Self:
+        """Learn from these episodes alone. After an error the model is as it was.
+
+        With `keep_form`, the last fit's form is kept unless the evidence against it is clear.
+        """
+        steps, former = self._transitions(episodes), self._core if keep_form else None
+        enough = len(steps.rows) >= LEAST_STEPS * self.spec.n_states
+        grey = None
+        if self.rigid_body and is_mechanism(self.spec) and enough:
+            grey = MechanismFit.fit(steps, GaussianProcess(100, zero_mean=True))
+            proven = CLEAR * former.error_share if isinstance(former, GreyBox) else 0
+            if grey.error_share < max(ADEQUATE, proven) and 2 * grey.terms < len(steps.rows):
+                self._core = GreyBox.of(grey)
+                return self
+
+        physics, memory = self._physics, steps.memory
+        if self._memory is None and memory.derived:
             # Such a velocity is the mean over the last step, so that step's action still counts.
             steps = steps.remembering(changes=0, actions=1)
-
-        model = copy.copy(self)
-        if self.physics is not None:
-            longest = LONGEST_DELAY if self._memory is None else memory.actions
-            model.physics = self.physics.fit(steps, longest)
-            actions = max(steps.memory.actions, model.physics.delay)
-            steps = steps.remembering(memory.changes, actions)
-        chosen = select(self.regressor, steps, model._mean, choose_memory=self._memory is None)
-        steps, model.regressor, model._surrogates = chosen.steps, chosen.regressor, []
-        if chosen.surrogate is not None and not isinstance(chosen.regressor, Updatable):
-            model._surrogates = [chosen.surrogate]
-        advance = through(steps.memory, steps.kinematics, model._learned(), model._mean)
-        model._fit = measure_fit(chosen, advance)
-        vars(self).update(vars(model))
+        if physics is not None:
+            physics = physics.fit(steps, LONGEST_DELAY if self._memory is None else memory.actions)
+            steps = steps.remembering(memory.changes, max(steps.memory.actions, physics.delay))
+        mean = physics and physics.mean
+        black = select(self._regressor, steps, mean, choose_memory=self._memory is None)
+        allowance = ALLOWANCE * (
+            CLEAR ** (1 if isinstance(former, GreyBox) else -1) if former else 1
+        )
+        if grey is not None and log_error_ratio(grey, black.candidate) < np.log(allowance):
+            self._core = GreyBox.of(grey)
+        else:
+            self._core = BlackBox.of(black, physics)
         return self
+
+    def _transitions(self, episodes: Episode | Sequence[Episode]) -> Transitions:
+        episodes, memory = as_episodes(episodes, self.spec), self._memory or Memory(self.spec)
+        episodes = [episode.completed(self.spec, memory.derived) for episode in episodes]
+        return Transitions.of(episodes, replace(memory, derived=episodes[0].derived))
 
     def predict(self, states: ArrayLike, actions: ArrayLike) -> Prediction:
         """The next state after states (batch, n) and actions (batch, m). Angles stay unwrapped.
@@ -120,67 +163,33 @@ class Dynamics(Saveable, kind="Dynamics"):
         x = as_array("states", states, (*batch, self.spec.n_states))
         u = as_array("actions", actions, (*x.shape[:-1], self.spec.n_actions))
         step = self.step(self.memory.at_rest(x, u), u)
-        return Prediction(step.mean, step.variance + self.fitted.unknown_past)
-
-    def step(self, states: Array, actions: Array) -> Prediction:
-        """As `predict`, from extended states (..., size)."""
-        s, u, fit = torch.tensor(states), torch.tensor(actions), self.fitted
-        mean = self.transition()(s, u)[..., : self.spec.n_states].numpy(force=True)
-        epistemic = self.epistemic_sd(np.concatenate([states, actions], axis=-1))
-        variance = fit.calibration * fit.noise + epistemic**2
-        return Prediction(mean, variance @ np.square(fit.kinematics.coupling).T)
-
-    @torch.no_grad()
-    def epistemic_sd(self, rows: Array) -> Array:
-        """The calibrated sd (..., n) of each target's mean, at (s, u) rows (..., size + m)."""
-        fit, variance = self.fitted, np.zeros((*rows.shape[:-1], self.spec.n_states))
-        if isinstance(self.regressor, Uncertain):
-            inputs = self.memory.space.extended(self.spec.n_actions).features(torch.tensor(rows))
-            variance[..., fit.kinematics.learned] = self.regressor.variance(inputs).cpu().numpy()
-        return np.sqrt(fit.calibration * variance)
-
-    @torch.no_grad()
-    def updated(self, before: Array, action: Array, after: Array) -> Self:
-        """A copy that has learned one more step between extended states (size,).
-
-        It is the model itself if the step is a bad reading, or the model can't learn online.
-        """
-        learner, kinematics = [self.regressor, *self._surrogates][-1], self.fitted.kinematics
-        if not isinstance(learner, Updatable):
-            return self
-        expected = self.transition()(torch.tensor(before), torch.tensor(action)).numpy()
-        miss = self.memory.space.difference(after, expected)[: self.spec.n_states]
-        error = torch.tensor(kinematics.uncoupling[kinematics.learned] @ miss)
-        x = model_inputs(self.memory, before, action)
-        variance = torch.tensor(self.fitted.noise[kinematics.learned])
-        if isinstance(learner, Uncertain):
-            variance += learner.variance(x)
-        if not (error.abs() <= WILD * variance.sqrt()).all():
-            return self
-        model, taught = copy.copy(self), learner.updated(x, learner.predict(x) + error)
-        if self._surrogates:
-            model._surrogates = [self._surrogates[0], taught]
-        else:
-            model.regressor = taught
-        return model
+        mean = self.as_read(step.mean[None], x)[0]
+        return Prediction(mean, step.variance + self.fitted.unknown_past)
 
     def predict_episode(self, episode: Episode) -> Prediction:
         """Each of an episode's observations after the first, (T, n), from the steps before it."""
-        episode = episode.completed(self.spec, self.memory.derived)
-        states = self.memory.extend(episode.observations, episode.actions)
-        return self.step(states[:-1], episode.actions)
+        episode, space = episode.completed(self.spec, self.memory.derived), self.spec.space
+        states, seen = self.estimate(episode)[:-1], episode.observations[:-1]
+        own = states[:, : self.spec.n_states]
+        own[:] = space.nearest(own, seen)
+        step = self.step(states, episode.actions)
+        return Prediction(self.as_read(step.mean[None], seen)[0], step.variance)
 
     def simulate(self, start: ArrayLike | Episode, actions: ArrayLike) -> Array:
         """The states (H, n) after each of `actions` (H, m), from a state or the episode so far."""
         plan = as_array("actions", actions, ("steps", self.spec.n_actions))
-        path = open_loop(self.transition(), self.extended_start(start, plan)[None], plan)
-        return path[:, 0, : self.spec.n_states]
+        first = self.extended_start(start, plan)[None]
+        path = open_loop(self.transition(), first, plan)
+        return self.as_read(path, first[:, : self.spec.n_states])[:, 0]
 
     def extended_start(self, start: ArrayLike | Episode, actions: Array) -> Array:
         """The extended state (size,) at a bare state that `actions` follow, or an episode's end."""
         if isinstance(start, Episode):
-            start = start.completed(self.spec, self.memory.derived)
-            return self.memory.extend(start.observations, start.actions)[-1]
+            state, n = self.estimate(start)[-1], self.spec.n_states
+            state[:n] = self.spec.space.nearest(
+                state[:n], start.completed(self.spec).observations[-1]
+            )
+            return state
         state = as_array("start", start, (self.spec.n_states,))
         return self.memory.at_rest(state, actions[0] if len(actions) else None)
 
@@ -194,45 +203,50 @@ class Dynamics(Saveable, kind="Dynamics"):
         )
         return float(np.mean(error[change > 0] / change[change > 0])) if change.any() else 0.0
 
+    # The rest of the `ForwardModel` protocol.
+
+    def step(self, states: Array, actions: Array) -> Prediction:
+        """As `predict`, from extended states (..., size)."""
+        return self.core.step(states, actions)
+
     def transition(self) -> Transition:
         """The mean step, in torch."""
-        return self._through(self._learned())
+        return self.core.transition()
 
     def draw(self, count: int, rng: np.random.Generator) -> Transition:
-        """A step for `count` particles, each through its own draw if the regressor can draw."""
-        if isinstance(self.regressor, Drawable):
-            return self._through(self.regressor.draw(count, rng))
-        return self.transition()
+        """A step for `count` particles, each through its own draw if the model can draw."""
+        return self.core.draw(count, rng)
 
-    @property
-    def _mean(self) -> Mean | None:
-        return None if self.physics is None else self.physics.mean
+    def epistemic_sd(self, rows: Array) -> Array:
+        return self.core.epistemic_sd(rows)
 
-    def _learned(self) -> Function:
-        regressor = self.regressor
-        return regressor.expansion() if isinstance(regressor, Expandable) else regressor.predict
+    def estimate(self, episode: Episode) -> Array:
+        return self.core.estimate(episode)
 
-    def _through(self, function: Function) -> Transition:
-        if len(self._surrogates) == 2:
-            own, (old, new) = function, self._surrogates
+    def as_read(self, path: Array, last: Array) -> Array:
+        return self.core.as_read(path, last)
 
-            def function(x: Tensor) -> Tensor:
-                return own(x) + new.predict(x) - old.predict(x)
+    def for_control(self, *, coarse: bool = True) -> BlackBox | GreyBox:
+        return self.core.for_control(coarse=coarse)
 
-        return through(self.memory, self.fitted.kinematics, function, self._mean)
+    def updated(self, before: Array, action: Array, after: Array) -> Self:
+        if (core := self.core.updated(before, action, after)) is self.core:
+            return self
+        model = copy.copy(self)
+        model._core = core
+        return model
 
     def state(self) -> dict[str, Any]:
-        return {
-            "spec": self.spec,
-            "regressor": given("regressor", self.regressor),
-            "memory": self._memory,
-            "physics": self.physics,
-            "fit": self._fit,
-            "surrogates": self._surrogates,
-        }
+        # A fitted black box holds the regressor and the physics, and serves as their template.
+        held = isinstance(self._core, BlackBox)
+        own = {"_memory": self._memory, "_physics": None if held else self._physics}
+        own["_regressor"] = None if held else given("regressor", self._regressor)
+        return own | {"spec": self.spec, "rigid_body": self.rigid_body, "_core": self._core}
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
-        model = cls(state["spec"], state["regressor"], state["memory"], state["physics"])
-        model._fit, model._surrogates = state["fit"], state["surrogates"]
+        model = cls(state["spec"])
+        vars(model).update(state)
+        if isinstance(core := model._core, BlackBox):
+            model._regressor, model._physics = core.regressor, core.physics
         return model

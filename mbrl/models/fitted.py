@@ -27,4 +27,4 @@ class DynamicsFit(Saveable, kind="DynamicsFit"):
     outliers: np.ndarray  # the steps that were left out, counted through all episodes
     delay: int = 0  # the steps before an action has a marked effect
     responses: dict[str, Response] = field(default_factory=dict)  # by state, for braking
-    held_out_error: Array | None = None  # (o,): the mean absolute leave-one-out error
+    stride: int = 1  # the control steps in one step of the model

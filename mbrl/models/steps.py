@@ -69,6 +69,15 @@ class Transitions:
             kinematics.learned &= self.kinematics.learned
         return replace(self, kinematics=kinematics, outliers=outliers)
 
+    def mended_paths(self) -> list[Array]:
+        """`paths`, with each reading between two outlying steps replaced by its neighbours' mean."""
+        marks = np.split(self.outliers, np.cumsum([len(sent) for sent in self.sent])[:-1])
+        paths = [path.copy() for path in self.paths]
+        for path, marked in zip(paths, marks, strict=True):
+            spikes = np.flatnonzero(marked[:-1] & marked[1:]) + 1
+            path[spikes] = (path[spikes - 1] + path[spikes + 1]) / 2
+        return paths
+
     def remembering(self, changes: int, actions: int) -> Self:
         return replace(self, memory=replace(self.memory, changes=changes, actions=actions))
 

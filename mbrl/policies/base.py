@@ -8,6 +8,7 @@ import numpy as np
 
 from mbrl.core.errors import Array, InputError, as_array
 from mbrl.core.storage import Saveable
+from mbrl.models.estimator import Estimator, tracker_of
 from mbrl.system.actuators import Actuators
 from mbrl.system.memory import Memory
 
@@ -80,16 +81,15 @@ class StatePolicy(Policy, kind="StatePolicy"):
 
     Velocities that an observation lacks are derived from its positions. So are those that the
     policy's model was trained on as derived ones, whatever the observation says of them.
+    An `estimator` finds them by filtering, in place of differences.
     """
 
     halts_at_limits: ClassVar[bool] = True
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, estimator: Estimator | None = None) -> None:
         super().__init__(memory.spec.actuators)
-        self.memory, self.spec = memory, memory.spec
-        self._observations: list[Array] = []
-        self._actions: list[Array] = []
-        self._missed = 0
+        self.memory, self.spec, self.estimator = memory, memory.spec, estimator
+        self._tracker, self._missed = tracker_of(memory, estimator), False
 
     @abstractmethod
     def act(self, state: Array) -> Array:
@@ -97,21 +97,21 @@ class StatePolicy(Policy, kind="StatePolicy"):
 
     def decide(self, observation: Any) -> Array:
         state, derived = self._read(observation)
-        if not np.isfinite(state).all():
-            self._missed += 1
+        self._missed = not np.isfinite(state).all()
+        if self._missed:
+            self._tracker.miss()
             raise NoDecision(Status(False, "the observation holds a NaN or an infinity"))
-        extended = self._remember(state, derived)
-        if self.halts_at_limits and (broken := self.spec.broken_limit(extended)):
+        extended = self._tracker.observe(state, derived)
+        if self.halts_at_limits and (broken := self.spec.broken_limit(self._tracker.present)):
             raise NoDecision(Status(False, broken, halt=True))
         return self.act(extended)
 
     def reset(self) -> None:
         super().reset()
-        self._observations, self._actions, self._missed = [], [], 0
+        self._tracker, self._missed = tracker_of(self.memory, self.estimator), False
 
     def applied(self, action: Array) -> None:
-        if self._observations:
-            self._actions[len(self._observations) - 1 :] = [action.copy()]
+        self._tracker.applied(action)
 
     def _read(self, observation: Any) -> tuple[Array, list[str]]:
         """The state (n,), with zeros for the velocities to derive, and their names."""
@@ -125,19 +125,3 @@ class StatePolicy(Policy, kind="StatePolicy"):
         state, derived = spec.widen(np.atleast_1d(given), lacking), [*lacking, *self.memory.derived]
         state[spec.index(derived)] = 0
         return state, derived
-
-    def _remember(self, state: Array, derived: list[str]) -> Array:
-        depth = self.memory.depth + bool(derived)
-        if self._observations and self._missed:
-            # Bridge unreadable steps by a straight line, lest they look like a burst of speed.
-            slope = self.spec.difference(state, self._observations[-1]) / (self._missed + 1)
-            for back in range(min(self._missed, depth), 0, -1):
-                self._observations.append(state - back * slope)
-                self._actions.append(self._actions[-1])
-        self._missed = 0
-        self._observations.append(state)
-        stale = max(0, len(self._observations) - 1 - depth)
-        del self._observations[:stale], self._actions[:stale]
-        states = self.spec.derive(np.array(self._observations), derived)
-        actions = np.reshape(self._actions, (-1, self.spec.n_actions))
-        return self.memory.extend(states, actions)[-1]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import given
+from mbrl.models.estimator import Estimator
 from mbrl.policies.base import StatePolicy
 from mbrl.policies.classic import ClassicNetwork, sine_squash
 from mbrl.policies.setpoints import SetPoints
@@ -29,6 +30,7 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
         origin, scale: (size,); 0 and 1 by default.
         setpoints, aims: movable goals, and where they are now: (g,), or (p, g) for p particles.
             They are the last features.
+        estimator: finds the state from the readings, where a stack of them doesn't show it.
     """
 
     def __init__(
@@ -39,8 +41,9 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
         scale: Array | None = None,
         setpoints: SetPoints | None = None,
         aims: Array | None = None,
+        estimator: Estimator | None = None,
     ) -> None:
-        super().__init__(memory if isinstance(memory, Memory) else Memory(memory))
+        super().__init__(memory if isinstance(memory, Memory) else Memory(memory), estimator)
         self.network, self._space = network, self.memory.space
         self.origin = self._space.select(0.0, 0.0 if origin is None else origin)
         self.scale = self._space.select(1.0, 1.0 if scale is None else scale)
@@ -81,9 +84,8 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
             return self.squash(self.drive(torch.tensor(state[None])))[0].numpy()
 
     def state(self) -> dict[str, Any]:
-        plain = {
-            name: getattr(self, name) for name in ("memory", "origin", "scale", "setpoints", "aims")
-        }
+        names = "memory", "origin", "scale", "setpoints", "aims", "estimator"
+        plain = {name: getattr(self, name) for name in names}
         return {**plain, "network": given("network", self.network)}
 
 

@@ -1,11 +1,16 @@
-"""An episode of any policy on a model's mean."""
+"""Policies on a model as they would run on the plant: every control step, from readings."""
 
+import numpy as np
 import torch
 
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
+from mbrl.models.estimator import tracker_of
 from mbrl.policies.base import Policy
+from mbrl.policies.network import NetworkPolicy
+from mbrl.rollout.engine import Batch, Engine
 from mbrl.rollout.linearise import MeanStep
+from mbrl.rollout.particles import Particles, Rollout
 from mbrl.system.decoding import Decoding
 from mbrl.system.episode import Episode
 
@@ -31,3 +36,32 @@ def simulate_policy(
         if policy.status.halt or not sound:
             return Episode(seen, actions, terminated=True)
     return Episode(seen, actions)
+
+
+@torch.no_grad()
+def rehearse(
+    model: ForwardModel,
+    policy: NetworkPolicy,
+    starts: Array,
+    steps: int,
+    rng: np.random.Generator,
+    engine: Engine,
+) -> Rollout:
+    """A particle from rest at each of `starts` (p, n), on which the policy's own estimator runs."""
+    particles, n = Particles.draw(model, model.memory.at_rest(starts), steps, rng), starts.shape[1]
+    if policy.estimator is None and policy.memory.size <= model.memory.size and not model.estimator:
+        return Batch(particles, engine).run(policy)[0]
+    step, tracker = (
+        MeanStep(particles.transition, len(starts)),
+        tracker_of(policy.memory, policy.estimator),
+    )
+    states, pre_tanh = [particles.start], []
+    for t in range(steps):
+        readings = states[-1][:, :n] + particles.sensor[:, t, :n]
+        pre_tanh.append(
+            policy.drive(torch.from_numpy(tracker.observe(readings, policy.memory.derived)))
+        )
+        tracker.applied(actions := policy.squash(pre_tanh[-1]).numpy())
+        after = step(states[-1], actions) + particles.process[:, t]
+        states.append(np.fmax(np.fmin(after, particles.bounds[1]), particles.bounds[0]))
+    return Rollout(torch.from_numpy(np.stack(states, 1)), torch.stack(pre_tanh, 1))

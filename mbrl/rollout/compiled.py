@@ -6,7 +6,7 @@ adjoint pass. So a cost that a user writes is as fast as a built-in one.
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -18,7 +18,7 @@ from torch import Tensor
 from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.models.expansion import Expansion
-from mbrl.models.mechanics.mechanism import Mechanism
+from mbrl.models.mechanics.step import MechanismStep
 from mbrl.models.transition import Transition
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.networks import ScheduledNetwork
@@ -26,7 +26,7 @@ from mbrl.rollout import kernel
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.rollout.step_kernel import Body, Model, Sum
 
-Compilable = Expansion | Mechanism
+Compilable = Expansion | MechanismStep
 
 
 def can_compile(transition: Transition, policy: NetworkPolicy) -> bool:
@@ -130,10 +130,24 @@ def pack(transition: Transition, count: int) -> list[Model]:
     """The kernel's form of a transition, for each block of `count` particles."""
     f, angles = transition.function, np.array(transition.space.angles, dtype=np.intp)
     frame = _plain(transition.carry), _plain(transition.effect), angles
-    if isinstance(f, Mechanism):
-        coefficients = np.broadcast_to(f.coefficients, (count, f.coefficients.shape[1]))
-        return [Body(*frame, f.form, own) for own in to_blocks(coefficients)]
-    assert isinstance(f, Expansion)
+    if isinstance(f, Expansion):
+        return _sums(frame, f, count)
+    assert isinstance(f, MechanismStep)
+    form, coefficients = f.mechanism.form, f.mechanism.coefficients
+    blocks = to_blocks(np.broadcast_to(coefficients, (count, coefficients.shape[1])))
+    residuals: Sequence[Sum | None] = [None] * len(blocks)
+    if isinstance(f.residual, Expansion):
+        no_carry = np.zeros((len(f.residual_effect), len(form.scale)))
+        residuals = _sums(
+            (no_carry, np.ascontiguousarray(f.residual_effect), angles), f.residual, count
+        )
+    return [
+        Body(*frame, form, own, f.command, rest)
+        for own, rest in zip(blocks, residuals, strict=True)
+    ]
+
+
+def _sums(frame: tuple[Array, Array, np.ndarray], f: Expansion, count: int) -> list[Any]:
     bases = [
         _plain(part)
         for part in (

@@ -17,10 +17,11 @@ class MeanStep:
     It is compiled where the model is made of built-in parts, and runs in torch otherwise.
     """
 
-    def __init__(self, transition: Transition) -> None:
+    def __init__(self, transition: Transition, count: int = 1) -> None:
+        """A `transition` that was drawn for `count` particles takes batches of that many."""
         self._transition, (self._size, self._outputs) = transition, transition.effect.shape
         compilable = isinstance(transition.function, Compilable)
-        self._packed = pack(transition, WIDTH)[0] if compilable else None
+        self._packed = pack(transition, count) if compilable else None
 
     def __call__(self, states: Array, actions: Array) -> Array:
         if self._packed is not None:
@@ -30,8 +31,8 @@ class MeanStep:
 
     def linearise(self, states: Array, actions: Array) -> tuple[Array, Array]:
         """The next states, and the Jacobians (b, size, size + m)."""
-        if (model := self._packed) is not None:
-            after, slopes = self._run(states, actions, self._outputs)
+        if self._packed is not None:
+            model, (after, slopes) = self._packed[0], self._run(states, actions, self._outputs)
             return after, model.carry + model.effect @ from_blocks(slopes, len(states))
         # One copy of the batch for each row of the Jacobian gives them all in one backward pass.
         size = self._size
@@ -46,7 +47,11 @@ class MeanStep:
         both = to_blocks(np.concatenate([states, actions], axis=1))
         after = np.empty((len(both), self._size, WIDTH))
         slopes = np.empty((len(both), outputs, *both.shape[1:]))
-        step(self._packed, both, after, slopes)
+        assert self._packed is not None
+        each = len(both) // len(self._packed)
+        for i, model in enumerate(self._packed):
+            own = slice(i * each, (i + 1) * each)
+            step(model, both[own], after[own], slopes[own])
         return from_blocks(after, len(states)), slopes
 
 

@@ -36,7 +36,9 @@ class Particles:
         idle = np.zeros((len(start), horizon - 1, model.spec.n_actions))
         # The policy's derived velocities and memory hold differences of noisy readings, and the
         # actions as they were.
-        readings = model.spec.derive(fit.sensor_sd * rng.standard_normal(shape), memory.derived)
+        readings = fit.sensor_sd * rng.standard_normal(shape)
+        if model.estimator is None:
+            readings = model.spec.derive(readings, memory.derived)
         sensor = memory.extend(readings, idle, idle.sum(1))
         enter = memory.shift()[1] @ fit.kinematics.coupling
         process = (fit.process_sd * rng.standard_normal(shape)) @ enter.T

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 from numba.extending import overload
 
 from mbrl.core.compiling import compiled
@@ -12,6 +13,7 @@ from mbrl.core.simd import (
     exp,
     inlined,
     internal,
+    matrix,
     sincos,
     splat,
     tanh,
@@ -19,6 +21,7 @@ from mbrl.core.simd import (
     view,
 )
 from mbrl.models.mechanics import equations
+from mbrl.models.mechanics.form import Form
 
 
 class Sum(NamedTuple):
@@ -40,13 +43,15 @@ class Sum(NamedTuple):
 
 
 class Body(NamedTuple):
-    """A `Transition` through a `Mechanism`, with the particles last in its coefficients."""
+    """A `Transition` through a `MechanismStep`, with the particles last in its coefficients."""
 
     carry: Array
     effect: Array
     angles: np.ndarray
-    form: equations.Form
+    form: Form
     coefficients: Array
+    command: int  # where the action that reaches the motors stands in (s, u)
+    residual: Sum | None  # whose carry is 0
 
 
 Model = Sum | Body
@@ -144,6 +149,55 @@ def _advance_sum(model: Sum, both: Any, after: Any, jacobian: Any, scratch: Any)
             after[j] += model.effect[j, o] * value
 
 
+@internal
+def _advance_body(model: Body, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
+    """The next state from `both`, and the Jacobian of the change in the state and the motors."""
+    n, width = 2 * len(model.form.positions), len(model.form.scale)
+    m, lagging = width - n, model.effect.shape[1] > n
+    row, z, moved, own, slopes, for_residual = scratch
+    slopes = slopes[: n if len(jacobian) else 0]
+    for j in range(width):
+        row[j] = both[j if j < n or lagging else model.command + j - n]
+    for i in range(m):
+        row[width + i] = both[model.command + i]
+    equations.advance(model.form, view(model.coefficients), row, z, moved, slopes, own)
+    _add_residual(model.residual, z, moved, slopes, for_residual)
+    for j in range(len(after)):
+        after[j] = moved[j] if j < model.effect.shape[1] else dot(model.carry[j], both, splat(0.0))
+    for j in range(len(jacobian)):
+        for i in range(len(both)):
+            jacobian[j, i] = slopes[j, i] if j < n and i < n else splat(0.0)
+    for i in range(m if len(jacobian) else 0):  # the chain rule, through each motor
+        at = len(own) - 3 * (m - i)
+        slope, in_mean, in_last = own[at], own[at + 1], own[at + 2]
+        for j in range(n):
+            share = (1.0 - in_mean) if lagging else splat(1.0)
+            jacobian[j, model.command + i] = slopes[j, n + i] * share * slope
+            if lagging:
+                jacobian[j, n + i] = slopes[j, n + i] * in_mean
+        if lagging:
+            jacobian[n + i, n + i] = in_last - 1.0
+            jacobian[n + i, model.command + i] = (1.0 - in_last) * slope
+
+
+def _add_residual(residual: Sum | None, z: Any, moved: Any, slopes: Any, scratch: Any) -> None:
+    """Add the residual's change at `z` to the next state, and its Jacobian to `slopes`."""
+
+
+@overload(_add_residual, jit_options=INTERNAL, strict=False)
+def _choose_residual(residual: Any, z: Any, moved: Any, slopes: Any, scratch: Any) -> Any:
+    def add(residual: Sum, z: Any, moved: Any, slopes: Any, scratch: Any) -> None:
+        change, rows, own = scratch
+        _advance_sum(residual, z, change, rows[: len(rows) if len(slopes) else 0], own)
+        for j in range(len(change)):
+            moved[j] += change[j]
+        for j in range(len(slopes)):
+            for i in range(len(z)):
+                slopes[j, i] = dot(residual.effect[j], rows[:, i], slopes[j, i])
+
+    return (lambda residual, z, moved, slopes, scratch: None) if residual == types.none else add
+
+
 def advance(model: Model, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
     """One step of either kind of model. Each kind compiles separately, when it is first used."""
 
@@ -158,8 +212,8 @@ def _choose_advance(model: Any, both: Any, after: Any, jacobian: Any, scratch: A
         return lambda model, both, after, jacobian, scratch: _advance_sum(
             model, both, after, jacobian, scratch
         )
-    return lambda model, both, after, jacobian, scratch: equations.advance(
-        model.form, view(model.coefficients), both, after, jacobian, scratch
+    return lambda model, both, after, jacobian, scratch: _advance_body(
+        model, both, after, jacobian, scratch
     )
 
 
@@ -169,7 +223,28 @@ def _choose_scratch(model: Any) -> Any:
         return lambda model: vector(
             3 * len(model.origin) + model.rbf_weights.shape[1] + model.fourier_weights.shape[1]
         )
-    return lambda model: equations.scratch_for(model.form)
+
+    def for_body(model: Body) -> Any:
+        n, width = 2 * len(model.form.positions), len(model.form.scale)
+        rows = vector(2 * width), vector(width), vector(width), equations.scratch_for(model.form)
+        return (*rows, matrix(n, width), _residual_scratch(model.residual))
+
+    return for_body
+
+
+def _residual_scratch(residual: Sum | None) -> Any:
+    """The room that `_add_residual` needs."""
+
+
+@overload(_residual_scratch, jit_options=INTERNAL, strict=False)
+def _choose_residual_scratch(residual: Any) -> Any:
+    if residual == types.none:
+        return lambda residual: None
+    return lambda residual: (
+        vector(len(residual.effect)),
+        matrix(residual.effect.shape[1], residual.carry.shape[1]),
+        scratch_for(residual),
+    )
 
 
 @compiled

@@ -15,6 +15,7 @@ from mbrl.models.base import ForwardModel
 from mbrl.optim.adam import Adam
 from mbrl.optim.base import TorchObjective
 from mbrl.policies.network import NetworkPolicy
+from mbrl.rollout.closed_loop import rehearse
 from mbrl.rollout.engine import Batch, Engine
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.search.goal import find_goal
@@ -38,7 +39,10 @@ NEAR_GOAL = 0.05  # the spread of the particles that start at the goal, in the s
 class PolicySearch:
     """Finds, refines and compares policies for `cost` over `horizon` steps of `model`.
 
+    It works on the model's own step for planning, and its policies run at the full rate.
+
     Args:
+        horizon: in control steps.
         state_limits: those to keep away from, if not the spec's.
         goals: ranges of set-points to serve. `cost` must be a `GoalCost` aimed at their middle.
     """
@@ -55,8 +59,11 @@ class PolicySearch:
         state_limits: Limits | None = None,
         goals: Limits | None = None,
     ) -> None:
-        self.model, self.episodes, self.horizon, self.rng = model, episodes, horizon, rng
+        self.plant, self.model, self.rng = model, model.for_control(), rng
         self.starts, self.engine = (starts or Starts()).fitted(model, episodes), engine or Engine()
+        model, stride = self.model, self.model.fitted.stride
+        self.steps, self.horizon = horizon, -(-horizon // stride)
+        self.episodes = episodes = [_thinned(episode, stride) for episode in episodes]
         self.goal = find_goal(model, cost, episodes, rng)
         ends = [
             [find_goal(model, cost.with_goal({name: end}), episodes, rng) for end in pair]  # type: ignore[attr-defined]
@@ -131,6 +138,24 @@ class PolicySearch:
         """`count` fresh paths under `policy`, with its goals as they are."""
         return Batch(self.batch(count, holding=holding).particles, self.engine).run(policy)[0]
 
+    def at_full_rate(self, policy: NetworkPolicy, count: int) -> Rollout:
+        """As `rollout`, through every control step, with the delay and the policy's estimator."""
+        return rehearse(
+            self.plant,
+            policy,
+            self.starts.sample(count, self.rng),
+            self.steps,
+            self.rng,
+            self.engine,
+        )
+
+    def adopt(self, policy: NetworkPolicy) -> NetworkPolicy:
+        """A copy of an earlier policy that has this model's estimator."""
+        policy = copy.copy(policy)
+        policy.estimator = self.model.estimator
+        policy.reset()
+        return policy
+
     def batch(self, count: int, *, holding: bool = False) -> Batch:
         """Fresh particles. With `holding`, some start near the goal, to learn to stay there."""
         start = self.model.memory.at_rest(self.starts.sample(count, self.rng))
@@ -160,3 +185,11 @@ class PolicySearch:
                 states = memory.extend(spec.unwrap(episode.observations), episode.actions)
                 guesses.append(planner.rows(states[:steps], episode.actions[:steps]))
         return planner.plans(guesses)
+
+
+def _thinned(episode: Episode, stride: int) -> Episode:
+    """Every `stride`th observation, with the mean action between. A short episode stays whole."""
+    if not (steps := len(episode) // stride) or stride == 1:
+        return episode
+    actions = episode.actions[: steps * stride].reshape(steps, stride, -1).mean(1)
+    return Episode(episode.observations[::stride], actions)

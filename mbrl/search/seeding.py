@@ -51,7 +51,9 @@ class Seeder:
 
     def _policy(self, network: nn.Module) -> NetworkPolicy:
         fit = self.model.fitted
-        return NetworkPolicy(fit.memory, network, fit.origin, fit.scale, self.setpoints)
+        return NetworkPolicy(
+            fit.memory, network, fit.origin, fit.scale, self.setpoints, None, self.model.estimator
+        )
 
     def _laws(self, plan: Trajectory) -> tuple[Tensor, Tensor, Tensor]:
         """A plan's anchors, pre-tanh actions and gains in a policy's features, thinned."""

@@ -15,10 +15,11 @@ from mbrl.system.spec import SystemSpec
 class Memory(Saveable, kind="Memory"):
     """The layout of the *extended state*, which is all that a model or a policy sees:
 
-        s_t = (x_t,  x_t − x_{t−1}, …,  u_{t−1}, …)
+        s_t = (x_t,  x_t − x_{t−1}, …,  a_t,  u_{t−1}, …)
 
     It holds the observation x, the last `changes` changes of x, and the last `actions` actions.
-    With no memory, s is x. Rollouts, planners and exports work on s and need no history.
+    With `motors` it holds the outputs a of motors that lag, which only a filter can find; here the
+    last action stands in for them. With no memory, s is x. Rollouts, planners and exports work on s and need no history.
 
     A policy computes the `derived` velocities in x by itself, as `SystemSpec.derive` does.
     """
@@ -27,6 +28,7 @@ class Memory(Saveable, kind="Memory"):
     changes: int = 0
     actions: int = 0
     derived: Sequence[str] = ()
+    motors: bool = False
 
     def __post_init__(self) -> None:
         self.changes = as_count("changes", self.changes, 0)
@@ -35,7 +37,9 @@ class Memory(Saveable, kind="Memory"):
 
     @property
     def size(self) -> int:
-        return self.spec.n_states * (1 + self.changes) + self.spec.n_actions * self.actions
+        return self.spec.n_states * (1 + self.changes) + self.spec.n_actions * (
+            self.motors + self.actions
+        )
 
     @property
     def depth(self) -> int:
@@ -60,6 +64,7 @@ class Memory(Saveable, kind="Memory"):
         parts = [
             observations,
             *(_delay(changes, lag, still) for lag in range(1, self.changes + 1)),
+            *[_delay(actions, 1, before)] * self.motors,
             *(_delay(actions, lag, before) for lag in range(1, self.actions + 1)),
         ]
         return np.concatenate(parts, axis=-1)
@@ -81,6 +86,9 @@ class Memory(Saveable, kind="Memory"):
         if self.changes:
             enter[n : 2 * n] = np.eye(n)
             carry[2 * n : past, n : past - n] = np.eye(past - 2 * n)
+        if self.motors:
+            carry[past : past + m, past : past + m] = np.eye(m)
+            past += m
         if self.actions:
             carry[past : past + m, size:] = np.eye(m)
             carry[past + m :, past : size - m] = np.eye(size - past - m)

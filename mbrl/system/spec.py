@@ -128,6 +128,11 @@ class SystemSpec(Saveable, kind="SystemSpec"):
                 states[..., v] = rates[..., p]
         return states
 
+    def as_read(self, path: Array, last: Array, derived: Sequence[str]) -> Array:
+        """True states (H, ..., n) with the `derived` velocities, after the reading `last` (..., n)."""
+        states = np.moveaxis(np.concatenate([last[None], path]), 0, -2)
+        return np.moveaxis(self.derive(states, derived), -2, 0)[1:]
+
     def read_limits(self, limits: Limits) -> dict[str, tuple[float, float]]:
         """Check limits on states, given by name."""
         check_names("state_limits", limits, self.states)

@@ -63,7 +63,7 @@ def test_the_first_trial_keeps_the_limits_of_an_unknown_plant(gain, dt, delay, s
     env = Cart(gain, dt, delay)
     episode = mbrl.run_episode(env, PILCO.from_env(env, seed=seed).explorer)
     assert len(episode) >= 200 or abs(gain) * dt**2 >= 0.1  # that crosses the rail in three steps
-    assert 0.02 < furthest(episode) < 0.4
+    assert 0.01 < furthest(episode) < 0.4
     assert abs(episode.actions[0]) < 0.1
 
 

@@ -1,37 +1,25 @@
 """One control period of Lagrange's equations, compiled, with coefficients for each lane."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mbrl.core.compiling import compiled
 from mbrl.core.errors import Array
-from mbrl.core.simd import higher, inlined, internal, sincos, splat, vector, view
+from mbrl.core.simd import exp, higher, inlined, internal, lower, sincos, splat, sqrt, vector, view
+from mbrl.models.mechanics.form import Form
 
 NUDGE = 1e-7  # of a finite difference, in the inputs' scale
-
-
-class Form(NamedTuple):
-    """The equations' shape, for k joints.
-
-    The coefficients follow each other in this order: the lower triangle of M's constant term; for
-    each harmonic, the pairs (of cos, of sin) for V and then for M's lower triangle; F by rows.
-    """
-
-    positions: np.ndarray  # (k,): their places in the state
-    velocities: np.ndarray  # (k,)
-    harmonics: Array  # (h, k): how many times each angle counts
-    dt: float
-    substeps: int  # of the classical Runge-Kutta method
-    scale: Array  # (2k + m,): of the state and the action
+SLIP = 0.01  # dry friction changes its sign within this share of a velocity's scale
+TINY = 1e-100
 
 
 @internal
-def _accelerate(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any) -> None:
-    """The `rate` (2k,) of the state, at the state and action `z`. `inertia` (k²,) is scratch."""
+def _forces(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any) -> None:
+    """At the state and action `z`: q̇ and M q̈ in `rate` (2k,), and M's lower triangle (k²,)."""
     q, v, k, at = form.positions, form.velocities, len(form.positions), 0
     for i in range(k):
-        rate[q[i]], rate[v[i]] = z[v[i]], splat(0.0)  # the latter gathers the force at first
+        rate[q[i]], rate[v[i]] = z[v[i]], splat(0.0)
         for j in range(i + 1):
             inertia[i * k + j] = coefficients[at]
             at += 1
@@ -59,30 +47,35 @@ def _accelerate(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any) 
             rate[v[i]] += coefficients[at + j] * z[j]
         rate[v[i]] += coefficients[at + len(z)]
         at += len(z) + 1
-    _solve(inertia, rate, v, form.scale)
+    for i in range(k):
+        dry = coefficients[at + i]
+        # No narrower than friction's effect in one substep, or the integration would chatter.
+        width = dry * (form.dt / form.substeps) / higher(inertia[i * k + i], TINY)
+        width += SLIP * form.softness**2 * form.scale[v[i]]
+        rate[v[i]] -= dry * z[v[i]] / sqrt(z[v[i]] * z[v[i]] + width * width)
 
 
 @inlined
-def _solve(lower: Any, x: Any, places: np.ndarray, scale: Array) -> None:
-    """x[places] ← M⁻¹ x[places] by elimination, from M's `lower` triangle, which is used up."""
+def _solve(matrix: Any, x: Any, places: np.ndarray, scale: Array) -> None:
+    """x[places] ← M⁻¹ x[places] by elimination. M's lower triangle in `matrix` is used up."""
     k = len(places)
     for j in range(k):
         # An inertia that isn't positive gives a wild but finite step, which a fit then refuses.
-        lower[j * k + j] = 1.0 / higher(lower[j * k + j], 1e-4 / scale[places[j]] ** 2)
+        matrix[j * k + j] = 1.0 / higher(matrix[j * k + j], 1e-4 / scale[places[j]] ** 2)
         for i in range(j + 1, k):
-            factor = lower[i * k + j] * lower[j * k + j]
+            factor = matrix[i * k + j] * matrix[j * k + j]
             x[places[i]] -= factor * x[places[j]]
             for other in range(j + 1, i + 1):
-                lower[i * k + other] -= factor * lower[other * k + j]
+                matrix[i * k + other] -= factor * matrix[other * k + j]
     for j in range(k - 1, -1, -1):
         for i in range(j + 1, k):
-            x[places[j]] -= lower[i * k + j] * x[places[i]]
-        x[places[j]] *= lower[j * k + j]
+            x[places[j]] -= matrix[i * k + j] * x[places[i]]
+        x[places[j]] *= matrix[j * k + j]
 
 
 @inlined
 def scratch_for(form: Form) -> Any:
-    return vector(5 * len(form.scale) + len(form.positions) ** 2)
+    return vector(8 * len(form.scale) + len(form.positions) ** 2)
 
 
 @internal
@@ -95,7 +88,8 @@ def _integrate(form: Form, coefficients: Any, both: Any, after: Any, scratch: An
         for j in range(n):
             total[j] = after[j] = z[j]
         for weight, ahead in ((1 / 6, 0.5), (1 / 3, 0.5), (1 / 3, 1.0), (1 / 6, 0.0)):
-            _accelerate(form, coefficients, z, rate, scratch[5 * width :])
+            _forces(form, coefficients, z, rate, scratch[5 * width :])
+            _solve(scratch[5 * width :], rate, form.velocities, form.scale)
             for j in range(n):
                 total[j] += (h * weight) * rate[j]
                 z[j] = after[j] + (h * ahead) * rate[j]
@@ -104,7 +98,7 @@ def _integrate(form: Form, coefficients: Any, both: Any, after: Any, scratch: An
 
 
 @internal
-def advance(
+def _advance(
     form: Form, coefficients: Any, both: Any, after: Any, jacobian: Any, scratch: Any
 ) -> None:
     """The next state, and by forward differences the `jacobian` (n, n + m) of its change.
@@ -126,12 +120,112 @@ def advance(
         jacobian[j, j] -= 1.0
 
 
+@inlined
+def actuate(form: Form, coefficients: Any, i: int, command: Any, motor: Any, time: float) -> Any:
+    """Motor i under `command` for `time` [s], from the output `motor`.
+
+    Returns its mean output, its last, the slope of its set-point in the command, and the shares
+    of the first output that are left in the mean and in the last.
+    """
+    m = len(form.scale) - 2 * len(form.positions)
+    at = len(coefficients) - 3 * m + i
+    dead, most = coefficients[at], 1.0 / higher(coefficients[at + m], TINY)
+    nudge = NUDGE * form.scale[len(form.scale) - m + i]
+    target = _set_point(command, dead, most, form.softness)
+    slope = (_set_point(command + nudge, dead, most, form.softness) - target) * (1 / nudge)
+    lags = time / higher(coefficients[at + 2 * m], TINY)
+    last = exp(0.0 - lags)
+    mean = (1.0 - last) / lags
+    return target + mean * (motor - target), target + last * (motor - target), slope, mean, last
+
+
+@inlined
+def _set_point(command: Any, dead: Any, most: Any, softness: float) -> Any:
+    command = lower(higher(command, 0.0 - most), most)
+    return command - lower(higher(command * (1 / softness), 0.0 - dead), dead)
+
+
+@internal
+def advance(
+    form: Form, coefficients: Any, row: Any, z: Any, after: Any, slopes: Any, scratch: Any
+) -> None:
+    """From a `row` of the state, the motors' outputs and their commands (2k + 2m,), to the first
+    two `after` a step.
+
+    It leaves the state and the mean outputs in `z`, the state's Jacobian in those in `slopes`
+    (2k, 2k + m) unless that has no rows, and the motors' own slopes at the end of `scratch`.
+    """
+    n = 2 * len(form.positions)
+    m, own = len(z) - n, scratch[len(scratch) - 3 * (len(z) - n) :]
+    for j in range(n):
+        z[j] = row[j]
+    for i in range(m):
+        out = actuate(form, coefficients, i, row[n + m + i], row[n + i], form.dt)
+        z[n + i], after[n + i], own[3 * i], own[3 * i + 1], own[3 * i + 2] = out
+    _advance(form, coefficients, z, after[:n], slopes, scratch)
+
+
 @compiled
-def next_states(form: Form, coefficients: Array, both: Array, after: Array) -> None:
-    """`after` (b, rows, n, WIDTH), from `both` (rows, n + m) and `coefficients` (b, c, WIDTH)."""
-    scratch, z = scratch_for(form), vector(both.shape[1])
+def run(form: Form, coefficients: Array, states: Array, commands: Array, slopes: Array) -> None:
+    """Step `states` (b, 2k + m, WIDTH), with the motors' outputs, through `commands` (b, T, m,
+    WIDTH) in place. `slopes` (b, 2k or 0, 2k + m, WIDTH) are the last step's, as in `advance`.
+    """
+    width, m = states.shape[1], commands.shape[2]
+    scratch, row, z = scratch_for(form), vector(width + m), vector(width)
+    for block in range(len(states)):
+        own, state = view(coefficients)[block % len(coefficients)], view(states)[block]
+        for t in range(commands.shape[1]):
+            for j in range(width):
+                row[j] = state[j]
+            for i in range(m):
+                row[width + i] = view(commands)[block, t, i]
+            advance(form, own, row, z, state, view(slopes)[block], scratch)
+
+
+@compiled
+def shoot(form: Form, coefficients: Array, starts: Array, commands: Array, paths: Array) -> None:
+    """Simulate segments, with other coefficients (b, c, WIDTH) and starts in each lane.
+
+    `starts` is (b, segments, n, WIDTH) and `paths` (b, segments, T, n, WIDTH). A step takes the
+    mean of several `commands` (segments, T + before, each, m), and those before warm the motors up.
+    """
+    (_, steps, each, m), n = commands.shape, starts.shape[2]
+    scratch, z, motors = scratch_for(form), vector(n + m), vector(m)
+    before = steps - paths.shape[2]
     for block in range(len(coefficients)):
-        for row in range(len(both)):
+        own = view(coefficients)[block]
+        for segment in range(len(commands)):
+            for j in range(n):
+                z[j] = view(starts)[block, segment, j]
+            for i in range(m):
+                motors[i] = splat(commands[segment, 0, 0, i])
+            for t in range(steps):
+                for i in range(m):
+                    z[n + i] = splat(0.0)
+                    for part in range(each):
+                        command = splat(commands[segment, t, part, i])
+                        out = actuate(form, own, i, command, motors[i], form.dt / each)
+                        z[n + i] += out[0] * (1 / each)
+                        motors[i] = out[1]
+                if t >= before:
+                    after = view(paths)[block, segment, t - before]
+                    _integrate(form, own, z, after, scratch)
+                    for j in range(n):
+                        z[j] = after[j]
+
+
+@compiled
+def imbalance(form: Form, coefficients: Array, rows: Array, pushes: Array, out: Array) -> None:
+    """M q̈ less the forces, (b, rows, k, WIDTH), at `rows` (rows, 2k + m) with these q̈ (rows, k)."""
+    k, z = len(form.positions), vector(rows.shape[1])
+    rate, inertia = vector(2 * k), vector(k * k)
+    for block in range(len(coefficients)):
+        for t in range(len(rows)):
             for j in range(len(z)):
-                z[j] = splat(both[row, j])
-            _integrate(form, view(coefficients)[block], z, view(after)[block, row], scratch)
+                z[j] = splat(rows[t, j])
+            _forces(form, view(coefficients)[block], z, rate, inertia)
+            for i in range(k):
+                total = 0.0 - rate[form.velocities[i]]
+                for j in range(k):
+                    total += inertia[max(i, j) * k + min(i, j)] * pushes[t, j]
+                view(out)[block, t, i] = total

@@ -1,168 +1,265 @@
-"""Finding the coefficients of Lagrange's equations, by sparse Bayesian least squares."""
+"""Finding a mechanism's coefficients and delay, by sparse Bayesian output-error least squares.
 
-import itertools
+Levenberg-Marquardt steps on the segments' errors alternate with new estimates of the noise, and of
+each coefficient's prior variance (Tipping, JMLR 2001). The latter takes out the terms that the
+mechanism lacks. The segments' starts are eliminated by their Schur complement.
+"""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
-from mbrl.core.simd import WIDTH, from_blocks, to_blocks
-from mbrl.models.mechanics.equations import Form, next_states
-from mbrl.system.space import StateSpace
-from mbrl.system.spec import SystemSpec
+from mbrl.core.simd import WIDTH
+from mbrl.models.coverage import representative
+from mbrl.models.mechanics.form import Form, Layout
+from mbrl.models.mechanics.prior import Prior
+from mbrl.models.mechanics.segments import Record, Segments
+from mbrl.models.mechanics.sparse import BROAD, posterior_root, relevance
+from mbrl.models.mechanics.weak_form import first_guess
 
-MOST_JOINTS = 4
-ROWS = 400  # the most that are used
-ROUNDS = 30
-SETTLING = 0.4  # the share of the rounds before any term is taken out
-SUBSTEPS = 2
-UNSEEN = 0.01  # the prior variance that a term keeps when it is taken out
+SHORT, LONG = 0.6, 2.0  # [rad] of the fastest motion in a segment: at first, and in the end
+MOST_STEPS = 1500  # of the segments together, for two joints
+LONGEST_DELAY = 6, 0.15  # steps or seconds, whichever is longer
 TAILS = 4.0  # the degrees of freedom of the errors' Student distribution
+HEAVY = 0.7  # its scale understates the variance of Gaussian errors by about this factor
+CLEAR = 6.0  # [nats] by which a longer delay, or saturation, must improve the fit
+DAMPINGS = np.r_[0, np.geomspace(0.3, 1e7, WIDTH - 6), np.zeros(5)][:, None]
+LENGTHS = np.r_[np.ones(WIDTH - 5), 0.7, 0.5, 0.25, 0.1, 0][:, None]
+SMALL = 100  # terms that a fit can begin with, knowing nothing
+FAST = 0.25  # [rad] of the fastest motion, in a substep
 
 
-def is_mechanism(spec: SystemSpec) -> bool:
-    joints = len(spec.velocities)
-    return 2 * joints == spec.n_states and joints <= MOST_JOINTS and not spec.derived
+@dataclass
+class Estimate:
+    """A fit in progress.
 
-
-def form_of(spec: SystemSpec, rows: Array) -> Form:
-    """For a plant with states and actions like `rows` (n, 2k + m).
-
-    The harmonics are each angle, twice each, and the sums and differences of two: all that two
-    joints in a row produce, whether their angles are absolute or relative.
+    Attributes:
+        weights, variance: (c,) the coefficients in the `prior`'s basis, and their prior variances.
+        starts: (S, n) of the segments.
+        noise: (measured,) the variance of a usual error.
+        worth: of a step, in independent ones. It is below 1 where errors are a lasting misfit.
+        unabsorbed: (measured,) the share of the noise that the starts don't fit away.
     """
-    positions, velocities = (
-        np.array(spec.index(names)) for names in zip(*spec.velocities.items(), strict=True)
-    )
-    angles = np.eye(len(positions))[np.isin(positions, spec.space.angles)]
-    pairs = [a + sign * b for a, b in itertools.combinations(angles, 2) for sign in (1, -1)]
-    harmonics = np.reshape([*angles, *2 * angles, *pairs], (-1, len(positions)))
-    states = rows[:, : spec.n_states]
-    spread = spec.space.select(1.0, np.where(np.ptp(states, axis=0) == 0, 1, states.std(0)))
-    return Form(
-        positions, velocities, harmonics, spec.dt, SUBSTEPS, np.append(spread, spec.actuators.reach)
-    )
+
+    form: Form
+    prior: Prior
+    segments: Segments
+    weights: Array
+    variance: Array
+    starts: Array
+    noise: Array
+    worth: float = 1.0
+    loss: float = np.inf
+    unabsorbed: Array | float = 1.0
+
+    @property
+    def coefficients(self) -> Array:
+        return self.prior.mean + self.weights @ self.prior.basis
+
+    def on(self, segments: Segments) -> Self:
+        return replace(self, segments=segments, starts=segments.seen[:, 0])
+
+    def fitted_starts(self) -> Array:
+        """The `starts` after a Gauss-Newton step in them alone."""
+        follows = self.equations(np.zeros(len(self.weights), bool)).follows
+        return self.starts - follows[..., 0] * self.form.scale[: self.starts.shape[1]]
+
+    def without_blocks(self, blocks: np.ndarray, count: int) -> Array:
+        """The coefficients (count, c) as fitted without each block, given each segment's (S,).
+
+        Each is a Gauss-Newton step from the fit to all.
+        """
+        live, weights = self.variance > 0, np.tile(self.weights, (count, 1))
+        normal = self.equations(live)
+        for block, row in enumerate(weights):
+            rest = Normal(normal.rows[blocks != block], normal.follows)
+            row[live] += rest.moves(row[live], self.variance[live])[0]
+        weights = np.where(self.prior.positive, weights.clip(min=0), weights)
+        return self.prior.mean + weights @ self.prior.basis
+
+    def equations(self, live: np.ndarray, floor: Array | None = None) -> "Normal":
+        """The linearised problem in the `live` weights. With a `floor`, the noise is refitted."""
+        error, slopes, on_starts = self.segments.linearise(
+            self.form, self.coefficients, self.starts, self.prior.basis[live]
+        )
+        valid, count = self.segments.valid[..., None], error.shape[-1]
+        trust = valid * (TAILS + count) / (TAILS + (error**2 / self.noise).sum(-1, keepdims=True))
+        if floor is not None:
+            squares = (trust * error**2).sum((0, 1)) / trust.sum()
+            self.noise = np.maximum(squares / self.unabsorbed, floor)
+            trusted = np.sqrt(trust / self.noise) * error
+            follow = (trusted[:, 1:] * trusted[:, :-1]).sum() / max(
+                np.square(trusted).sum(), 1e-300
+            )
+            self.worth = HEAVY * float(np.clip((1 - follow) / (1 + follow), 0.05, 1))
+        gain = np.sqrt(self.worth * trust / self.noise)[..., None]
+        both, on_starts = (
+            (gain * part).reshape(len(error), -1, part.shape[-1])
+            for part in (np.concatenate([slopes, error[..., None]], -1), on_starts)
+        )
+        gram = on_starts.mT @ on_starts
+        gram += (1 + 1e-12 * gram.diagonal(0, 1, 2))[..., None] * np.eye(gram.shape[-1])
+        fitting = np.linalg.solve(gram, on_starts.mT)
+        leverage = (fitting.mT * on_starts).reshape(-1, count, gram.shape[-1]).sum((0, 2))
+        self.unabsorbed, follows = (1 - leverage / valid.sum()).clip(min=0.01), fitting @ both
+        return Normal(both - on_starts @ follows, follows)
+
+    def step(self, floor: Array | None, *, prune: bool = False) -> None:
+        """One round. Many dampings and lengths of step are tried at once, in the lanes."""
+        live, variance = self.variance > 0, self.variance.copy()
+        normal = self.equations(live, floor)
+        if prune:
+            pull = normal.gram @ self.weights[live] - normal.gradient
+            variance[live] = relevance(normal.gram, pull, variance[live], self.prior.price[live], 6)
+        moves = LENGTHS * np.c_[normal.moves(self.weights[live], variance[live]), np.ones(WIDTH)]
+        tried = np.tile(self.weights, (WIDTH, 1))
+        tried[:, live] += moves[:, :-1]
+        tried = np.where(self.prior.positive, tried.clip(min=0), tried)
+        moves[:, :-1], scale = (
+            (tried - self.weights)[:, live],
+            self.form.scale[: self.starts.shape[1]],
+        )
+        starts = self.starts - (normal.follows @ moves.T).transpose(2, 0, 1) * scale
+        errors = self.segments.errors(self.form, self.prior.mean + tried @ self.prior.basis, starts)
+        misfit = (TAILS + len(self.noise)) * np.log1p((errors**2 / self.noise).sum(-1) / TAILS)
+        # A term that is to shrink stays for now, if the step that would shrink it overshoots.
+        penalty = (tried**2 / np.where(live, np.maximum(variance, self.variance), np.inf)).sum(1)
+        leaving = live & (variance == 0)
+        penalty += (tried[:, leaving] != 0) @ (self.prior.price[leaving] + 1)
+        best = int((losses := (self.worth * misfit.sum((1, 2)) + penalty) / 2).argmin())
+        self.weights, self.starts, self.loss = tried[best], starts[best], losses[best]
+        self.variance = np.maximum(variance, self.weights**2 / BROAD)
+
+    def rival(self, rounds: int = 2, **changes: object) -> Self:
+        """A changed copy after a few rounds under the same noise, so that the losses compare."""
+        rival = replace(self, **changes)  # type: ignore[arg-type]
+        for _ in range(rounds):
+            rival.step(None)
+        return rival
+
+    def root(self, variance: Array) -> Array:
+        """(c, r): a root of the coefficients' covariance, under this prior `variance` (c,)."""
+        live = (variance > 0) & self.prior.basis.any(1)
+        axes, curvatures = posterior_root(self.equations(live).gram, variance[live])
+        return self.prior.basis[live].T @ (axes / np.sqrt(curvatures))
 
 
-def identify(
-    form: Form,
-    space: StateSpace,
-    rows: Array,
-    after: Array,
-    forces: np.ndarray | None = None,
-    most_rows: int = ROWS,
-    worth: float = 1.0,
-    centred: bool = False,
-) -> tuple[Array, Array, Array, Array]:
-    """From steps `rows` (n, 2k + m) to `after` (n, 2k): coefficients (c,), a root (c, c) of their
-    covariance, and the variance (2k,) of a usual step's error. Last comes a root that allows
-    for the terms that were taken out.
+class Normal:
+    """Normal equations in d weights, from each segment's `rows` (S, r, d + 1) of slopes and errors.
 
-    `forces` (k, 2k + m + 1) marks which of a row's entries, and a constant, may act on each joint.
-    A step counts as `worth` independent ones: less than one, where model error persists.
-    If `centred`, the prior is on the inertia at the rows' poses, not on its mean over a turn.
-
-    Levenberg-Marquardt steps alternate with new estimates of the noise and of each coefficient's
-    prior variance (Tipping, JMLR 2001). The latter takes out the terms that the mechanism lacks.
+    `follows` (S, n, d + 1) is how the starts move with the weights, and by themselves.
     """
-    change = after - rows[:, : after.shape[1]]
-    usual = np.maximum(np.sqrt(np.square(change).mean(0)), 1e-9 * form.scale[: after.shape[1]])
-    centre, unit = _prior(form, space, usual)
-    if forces is not None:
-        unit[-forces.size :] *= forces.ravel()
-    basis = unit[:, None] * (_centring(form, rows) if centred else np.eye(len(unit)))
-    some = np.random.default_rng(0).permutation(len(rows))[:most_rows]
-    rows, after = rows[some], after[some]
 
-    def errors(weights: Array) -> Array:
-        """(sets, rows, 2k) for sets of standardised coefficients (sets, c)."""
-        error = (predict_steps(form, centre + weights @ basis, rows) - after) / usual
-        return np.nan_to_num(error, nan=1e3).clip(-1e3, 1e3)
+    def __init__(self, rows: Array, follows: Array) -> None:
+        self.rows, self.follows = rows, follows
+        flat = rows.reshape(-1, rows.shape[-1])
+        products = flat.T @ flat
+        self.gram, self.gradient = products[:-1, :-1], products[:-1, -1]
 
-    weights, variance = np.zeros(len(unit)), np.ones(len(unit))
-    noise, root = np.ones(len(usual)), np.zeros((len(unit), len(unit)))
-    for done in np.linspace(0, 1, ROUNDS):
-        report("Fitting a rigid-body model", done)
-        live = (unit > 0) & (variance > 1e-9)
-        weights[~live] = 0
-        nudges = 1e-6 * np.eye(len(unit))[live]
-        error, *nudged = errors(np.vstack([weights, weights + nudges]))
-        trust = (TAILS + len(noise)) / (TAILS + (error**2 / noise).sum(1, keepdims=True))
+    def moves(self, weights: Array, variance: Array) -> Array:
+        """(WIDTH, d): a step for each of `DAMPINGS`. Weights without a `variance` go to 0."""
+        dropped = np.where(variance > 0, 0, -weights)
+        axes, curvatures = posterior_root(self.gram, variance)
+        pull = weights / np.where(variance > 0, variance, np.inf)
+        slope = (self.gradient + self.gram @ dropped + pull) @ axes
+        return dropped - slope / (curvatures + DAMPINGS) @ axes.T
+
+
+def identify(record: Record) -> Estimate:
+    """The most probable mechanism for `record`."""
+    spec, states = record.spec, np.vstack(record.paths)
+    form = Form.of(spec, states.std(0))
+    turn = record.rate * record.stride * spec.dt
+    form = form._replace(substeps=int(np.clip(np.ceil(turn / FAST), 1, 4)))
+    prior, layout = Prior.of(form, record), Layout.of(form)
+    longest = int(max(LONGEST_DELAY[0], LONGEST_DELAY[1] / spec.dt))
+    longest = min(longest, max(map(len, record.sent)) // 4)
+    least = 1 if record.measured.all() else 4
+    short, long = (_segments(record, max(round(a / turn), least), longest) for a in (SHORT, LONG))
+
+    changes = np.diff(short.seen, axis=1)[short.valid[:, 1:]]
+    usual = np.maximum(np.square(changes).mean(0), 1e-18 * form.scale[: spec.n_states] ** 2)
+    floor = np.maximum(1e-8 * usual, record.resolution() ** 2 / 24)[record.measured]
+    usual = usual[record.measured]
+
+    def begin(weights: Array, variance: Array, delay: int, shares: Array) -> Estimate:
+        report("Identifying the mechanism", 0.1)
+        segments = replace(short, delay=delay)
+        fit = Estimate(form, prior, segments, weights, variance, short.seen[:, 0], usual)
         # If the noise fell at once to that of the calm steps, the violent would pass for outliers.
-        floor = 1e-8**done if done < SETTLING else 1e-8
-        noise = np.maximum((trust * error**2).sum(0) / trust.sum(), floor)
-        gain = np.sqrt(worth * trust / noise)
-        jacobian = (gain * (np.array(nudged) - error) / 1e-6).reshape(len(nudges), -1).T * np.sqrt(
-            variance[live]
-        )
-        curvatures, axes = np.linalg.eigh(jacobian.T @ jacobian)
-        curvatures = curvatures.clip(min=0) + 1
-        slope = axes.T @ (
-            jacobian.T @ (gain * error).ravel() + weights[live] / np.sqrt(variance[live])
-        )
+        for share in shares:
+            fit.step(np.maximum(share * usual, floor))
+        return fit
 
-        # Every damping is tried at once, in the lanes. The last one stays put.
-        dampings = np.append(np.geomspace(1e-2, 1e8, WIDTH - 1), np.inf)[:, None]
-        tried = np.tile(weights, (WIDTH, 1))
-        tried[:, live] -= slope / (curvatures + dampings) @ axes.T * np.sqrt(variance[live])
-        deviance = (TAILS + len(noise)) * np.log1p((errors(tried) ** 2 / noise).sum(-1) / TAILS)
-        weights = tried[(worth * deviance.sum(1) + (tried**2 / variance).sum(1)).argmin()]
-        root[:] = 0
-        root[np.ix_(live, live)] = np.sqrt(variance[live])[:, None] * axes / np.sqrt(curvatures)
-        if done > SETTLING:
-            determined = 1 - np.square(root).sum(1) / variance
-            variance = np.where(live, weights**2 / determined.clip(min=1e-6), 0).clip(1e-12, 10)
-    # A term that the data gave no reason for may still matter where the data hasn't been.
-    sd = np.sqrt(np.maximum(variance, UNSEEN)) * (unit > 0)
-    error, *nudged = errors(np.vstack([weights, weights + 1e-6 * np.eye(len(unit))]))
-    jacobian = (gain * (np.array(nudged) - error) / 1e-6).reshape(len(unit), -1).T * sd
-    curvatures, axes = np.linalg.eigh(jacobian.T @ jacobian)
-    wide = sd[:, None] * axes / np.sqrt(curvatures.clip(min=0) + 1)
-    return centre + weights @ basis, basis.T @ root, noise * usual**2, basis.T @ wide
+    fits = [begin(*first_guess(form, prior, record, longest), np.geomspace(0.1, 1e-4, 5))]
+    if small := prior.core.sum() < SMALL:  # on a slow clock, differences may be too coarse for that
+        fits.append(begin(0 * prior.mean, 1.0 * prior.core, 0, np.geomspace(1, 1e-4, 10)))
+    fit = min(fits, key=lambda fit: np.log(fit.noise).sum())
+    for stage in range(3):
+        report("Identifying the mechanism", (stage + 1) / 4)
+        if stage == 1:
+            fit = fit.on(replace(long, delay=fit.segments.delay)).rival(1)
+        if small or stage == 1:  # every term gets another chance
+            everything = prior.basis.any(1) & ~(prior.switches & (fit.variance == 0))
+            fit.variance = everything * np.maximum(fit.variance, 0.1 if small else 1e-3)
+        for prune in [False] * int(small) + [True] * 4:
+            fit.step(floor, prune=prune)
+        if stage < 2:
+            fit = _with_best_delay(_with_saturation(fit, layout) if stage else fit, layout, longest)
+    fit.variance = BROAD * (fit.variance > 0)  # the terms that are left need no shrinking
+    for _ in range(2):
+        fit.step(floor)
+    return fit
 
 
-def fewest_substeps(form: Form, coefficients: Array, rows: Array, noise: Array) -> Form:
-    """`form` with a single substep, if on `rows` the difference is lost in the `noise`."""
-    coarse, some = form._replace(substeps=1), rows[:: -(-len(rows) // ROWS)].copy()
-    gap = predict_steps(form, coefficients[None], some) - predict_steps(
-        coarse, coefficients[None], some
-    )
-    return coarse if (np.square(gap).mean((0, 1)) < 0.02 * noise).all() else form
+def _segments(record: Record, length: int, longest_delay: int) -> Segments:
+    length = max(min(length, max(map(len, record.sent)) // record.stride), 1)
+    segments = Segments.cut(record, length, longest_delay)
+    most = max(2 * MOST_STEPS // max(len(record.spec.velocities), 2) // length, 1)
+    if len(segments) <= most:
+        return segments
+    # A long balance mustn't crowd the swings out.
+    middles = record.spec.space.features(segments.seen[:, length // 2])
+    order = representative(middles / np.maximum(middles.std(0), 1e-300), most // 2)
+    return segments.take(np.sort(order[:most]))
 
 
-def predict_steps(form: Form, coefficients: Array, rows: Array) -> Array:
-    """The next states (sets, n, 2k) after `rows`, for sets of coefficients (sets, c)."""
-    blocks = to_blocks(coefficients)
-    after = np.empty((len(blocks), len(rows), 2 * len(form.positions), WIDTH))
-    next_states(form, blocks, rows, after)
-    return from_blocks(after, len(coefficients))
+def _with_best_delay(fit: Estimate, layout: Layout, longest: int) -> Estimate:
+    """Trade delay against the motors' lag, for as long as that helps."""
+    dt, unit = fit.segments.record.spec.dt, fit.prior.basis[layout.lag, layout.lag]
+    fit = copy.copy(fit)
+    fit.variance = fit.variance.copy()
+    fit.variance[layout.lag] = 1
+    fit, tried = fit.rival(1), {fit.segments.delay}
+    jump = max(fit.segments.record.stride // 2, 1)
+    while jump:
+        for change in (-jump, jump):
+            if (delay := fit.segments.delay + change) in tried or not 0 <= delay <= longest:
+                continue
+            tried.add(delay)
+            weights = fit.weights.copy()
+            weights[layout.lag] = (weights[layout.lag] - change * dt / unit).clip(min=0)
+            rival = fit.rival(3, weights=weights, segments=replace(fit.segments, delay=delay))
+            if rival.loss < fit.loss - np.sign(change):
+                fit = rival
+                break
+        else:
+            jump //= 2
+    return fit
 
 
-def _centring(form: Form, rows: Array) -> Array:
-    """(c, c): row j is coefficient j, less the constant inertia that it adds on average.
-
-    On a short arc a cosine is nearly constant. It would stand in for the fixed coefficient, let all
-    the others shrink, and leave an inertia that is wildly wrong further out.
-    """
-    k, phases = len(form.positions), rows[:, form.positions] @ form.harmonics.T
-    entries, means = k * (k + 1) // 2, np.stack([np.cos(phases), np.sin(phases)], -1).mean(0)
-    series = np.einsum("hw,te->htwe", means, np.eye(1 + entries, entries, -1)).reshape(-1, entries)
-    basis = np.eye(entries + len(series) + k * (len(form.scale) + 1))
-    basis[entries : entries + len(series), :entries] = -series
-    return basis
-
-
-def _prior(form: Form, space: StateSpace, usual: Array) -> tuple[Array, Array]:
-    """Each coefficient's mean and sd (c,), in an energy unit that makes M about the identity."""
-    speed, acceleration = form.scale[form.velocities], usual[form.velocities] / form.dt
-    rows, columns = np.tril_indices(len(speed))
-    inertia = 1 / (speed[rows] * speed[columns])
-    force = acceleration / speed**2
-    potentials = [force[harmonic != 0].min() for harmonic in form.harmonics]
-    series = [np.repeat([potential, *inertia / 2], 2) for potential in potentials]
-    on_inputs = np.append(space.extended(len(form.scale) - space.size).select(0, 1 / form.scale), 1)
-    sd = np.concatenate([inertia, *series, np.outer(force, on_inputs).ravel()])
-    mean = np.zeros_like(sd)
-    mean[: len(inertia)] = inertia * (rows == columns)
-    sd[0] = 0  # scaling every coefficient alike changes nothing, so one of them is fixed
-    return mean, sd
+def _with_saturation(fit: Estimate, layout: Layout) -> Estimate:
+    """A fit in which each motor saturates, if that is clearly better."""
+    fit = fit.rival(1)
+    for i, most in enumerate(abs(fit.segments.commands).max((0, 1, 2))):
+        if most > 0:
+            place, weights, variance = layout.saturation[i], fit.weights.copy(), fit.variance.copy()
+            weights[place] = 1 / (0.75 * most * fit.prior.basis[place, place])
+            variance[place] = 10 * weights[place] ** 2
+            rival = fit.rival(4, weights=weights, variance=variance)
+            fit = rival if rival.loss < fit.loss - CLEAR else fit
+    return fit

@@ -1,145 +1,162 @@
-"""Lagrange's equations in torch, and as a regressor."""
+"""Mechanisms with given coefficients: their step in NumPy, compiled, and in torch."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.core.errors import Array, NotReadyError
+from mbrl.core.errors import Array
+from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.core.storage import Saveable
-from mbrl.models.mechanics.equations import Form
-from mbrl.models.mechanics.identification import fewest_substeps, form_of, identify, predict_steps
-from mbrl.models.scaling import training_pair
-from mbrl.system.space import StateSpace
-from mbrl.system.spec import SystemSpec
+from mbrl.models.mechanics import equations
+from mbrl.models.mechanics.equations import SLIP, TINY
+from mbrl.models.mechanics.form import Form, Layout, without_idle_harmonics
+
+MOST_SUBSTEPS = 4
+INTEGRATION_ERROR = 0.003  # as a share of the usual change in a step
 
 
 @dataclass(frozen=True)
-class Mechanism:
-    """p mechanisms of one form, from embedded states and actions (..., p, i) to Δx (..., p, n).
+class Mechanism(Saveable, kind="Mechanism"):
+    """p mechanisms of one `form`, with `coefficients` (p, c). A single one takes any batch.
 
-    `coefficients` is (p, c). A single mechanism takes any batch.
+    Its state is the plant's (n,) followed by the motors' outputs (m,).
     """
 
     form: Form
-    space: StateSpace  # of the states and actions
     coefficients: Array
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        both, n = self.space.from_features(inputs), 2 * len(self.form.positions)
-        start, actions = both[..., :n], both[..., n:]
-        x, h = start, self.form.dt / self.form.substeps
-        terms = self._terms(inputs.new_tensor(self.coefficients).squeeze(0))
-        for _ in range(self.form.substeps):
-            a = self._rate(x, actions, *terms)
-            b = self._rate(x + h / 2 * a, actions, *terms)
-            c = self._rate(x + h / 2 * b, actions, *terms)
-            x = x + h / 6 * (a + 2 * (b + c) + self._rate(x + h * c, actions, *terms))
-        return x - start
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "form", Form(*self.form))  # a file holds a plain list
 
-    def _terms(self, coefficients: Tensor) -> tuple[Tensor, ...]:
-        """M's constant (..., k, k), its series (..., h, 2, k, k), V's (..., h, 2), and F."""
-        (harmonics, k), width = self.form.harmonics.shape, len(self.form.scale)
-        entries = k * (k + 1) // 2
-        constant, series, forces = coefficients.split(
-            [entries, 2 * harmonics * (1 + entries), k * (width + 1)], -1
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.form)
+
+    def compact(self) -> Self:
+        """The same, without the harmonics that none of them has."""
+        form, kept = without_idle_harmonics(self.form, self.coefficients.any(0))
+        return type(self)(form, self.coefficients[:, kept])
+
+    def reformed(self, **changes: float) -> Self:
+        return replace(self, form=self.form._replace(**changes))  # type: ignore[arg-type]
+
+    def run(self, states: Array, commands: Array) -> Array:
+        """The states (b, n + m) after `commands` (b, T, m)."""
+        return self._run(states, commands, 0)[0]
+
+    def linearise(self, states: Array, commands: Array) -> tuple[Array, Array]:
+        """The states after `commands` (b, m), and the Jacobians (b, n, n) of the plant's own."""
+        n = 2 * len(self.form.positions)
+        after, slopes = self._run(states, commands[:, None], n)
+        return after, from_blocks(slopes, len(states))[..., :n] + np.eye(n)
+
+    def natural_rate(self, poses: Array) -> float:
+        """[rad/s] of the fastest swing, or fall, from rest at any of `poses` (b, n)."""
+        form, still = self.form, np.pad(poses, [(0, 0), (0, len(self.form.scale) - poses.shape[1])])
+        still[:, form.velocities] = 0
+        brief = self._frictionless().reformed(dt=form.dt / 100)
+        slopes = brief.linearise(still, still[:, poses.shape[1] :])[1] / brief.form.dt
+        stiffness = np.nan_to_num(slopes[:, form.velocities][..., form.positions])
+        return float(np.quantile(abs(np.linalg.eigvals(stiffness)).max(1), 0.9) ** 0.5)
+
+    def substeps_for(self, states: Array, commands: Array, dt: float) -> int:
+        """The fewest that integrate steps of `dt` [s] well, from `states` (b, n) under `commands`."""
+        some = slice(None, None, 1 + len(states) // 256)
+        start, smooth = np.c_[states, commands][some], self._frictionless()
+
+        def change(substeps: int) -> Array:
+            after = smooth.reformed(dt=dt, substeps=substeps).run(start, commands[some, None])
+            return (after - start)[:, : states.shape[1]]
+
+        exact = change(2 * MOST_SUBSTEPS)
+        allowed = INTEGRATION_ERROR**2 * np.square(exact).sum(0)
+        good = (
+            k
+            for k in range(1, MOST_SUBSTEPS)
+            if (np.square(change(k) - exact).sum(0) <= allowed).all()
         )
-        series = series.unflatten(-1, (harmonics, 1 + entries, 2)).mT
-        high, low = np.maximum.outer(range(k), range(k)), np.minimum.outer(range(k), range(k))
-        symmetric = torch.tensor(high * (high + 1) // 2 + low)
-        return (
-            constant[..., symmetric],
-            series[..., 1 + symmetric],
-            series[..., 0],
-            forces.unflatten(-1, (k, -1)),
-        )
+        return next(good, MOST_SUBSTEPS)
+
+    def _frictionless(self) -> Self:
+        coefficients = self.coefficients.copy()
+        coefficients[:, self.layout.dry] = 0
+        return replace(self, coefficients=coefficients)
+
+    def _run(self, states: Array, commands: Array, rows: int) -> tuple[Array, Array]:
+        blocks = to_blocks(states)
+        slopes = np.empty((len(blocks), rows, blocks.shape[1], WIDTH))
+        equations.run(self.form, self._blocks, blocks, to_blocks(commands), slopes)
+        return from_blocks(blocks, len(states)), slopes
+
+    @cached_property
+    def _blocks(self) -> Array:
+        return to_blocks(self.coefficients)
+
+    def actuate(self, outputs: Tensor, commands: Tensor) -> tuple[Tensor, Tensor]:
+        """The motors' mean and last outputs (..., p, m) in a step from `outputs`."""
+        dead, inverse, lag = (commands.new_tensor(self._part(part)) for part in self.layout[-3:])
+        most, lags = 1 / inverse.clamp(min=TINY), self.form.dt / lag.clamp(min=TINY)
+        commands = torch.minimum(torch.maximum(commands, -most), most)
+        target = commands - torch.minimum(torch.maximum(commands / self.form.softness, -dead), dead)
+        last, gap = torch.exp(-lags), outputs - target
+        return target + (1 - last) / lags * gap, target + last * gap
+
+    def integrate(self, x: Tensor, outputs: Tensor) -> Tensor:
+        """The plant's states (..., p, n) a step after `x`, under the motors' mean `outputs`."""
+        terms = [x.new_tensor(self._part(part)) for part in self.layout[:5]]
+        h = self.form.dt / self.form.substeps
+        for _ in range(self.form.substeps):
+            a = self._rate(x, outputs, *terms)
+            b = self._rate(x + h / 2 * a, outputs, *terms)
+            c = self._rate(x + h / 2 * b, outputs, *terms)
+            x = x + h / 6 * (a + 2 * (b + c) + self._rate(x + h * c, outputs, *terms))
+        return x
+
+    def _part(self, places: np.ndarray) -> Array:
+        part = self.coefficients[:, places]
+        return part[0] if len(part) == 1 else part
 
     def _rate(
         self,
         x: Tensor,
         u: Tensor,
         constant: Tensor,
-        series: Tensor,
         potential: Tensor,
+        series: Tensor,
         forces: Tensor,
+        dry: Tensor,
     ) -> Tensor:
-        """M q̈ = F · (x, u, 1) + ∂(T − V)/∂q − Ṁ q̇."""
-        places = self.form.positions.tolist(), self.form.velocities.tolist()
-        q, v, harmonics = x[..., places[0]], x[..., places[1]], x.new_tensor(self.form.harmonics)
+        """M q̈ = F · (x, u, 1) − dry sign(q̇) + ∂(T − V)/∂q − Ṁ q̇."""
+        form = self.form
+        places, harmonics = (
+            (form.positions.tolist(), form.velocities.tolist()),
+            x.new_tensor(form.harmonics),
+        )
+        q, v = x[..., places[0]], x[..., places[1]]
         sine, cosine = (q @ harmonics.T).sin(), (q @ harmonics.T).cos()
-        fourier, slopes = torch.stack([cosine, sine], -1), torch.stack([-sine, cosine], -1)
-        inertia = constant + torch.einsum("...hw,...hwij->...ij", fourier, series)
-        momenta = torch.einsum("...hw,...hwij,...j->...hi", slopes, series, v)  # ∂(M q̇)/∂phase
+        terms, slopes = torch.stack([cosine, sine], -1), torch.stack([-sine, cosine], -1)
+        inertia = constant + (terms[..., None, None] * series).sum((-4, -3))
+        momenta = ((slopes[..., None, None] * series).sum(-3) * v[..., None, None, :]).sum(-1)
         along_phase = (momenta * v[..., None, :]).sum(-1) / 2 - (slopes * potential).sum(-1)
         force = (forces[..., :-1] * torch.cat([x, u], -1)[..., None, :]).sum(-1) + forces[..., -1]
         force = force + along_phase @ harmonics - ((v @ harmonics.T)[..., None] * momenta).sum(-2)
-        acceleration = torch.linalg.solve_ex(inertia, force[..., None])[0][..., 0]
+        width = dry * (form.dt / form.substeps) / inertia.diagonal(0, -2, -1).clamp(min=TINY)
+        width = width + x.new_tensor(SLIP * form.softness**2 * form.scale[form.velocities])
+        force = force - dry * v / (v * v + width * width).sqrt()
+        acceleration = _solve(inertia, force, 1e-4 / form.scale[form.velocities] ** 2)
         return torch.cat([v, acceleration], -1)[..., np.argsort(np.ravel(places)).tolist()]
 
 
-@dataclass
-class MechanismFit(Saveable, kind="MechanismFit"):
-    form: tuple  # a `Form`
-    coefficients: Array  # (c,)
-    root: Array  # (c, r): their covariance is root rootᵀ
-    noise: Array  # (n,)
-    wide_root: Array | None = None  # as `root`, with the terms that the data didn't call for
-
-
-@dataclass
-class MechanismRegressor(Saveable, kind="MechanismRegressor"):
-    """From embedded states and actions to the change of every state, with Laplace's uncertainty."""
-
-    spec: SystemSpec
-    _fit: MechanismFit | None = field(default=None, repr=False)
-
-    def fit(self, x: Tensor, y: Tensor) -> Self:
-        x, y = training_pair(x, y)
-        rows = self._space.from_features(x).numpy()
-        form, after = form_of(self.spec, rows), rows[:, : self.spec.n_states] + y.numpy()
-        coefficients, root, noise, wide = identify(form, self.spec.space, rows, after)
-        form = fewest_substeps(form, coefficients, rows, noise)
-        self._fit = MechanismFit(form, coefficients, root[:, root.any(0)], noise, wide)
-        return self
-
-    @property
-    def fitted(self) -> MechanismFit:
-        if self._fit is None:
-            raise NotReadyError("The mechanism hasn't been fitted yet: call `fit` first.")
-        return self._fit
-
-    @property
-    def noise(self) -> Tensor:
-        return torch.tensor(self.fitted.noise)
-
-    def mechanism(self, offsets: Array | float = 0.0) -> Mechanism:
-        """The fitted one, or several whose coefficients differ from it by `offsets` (p, c)."""
-        coefficients = np.atleast_2d(self.fitted.coefficients + offsets)
-        return Mechanism(Form(*self.fitted.form), self._space, coefficients)
-
-    def predict(self, x: Tensor) -> Tensor:
-        return self.mechanism()(x)
-
-    def variance(self, x: Tensor) -> Tensor:
-        """It has no gradient."""
-        fit = self.fitted
-        root = fit.root if fit.wide_root is None else fit.wide_root
-        return self.sensitivities(x, root).square().sum(-1)
-
-    def sensitivities(self, x: Tensor, axes: Array) -> Tensor:
-        """The slopes (..., n, r) of the prediction along `axes` (c, r) of the coefficients."""
-        fit, rows = self.fitted, self._space.from_features(x).numpy(force=True)
-        sets = np.vstack([fit.coefficients, fit.coefficients + 1e-4 * axes.T])
-        after = predict_steps(Form(*fit.form), sets, rows.reshape(-1, rows.shape[-1]))
-        slopes = x.new_tensor((after[1:] - after[0]) / 1e-4).movedim(0, -1)
-        return slopes.reshape(*x.shape[:-1], *slopes.shape[1:])
-
-    @property
-    def _space(self) -> StateSpace:
-        return self.spec.space.extended(self.spec.n_actions)
-
-    def draw(self, count: int, rng: np.random.Generator) -> Mechanism:
-        axes = self.fitted.root.T
-        return self.mechanism(rng.standard_normal((count, len(axes))) @ axes)
+def _solve(matrix: Tensor, right: Tensor, least: Array) -> Tensor:
+    """matrix⁻¹ right by elimination, with the same `least` pivots as the compiled step."""
+    pivot = matrix[..., :1, 0].clamp(min=least[0])
+    if len(least) == 1:
+        return right / pivot
+    factors = matrix[..., 1:, 0] / pivot
+    schur = matrix[..., 1:, 1:] - factors[..., None] * matrix[..., None, 1:, 0]
+    rest = _solve(schur, right[..., 1:] - factors * right[..., :1], least[1:])
+    return torch.cat([right[..., :1] / pivot - (factors * rest).sum(-1, keepdim=True), rest], -1)

@@ -2,41 +2,47 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.models.base import Bayesian, Hintable, InputHints, Prior, Regressor
 from mbrl.models.open_loop import open_loop
-from mbrl.models.selection.pseudo_observations import PseudoObservations
 from mbrl.models.steps import Mean, Transitions, through
 from mbrl.models.weights import Regression
 
 FOLDS = 5  # blocks of consecutive steps; a step's neighbours would give it away
 STARTS = 24  # rollouts in each block
-SHAPE_NOISE = 0.01  # of the model error: finer detail isn't worth a short lengthscale
 
 AnyRegressor = TypeVar("AnyRegressor", bound=Regressor)
 
 
+class Candidate(Protocol):
+    """A fit that the held-out rule can judge."""
+
+    @property
+    def steps(self) -> Transitions: ...
+
+    def rollout_errors(self, starts: np.ndarray, horizon: int) -> Array:
+        """Open-loop errors (horizon, starts, folds, n) from the steps `starts` (starts, folds).
+
+        Column k is predicted by the fit that never saw block k.
+        """
+
+
 @dataclass(frozen=True)
 class CrossValidated:
-    """A fitted regressor with its data. It has learned `targets` (rows, o): what `mean` leaves.
-
-    It may have learned `pseudo` observations as well, which are never held out.
-    """
+    """A fitted regressor with its data. It has learned `targets` (rows, o): what `mean` leaves."""
 
     steps: Transitions
     regressor: Bayesian
     priors: Sequence[Prior]
     targets: Tensor
     mean: Mean | None
-    pseudo: PseudoObservations | None = None
 
     @classmethod
     def fit(
@@ -51,22 +57,6 @@ class CrossValidated:
         priors = priors or regressor.tune(steps.inputs, targets)
         return cls(steps, regressor.condition(priors, steps.inputs, targets), priors, targets, mean)
 
-    @classmethod
-    def guided(cls, steps: Transitions, regressor: Bayesian, pseudo: PseudoObservations) -> Self:
-        """A copy of `regressor` that follows `pseudo` wherever the real steps have no say."""
-        regressor = hinted(regressor, replace(steps.hints(), signs=pseudo.signs))
-        x, y = torch.cat([steps.inputs, pseudo.inputs]), torch.cat([steps.targets, pseudo.targets])
-        real, guessed = torch.ones_like(steps.targets), torch.ones_like(pseudo.targets)
-        # Pseudo-observations are free of noise, and so show the lengthscales far better.
-        priors = regressor.tune(x, y, pseudo.model_error * torch.cat([real, SHAPE_NOISE * guessed]))
-        noise = pseudo.model_error
-        for _ in range(2):  # the noise is what the regressor misses, which may be less
-            shares = (noise / y.var(0, correction=0)).clamp(min=1e-6).tolist()
-            priors = [p.with_noise(share) for p, share in zip(priors, shares, strict=True)]
-            regressor.condition(priors, x, y, torch.cat([0 * real, pseudo.variance(noise)]))
-            noise = (steps.targets - regressor.predict(steps.inputs)).square().mean(0)
-        return cls(steps, regressor, priors, steps.targets, None, pseudo)
-
     def refit(self, steps: Transitions, priors: Sequence[Prior] | None = None) -> Self:
         return self.fit(steps, self.regressor, self.mean, priors)
 
@@ -77,13 +67,7 @@ class CrossValidated:
 
     @cached_property
     def regression(self) -> Regression:
-        """In weight space. The real rows come first."""
-        x, y, pseudo = self.steps.inputs, self.targets, self.pseudo
-        if pseudo is None:
-            return self.regressor.regression(x, y)
-        extra = torch.cat([0 * y, pseudo.variance(self.regressor.noise)])
-        x, y = torch.cat([x, pseudo.inputs]), torch.cat([y, pseudo.targets])
-        return self.regressor.regression(x, y, extra)
+        return self.regressor.regression(self.steps.inputs, self.targets)
 
     def residuals(self) -> tuple[Array, Array, Array]:
         """Each step's error (rows, o), that under the fit to all other steps, and its z-score."""
@@ -108,10 +92,6 @@ class CrossValidated:
         return self._held_out[1].numpy()
 
     def rollout_errors(self, starts: np.ndarray, horizon: int) -> Array:
-        """Open-loop errors (horizon, starts, folds, n) from the steps `starts` (starts, folds).
-
-        Column k is predicted by the fit that never saw block k.
-        """
         steps, learned = self.steps, self.regressor.expand(self._held_out[0])
         advance = through(steps.memory, steps.kinematics, learned, self.mean)
         rows = starts + np.arange(horizon)[:, None, None]
@@ -127,7 +107,7 @@ def hinted(regressor: AnyRegressor, hints: InputHints) -> AnyRegressor:
     return regressor
 
 
-def held_out_losses(candidates: Sequence[CrossValidated]) -> Array | None:
+def held_out_losses(candidates: Sequence[Candidate]) -> Array | None:
     """The log of each one's multi-step error in each block, (candidates, folds).
 
     It is averaged over states and horizons, so that their units and sizes don't matter. All start
@@ -158,7 +138,7 @@ def blocks_of(steps: Transitions, count: int = FOLDS) -> np.ndarray:
     return (passed - 1) * count // passed[-1]
 
 
-def log_error_ratio(other: CrossValidated, model: CrossValidated) -> float:
+def log_error_ratio(other: Candidate, model: Candidate) -> float:
     """The log of `other`'s held-out error over `model`'s. Infinite, if the data can't tell."""
     losses = held_out_losses([model, other])
     return np.inf if losses is None else float((losses[1] - losses[0]).mean())

@@ -27,15 +27,15 @@ class Selection:
     Attributes:
         noise: its variance; None if only the training errors show it.
         calibration: the factor on its variances that held-out steps call for.
-        held_out_error: the mean absolute leave-one-out error; the surrogate's, if there is one.
+        candidate: its fit for the held-out rule; the surrogate's, if there is one.
         surrogate: the GP that chose the steps, if the regressor isn't `Tunable`.
     """
 
     steps: Transitions
     regressor: Regressor
     noise: Array | None
-    calibration: Array | float = 1.0
-    held_out_error: Array | None = None
+    calibration: Array | float
+    candidate: CrossValidated
     surrogate: Regressor | None = None
 
 
@@ -54,7 +54,7 @@ def select(
         noise, calibration = best.regressor.noise.numpy(), np.ones(len(best.priors))
         if len(best.steps.rows) >= CALIBRATION_ROWS:
             calibration = _calibration(best.held_out_scores)
-        return Selection(best.steps, best.regressor, noise, calibration, _held_out_error(best))
+        return Selection(best.steps, best.regressor, noise, calibration, best)
 
     try:
         fitted = _fit(regressor, best.steps, mean)
@@ -69,7 +69,7 @@ def select(
         )
         return without
     trust = _calibrate(regressor, fitted, best.steps, mean)
-    return Selection(best.steps, fitted, *trust, _held_out_error(best), best.regressor)
+    return Selection(best.steps, fitted, *trust, best, best.regressor)
 
 
 def _is_bayesian(regressor: Regressor) -> TypeGuard[Bayesian]:
@@ -109,7 +109,3 @@ def _calibrate(
 def _calibration(scores: Array) -> Array:
     """The factor (o,) on variances that puts 90% of z-scores (rows, o) in the 90% interval."""
     return robust_sd(scores).clip(min=1) ** 2
-
-
-def _held_out_error(fit: CrossValidated) -> Array:
-    return abs(fit.residuals()[1]).mean(0)

@@ -9,11 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from mbrl.core.progress import report
-from mbrl.models.base import Hintable, Smoothable
+from mbrl.models.base import Smoothable
 from mbrl.models.outliers import CONFIRMED, RARE, find_suspects
 from mbrl.models.selection.cross_validation import CrossValidated, log_error_ratio
 from mbrl.models.selection.lags import with_long_memory, with_more_memory
-from mbrl.models.selection.pseudo_observations import PseudoObservations
 
 ROUNDS = 3
 ROUGH = 0.01  # the share of unexplained variance at which the likelihood may chase model error
@@ -42,8 +41,6 @@ def choose_structure(
     if (cleaner := without_outliers(model)) is not None:
         model = remembering(cleaner)
     if not surrogate:
-        if (mechanism := guided(model, choose_memory)) is not None:
-            return mechanism
         model = smoothed(model)
     return with_long_memory(model) if choose_memory else model
 
@@ -66,24 +63,6 @@ def without_outliers(model: CrossValidated) -> CrossValidated | None:
     if not confirmed.any():
         return None
     return trimmed.refit(steps.without(confirmed, steps.kinematics), trimmed.priors)
-
-
-def guided(model: CrossValidated, choose_memory: bool) -> CrossValidated | None:
-    """A refit that leans on Lagrange's equations, if it has a lower held-out multi-step error."""
-    steps, memory = model.steps, model.steps.memory
-    # One rough output among exact ones is a want of data, which isn't worth the wait.
-    rough = np.median(model.noise_shares) > ROUGH
-    possible = (
-        memory.spec.velocities and model.mean is None and (choose_memory or not memory.changes)
-    )
-    able = isinstance(model.regressor, Hintable) and len(steps.rows) >= ENOUGH_ROWS
-    if not (rough and possible and able):
-        return None
-    steps = steps.remembering(0, memory.actions)
-    if (pseudo := PseudoObservations.of(steps)) is None:
-        return None
-    other = CrossValidated.guided(steps, model.regressor, pseudo)
-    return other if log_error_ratio(other, model) < 0 else None
 
 
 def smoothed(model: CrossValidated) -> CrossValidated:

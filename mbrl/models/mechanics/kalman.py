@@ -1,0 +1,140 @@
+"""An extended Kalman filter on a mechanism, stepped on through its delay.
+
+The motors' outputs follow from the commands, so only the plant's own state has a covariance.
+Reference: Simon, "Optimal State Estimation", 2006, section 13.2.3.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from mbrl.core.errors import Array
+from mbrl.core.storage import Saveable
+from mbrl.models.mechanics.mechanism import Mechanism
+from mbrl.system.episode import Episode
+from mbrl.system.memory import Memory
+
+FIRST_SPEED = 0.3  # the sd of an unmeasured velocity at the first reading, in its scale
+LONGEST_GAP = 100  # [steps] without a reading, after which the filter begins afresh
+
+
+@dataclass(frozen=True)
+class KalmanFilter(Saveable, kind="KalmanFilter"):
+    """An `Estimator` for a `mechanism` whose motors get each action `delay` steps late.
+
+    For a memory without past actions it predicts the state in which the next action will arrive,
+    so that a controller sees a plant with no delay.
+
+    Attributes:
+        sensor: (n,) the variance of each reading.
+        disturbance: (k,) the spectral density of each joint's unmodelled acceleration.
+    """
+
+    mechanism: Mechanism
+    delay: int
+    sensor: Array
+    disturbance: Array
+
+    @cached_property
+    def process(self) -> Array:
+        """Q (n, n), of white noise on the accelerations."""
+        form, process = self.mechanism.form, np.zeros((len(self.sensor),) * 2)
+        q, v, dt = form.positions, form.velocities, form.dt
+        process[q, q], process[v, v] = self.disturbance * dt**3 / 3, self.disturbance * dt
+        process[q, v] = process[v, q] = self.disturbance * dt**2 / 2
+        return process
+
+    def first_variance(self, measured: np.ndarray) -> Array:
+        """(n,), given which states are `measured`."""
+        spread = FIRST_SPEED * self.mechanism.form.scale[: len(measured)]
+        return np.where(measured, self.sensor, spread**2)
+
+    def track(self, memory: Memory) -> "Belief":
+        return Belief(self, memory)
+
+    def follow(self, memory: Memory, episode: Episode) -> Array:
+        """The states (T + 1, size) that it finds at an episode's observations, unwrapped."""
+        belief, readings = self.track(memory), memory.spec.unwrap(episode.observations)
+        states = [belief.observe(readings[0], memory.derived)]
+        for action, reading in zip(episode.actions, readings[1:], strict=True):
+            belief.applied(action)
+            states.append(belief.observe(reading, memory.derived))
+        return np.array(states)
+
+    def steady_sd(self, memory: Memory) -> Array:
+        """(n,): of its error once it has settled, for joints that drift freely."""
+        form, measured = self.mechanism.form, ~np.isin(memory.spec.states, memory.derived)
+        drift, read = np.eye(len(measured)), np.eye(len(measured))[:, measured]
+        drift[form.positions, form.velocities] = form.dt
+        unit = np.outer(*[np.sqrt(self.first_variance(measured))] * 2)  # for the solver's sake
+        scaled = drift * unit[0] / unit[:, :1]
+        noise = np.eye(measured.sum())
+        prior = scipy.linalg.solve_discrete_are(
+            scaled.T, read, self.process / unit + 1e-18 * np.eye(len(read)), noise
+        )
+        covariance = (
+            prior - prior @ read @ np.linalg.solve(read.T @ prior @ read + noise, read.T @ prior)
+        ) * unit
+        for _ in range(self.delay * (not memory.actions)):
+            covariance = drift @ covariance @ drift.T + self.process
+        return np.sqrt(covariance.diagonal())
+
+
+class Belief:
+    """The filter's `Tracker`: a `mean` (b, n + m) with the motors' outputs, and a `covariance`."""
+
+    mean: Array
+    covariance: Array
+    present: Array
+
+    def __init__(self, model: KalmanFilter, memory: Memory) -> None:
+        self._model, self._memory, self._spec = model, memory, memory.spec
+        self._sent: list[Array] = []  # the `delay` actions before the last reading, and those since
+        self._steps: int | None = None  # since the last reading
+
+    def observe(self, reading: Array, derived: Sequence[str]) -> Array:
+        spec, model, n = self._spec, self._model, self._spec.n_states
+        measured = np.array([name not in derived for name in spec.states])
+        readings = np.where(measured, reading, 0).reshape(-1, n)
+        if self._steps is None or self._steps > LONGEST_GAP or not self._follow(readings, measured):
+            resting = np.tile(spec.actuators.resting_action, (len(readings), 1))
+            self.mean, self._sent = np.c_[readings, resting], [resting] * model.delay
+            self.covariance = np.tile(
+                np.diag(model.first_variance(measured)), (len(readings), 1, 1)
+            )
+        self._steps = 1
+        self.present = np.where(measured, readings, self.mean[:, :n]).reshape(reading.shape)
+        state, pending = self.mean, self._sent[: -self._memory.actions - 1 : -1]
+        if self._sent and not pending:
+            state = model.mechanism.run(state, np.stack(self._sent, 1))
+        parts = [state if self._memory.motors else state[:, :n], *pending]
+        return np.concatenate(parts, -1).reshape(*reading.shape[:-1], -1)
+
+    def miss(self) -> None:
+        if self._steps is not None:
+            self._steps += 1
+
+    def applied(self, action: Array) -> None:
+        if self._steps is not None and self._steps <= LONGEST_GAP:
+            self._sent[self._model.delay + self._steps - 1 :] = [np.array(action, ndmin=2)]
+
+    @np.errstate(all="ignore")
+    def _follow(self, readings: Array, measured: np.ndarray) -> bool:
+        """Predict up to the `readings` (b, n), and correct. False, if wild ones have derailed it."""
+        model, n, space = self._model, self._spec.n_states, self._spec.space
+        mean, covariance = self.mean, self.covariance
+        while len(self._sent) > model.delay:
+            mean, slopes = model.mechanism.linearise(mean, self._sent.pop(0))
+            covariance = slopes @ covariance @ slopes.mT + model.process
+        mean[:, :n] = space.nearest(mean[:, :n], readings)
+        cross = covariance[:, measured]
+        if not abs(cross).max() < 1e100:
+            return False
+        gain = np.linalg.solve(cross[..., measured] + np.diag(model.sensor[measured]), cross).mT
+        mean[:, :n] += (gain @ (readings - mean[:, :n])[:, measured, None])[..., 0]
+        covariance = covariance - gain @ cross
+        self.mean, self.covariance = mean, (covariance + covariance.mT) / 2
+        return bool(np.isfinite(mean).all())

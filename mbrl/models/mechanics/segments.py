@@ -1,0 +1,168 @@
+"""Episodes cut into short segments, and a mechanism's errors on them (multiple shooting).
+
+Each segment is simulated from a start of its own, which is fitted too. So neither a velocity nor an
+acceleration need be measured, sensor noise biases nothing, and an unstable plant can't run away.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import scipy.signal
+
+from mbrl.core.errors import Array
+from mbrl.core.simd import WIDTH, from_blocks, to_blocks
+from mbrl.models.mechanics.equations import shoot
+from mbrl.models.mechanics.form import Form, without_idle_harmonics
+from mbrl.system.spec import SystemSpec
+
+RESOLVED = 0.08  # [rad] of the data's fastest motion: a faster clock is thinned to this a step
+MOTOR_MEMORY = 0.1  # [s] of commands before a segment, for a motor's lag
+NUDGE = 1e-6
+WILD = 1e3  # in the states' scales
+
+
+@dataclass(frozen=True)
+class Record:
+    """Runs of unwrapped states (T + 1, n), with smoothed velocities where none were measured.
+
+    Attributes:
+        sent: each run's actions (T, m).
+        measured: (n,) which states were.
+        repeats: (N,) the steps, through all runs, that add no evidence.
+        rate: [rad/s] of the fastest joint's usual motion.
+    """
+
+    spec: SystemSpec
+    paths: Sequence[Array]
+    sent: Sequence[Array]
+    measured: np.ndarray
+    repeats: np.ndarray
+    rate: float
+
+    @classmethod
+    def of(
+        cls,
+        spec: SystemSpec,
+        paths: Sequence[Array],
+        sent: Sequence[Array],
+        derived: Sequence[str],
+        repeats: np.ndarray,
+    ) -> Self:
+        q, v = spec.index(spec.velocities), spec.index(spec.velocities.values())
+        # Differences over ever more steps, until the noise no longer passes for motion.
+        spread = spec.space.select(1.0, np.inf).clip(max=np.vstack(paths).std(0))[q]
+        spread, lag, rate = np.where(spread > 0, spread, np.inf), 1, np.inf
+        while lag < max(map(len, sent)) / 4 or lag == 1:
+            moved = np.vstack([path[lag:, q] - path[:-lag, q] for path in paths if len(path) > lag])
+            rate = min(rate, (np.sqrt(np.square(moved).mean(0)) / spread).max() / (lag * spec.dt))
+            if rate * lag * spec.dt > 0.3:
+                break
+            lag *= 2
+        measured, smooth = ~np.isin(spec.states, derived), [path.copy() for path in paths]
+        half = int(np.clip(0.3 / max(rate * spec.dt, 1e-3), 2, 50))
+        for path in smooth:
+            window = min(2 * half + 1, len(path))
+            rates = scipy.signal.savgol_filter(
+                path[:, q], window, min(3, window - 1), 1, spec.dt, 0
+            )
+            path[:, v] = np.where(measured[v], path[:, v], rates)
+        return cls(spec, smooth, sent, measured, repeats, max(rate, 1e-3 / spec.dt))
+
+    @property
+    def stride(self) -> int:
+        return max(int(RESOLVED / (self.rate * self.spec.dt)), 1)
+
+    def resolution(self) -> Array:
+        """(n,): one count of each state's encoder, or 0 where the readings are continuous."""
+        changes = abs(np.vstack([np.diff(path, axis=0) for path in self.paths]))
+        least = np.where(changes > 1e-9 * changes.max(0), changes, np.inf).min(0)
+        counts = changes / least
+        whole = (abs(counts - counts.round()) < 0.05).mean(0) > 0.9
+        return np.where(whole & np.isfinite(least), least, 0)
+
+
+@dataclass(frozen=True)
+class Segments:
+    """S segments of up to T steps, each step being the record's `stride`.
+
+    Attributes:
+        seen: (S, T + 1, n) the states, and `valid` (S, T + 1) which of them exist.
+        rows: (S,) where each starts in `actions`, which has the resting action before each run.
+        steps: (S,) the same, counted through the runs' own steps.
+    """
+
+    record: Record
+    seen: Array
+    valid: np.ndarray
+    rows: np.ndarray
+    steps: np.ndarray
+    actions: Array
+    delay: int = 0
+
+    @classmethod
+    def cut(cls, record: Record, length: int, longest_delay: int, spacing: int = 0) -> Self:
+        """Segments of `length` steps that start every `spacing` steps; by default end to end."""
+        stride, resting = record.stride, record.spec.actuators.resting_action
+        padding = np.tile(resting, (longest_delay + (_warm_up(record) + length) * stride, 1))
+        seen, valid, rows, steps, actions, passed = [], [], [], [], [padding], 0
+        for path, sent in zip(record.paths, record.sent, strict=True):
+            last = max(len(sent) - length * stride // 2, 1)
+            starts = np.arange(0, last, (spacing or length + (length > 3)) * stride)
+            index = starts[:, None] + stride * np.arange(length + 1)
+            seen.append(path[index.clip(max=len(sent))])
+            valid.append(index <= len(sent))
+            rows.append(passed + len(padding) * (len(rows) + 1) + starts)
+            steps.append(passed + starts)
+            actions += [sent, padding]
+            passed += len(sent)
+        segments = cls(record, *map(np.concatenate, (seen, valid, rows, steps, actions)))
+        return segments.take(np.flatnonzero(~record.repeats[segments.steps]))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, some: np.ndarray) -> Self:
+        names = "seen", "valid", "rows", "steps"
+        return replace(self, **{name: getattr(self, name)[some] for name in names})
+
+    @property
+    def commands(self) -> Array:
+        """(S, warm-up + T, stride, m): what reaches the motors."""
+        stride, steps = self.record.stride, self.seen.shape[1] - 1
+        offsets = np.arange(-_warm_up(self.record) * stride, steps * stride).reshape(-1, stride)
+        return self.actions[self.rows[:, None, None] + offsets - self.delay]
+
+    def simulate(self, form: Form, coefficients: Array, starts: Array) -> Array:
+        """Paths (sets, S, T + 1, n), for sets of coefficients (sets, c) and starts (sets, S, n)."""
+        form, kept = without_idle_harmonics(form, coefficients.any(0))
+        blocks, (_, points, n) = to_blocks(coefficients[:, kept]), self.seen.shape
+        paths = np.empty((len(blocks), len(self), points - 1, n, WIDTH))
+        form = form._replace(dt=self.record.stride * self.record.spec.dt)
+        shoot(form, blocks, to_blocks(starts), self.commands, paths)
+        return np.concatenate([starts[:, :, None], from_blocks(paths, len(starts))], axis=2)
+
+    def errors(self, form: Form, coefficients: Array, starts: Array) -> Array:
+        """Those of `simulate` in the measured states, (sets, S, T + 1, measured), bounded."""
+        measured = self.record.measured
+        errors = self.simulate(form, coefficients, starts)[..., measured] - self.seen[..., measured]
+        wild = WILD * form.scale[: len(measured)][measured]
+        return np.fmax(np.fmin(errors, wild), -wild) * self.valid[..., None]
+
+    def linearise(
+        self, form: Form, coefficients: Array, starts: Array, directions: Array
+    ) -> tuple[Array, Array, Array]:
+        """The errors (S, T + 1, measured), and on a last axis their slopes: along `directions`
+        (d, c) of the coefficients, and in each start's states, in their scales.
+        """
+        n, d = starts.shape[1], len(directions)
+        sets = coefficients + NUDGE * np.pad(directions, [(1, n), (0, 0)])
+        nudges = NUDGE * np.eye(1 + d + n, n, -1 - d) * form.scale[:n]
+        errors = self.errors(form, sets, starts + nudges[:, None])
+        slopes = np.moveaxis(errors[1:] - errors[0], 0, -1) / NUDGE
+        return errors[0], slopes[..., :d], slopes[..., d:]
+
+
+def _warm_up(record: Record) -> int:
+    return int(np.clip(np.ceil(MOTOR_MEMORY / (record.stride * record.spec.dt)), 3, 20))

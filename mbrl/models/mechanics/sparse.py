@@ -1,0 +1,32 @@
+"""Sparse Bayesian least squares (Tipping, JMLR 2001), from its normal equations."""
+
+import numpy as np
+
+from mbrl.core.errors import Array
+
+BROAD = 10.0  # the largest prior variance of a weight
+UNDETERMINED = 0.01  # a weight that the data has less say in than this is taken out
+
+
+def posterior_root(gram: Array, variance: Array) -> tuple[Array, Array]:
+    """Axes (d, d) and curvatures (d,), such that the covariance is axes diag(1 / curvatures) axesᵀ."""
+    sd = np.sqrt(variance)
+    curvatures, axes = np.linalg.eigh(sd[:, None] * gram * sd)
+    return sd[:, None] * axes, curvatures.clip(min=0) + 1
+
+
+def relevance(gram: Array, pull: Array, variance: Array, price: Array, sweeps: int) -> Array:
+    """New prior variances (d,) for XᵀX = `gram` and Xᵀy = `pull`, by MacKay's fixed point.
+
+    A weight's goes to 0 unless its squared standard score is above its `price` (d,).
+    """
+    variance = variance.copy()
+    for _ in range(sweeps):
+        on = np.flatnonzero(variance)
+        sd = np.sqrt(variance[on])
+        precision = sd[:, None] * gram[np.ix_(on, on)] * sd
+        covariance = np.linalg.inv(precision + np.diag(1 + 1e-12 * precision.diagonal()))
+        mean, determined = sd * (covariance @ (sd * pull[on])), 1 - covariance.diagonal()
+        new = (mean**2 / (price[on] * determined.clip(min=1e-9))).clip(max=BROAD)
+        variance[on] = np.where((determined < UNDETERMINED) & (new < variance[on]), 0, new)
+    return variance

@@ -1,0 +1,148 @@
+"""A mechanism fitted to some steps, with a residual where that predicts held-out steps better."""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+
+from mbrl.core.errors import Array
+from mbrl.core.progress import report
+from mbrl.models.base import Bayesian, InputHints
+from mbrl.models.mechanics.identification import Estimate, identify
+from mbrl.models.mechanics.kalman import KalmanFilter
+from mbrl.models.mechanics.posterior import MechanismPosterior
+from mbrl.models.mechanics.residuals import Residuals
+from mbrl.models.mechanics.segments import Record
+from mbrl.models.mechanics.step import MechanismStep
+from mbrl.models.open_loop import open_loop
+from mbrl.models.outliers import CONFIRMED, robust_sd
+from mbrl.models.selection.cross_validation import FOLDS, blocks_of, hinted, log_error_ratio
+from mbrl.models.steps import Function, Transitions
+from mbrl.system.episode import Episode
+from mbrl.system.memory import Memory
+
+SLIGHT = 0.05  # a residual isn't tried for errors below this share of the usual acceleration
+HELPS = np.log(0.9)  # the log of the held-out error with a residual, over that without
+# The data shows the model's error only where it has been, so the filter assumes at least this share.
+LEAST_DISTURBANCE = 0.05
+PLAN_TURN = 0.4  # [rad] of the plant's fastest swing, in a step of a plan
+
+
+@dataclass(frozen=True)
+class MechanismFit:
+    """An identified mechanism with its data: a candidate for the held-out rule."""
+
+    steps: Transitions
+    estimate: Estimate
+    posterior: MechanismPosterior
+    residuals: Residuals
+    residual: Bayesian | None = None
+
+    @classmethod
+    def fit(cls, steps: Transitions, regressor: Bayesian | None) -> Self:
+        """With a copy of `regressor` as the residual, if one is given and helps."""
+        spec, derived = steps.memory.spec, steps.memory.derived
+        estimate = identify(
+            Record.of(spec, steps.mended_paths(), steps.sent, derived, steps.repeats)
+        )
+        plain = cls(steps, estimate, MechanismPosterior.of(estimate), Residuals.of(estimate))
+        if regressor is None or plain.error_share < SLIGHT:
+            return plain
+        report("Fitting what the mechanism misses")
+        both = replace(plain, residual=plain._fit_residual(regressor))
+        vars(both).update(states=plain.states, _held_out_means=plain._held_out_means)
+        return both if log_error_ratio(both, plain) < HELPS else plain
+
+    @cached_property
+    def memory(self) -> Memory:
+        found, memory = self.posterior, self.steps.memory
+        return Memory(memory.spec, 0, found.delay, memory.derived, motors=found.has_lag)
+
+    @cached_property
+    def model_error(self) -> Array:
+        """(k,): the sd of each joint's acceleration that is left unexplained."""
+        if self.residual is None:
+            return self.residuals.model_error()
+        x, _ = self._training_rows(slice(None))
+        return self.residuals.model_error(self.residual.predict(x).numpy())
+
+    @property
+    def error_share(self) -> float:
+        return float((self.model_error / np.maximum(self.residuals.usual, 1e-300)).max())
+
+    @property
+    def terms(self) -> int:
+        return int(np.count_nonzero(self.estimate.variance))
+
+    @cached_property
+    def filter(self) -> KalmanFilter | None:
+        if not (self.memory.derived or self.memory.size > self.memory.spec.n_states):
+            return None
+        left = self.residuals  # the filter runs on the mechanism alone
+        push = np.maximum(left.model_error(), LEAST_DISTURBANCE * left.usual)
+        mechanism = self.posterior.mean.compact()
+        return KalmanFilter(mechanism, self.posterior.delay, left.sensor, push**2 * left.duration)
+
+    @cached_property
+    def states(self) -> Array:
+        """(N, size): the estimated state before each step."""
+        if self.filter is None:
+            return self.steps.states[:, : self.memory.size]
+        pairs = zip(self.steps.mended_paths(), self.steps.sent, strict=True)
+        return np.vstack([self.filter.follow(self.memory, Episode(*pair))[:-1] for pair in pairs])
+
+    @property
+    def outliers(self) -> np.ndarray:
+        """The steps at a glitch, or in a window with a push that the others contradict."""
+        length = round(self.residuals.duration / self.steps.memory.spec.dt)
+        pushed = self.residuals.steps[self._pushed, None] + np.arange(length)
+        return np.union1d(np.flatnonzero(self.steps.outliers), pushed)
+
+    @property
+    def planning_stride(self) -> int:
+        """The control steps in a step of a plan, from the plant's own time scales."""
+        n, dt = self.memory.spec.n_states, self.memory.spec.dt
+        poses = self.states[:: 1 + len(self.states) // 64, :n]
+        rate = max(self.posterior.mean.natural_rate(poses), self.estimate.segments.record.rate)
+        return max(int(PLAN_TURN / (rate * dt)), 1)
+
+    def rollout_errors(self, starts: np.ndarray, horizon: int) -> Array:
+        """As `CrossValidated.rollout_errors`."""
+        steps, spec, n = self.steps, self.memory.spec, self.memory.spec.n_states
+        mechanisms = replace(self.posterior.mean, coefficients=self._held_out_means).compact()
+        step = MechanismStep(mechanisms, self.memory, self.residual and self._held_out_residuals())
+        rows = starts + np.arange(horizon)[:, None, None]
+        path = open_loop(step.transition(), self.states[starts], steps.actions[rows])[..., :n]
+        return spec.as_read(path, steps.states[starts, :n], self.memory.derived) - steps.after[rows]
+
+    @cached_property
+    def _held_out_means(self) -> Array:
+        blocks = blocks_of(self.steps)[self.estimate.segments.steps]
+        return self.estimate.without_blocks(blocks, FOLDS)
+
+    def _held_out_residuals(self) -> Function:
+        assert self.residual is not None
+        blocks = blocks_of(self.steps)[self.residuals.steps[~self._pushed]]
+        regression = self.residual.regression(*self._training_rows(~self._pushed))
+        weights, _ = regression.leave_blocks_out(
+            [np.flatnonzero(blocks == k) for k in range(FOLDS)]
+        )
+        return self.residual.expand(weights)
+
+    @cached_property
+    def _pushed(self) -> np.ndarray:
+        missed = abs(self.residuals.missed)
+        return (missed > np.maximum(CONFIRMED * robust_sd(missed), self.residuals.usual / 3)).any(1)
+
+    def _training_rows(self, some: np.ndarray | slice) -> tuple[torch.Tensor, torch.Tensor]:
+        spec, left = self.memory.spec, self.residuals
+        inputs = spec.space.extended(spec.n_actions).features(left.rows[some])
+        return torch.tensor(inputs), torch.tensor(left.missed[some])
+
+    def _fit_residual(self, regressor: Bayesian) -> Bayesian:
+        hints = self.steps.remembering(0, 0).hints()
+        regressor = hinted(copy.deepcopy(regressor), InputHints(hints.scale, hints.doubted | True))
+        return regressor.fit(*self._training_rows(~self._pushed))
