@@ -6,7 +6,7 @@ A model fitted on a small corner of a plant's states can be sure of itself far o
 import numpy as np
 
 from mbrl.core.errors import Array
-from mbrl.models.dynamics import WILD
+from mbrl.models.black_box import WILD
 
 WINDOW, REPEATS = 8, 3  # an error counts once it has come this often in so many steps
 USUAL = 2.0  # standard deviations: a smaller error is noise

@@ -1,4 +1,4 @@
-"""A plant's forward model as users fit and query it: a mean, plus a regressor on what that misses."""
+"""A plant's forward model as users fit and query it: a mean, and a regressor on what is left."""
 
 import copy
 from collections.abc import Sequence
