@@ -186,10 +186,11 @@ class ForwardModel(Protocol):
         A velocity that is derived from positions lags behind the true one.
         """
 
-    def for_control(self, *, coarse: bool = True) -> "ForwardModel":
+    def for_control(self, *, coarse: float = True) -> "ForwardModel":
         """The model to plan on, with an `estimator` that gives its states.
 
-        If `coarse`, each of its steps may be several control steps: `fitted.stride`.
+        If `coarse`, each of its steps may be several control steps: `fitted.stride`. A `coarse`
+        below 1 asks for that share of the usual stride.
         """
 
     def transition(self) -> Transition:

@@ -226,7 +226,7 @@ class Dynamics(Saveable, kind="Dynamics"):
     def as_read(self, path: Array, last: Array) -> Array:
         return self.core.as_read(path, last)
 
-    def for_control(self, *, coarse: bool = True) -> BlackBox | GreyBox:
+    def for_control(self, *, coarse: float = True) -> BlackBox | GreyBox:
         return self.core.for_control(coarse=coarse)
 
     def updated(self, before: Array, action: Array, after: Array) -> Self:

@@ -63,5 +63,5 @@ class FittedModel(Saveable, ABC, kind="FittedModel"):
     def as_read(self, path: Array, last: Array) -> Array:
         return path[..., : self.spec.n_states]
 
-    def for_control(self, *, coarse: bool = True) -> Self:
+    def for_control(self, *, coarse: float = True) -> Self:
         return self

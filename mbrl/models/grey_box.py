@@ -1,5 +1,6 @@
 """A fitted forward model that is a mechanism, with a regressor on what that misses."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -124,11 +125,11 @@ class GreyBox(FittedModel, kind="GreyBox"):
     def as_read(self, path: Array, last: Array) -> Array:
         return self.spec.as_read(path[..., : self.spec.n_states], last, self.memory.derived)
 
-    def for_control(self, *, coarse: bool = True) -> Self:
+    def for_control(self, *, coarse: float = True) -> Self:
         """Its delay is left to the filter, and its mean is smooth enough to linearise."""
         (stride, substeps), fit, spec = self.coarse, self.fitted, self.spec
-        if not coarse:
-            stride, substeps = 1, self.mechanism.mean.form.substeps
+        if coarse < 1:
+            stride, substeps = max(math.ceil(coarse * stride), 1), self.mechanism.mean.form.substeps
         memory, sensor_sd = replace(self.memory, actions=0), fit.sensor_sd
         process_sd, noise = fit.process_sd * stride**0.5, fit.noise
         if self.filter is not None:
