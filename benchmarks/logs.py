@@ -113,11 +113,7 @@ def real_rigs(bench):
         return
     for rig in [simple_pendulum] if bench.quick else [double_pendulum, pendubot, simple_pendulum]:
         spec, training, test, horizon = rig(Path(folder))
-        plain = Windows.of(test, mbrl.Memory(spec), horizon)
-        rows = {
-            "hold": plain.error(plain.by_holding())[-1],
-            "linear": plain.error(plain.by_least_squares(training))[-1],
-        }
+        rows = {}
         models = {"default": mbrl.Dynamics(spec)}
         if rig is double_pendulum:
             models |= {name: mbrl.Dynamics(spec, physics=prior) for name, prior in PRIORS.items()}
@@ -129,7 +125,9 @@ def real_rigs(bench):
                 f"delay {model.delay}; remembers {memory.actions} actions and "
                 f"{memory.changes} changes; {len(model.fitted.outliers)} outliers"
             )
-            windows = Windows.of(test, memory, horizon)
+            windows = Windows.of(test, model, horizon)
+            rows["hold"] = windows.error(windows.by_holding())[-1]
+            rows["linear"] = windows.error(windows.by_least_squares(training))[-1]
             rows[name] = windows.error(windows.by_model(model))[-1]
             rows[f"{name}: coverage"] = coverage(map(model.predict_episode, test), test)
             bare = (model.predict(e.observations[:-1], e.actions) for e in test)

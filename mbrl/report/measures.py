@@ -39,11 +39,11 @@ class Measures:
         if (room := max(map(len, test)) - skip) < 2:
             raise InputError(f"The held-out episodes need at least {skip + 2} steps in a row.")
         horizon, stride = min(room // 2, LONGEST), 1 + sum(map(len, test)) // (10 * MOST_WINDOWS)
-        windows = Windows.of(test, model.memory, horizon, skip, stride).thinned(MOST_WINDOWS)
-        steps = Windows.of(test, model.memory, 1, skip, stride)
+        windows = Windows.of(test, model, horizon, skip, stride).thinned(MOST_WINDOWS)
+        steps = Windows.of(test, model, 1, skip, stride)
         coverage = _coverage(model, windows.thinned(BAND_WINDOWS))
-        step = model.step(steps.starts, steps.actions[0])
-        coverage[0] = (abs(steps.measured[0] - step.mean) <= NINETY * step.variance**0.5).mean(0)
+        sd = model.step(steps.starts, steps.actions[0]).variance ** 0.5
+        coverage[0] = (abs(steps.measured - steps.by_model(model))[0] <= NINETY * sd).mean(0)
         means = np.vstack([episode.actions for episode in training]).mean(0)
         without = [windows.error(windows.holding(*one).by_model(model)) for one in enumerate(means)]
         guesses = windows.by_model(model), windows.by_holding(), windows.by_least_squares(training)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
-from mbrl.models.dynamics import Dynamics
+from mbrl.models.base import ForwardModel
 from mbrl.models.open_loop import open_loop
 from mbrl.rollout.particles import Particles
 from mbrl.system.episode import Episode
@@ -23,7 +23,8 @@ class Windows:
     """k stretches of H steps: how each starts, what was sent, and what was measured."""
 
     memory: Memory
-    starts: Array  # (k, size)
+    starts: Array  # (k, size): the model's estimates
+    last: Array  # (k, n): the readings there
     actions: Array  # (H, k, m)
     measured: Array  # (H, k, n), with angles continued from the start
 
@@ -31,7 +32,7 @@ class Windows:
     def of(
         cls,
         episodes: Sequence[Episode],
-        memory: Memory,
+        model: ForwardModel,
         horizon: int,
         skip: int = 0,
         stride: int = 1,
@@ -39,19 +40,19 @@ class Windows:
         """One from every `stride`th step of each episode, after its first `skip`."""
         parts = []
         for episode in episodes:
-            path = memory.spec.space.unwrap(episode.observations)
+            path = model.spec.unwrap(episode.observations)
             first = np.arange(skip, len(episode) - horizon + 1, stride)
             rows = first + np.arange(horizon)[:, None]
-            starts = memory.extend(path, episode.actions)[first]
-            parts.append((starts, episode.actions[rows], path[rows + 1]))
-        return cls(memory, *(np.concatenate(part, axis=-2) for part in zip(*parts, strict=True)))
+            starts = model.estimate(episode)[first]
+            parts.append((starts, path[first], episode.actions[rows], path[rows + 1]))
+        joined = (np.concatenate(part, axis=-2) for part in zip(*parts, strict=True))
+        return cls(model.memory, *joined)
 
     def thinned(self, most: int) -> Self:
         """At most this many of the stretches, evenly spread."""
         some = slice(None, None, -(-len(self.starts) // most))
-        return type(self)(
-            self.memory, self.starts[some], self.actions[:, some], self.measured[:, some]
-        )
+        parts = self.starts, self.last, self.actions, self.measured
+        return type(self)(self.memory, *(part[..., some, :] for part in parts))
 
     def holding(self, action: int, value: float) -> Self:
         """As if this action had been `value` throughout, in the memory too."""
@@ -68,7 +69,7 @@ class Windows:
 
     def by_holding(self) -> Array:
         """(H, k, n): no change at all."""
-        return np.broadcast_to(self.starts[:, : self.memory.spec.n_states], self.measured.shape)
+        return np.broadcast_to(self.last, self.measured.shape)
 
     def by_least_squares(self, training: Sequence[Episode]) -> Array:
         """(H, k, n): a step's change as an affine function of the plain state and action."""
@@ -83,11 +84,11 @@ class Windows:
 
         return open_loop(advance, self.by_holding()[0], self.actions)
 
-    def by_model(self, model: Dynamics) -> Array:
+    def by_model(self, model: ForwardModel) -> Array:
         """(H, k, n): the model's mean, step after step."""
-        return open_loop(model.transition(), self.starts, self.actions)[..., : model.spec.n_states]
+        return model.as_read(open_loop(model.transition(), self.starts, self.actions), self.last)
 
-    def spread(self, model: Dynamics) -> Array:
+    def spread(self, model: ForwardModel) -> Array:
         """The standard deviation (H, k, n) that the model expects of its own errors."""
         (horizon, count, n), rng = self.measured.shape, np.random.default_rng(0)
         starts = np.repeat(self.starts, PARTICLES, axis=0)
@@ -99,7 +100,8 @@ class Windows:
             particles.process.swapaxes(0, 1),
             particles.bounds,
         )
-        spreads = path[..., :n].reshape(horizon, count, PARTICLES, n).std(2, ddof=1)
+        read = model.as_read(path, np.repeat(self.last, PARTICLES, axis=0))
+        spreads = read.reshape(horizon, count, PARTICLES, n).std(2, ddof=1)
         spread = np.hypot(spreads, model.fitted.sensor_sd)
         spread[0] = np.sqrt(model.step(self.starts, self.actions[0]).variance)
         return spread

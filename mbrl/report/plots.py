@@ -22,8 +22,8 @@ def plot_report(
     spec, skip, longest = model.spec, unknown_steps(model), len(measures.model)
     horizon, episode = min(max(horizon, 5), 25, longest), max(test, key=len)
     end = skip + min((len(episode) - skip) // horizon, STRETCHES) * horizon
-    shown = Episode(episode.observations[: end + 1], episode.actions[:end])
-    windows = Windows.of([shown], model.memory, horizon, skip, stride=horizon)
+    shown = Episode(episode.observations[: end + 1], episode.actions[:end], derived=episode.derived)
+    windows = Windows.of([shown], model, horizon, skip, stride=horizon)
     first = windows.by_holding()[:1]
     predicted = np.vstack([first, windows.by_model(model)])
     margin = NINETY * np.vstack([0 * first, windows.spread(model)])

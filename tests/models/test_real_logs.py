@@ -25,7 +25,7 @@ FOLDER = os.environ.get("MBRL_REAL_LOGS")
 def test_the_default_model_beats_the_baselines(rig, delays, baseline):
     spec, training, test, horizon = rig(Path(FOLDER))
     model = mbrl.Dynamics(spec).fit(training)
-    windows = Windows.of(test, model.memory, horizon)
+    windows = Windows.of(test, model, horizon)
     assert model.delay in delays
     assert (windows.error(windows.by_model(model))[-1] < baseline).all()
     assert 0.8 <= logs.coverage(map(model.predict_episode, test), test).mean() <= 0.97
