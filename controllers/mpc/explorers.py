@@ -15,7 +15,7 @@ class ExploringMPC(MPC, kind="ExploringMPC"):
     halts_at_limits = True
 
     def _forget(self) -> None:
-        self._online, self._predictor = self.model, Predictor(self.model)
+        self._online, self._predictor = self._planned, Predictor(self._planned)
         super()._forget()
 
     def _observe(self, before: Array, action: Array, after: Array) -> None:

@@ -16,6 +16,7 @@ from controllers.mpc.settings import Settings
 from controllers.mpc.terms import Terms
 from mbrl.core.errors import Array, InputError
 from mbrl.models.base import ForwardModel
+from mbrl.models.estimator import tracker_of
 from mbrl.optim import riccati
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import SQP, Constraints, PathProblem, Quadratic
@@ -92,7 +93,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         """The best flat path that can be found."""
 
     def __call__(self, observation: Any) -> Array:
-        if self.model.fitted is not self._predictor.fit:
+        if self.model.fitted is not self._adopted:
             self._adopt_fit()
         action = super().__call__(observation)
         self._clock += 1
@@ -148,7 +149,11 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
 
     def _adopt_fit(self) -> None:
         """Follow a model that was fitted again."""
-        self._predictor, self.memory = Predictor(self.model), self.model.memory
+        self._adopted, self._planned = self.model.fitted, self.model.for_control(coarse=False)
+        self._predictor, planned = Predictor(self._planned), self._planned
+        if planned.estimator or self.estimator or planned.memory != self.memory:
+            self.memory, self.estimator = planned.memory, planned.estimator
+            self._tracker = tracker_of(self.memory, self.estimator)
         self._space = self.memory.space
         self._limits = PathLimits(self._predictor, self.settings, self.plans_backups)
         self._forget()
