@@ -1,4 +1,5 @@
 from .core.errors import InputError as InputError
+from .envs.roughness import Roughness as Roughness
 from .hardware.rig import read_rig as read_rig
 from .hardware.runner import run_on_hardware as run_on_hardware
 from .learner.history import Trial as Trial

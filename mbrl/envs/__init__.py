@@ -17,3 +17,10 @@ _LENGTH = WrapperSpec("EpisodeLength", "mbrl.envs.length:EpisodeLength", {})
 
 for _name, _entry_point in _ENVIRONMENTS.items():
     gymnasium.register(f"mbrl/{_name}", f"mbrl.envs.{_entry_point}", additional_wrappers=(_LENGTH,))
+for _name in "CartPoleSwingUp-v0", "PendulumSwingUp-v0", "FurutaSwingUp-v0":
+    gymnasium.register(
+        f"mbrl/Rough{_name}",
+        f"mbrl.envs.{_ENVIRONMENTS[_name]}",
+        additional_wrappers=(_LENGTH,),
+        kwargs={"rough": True, "dt": 0.01},
+    )

@@ -1,13 +1,14 @@
 """The cart double pendulum of the PILCO toolbox."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mbrl.core.errors import as_positive
 from mbrl.envs.drawing import Sketch
 from mbrl.envs.swing_up import SwingUp
+from mbrl.system.actuators import Limits
 from mbrl.system.costs import SaturatingCost
 from mbrl.system.spec import SystemSpec
 
@@ -15,8 +16,12 @@ from mbrl.system.spec import SystemSpec
 class CartDoublePendulumSwingUp(SwingUp):
     """Two uniform rods on a cart, in SI units. The state is (x, ẋ, θ₁, θ̇₁, θ₂, θ̇₂).
 
-    Both angles are measured from hanging down. See `SwingUp` for the other arguments.
+    Both angles are measured from hanging down, and so a rough rig's pivot friction is against the
+    cart on both rods. See `SwingUp` for the other arguments.
     """
+
+    STEPS, ROUGH_SECONDS = 100, 6.0
+    ROUGH_LIMITS: ClassVar[Limits] = {"x": (-1.5, 1.5)}
 
     def __init__(
         self,
@@ -29,7 +34,7 @@ class CartDoublePendulumSwingUp(SwingUp):
         gravity: float = 9.81,
         max_force: float = 20.0,
         dt: float = 0.05,
-        steps: int = 100,
+        steps: int | None = None,
         **common: Any,
     ) -> None:
         self.cart_mass = as_positive("cart_mass", cart_mass)
@@ -65,13 +70,18 @@ class CartDoublePendulumSwingUp(SwingUp):
             [h2 * cos2, along, m2 * l2**2 / 3],
         ]
         swing = h1 * inner_spin**2 * sin1 + h2 * outer_spin**2 * sin2
+        on_inner, on_outer = action[1:] or (0.0, 0.0)
         forces = [
             action[0] - self.cart_friction * speed + swing,
-            -h1 * g * sin1 - across * outer_spin**2,
-            -h2 * g * sin2 + across * inner_spin**2,
+            on_inner - h1 * g * sin1 - across * outer_spin**2,
+            on_outer - h2 * g * sin2 + across * inner_spin**2,
         ]
         cart, first, second = np.linalg.solve(inertia, forces).tolist()
         return speed, cart, inner_spin, first, outer_spin, second
+
+    def loads(self) -> list[float]:
+        (m1, m2), (l1, l2) = self.masses, self.lengths
+        return [(m1 / 2 + m2) * l1 * self.gravity, m2 * l2 / 2 * self.gravity]
 
     def draw(self) -> Sketch:
         sketch = Sketch.of_cart(sum(self.lengths), self.state[0], self.effort)

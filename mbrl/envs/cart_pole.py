@@ -1,11 +1,12 @@
 """The cart-pole swing-up, as in MC-PILCO's benchmark (Amadio et al., arXiv 2101.12115)."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from mbrl.core.errors import Array, as_positive
 from mbrl.envs.drawing import Sketch
 from mbrl.envs.swing_up import SwingUp
+from mbrl.system.actuators import Limits
 from mbrl.system.costs import SaturatingCost
 from mbrl.system.spec import SystemSpec
 
@@ -16,6 +17,9 @@ class CartPoleSwingUp(SwingUp):
     Success also needs the cart within 0.1 m of 0. See `SwingUp` for the other arguments.
     """
 
+    STEPS, ROUGH_SECONDS = 60, 4.0
+    ROUGH_LIMITS: ClassVar[Limits] = {"x": (-0.6, 0.6)}
+
     def __init__(
         self,
         cart_mass: float = 0.5,
@@ -25,7 +29,7 @@ class CartPoleSwingUp(SwingUp):
         gravity: float = 9.81,
         max_force: float = 10.0,
         dt: float = 0.05,
-        steps: int = 60,
+        steps: int | None = None,
         **common: Any,
     ) -> None:
         self.cart_mass = as_positive("cart_mass", cart_mass)
@@ -47,18 +51,23 @@ class CartPoleSwingUp(SwingUp):
         super().__init__(spec, cost, steps, **common)
 
     def derivative(self, state: list[float], action: list[float]) -> tuple[float, ...]:
-        """Solves, with masses M and m, the length l and the friction b:
+        """Solves, with masses M and m, the length l, the friction b and the hinge's torque τ:
 
         (M + m) ẍ + ½ m l cos θ θ̈ = u − b ẋ + ½ m l θ̇² sin θ
-        ½ cos θ ẍ + ⅓ l θ̈ = −½ g sin θ
+        ½ cos θ ẍ + ⅓ l θ̈ = τ / (m l) − ½ g sin θ
         """
         _, speed, angle, spin = state
         sin, cos, m, length = math.sin(angle), math.cos(angle), self.pole_mass, self.pole_length
         force = action[0] - self.cart_friction * speed + m * length * spin**2 * sin / 2
+        hinge = 3 * sum(action[1:]) / (m * length**2)
+        force -= m * length * cos * hinge / 2
         cart = (force + 0.75 * m * self.gravity * sin * cos) / (
             self.cart_mass + m - 0.75 * m * cos**2
         )
-        return speed, cart, spin, -1.5 * (self.gravity * sin + cart * cos) / length
+        return speed, cart, spin, hinge - 1.5 * (self.gravity * sin + cart * cos) / length
+
+    def loads(self) -> list[float]:
+        return [self.pole_mass * self.gravity * self.pole_length / 2]
 
     def at_goal(self, state: Array) -> bool:
         return super().at_goal(state) and bool(abs(state[0]) < 0.1)

@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mbrl.core.errors import as_positive
 from mbrl.envs.drawing import CART, FAINT, Point, Sketch
 from mbrl.envs.swing_up import SwingUp
+from mbrl.system.actuators import Limits
 from mbrl.system.costs import SaturatingCost
 from mbrl.system.spec import SystemSpec
 
@@ -18,6 +19,9 @@ class FurutaSwingUp(SwingUp):
 
     α is the arm's angle and θ the pole's. See `SwingUp` for the other arguments.
     """
+
+    STEPS, ROUGH_SECONDS = 120, 4.0
+    ROUGH_LIMITS: ClassVar[Limits] = {"alpha": (-2.0, 2.0)}
 
     def __init__(
         self,
@@ -30,7 +34,7 @@ class FurutaSwingUp(SwingUp):
         gravity: float = 9.81,
         max_torque: float = 0.025,
         dt: float = 0.025,
-        steps: int = 120,
+        steps: int | None = None,
         **common: Any,
     ) -> None:
         self.arm_mass = as_positive("arm_mass", arm_mass)
@@ -65,9 +69,13 @@ class FurutaSwingUp(SwingUp):
             action[0] - self.arm_friction * turn + sin * spin * (c * spin - 2 * pole * cos * turn)
         )
         on_pole = sin * (pole * cos * turn**2 - moment * self.gravity) - self.pole_friction * spin
+        on_pole += sum(action[1:])
         determinant = arm * pole - (c * cos) ** 2
         arm_gain = (pole * on_arm - c * cos * on_pole) / determinant
         return turn, arm_gain, spin, (arm * on_pole - c * cos * on_arm) / determinant
+
+    def loads(self) -> list[float]:
+        return [self.pole_mass * self.gravity * self.pole_length / 2]
 
     def draw(self) -> Sketch:
         def seen(sideways: float, towards: float, up: float) -> Point:

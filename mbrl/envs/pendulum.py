@@ -16,6 +16,8 @@ class PendulumSwingUp(SwingUp):
     See `SwingUp` for the other arguments.
     """
 
+    STEPS, ROUGH_SECONDS = 40, 6.0
+
     def __init__(
         self,
         mass: float = 1.0,
@@ -24,7 +26,7 @@ class PendulumSwingUp(SwingUp):
         gravity: float = 9.81,
         max_torque: float = 2.5,
         dt: float = 0.1,
-        steps: int = 40,
+        steps: int | None = None,
         **common: Any,
     ) -> None:
         self.mass, self.length = as_positive("mass", mass), as_positive("length", length)

@@ -1,17 +1,21 @@
 """What the built-in swing-up plants share: integration, noise, reward, success and drawing."""
 
+import math
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive
 from mbrl.envs.drawing import Sketch
+from mbrl.envs.roughness import SUBSTEP, Roughness, RoughRig
+from mbrl.system.actuators import Limits
 from mbrl.system.costs import GoalCost
 from mbrl.system.spec import SystemSpec
 
-SUBSTEP = 0.0025  # [s] of the Runge-Kutta integration, at most
+SWEEPS, SETTLED = 50, 1e-9  # Gauss-Seidel ends after so many, or when no speed changes by more
 UPRIGHT = np.radians(10)
 
 
@@ -22,11 +26,18 @@ class SwingUp(gym.Env, ABC):
     `cost`. `info` holds the true `state` and, at the end, `is_success`: whether the plant was
     `at_goal` throughout the last second.
 
+    With `rough`, which is True or a `Roughness`, it is a rig as they really are. Observations are
+    then encoder readings, with no noise by default. An episode lasts `ROUGH_SECONDS` at any `dt`,
+    or terminates outside the state limits, and `info["end_stop"]` says whether one was touched.
+
     Attributes:
         system_spec, cost: what `PILCO.from_env` takes. (`spec` is gymnasium's own.)
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    STEPS: ClassVar[int]
+    ROUGH_SECONDS: ClassVar[float]
+    ROUGH_LIMITS: ClassVar[Limits] = {}
     state: Array
     _step: int
     _held: int
@@ -35,28 +46,38 @@ class SwingUp(gym.Env, ABC):
         self,
         system_spec: SystemSpec,
         cost: GoalCost,
-        steps: int,
+        steps: int | None,
         start_noise: float = 0.01,
-        measurement_noise: float = 0.01,
+        measurement_noise: float | None = None,
         render_mode: str | None = None,
+        rough: bool | Roughness = False,
     ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise InputError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        self.rig, usual_steps, usual_noise, width = None, self.STEPS, 0.01, system_spec.n_states
+        if roughness := Roughness.read(rough):
+            self.rig = RoughRig(roughness, system_spec, self.ROUGH_LIMITS, self.loads())
+            system_spec, width = self.rig.spec, len(self.rig.measured)
+            cost = cost.restore(cost.state() | {"spec": system_spec})
+            usual_steps, usual_noise = round(self.ROUGH_SECONDS / system_spec.dt), 0.0
         self.system_spec, self.cost, self.render_mode = system_spec, cost, render_mode
-        self.steps = as_count("steps", steps)
+        self.steps = as_count("steps", usual_steps if steps is None else steps)
         self.start_noise = as_positive("start_noise", start_noise, or_zero=True)
-        self.measurement_noise = as_positive("measurement_noise", measurement_noise, or_zero=True)
+        noise = usual_noise if measurement_noise is None else measurement_noise
+        self.measurement_noise = as_positive("measurement_noise", noise, or_zero=True)
         self.metadata = {**self.metadata, "render_fps": 1 / system_spec.dt}
         actuators = system_spec.actuators
         self.action_space = gym.spaces.Box(actuators.low, actuators.high, dtype=np.float64)
-        self.observation_space = gym.spaces.Box(
-            -np.inf, np.inf, (system_spec.n_states,), np.float64
-        )
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (width,), np.float64)
         self._place(np.zeros(system_spec.n_states))
 
     @abstractmethod
     def derivative(self, state: list[float], action: list[float]) -> tuple[float, ...]:
-        """The rate of change of the state."""
+        """The rate of change of the state. Further entries of `action` act on the free joints."""
+
+    def loads(self) -> Sequence[float]:
+        """Gravity's torque on each free joint's link, when that is level [N m]."""
+        return ()
 
     @abstractmethod
     def draw(self) -> Sketch:
@@ -74,20 +95,48 @@ class SwingUp(gym.Env, ABC):
         return bool((abs(spec.space.difference(state, target)[links]) < UPRIGHT).all())
 
     def advance(self, state: Array, action: Array) -> Array:
-        """The true state one control period later, by the classical Runge-Kutta method."""
+        """The true state of the ideal plant, one control period later."""
         substeps = int(np.ceil(self.system_spec.dt / SUBSTEP))
         h, x, u = self.system_spec.dt / substeps, state.tolist(), action.tolist()
-
-        def slope(along: tuple[float, ...], time: float) -> tuple[float, ...]:
-            return self.derivative([v + time * k for v, k in zip(x, along, strict=True)], u)
-
-        for _ in range(substeps):  # on lists, which at this size are several times faster
-            a = self.derivative(x, u)
-            b = slope(a, h / 2)
-            c = slope(b, h / 2)
-            stages = zip(x, a, b, c, slope(c, h), strict=True)
-            x = [v + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4) for v, k1, k2, k3, k4 in stages]
+        for _ in range(substeps):
+            x = self._runge_kutta(x, u, h)
         return np.array(x)
+
+    def slide(
+        self, x: list[float], torques: list[float], friction: list[float], h: float
+    ) -> tuple[list[float], bool]:
+        """A `Slide`, by Moreau's time stepping: friction and inelastic end stops are the forces
+        that, held for `h` [s], give velocities that obey Coulomb's law and pass no stop.
+
+        Reference: Acary and Brogliato, "Numerical Methods for Nonsmooth Dynamical Systems", 2008.
+        """
+        assert self.rig is not None
+        joints, stops = range(len(friction)), self.rig.stops
+        forces = torques + [0.0] * (len(friction) - len(torques))
+        free = self.derivative(x, forces)[1::2]
+        pushed = (self.derivative(x, [forces[i] + (i == j) for i in joints])[1::2] for j in joints)
+        mobility = [[h * (row[i] - free[i]) for i in joints] for row in pushed]  # h M⁻¹
+        speeds, extra = [x[2 * j + 1] + h * free[j] for j in joints], [0.0] * len(friction)
+        held = [False] * len(friction)
+        for _ in range(SWEEPS):
+            before, touched = speeds, False
+            for j in joints:
+                (low, high), own = stops[j], mobility[j][j]
+                loose, most = speeds[j] - own * extra[j], own * friction[j]
+                sliding = loose - min(max(loose, -most), most)
+                speed = min(max(sliding, (low - x[2 * j]) / h), (high - x[2 * j]) / h)
+                held[j], touched = most > 0 and speed == 0, touched or speed != sliding
+                change = (speed - speeds[j]) / own
+                extra[j] += change
+                speeds = [speeds[i] + change * mobility[j][i] for i in joints]
+            if math.dist(speeds, before) < SETTLED:
+                break
+        after = self._runge_kutta(x, [forces[j] + extra[j] for j in joints], h)
+        for j, (low, high) in enumerate(stops):
+            after[2 * j] = min(max(after[2 * j], low), high)
+            if held[j]:  # exactly, or a stuck joint would creep
+                after[2 * j : 2 * j + 2] = after[2 * j] if x[2 * j + 1] else x[2 * j], 0.0
+        return after, touched
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -95,8 +144,11 @@ class SwingUp(gym.Env, ABC):
         """`options={"state": ...}` starts from exactly that state."""
         super().reset(seed=seed)
         start = self.np_random.normal(0, self.start_noise, len(self.state))
+        if self.rig:
+            self.rig.reset()
+            start[1::2] = 0
         self._place(as_array("The start state", (options or {}).get("state", start), start.shape))
-        return self._observe(), {"state": self.state.copy()}
+        return self._observed(self._read()), {"state": self.state.copy()}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         spec = self.system_spec
@@ -104,13 +156,20 @@ class SwingUp(gym.Env, ABC):
             as_array("The action", np.ravel(action), (spec.n_actions,))
         )
         reward = -float(self.cost(self.state, self.action))
-        self.state = self.advance(self.state, self.action)
+        if self.rig:
+            self.state = self.rig.advance(self.slide, self.state, self.action)
+        else:
+            self.state = self.advance(self.state, self.action)
         self._step += 1
         self._held = self._held + 1 if self.at_goal(self.state) else 0
         info: dict[str, Any] = {"state": self.state.copy()}
-        if truncated := self._step >= self.steps:
-            info["is_success"] = self._held > round(1 / spec.dt)  # both ends of the second count
-        return self._observe(), reward, False, truncated, info
+        reading, halted, truncated = self._read(), False, self._step >= self.steps
+        if self.rig:
+            halted = self.rig.halts(self.slide, self.state, reading)
+            info["end_stop"] = self.rig.touched
+        if halted or truncated:  # both ends of the second count
+            info["is_success"] = not halted and self._held > round(1 / spec.dt)
+        return self._observed(reading), reward, halted, truncated, info
 
     def render(self) -> Any:
         return None if self.render_mode is None else self.draw().pixels()
@@ -119,5 +178,21 @@ class SwingUp(gym.Env, ABC):
         self.state, self.action = state, self.system_spec.actuators.resting_action
         self._step = self._held = 0
 
-    def _observe(self) -> Array:
-        return self.state + self.np_random.normal(0, self.measurement_noise, len(self.state))
+    def _read(self) -> Array:
+        noisy = self.state + self.np_random.normal(0, self.measurement_noise, len(self.state))
+        return self.rig.read(noisy) if self.rig else noisy
+
+    def _observed(self, reading: Array) -> Array:
+        return reading[self.rig.measured] if self.rig else reading
+
+    def _runge_kutta(self, x: list[float], u: list[float], h: float) -> list[float]:
+        """A step of the classical method, on lists, which at this size are several times faster."""
+
+        def slope(along: tuple[float, ...], time: float) -> tuple[float, ...]:
+            return self.derivative([v + time * k for v, k in zip(x, along, strict=True)], u)
+
+        a = self.derivative(x, u)
+        b = slope(a, h / 2)
+        c = slope(b, h / 2)
+        stages = zip(x, a, b, c, slope(c, h), strict=True)
+        return [v + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4) for v, k1, k2, k3, k4 in stages]

@@ -1,5 +1,6 @@
 """A 7-joint arm under torque control, whose flange follows a circle while carrying a payload."""
 
+import math
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +10,7 @@ from scipy.interpolate import CubicSpline
 from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive
 from mbrl.envs.bullet.arm import FLANGE, HOME, Arm
 from mbrl.envs.bullet.world import Camera, World
+from mbrl.envs.roughness import Roughness, RoughRig
 from mbrl.system.spec import SystemSpec
 
 DT, LAP, RADIUS = 0.02, 3.0, 0.15  # [s], [s], [m]
@@ -29,6 +31,8 @@ class ArmTracking(gym.Env):
         dry_friction: at every joint [N m].
         noise: scales the sensors' noise, and the scatter of the start.
         substeps: of the simulation in a control period.
+        dt: the control period [s].
+        rough: True or a `Roughness`, as for `SwingUp`. The end stops are the arm's own by default.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 1 / DT}  # noqa: RUF012
@@ -39,13 +43,17 @@ class ArmTracking(gym.Env):
         joint_friction: float = 0.1,
         dry_friction: float = 0.0,
         noise: float = 1.0,
-        steps: int = round(LAP / DT),
+        steps: int | None = None,
         substeps: int = 20,
         render_mode: str | None = None,
+        dt: float = DT,
+        rough: bool | Roughness = False,
     ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise InputError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
-        self.steps, self.substeps = as_count("steps", steps), as_count("substeps", substeps)
+        self.dt, self.substeps = as_positive("dt", dt), as_count("substeps", substeps)
+        self.steps = as_count("steps", round(LAP / dt) if steps is None else steps)
+        self.metadata = {**self.metadata, "render_fps": 1 / dt}
         self.noise, self.render_mode = as_positive("noise", noise, or_zero=True), render_mode
         self.payload = as_positive("payload", payload, or_zero=True)
         self.world = World()
@@ -65,12 +73,18 @@ class ArmTracking(gym.Env):
         self.system_spec = SystemSpec(
             states=[*angles, *speeds, "phase"],
             actions={f"torque{j}": (-most, most) for j, most in enumerate(TORQUES, 1)},
-            dt=DT,
+            dt=dt,
             angles=[*angles, "phase"],
             velocities=dict(zip(angles, speeds, strict=True)),
         )
+        self.rig, self._measured = None, list(range(15))
+        if roughness := Roughness.read(rough):
+            limits = map(tuple, self.arm.limits.T / (1 + roughness.overtravel))
+            self.rig = RoughRig(roughness, self.system_spec, dict(zip(angles, limits, strict=True)))
+            self.system_spec, self._measured = self.rig.spec, self.rig.measured
+            self.arm.set_stops(self.rig.stops)
         self.action_space = gym.spaces.Box(-TORQUES, TORQUES, dtype=np.float64)
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (15,), np.float64)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(self._measured),), np.float64)
         self._step, self._ball = 0, None if render_mode is None else self._decorate()
 
     def path(self, phase: float) -> Array:
@@ -82,6 +96,7 @@ class ArmTracking(gym.Env):
         """Computed-torque control [N m], by this arm's own model: right for it, and for no other.
 
         Errors die away as those of a critically damped spring with this `bandwidth` [rad/s].
+        It needs the speeds: on a rough arm, give it `info["state"]`.
         """
         (q, v), phase, rate = observation[:14].reshape(2, 7), observation[14], 2 * np.pi / LAP
         place, speed, acceleration = (self.joint_path(phase, k) * rate**k for k in range(3))
@@ -96,14 +111,23 @@ class ArmTracking(gym.Env):
         scatter = self.np_random.normal(0, 0.01 * self.noise, 7)
         self.arm.place(self.joint_path(0) + scatter, self.joint_path(0, 1) * 2 * np.pi / LAP)
         self._step = 0
-        return self._observe()
+        if self.rig:
+            self.rig.reset()
+        reading, info = self._observe()
+        return reading[self._measured], info
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         torques = as_array("The action", np.ravel(action), (7,)).clip(-TORQUES, TORQUES)
-        self.arm.drive(torques, DT, self.substeps)
+        if self.rig:
+            self.rig.advance(self._slide, self.arm.read().ravel(), torques)
+        else:
+            self.arm.drive(torques, self.dt, self.substeps)
         self._step += 1
-        observation, info = self._observe()
-        return observation, -info["error"], False, self._step >= self.steps, info
+        (reading, info), halted = self._observe(), False
+        if self.rig:
+            halted = self.rig.halts(self._slide, info["state"], reading)
+            info["end_stop"] = self.rig.touched
+        return reading[self._measured], -info["error"], halted, self._step >= self.steps, info
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -119,9 +143,16 @@ class ArmTracking(gym.Env):
         self.world.close()
 
     def _observe(self) -> tuple[Array, dict[str, Any]]:
-        state = np.append(self.arm.read(), 2 * np.pi * self._step * DT / LAP)
+        state = np.append(self.arm.read(), 2 * np.pi * self._step * self.dt / LAP)
         error = float(np.linalg.norm(self.arm.flange()[0] - self.path(state[14])))
-        return self.np_random.normal(state, self.noise * NOISE), {"state": state, "error": error}
+        noisy = self.np_random.normal(state, self.noise * NOISE)
+        return self.rig.read(noisy) if self.rig else noisy, {"state": state, "error": error}
+
+    def _slide(
+        self, _: list[float], torques: list[float], friction: list[float], h: float
+    ) -> tuple[list[float], bool]:
+        self.arm.drive(np.array(torques), h, math.ceil(self.substeps * h / self.dt), friction)
+        return self.arm.read().ravel().tolist(), self.arm.at_stop()
 
     def _solve_path(self, axes: Array) -> CubicSpline:
         """The joints' angles (7,) as a periodic function of the phase."""

@@ -1,5 +1,6 @@
 """The cart-pole swing-up in PyBullet, with the friction that the equations leave out."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -46,11 +47,21 @@ class BulletCartPoleSwingUp(CartPoleSwingUp):
             dry=[as_positive("dry_friction", dry_friction, or_zero=True), 0],
             viscous=[self.cart_friction, as_positive("pole_friction", pole_friction, or_zero=True)],
         )
+        if self.rig:
+            self.robot.set_stops(self.rig.stops)
 
     def advance(self, state: Array, action: Array) -> Array:
         self.robot.place(state[::2], state[1::2])
         self.robot.drive(np.append(self.motor_gain * action, 0), self.system_spec.dt, self.substeps)
         return self.robot.read().T.ravel()
+
+    def slide(
+        self, x: list[float], torques: list[float], friction: list[float], h: float
+    ) -> tuple[list[float], bool]:
+        self.robot.place(x[::2], x[1::2])
+        substeps = math.ceil(self.substeps * h / self.system_spec.dt)
+        self.robot.drive(np.array([self.motor_gain * torques[0], 0]), h, substeps, friction)
+        return self.robot.read().T.ravel().tolist(), self.robot.at_stop()
 
     def render(self) -> Any:
         if self.render_mode is None:

@@ -1,5 +1,7 @@
 """A robot from a URDF whose joints feel the torques that they are given, and nothing hidden."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -35,11 +37,26 @@ class Robot:
             world.changeDynamics(self.body, link, linearDamping=0, angularDamping=0, jointDamping=0)
         world.changeDynamics(self.body, -1, maxJointVelocity=1e6)
         self.set_friction(dry=0.0, viscous=0.0)
+        self.set_stops([(-np.inf, np.inf)] * len(self.joints))
 
     def set_friction(self, dry: ArrayLike, viscous: ArrayLike) -> None:
         """Each is (k,), or one number for all joints."""
         self.dry_friction = np.full(len(self.joints), dry, float)
         self.damping = np.full(len(self.joints), viscous, float)
+
+    def set_stops(self, stops: Sequence[tuple[float, float]]) -> None:
+        """Each joint's end stops, (low, high). One whose are infinite stays as its file has it."""
+        self._stops = np.transpose(stops)
+        for joint, (low, high) in zip(self.joints, stops, strict=True):
+            if np.isfinite(low):
+                self.world.changeDynamics(
+                    self.body, joint, jointLowerLimit=low, jointUpperLimit=high, jointLimitForce=1e9
+                )
+
+    def at_stop(self) -> bool:
+        """Whether a joint has reached one of those stops."""
+        (low, high), positions = self._stops, self.read()[0]
+        return bool(((positions <= low) | (positions >= high)).any())
 
     def set_inertia(self, link: int, mass: float, inertia: ArrayLike) -> None:
         """A link's mass [kg], and its principal moments (3,) about its centre of mass [kg m²]."""
@@ -57,14 +74,17 @@ class Robot:
         """The joints' positions and velocities, (2, k)."""
         return np.array([s[:2] for s in self.world.getJointStates(self.body, self.joints)]).T
 
-    def drive(self, torques: Array, seconds: float, substeps: int) -> None:
-        """Step the whole world for this long, with `torques` (k,) held on the joints."""
+    def drive(self, torques: Array, seconds: float, substeps: int, dry: ArrayLike = 0.0) -> None:
+        """Step the whole world for this long, with `torques` (k,) held on the joints.
+
+        `dry` (k,) adds to their dry friction meanwhile.
+        """
         world = self.world
         world.setTimeStep(seconds / substeps)
         push, step = world.setJointMotorControlArray, world.stepSimulation
         # A motor that aims at standing still, with no more than this torque, is Coulomb friction.
         # PyBullet turns that torque into an impulse at once, so the time step must be set first.
-        push(self.body, self.joints, world.VELOCITY_CONTROL, forces=self.dry_friction.tolist())
+        push(self.body, self.joints, world.VELOCITY_CONTROL, forces=list(self.dry_friction + dry))
         for _ in range(substeps):  # a torque lasts for one step only
             net = torques - self.damping * self.read()[1]
             push(self.body, self.joints, world.TORQUE_CONTROL, forces=net.tolist())
