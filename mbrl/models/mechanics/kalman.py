@@ -14,10 +14,11 @@ import scipy.linalg
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.models.mechanics.mechanism import Mechanism
-from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
 
 FIRST_SPEED = 0.3  # the sd of an unmeasured velocity at the first reading, in its scale
+PIECE, SETTLING = 800, 200  # [steps] of a long recording
+DERAILED = 1e100  # a covariance that only wild readings can cause
 LONGEST_GAP = 100  # [steps] without a reading, after which the filter begins afresh
 
 
@@ -55,14 +56,27 @@ class KalmanFilter(Saveable, kind="KalmanFilter"):
     def track(self, memory: Memory) -> "Belief":
         return Belief(self, memory)
 
-    def follow(self, memory: Memory, episode: Episode) -> Array:
-        """The states (T + 1, size) that it finds at an episode's observations, unwrapped."""
-        belief, readings = self.track(memory), memory.spec.unwrap(episode.observations)
-        states = [belief.observe(readings[0], memory.derived)]
-        for action, reading in zip(episode.actions, readings[1:], strict=True):
+    def follow(self, memory: Memory, paths: Sequence[Array], sent: Sequence[Array]) -> list[Array]:
+        """The states (T + 1, size) that it finds along each unwrapped path (T + 1, n).
+
+        They run side by side. So do the pieces of a long one, each begun early enough to settle.
+        """
+        pieces = [(i, t) for i, path in enumerate(paths) for t in range(0, len(path), PIECE)]
+        lead = SETTLING + self.delay
+        steps = np.arange(min(max(map(len, paths)), PIECE + lead))
+        readings, actions = (
+            np.stack([runs[i].take(max(t - lead, 0) + steps, 0, mode="clip") for i, t in pieces], 1)
+            for runs in (paths, [np.pad(actions, [(0, 1), (0, 0)]) for actions in sent])
+        )
+        belief, states = self.track(memory), np.empty((*readings.shape[:2], memory.size))
+        for state, reading, action in zip(states, readings, actions, strict=True):
+            state[:] = belief.observe(reading, memory.derived)
             belief.applied(action)
-            states.append(belief.observe(reading, memory.derived))
-        return np.array(states)
+        found = [np.empty((len(path), memory.size)) for path in paths]
+        for (i, t), piece in zip(pieces, states.swapaxes(0, 1), strict=True):
+            own = found[i][t : t + PIECE]
+            own[:] = piece[min(t, lead) :][: len(own)]
+        return found
 
     def steady_sd(self, memory: Memory) -> Array:
         """(n,): of its error once it has settled, for joints that drift freely."""
@@ -131,7 +145,7 @@ class Belief:
             covariance = slopes @ covariance @ slopes.mT + model.process
         mean[:, :n] = space.nearest(mean[:, :n], readings)
         cross = covariance[:, measured]
-        if not abs(cross).max() < 1e100:
+        if not abs(cross).max() < DERAILED:
             return False
         gain = np.linalg.solve(cross[..., measured] + np.diag(model.sensor[measured]), cross).mT
         mean[:, :n] += (gain @ (readings - mean[:, :n])[:, measured, None])[..., 0]
