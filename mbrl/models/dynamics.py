@@ -15,7 +15,6 @@ from mbrl.models.black_box import BlackBox
 from mbrl.models.estimator import Estimator
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.grey_box import GreyBox
-from mbrl.models.mechanics.form import is_mechanism
 from mbrl.models.mechanics.posterior import MechanismPosterior
 from mbrl.models.open_loop import open_loop
 from mbrl.models.physics import LONGEST_DELAY, Physics
@@ -29,7 +28,6 @@ from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
-LEAST_STEPS = 8  # for each state: on fewer, a mechanism's coefficients could fit any plant
 ADEQUATE = 0.05  # a mechanism that misses less than this share of the accelerations has no rival
 # How many times a mechanism's held-out error may be that of its rival. Held-out steps lie near the
 # others, where its better extrapolation doesn't show. The form in use has the benefit of the doubt.
@@ -121,10 +119,9 @@ class Dynamics(Saveable, kind="Dynamics"):
         With `keep_form`, the last fit's form is kept unless the evidence against it is clear.
         """
         steps, former = self._transitions(episodes), self._core if keep_form else None
-        enough = len(steps.rows) >= LEAST_STEPS * self.spec.n_states
-        grey = None
-        if self.rigid_body and is_mechanism(self.spec) and enough:
-            grey = MechanismFit.fit(steps, GaussianProcess(100, zero_mean=True))
+        residual = GaussianProcess(100, zero_mean=True)
+        grey = MechanismFit.attempt(steps, residual) if self.rigid_body else None
+        if grey is not None:
             proven = CLEAR * former.error_share if isinstance(former, GreyBox) else 0
             if grey.error_share < max(ADEQUATE, proven) and 2 * grey.terms < len(steps.rows):
                 self._core = GreyBox.of(grey)

@@ -34,7 +34,7 @@ class GreyBox(FittedModel, kind="GreyBox"):
     Attributes:
         residual: from the state and the motors' outputs to further accelerations, if it helps.
         filter: None for an ideal plant, whose readings are its whole state.
-        error_share: the accelerations that the model can't explain, over the usual ones.
+        error_share: the accelerations that the mechanism can't explain, over the usual ones.
         coarse: the control steps in a step of a plan, and the substeps that integrate those.
     """
 
@@ -120,7 +120,8 @@ class GreyBox(FittedModel, kind="GreyBox"):
     def estimate(self, episode: Episode) -> Array:
         if self.filter is None:
             return super().estimate(episode)
-        return self.filter.follow(self.memory, episode.completed(self.spec, self.memory.derived))
+        path = self.spec.unwrap(episode.completed(self.spec).observations)
+        return self.filter.follow(self.memory, [path], [episode.actions])[0]
 
     def as_read(self, path: Array, last: Array) -> Array:
         return self.spec.as_read(path[..., : self.spec.n_states], last, self.memory.derived)

@@ -16,6 +16,8 @@ from mbrl.system.spec import SystemSpec
 UNSEEN = 0.01  # the prior variance of a term that was taken out, for `wide_root`
 MOST_AXES = 4 * WIDTH - 1  # of `wide_root`; of more, random combinations stand in
 NUDGE = 1e-4
+# What no amount of data removes: friction is rounded off, and a lag averaged over each step.
+FORM_ERROR, LAG_ERROR = 0.01, 0.03  # shares of a value, and of the step
 
 
 class Parameter(NamedTuple):
@@ -107,11 +109,12 @@ class MechanismPosterior(Saveable, kind="MechanismPosterior"):
             dead, inverse, lag = (sets[:, places[i]] for places in layout[-3:])
             found[f"{action}: dead zone"], found[f"{action}: lag [s]"] = dead, lag
             found[f"{action}: saturation"] = 1 / inverse if inverse[0] else inverse
-        return {
-            name: Parameter(float(values[0]), float(np.linalg.norm(values[1:] - values[0]) / NUDGE))
-            for name, values in found.items()
-            if values[0]
-        }
+        terms = {}
+        for name, (value, *nudged) in found.items():
+            bias = FORM_ERROR * value + (LAG_ERROR * form.dt if name.endswith("[s]") else 0)
+            sd = np.linalg.norm(np.array(nudged) - value) / NUDGE
+            terms[name] = Parameter(float(value), float(np.hypot(sd, bias)))
+        return {name: term for name, term in terms.items() if term.value}
 
 
 def _angle(harmonic: Array, joints: list[str]) -> str:

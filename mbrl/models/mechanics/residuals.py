@@ -45,7 +45,7 @@ class Residuals:
         windows = replace(Segments.cut(record, length, delay, spacing), delay=delay)
         windows = windows.take(np.flatnonzero(windows.valid.all(1)))
         coefficients, sensor = fit.coefficients, _sensor_variance(fit)
-        starts = fit.on(windows).fitted_starts() if measured.all() else windows.seen[:, 0]
+        starts = fit.on(windows).fitted_starts()
         paths = windows.simulate(form, coefficients[None], starts[None])[0]
         wild = 10 * form.scale[: len(measured)]
         errors = np.fmax(np.fmin(windows.seen - paths, wild), -wild)

@@ -40,7 +40,7 @@ def first_guess(form: Form, prior: Prior, record: Record, longest: int) -> tuple
     slopes = np.transpose((nudged - error) / NUDGE, (2, 1, 0))  # (k, rows, d)
 
     grams, pulls = slopes.mT @ slopes, -(slopes * error.T[..., None]).sum(1)
-    variance, noise = np.ones(live.sum()), 1e-3 * np.square(error).mean(0) + 1e-300
+    variance, noise = np.ones(live.sum()), 1e-3 * np.square(error).mean(0)
     for done in range(ROUNDS):
         gram, pull = np.tensordot(0.25 / noise, grams, 1), 0.25 / noise @ pulls
         variance = relevance(gram, pull, variance, prior.price[live], 4 * (done > 0))

@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 import torch
 
-from mbrl.core.errors import Array
+from mbrl.core.errors import Array, NumericalError
 from mbrl.core.progress import report
 from mbrl.models.base import Bayesian, InputHints
+from mbrl.models.mechanics.form import is_mechanism
 from mbrl.models.mechanics.identification import Estimate, identify
 from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.models.mechanics.posterior import MechanismPosterior
@@ -21,13 +22,14 @@ from mbrl.models.open_loop import open_loop
 from mbrl.models.outliers import CONFIRMED, robust_sd
 from mbrl.models.selection.cross_validation import FOLDS, blocks_of, hinted, log_error_ratio
 from mbrl.models.steps import Function, Transitions
-from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
 
+LEAST_STEPS = 8  # for each state: on fewer, the coefficients could fit any plant
 SLIGHT = 0.05  # a residual isn't tried for errors below this share of the usual acceleration
 HELPS = np.log(0.9)  # the log of the held-out error with a residual, over that without
 # The data shows the model's error only where it has been, so the filter assumes at least this share.
 LEAST_DISTURBANCE = 0.05
+WORTH_FILTERING = 0.25  # the share of a measured velocity's variance that a filter may leave
 PLAN_TURN = 0.4  # [rad] of the plant's fastest swing, in a step of a plan
 
 
@@ -45,16 +47,41 @@ class MechanismFit:
     def fit(cls, steps: Transitions, regressor: Bayesian | None) -> Self:
         """With a copy of `regressor` as the residual, if one is given and helps."""
         spec, derived = steps.memory.spec, steps.memory.derived
-        estimate = identify(
-            Record.of(spec, steps.mended_paths(), steps.sent, derived, steps.repeats)
-        )
-        plain = cls(steps, estimate, MechanismPosterior.of(estimate), Residuals.of(estimate))
+        if not steps.rms_change[spec.index(spec.velocities)].all():
+            raise NumericalError(
+                "A mechanism can't be identified while one of its joints is still."
+            )
+        record = Record.of(spec, steps.mended_paths(), steps.sent, derived, steps.repeats)
+        try:
+            with np.errstate(all="ignore"):  # a wild trial step is refused like any other bad one
+                estimate = identify(record)
+                plain = cls(
+                    steps, estimate, MechanismPosterior.of(estimate), Residuals.of(estimate)
+                )
+                sound = (
+                    np.isfinite(plain.states).all() and np.isfinite(plain.posterior.wide_root).all()
+                )
+        except (np.linalg.LinAlgError, ValueError) as error:
+            raise NumericalError(f"No mechanism fits the data ({error}).") from error
+        if not sound:
+            raise NumericalError("No mechanism fits the data: the best one diverges on it.")
         if regressor is None or plain.error_share < SLIGHT:
             return plain
         report("Fitting what the mechanism misses")
         both = replace(plain, residual=plain._fit_residual(regressor))
         vars(both).update(states=plain.states, _held_out_means=plain._held_out_means)
         return both if log_error_ratio(both, plain) < HELPS else plain
+
+    @classmethod
+    def attempt(cls, steps: Transitions, regressor: Bayesian | None) -> Self | None:
+        """As `fit`, or None where the spec is no mechanism's or the data can't identify one."""
+        spec = steps.memory.spec
+        if not is_mechanism(spec) or len(steps.rows) < LEAST_STEPS * spec.n_states:
+            return None
+        try:
+            return cls.fit(steps, regressor)
+        except NumericalError:
+            return None
 
     @cached_property
     def memory(self) -> Memory:
@@ -67,11 +94,15 @@ class MechanismFit:
         if self.residual is None:
             return self.residuals.model_error()
         x, _ = self._training_rows(slice(None))
-        return self.residuals.model_error(self.residual.predict(x).numpy())
+        by_fold = self._held_out_residuals(x[:, None].expand(-1, FOLDS, -1)).numpy()
+        blocks = blocks_of(self.steps)[self.residuals.steps]
+        return self.residuals.model_error(by_fold[np.arange(len(x)), blocks])
 
     @property
     def error_share(self) -> float:
-        return float((self.model_error / np.maximum(self.residuals.usual, 1e-300)).max())
+        """What the mechanism alone misses, as a share of the usual acceleration."""
+        left = self.residuals
+        return float((left.model_error() / np.maximum(left.usual, 1e-300)).max())
 
     @property
     def terms(self) -> int:
@@ -79,20 +110,23 @@ class MechanismFit:
 
     @cached_property
     def filter(self) -> KalmanFilter | None:
-        if not (self.memory.derived or self.memory.size > self.memory.spec.n_states):
-            return None
-        left = self.residuals  # the filter runs on the mechanism alone
+        """None, if the readings are the whole state and a filter couldn't improve on them much."""
+        left, memory = self.residuals, self.memory  # the filter runs on the mechanism alone
         push = np.maximum(left.model_error(), LEAST_DISTURBANCE * left.usual)
         mechanism = self.posterior.mean.compact()
-        return KalmanFilter(mechanism, self.posterior.delay, left.sensor, push**2 * left.duration)
+        found = KalmanFilter(mechanism, self.posterior.delay, left.sensor, push**2 * left.duration)
+        if memory.derived or memory.size > memory.spec.n_states:
+            return found
+        gains = (found.steady_sd(memory) ** 2 / left.sensor)[mechanism.form.velocities]
+        return found if gains.min() < WORTH_FILTERING else None
 
     @cached_property
     def states(self) -> Array:
         """(N, size): the estimated state before each step."""
         if self.filter is None:
             return self.steps.states[:, : self.memory.size]
-        pairs = zip(self.steps.mended_paths(), self.steps.sent, strict=True)
-        return np.vstack([self.filter.follow(self.memory, Episode(*pair))[:-1] for pair in pairs])
+        paths = self.filter.follow(self.memory, self.steps.mended_paths(), self.steps.sent)
+        return np.vstack([path[:-1] for path in paths])
 
     @property
     def outliers(self) -> np.ndarray:
@@ -113,7 +147,7 @@ class MechanismFit:
         """As `CrossValidated.rollout_errors`."""
         steps, spec, n = self.steps, self.memory.spec, self.memory.spec.n_states
         mechanisms = replace(self.posterior.mean, coefficients=self._held_out_means).compact()
-        step = MechanismStep(mechanisms, self.memory, self.residual and self._held_out_residuals())
+        step = MechanismStep(mechanisms, self.memory, self.residual and self._held_out_residuals)
         rows = starts + np.arange(horizon)[:, None, None]
         path = open_loop(step.transition(), self.states[starts], steps.actions[rows])[..., :n]
         return spec.as_read(path, steps.states[starts, :n], self.memory.derived) - steps.after[rows]
@@ -123,6 +157,7 @@ class MechanismFit:
         blocks = blocks_of(self.steps)[self.estimate.segments.steps]
         return self.estimate.without_blocks(blocks, FOLDS)
 
+    @cached_property
     def _held_out_residuals(self) -> Function:
         assert self.residual is not None
         blocks = blocks_of(self.steps)[self.residuals.steps[~self._pushed]]
