@@ -3,12 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
 from controllers.mpc.planners import PLANNERS, Planner
-from controllers.mpc.receding import RecedingHorizon, Task
+from controllers.mpc.progress import Progress
+from controllers.mpc.receding import RecedingHorizon
 from controllers.mpc.targets import Targets, read_reference
+from controllers.mpc.task import Task
+from controllers.mpc.terminal import CostToGo, TerminalCost
 from controllers.mpc.terms import GoalTerms, Terms, TorchTerms
 from mbrl.core.errors import Array, InputError, as_count, check_names
 from mbrl.core.storage import given
@@ -20,7 +24,7 @@ from mbrl.system.spec import SystemSpec
 
 
 class MPC(RecedingHorizon, kind="MPC"):
-    """At each step, minimises Σ cost(xₜ, uₜ) over t = 0 … horizon, and sends the first action.
+    """Minimises Σ cost(xₜ, uₜ) over the horizon, plus a terminal cost, and sends the first action.
 
     Args:
         model: a fitted `Dynamics`. When it is fitted again, the next step uses the new fit.
@@ -32,14 +36,15 @@ class MPC(RecedingHorizon, kind="MPC"):
     Attributes:
         plan: the last `Plan` that was found, with its `states` and `actions`.
         status: not `ok`, with a `reason`, after a failed solve or an unreadable observation, when
-            a state limit is broken or about to be, and outside the model's data.
+            a state limit is broken or about to be, outside the model's data, and while the plant
+            stays far from a goal that the plans reach.
     """
 
     def __init__(
         self,
         model: ForwardModel,
         cost: Cost,
-        horizon: int = 20,
+        horizon: int | None = None,
         *,
         planner: Literal["auto", "sqp", "sampling"] = "auto",
         seed: int = 0,
@@ -52,8 +57,10 @@ class MPC(RecedingHorizon, kind="MPC"):
         self.reset()
 
     def set_goal(self, goal: Mapping[str, float]) -> None:
-        """Change these goals from the next step on. They replace any reference of theirs."""
-        self.cost = self._built_in().with_goal(goal)
+        """Change these goals from the next plan on. They replace any reference of theirs."""
+        before, self.cost = self._built_in(), self._built_in().with_goal(goal)
+        if (self._built_in().target != before.target).any() or {*goal} & {*self.reference}:
+            self._progress = None
         self.reference = {name: rest for name, rest in self.reference.items() if name not in goal}
 
     def set_reference(self, reference: Mapping[str, ArrayLike]) -> None:
@@ -63,6 +70,7 @@ class MPC(RecedingHorizon, kind="MPC"):
         plan sees `horizon` entries ahead. `reset` starts the series again.
         """
         self.reference, self._clock = read_reference(self._built_in(), reference), 0
+        self._progress = None
 
     def reset(self) -> None:
         super().reset()
@@ -72,20 +80,40 @@ class MPC(RecedingHorizon, kind="MPC"):
         super()._forget()
         self._targets: Targets | None = None
         self._torch_terms: TorchTerms | None = None
+        self._cost_to_go: CostToGo | None = None
+        self._progress: Progress | None = None
 
-    def _terms(self, state: Array, constraints: Constraints) -> Terms:
+    def _terms(self, state: Array, constraints: Constraints) -> tuple[Terms, TerminalCost | None]:
         if type(self.cost) not in (QuadraticCost, SaturatingCost):
             self._torch_terms = self._torch_terms or TorchTerms(self._predictor, self.cost)
-            return self._torch_terms
+            return self._torch_terms, None
         cost = self._built_in()
-        self._targets = self._targets or Targets(self._predictor, cost, self.settings.horizon + 1)
-        targets = self._targets.at(self._predictor, cost, self.reference, self._clock, state)
+        self._targets = self._targets or Targets(self._predictor, cost, self._timing.stages + 1)
+        clock = self._clock + self._lead
+        targets = self._targets.at(self._predictor, cost, self.reference, clock, state)
         targets = self._limits.admissible(targets, constraints)
         saturating = isinstance(cost, SaturatingCost)
-        return GoalTerms(self._predictor, targets, self._targets.weights, saturating)
+        terms = GoalTerms(self._predictor, targets, self._targets.weights, saturating)
+        if not self.settings.terminal_cost:
+            return terms, None
+        if self._cost_to_go is None:
+            levels_off = saturating or self._predictor.space.select(terms.weights, 0).any()
+            bad_stage = terms.typical if levels_off else np.inf
+            self._cost_to_go = CostToGo(terms.weights / (1 + saturating), self._timing, bad_stage)
+        rest = self._limits.admissible(self._targets.rest[None], constraints)[0]
+        return terms, self._cost_to_go.at(self._predictor, rest)
 
     def _solve(self, task: Task) -> Result:
-        return self._planner(task)
+        result = self._planner(task)
+        if result.ok and isinstance(terms := task.terms, GoalTerms):
+            if self._progress is None:
+                wait = max(self.horizon, self._timing.natural)
+                self._progress = Progress(self._fine, terms.weights[: self.spec.n_states], wait)
+            self._progress.update(self._clock, result.x.reshape(task.guess.shape), terms.targets)
+        return result
+
+    def _reasons(self) -> list[str | None]:
+        return [*super()._reasons(), self._progress.trouble if self._progress else None]
 
     def _built_in(self) -> GoalCost:
         if type(self.cost) not in (QuadraticCost, SaturatingCost):

@@ -1,12 +1,11 @@
 """What `MPCLearner` runs in its trials."""
 
 from controllers.mpc.controller import MPC
-from controllers.mpc.predictor import Predictor
 from mbrl.core.errors import Array
 
 
 class ExploringMPC(MPC, kind="ExploringMPC"):
-    """An `MPC` whose model learns online from each step, if it can, until `reset`.
+    """An `MPC` whose model learns online from each stride, if it can, until `reset`.
 
     A plan that fails for want of data is then not tried twice in one trial, which so gets further
     and brings back better data. The trial ends outside the spec's own state limits, as any does.
@@ -15,10 +14,11 @@ class ExploringMPC(MPC, kind="ExploringMPC"):
     halts_at_limits = True
 
     def _forget(self) -> None:
-        self._online, self._predictor = self._planned, Predictor(self._planned)
+        self._online = self._planned
+        self._predict_with(self._online)
         super()._forget()
 
-    def _observe(self, before: Array, action: Array, after: Array) -> None:
-        super()._observe(before, action, after)
+    def _learn(self, before: Array, action: Array, after: Array) -> None:
         if (updated := self._online.updated(before, action, after)) is not self._online:
-            self._online, self._predictor = updated, Predictor(updated)
+            self._online = updated
+            self._predict_with(updated)

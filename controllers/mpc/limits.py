@@ -28,18 +28,25 @@ class PathLimits:
 
     A `backup` trajectory is put off until the last moment, so it needs more: its later actions
     leave some range for correcting the model's errors, and its last step's motion must stay inside
-    the limits if kept up for another horizon.
+    the limits if kept up for another horizon. The `horizon` is in stages.
+
+    Attributes:
+        rates: from stage to stage: what a ramp at the rate limits can add to a stage's mean action.
+        scale: (w,) of a row, in which a limited state's is within its room.
     """
 
-    def __init__(self, predictor: Predictor, settings: Settings, backup: bool) -> None:
-        horizon, state_limits = settings.horizon, settings.state_limits
+    def __init__(
+        self, predictor: Predictor, settings: Settings, horizon: int, backup: bool
+    ) -> None:
+        state_limits, self._stride = settings.state_limits, predictor.fit.stride
         self._size, self._horizon, self._backup = predictor.size, horizon, backup
         self.spec = spec = dataclasses.replace(predictor.spec, state_limits=state_limits)
-        self.rates = Rates(spec.actuators, settings.rate_limits)
+        ramp = (self._stride + 1) / 2
+        self.rates = Rates(spec.actuators, {n: ramp * r for n, r in settings.rate_limits.items()})
         self._columns = spec.index(state_limits)
         self._low, self._high = (bound[self._columns] for bound in spec.state_bounds())
-        self._scale, room = predictor.scale.copy(), (self._high - self._low) / 2
-        self._scale[self._columns] = usual = self._scale[self._columns].clip(0, room)
+        self.scale, room = predictor.scale.copy(), (self._high - self._low) / 2
+        self.scale[self._columns] = usual = self.scale[self._columns].clip(0, room)
         # Beside a single limit, the room reaches from there to the middle of the data.
         middle = predictor.origin[self._columns]
         inside = np.minimum(middle - self._low, self._high - middle)
@@ -49,7 +56,7 @@ class PathLimits:
             risk = (1 - settings.confidence) / horizon  # for each step, by Boole's inequality
             self._deviations = NormalDist().inv_cdf(1 - risk)
 
-        places = np.arange((horizon + 1) * len(self._scale)).reshape(horizon + 1, -1)
+        places = np.arange((horizon + 1) * len(self.scale)).reshape(horizon + 1, -1)
         states, actions = places[:, self._columns], places[:-1, self._size :]
         rated, entry = actions[:, self.rates.limited], eye_array(places.size, format="csr")
         rows = [entry[states[1:].ravel()], entry[rated[1:].ravel()] - entry[rated[:-1].ravel()]]
@@ -66,7 +73,7 @@ class PathLimits:
     def bounds(self, last: Array | None) -> Bounds:
         """On a flat path."""
         size, actuators = self._size, self.spec.actuators
-        high = np.full((self._horizon + 1, len(self._scale)), np.inf)
+        high = np.full((self._horizon + 1, len(self.scale)), np.inf)
         low = -high
         low[:, size:], high[:, size:] = actuators.low, actuators.high
         low[0, size:], high[0, size:] = self.rates.reachable(last)
@@ -75,12 +82,16 @@ class PathLimits:
     def constraints(self, predictor: Predictor, path: Array, epistemic_sd: Array) -> Constraints:
         """For paths near `path`, along which the model has this `epistemic_sd` (H, n)."""
         actuators, horizon = self.spec.actuators, self._horizon
-        scale, now = self._scale[self._columns], path[0, self._columns]
+        scale, now = self.scale[self._columns], path[0, self._columns]
         spread, effort = np.zeros((horizon, len(scale))), np.zeros((horizon - 1, len(actuators)))
         if self.tightens:
-            spread, effort = tube.spread(predictor, path, epistemic_sd, self._scale)
+            spread, effort = tube.spread(predictor, path, epistemic_sd, self.scale)
             spread = np.minimum(spread[:, self._columns], WIDEST * self._room / self._deviations)
         margins = self._deviations * spread + CLEARANCE * scale
+        if self._stride > 1 and horizon > 1:
+            # Between two stages a parabola bulges by an eighth of its second difference.
+            bulge = abs(np.diff(path[:, self._columns], 2, axis=0)).max(0) / 8
+            margins = margins + np.minimum(bulge, (1 - WIDEST) / 2 * self._room)
         # Were it stiff, a limit that is already broken would be mended at any cost to the task.
         excess = abs(now - now.clip(self._low, self._high))
         softness = SOFTNESS * scale + YIELD * (spread + excess)
@@ -116,6 +127,7 @@ class PathLimits:
         outside = ((values < self._low) | (values > self._high)).any(1)
         if not outside.any():
             return None
-        step = outside.argmax()
+        step = int(outside.argmax())
         broken = self.spec.broken_limit(path[step])
+        step *= self._stride
         return f"no plan keeps the limits: at step {step}, {broken}" if step else broken

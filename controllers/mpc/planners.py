@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from controllers.mpc.receding import Task
+from controllers.mpc.task import Task
 from mbrl.core.errors import Array
 from mbrl.optim.base import Result
 from mbrl.optim.sampling import CrossEntropy
@@ -20,7 +20,7 @@ BETTER = 0.02  # a restart must save this share of the cost of the plan in hand
 
 class Planner(Protocol):
     def __call__(self, task: Task) -> Result:
-        """The best flat path that it finds. It is called once a step."""
+        """The best flat path that it finds. It is called once for each solve."""
 
 
 class Local:
@@ -47,8 +47,8 @@ class Sampling:
         search = CrossEntropy(SAMPLES, COLD_ROUNDS if task.fresh else ROUNDS, spread=0.5)
         if not task.fresh:
             gains = np.nan_to_num(model.gains(path, model.scale)[0])
-            path = _sample(task, search, path, task.terms.values, self._rng, gains).x
-        return _sample(task, search, path.reshape(task.guess.shape), task.terms.values, self._rng)
+            path = _sample(task, search, path, task.costs, self._rng, gains).x
+        return _sample(task, search, path.reshape(task.guess.shape), task.costs, self._rng)
 
 
 class Combined:

@@ -4,11 +4,14 @@ A *path* (H + 1, w) has a row for each stage, with the extended state and then t
 row's action moves nothing; it is there so that every row has a cost.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
 from mbrl.models.expansion import Expansion
+from mbrl.models.fitted import DynamicsFit
 from mbrl.optim import riccati
 from mbrl.rollout.linearise import MeanStep
 
@@ -19,21 +22,28 @@ UNSURE = 0.15  # an epistemic sd of this share of the data's spread means that t
 class Predictor:
     """The model's mean step, plus `disturbance` (size,): an estimate of what it lacks.
 
+    A step holds its action for `stride` of the model's own. It is one step of `coarse` if that is
+    given, and else so many of `model`.
+
     Attributes:
         origin, scale: (w,) the middle and the spread of a row, in the data and the action limits.
         enter: (size, n) how a change of the observation enters the extended state.
-        epistemic_sd: the model's, from rows (k, w) to (k, n).
         noise: (n,) the variance of a step's error where the model knows the plant.
     """
 
-    def __init__(self, model: ForwardModel) -> None:
+    def __init__(
+        self, model: ForwardModel, stride: int = 1, coarse: ForwardModel | None = None
+    ) -> None:
         self.fit, self.spec, self.size = model.fitted, model.spec, model.memory.size
-        self.epistemic_sd, transition = model.epistemic_sd, model.transition()
+        self._model, self._repeats = (coarse, 1) if coarse else (model, stride)
+        transition = self._model.transition()
         self._step, actuators = MeanStep(transition), model.spec.actuators
         self.origin = np.append(self.fit.origin, actuators.middle)
         self.scale = np.append(self.fit.scale, actuators.reach)
         self.space = transition.space
         self.enter = model.memory.shift()[1]
+        if stride > 1:
+            self.fit = self._over_a_stride(model, stride)
         self.noise = np.square(self.fit.kinematics.coupling) @ (
             self.fit.calibration * self.fit.noise
         )
@@ -46,11 +56,22 @@ class Predictor:
     def step(self, states: Array, actions: Array) -> tuple[Array, Array]:
         """The next states (b, size) and the Jacobians (b, size, w)."""
         after, jacobians = self._step.linearise(states, actions)
+        for _ in range(self._repeats - 1):
+            after, last = self._step.linearise(after, actions)
+            jacobians = last[..., : self.size] @ jacobians
+            jacobians[..., self.size :] += last[..., self.size :]
         return after + self.disturbance, jacobians
 
     def advance(self, rows: Array) -> Array:
         """The next states (b, size) from `rows` (b, w), without the Jacobians."""
-        return self._step(rows[:, : self.size], rows[:, self.size :]) + self.disturbance
+        states = rows[:, : self.size]
+        for _ in range(self._repeats):
+            states = self._step(states, rows[:, self.size :])
+        return states + self.disturbance
+
+    def epistemic_sd(self, rows: Array) -> Array:
+        """(k, n) of the steps from `rows` (k, w). A model errs alike throughout a stride."""
+        return self._repeats * self._model.epistemic_sd(rows)
 
     def gains(self, path: Array, scale: Array) -> tuple[Array, Array]:
         """Along `path`, the LQR gains (H, m, size) and the Jacobians (H, size, w).
@@ -75,3 +96,27 @@ class Predictor:
         if excess[i := int(excess.argmax())] > 1:
             return f"the model has no data here: the next {names[i]} is in doubt by {sd[i]:.2g}"
         return None
+
+    def _over_a_stride(self, model: ForwardModel, stride: int) -> DynamicsFit:
+        """The fit, with each step's noise carried to the stride's end by the linearised model."""
+        fit, size, n = model.fitted, self.size, self.spec.n_states
+        rest = self.origin[None, :size], self.origin[None, size:]
+        slopes = MeanStep(model.transition()).linearise(*rest)[1][0, :, :size]
+        # An estimator's error counts at the two ends only. Lags take in every reading's noise.
+        sensor = np.eye(size, n) * fit.sensor_sd * (model.estimator is not None)
+        variance = fit.process_sd**2 if model.estimator else fit.noise
+        fresh = self.enter @ fit.kinematics.coupling * np.sqrt(fit.calibration * variance)
+        covariance = sensor @ sensor.T
+        for _ in range(stride):
+            covariance = slopes @ covariance @ slopes.T + fresh @ fresh.T
+        drift, coupling = fit.kinematics.drift, fit.kinematics.coupling
+        kinematics = replace(fit.kinematics, coupling=coupling + (stride - 1) / 2 * drift)
+        covariance = (covariance + sensor @ sensor.T)[:n, :n]
+        noise = (kinematics.uncoupling @ covariance @ kinematics.uncoupling.T).diagonal()
+        return replace(
+            fit,
+            kinematics=kinematics,
+            noise=noise / fit.calibration,
+            process_sd=fit.process_sd * stride**0.5,
+            stride=stride,
+        )

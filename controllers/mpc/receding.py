@@ -1,78 +1,69 @@
-"""What MPC and the safety filter share: plan, send the first action, and keep the rest in hand."""
+"""What MPC and the safety filter share: plan, follow the plan's start, and keep the rest in hand."""
 
 import math
 import time
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from controllers.mpc.course import Course
 from controllers.mpc.disturbance import DisturbanceObserver
 from controllers.mpc.limits import PathLimits
 from controllers.mpc.model_error import USUAL, ModelError
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
+from controllers.mpc.task import Task
+from controllers.mpc.terminal import TerminalCost
 from controllers.mpc.terms import Terms
+from controllers.mpc.timing import Timing
 from mbrl.core.errors import Array, InputError
 from mbrl.models.base import ForwardModel
 from mbrl.models.estimator import tracker_of
 from mbrl.optim import riccati
 from mbrl.optim.base import Result
-from mbrl.optim.sqp import SQP, Constraints, PathProblem, Quadratic
+from mbrl.optim.sqp import Constraints
 from mbrl.policies.base import NoDecision, StatePolicy, Status
+from mbrl.policies.rates import Rates
 
 JUMP = 1.0  # a state this many scales from where the plan had it makes the plan useless
-TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What the model expects: `states` (H + 1, n) from the present one on, and `actions` (H, m)."""
+    """What the model expects: `states` (H + 1, n) and `actions` (H, m), one each control step.
+
+    The first state is the one that the first action meets, after any delay that is filtered out.
+    """
 
     states: Array
     actions: Array
 
-
-@dataclass(frozen=True)
-class Task:
-    """One step's problem. `guess` (H + 1, w) is the last plan moved on, unless it is `fresh`."""
-
-    predictor: Predictor
-    limits: PathLimits
-    terms: Terms
-    constraints: Constraints
-    guess: Array
-    fresh: bool
-    last_action: Array | None
-    unit: float  # of the cost
-    deadline: float
-
-    def refine(self, path: Array, iterations: int) -> Result:
-        """The nearest minimum to `path`, by SQP."""
-
-        def cost(path: Array) -> Quadratic:
-            value, gradients, hessians = self.terms.expand(path)
-            return Quadratic(value / self.unit, gradients / self.unit, hessians / self.unit)
-
-        model = self.predictor
-        problem = PathProblem(model.size, model.step, cost, model.scale, self.constraints)
-        solver = SQP(iterations, TOLERANCE, self.deadline)
-        return solver.minimize(problem, path.ravel(), self.limits.bounds(self.last_action))
+    @classmethod
+    def of(cls, path: Array, predictor: Predictor, horizon: int) -> Self:
+        """A coarse `path`'s actions are held, and its states are joined by straight lines."""
+        stride, states = predictor.fit.stride, path[:, : predictor.spec.n_states]
+        actions = path[:-1, predictor.size :].repeat(stride, 0)[:horizon]
+        return cls(_between(states, np.arange(horizon + 1) / stride), actions)
 
 
 class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
-    """A policy that solves a problem on `model` at each step."""
+    """A policy that solves a problem on `model` again and again, with feedback in between."""
 
     halts_at_limits = False
     plans_backups: ClassVar[bool] = False  # whether its plans are backup trajectories
 
     plan: Plan | None
     _clock: int  # the steps since a reset
-    _path: Array | None  # the guess for the next step
-    _unsent: list[Array]  # the last plan's actions that haven't been sent
+    _path: Array | None  # the last solve's, from which the next one starts
+    _age: int  # the steps since that solve
+    _course: Course | None  # if that solve is still to be followed
+    _trouble: str  # what that solve found wrong with the limits or the model
+    _unsent: Array  # the last plan's actions that haven't been sent
     _state: Array | None
-    _epistemic_sd: Array  # the model's (n,) about the step from `_state`
+    _forecast: tuple[Array, int] | None  # the model's free run, and its steps so far
+    _epistemic_sd: Array  # the model's (n,) about the last plan's first stage
     _last_action: Array | None
 
     def __init__(self, model: ForwardModel, **settings: Any) -> None:
@@ -80,55 +71,56 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
             raise InputError(f"The model must be a fitted Dynamics, not a {type(model).__name__}.")
         super().__init__(model.memory)
         self.model, self.settings = model, Settings.read(self.spec, **settings)
+        self._rates = Rates(self.actuators, self.settings.rate_limits)
         self._adopt_fit()
         self._warm_up()
         RecedingHorizon.reset(self)
 
     @abstractmethod
-    def _terms(self, state: Array, constraints: Constraints) -> Terms:
-        """This step's cost."""
+    def _terms(self, state: Array, constraints: Constraints) -> tuple[Terms, TerminalCost | None]:
+        """This solve's cost."""
 
     @abstractmethod
     def _solve(self, task: Task) -> Result:
         """The best flat path that can be found."""
 
+    @property
+    def horizon(self) -> int:
+        """The control steps that a plan covers."""
+        return self._timing.horizon
+
+    @property
+    def stride(self) -> int:
+        """The control steps for which a plan holds each action."""
+        return self._timing.stride
+
     def __call__(self, observation: Any) -> Array:
         if self.model.fitted is not self._adopted:
             self._adopt_fit()
         action = super().__call__(observation)
-        self._clock += 1
+        self._clock, self._age = self._clock + 1, self._age + 1
         if self._missed:  # the safe action went out, so the plan no longer starts from here
-            self._unsent, self._state = [], None
-        if self._path is not None:
-            self._path = np.vstack([self._path[1:], self._path[-1]])
-            self._path[-2, self.memory.size :] = self._path[-3:][0, self.memory.size :]
+            self._unsent, self._state, self._course = self._unsent[:0], None, None
         return action
 
+    @np.errstate(all="ignore")  # a wild reading fails the solve, and is reported by it
     def act(self, state: Array) -> Array:
-        with np.errstate(all="ignore"):  # a wild reading fails the solve, and is reported by it
-            task = self._task(self._limits.spec.in_turn(state))
-            result = self._solve(task)
-        path, size = result.x.reshape(task.guess.shape), self.memory.size
-        self._path = path if math.isfinite(result.value) else None
-        if result.ok:
-            self.plan = Plan(path[:, : self.spec.n_states].copy(), path[:-1, size:].copy())
-            self._unsent = list(self.plan.actions)
-            unknown = self._predictor.beyond_data(path[0], self._epistemic_sd)
-            reasons = [self._limits.trouble(path), unknown]
-        else:
-            rest = "the last plan goes on" if self._unsent else "no plan is left"
-            reasons = [f"the solve failed ({result.message}), and {rest}"]
-            reasons.append(self._limits.trouble(task.guess[:1]))
-        if any(reasons):
-            self.status = Status(False, "; ".join(filter(None, reasons)))
-        if not self._unsent:
+        deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
+        self._watch(state := self._limits.spec.in_turn(state))
+        if (action := self._follow(state)) is None:
+            self._replan(self._task(state, deadline))
+        if reasons := "; ".join(filter(None, self._reasons())):
+            self.status = Status(False, reasons)
+        if not len(self._unsent):
             raise NoDecision(self.status)
-        return np.clip(self._unsent.pop(0), *self._limits.rates.reachable(self._last_action))
+        planned, self._unsent = self._unsent[0], self._unsent[1:]
+        reachable = self._rates.reachable(self._last_action)
+        return np.clip(planned if action is None else action, *reachable)
 
     def reset(self) -> None:
         super().reset()
-        self.plan, self._clock, self._unsent = None, 0, []
-        self._last_action = self._limits.rates.first
+        self.plan, self._clock, self._unsent = None, 0, np.zeros((0, len(self.actuators)))
+        self._last_action = self._rates.first
         self._forget()
 
     def applied(self, action: Array) -> None:
@@ -137,7 +129,43 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
 
     @property
     def keeps_limits(self) -> bool:
-        return self.status.ok and bool((self._model_error.size <= USUAL * self._epistemic_sd).all())
+        if self._missed or self._trouble or self.status.halt or self.status.non_finite:
+            return False
+        return bool((self._model_error.size <= USUAL * self._epistemic_sd).all())
+
+    def _reasons(self) -> list[str | None]:
+        """Why the status isn't ok."""
+        return [self._trouble]
+
+    def _follow(self, state: Array) -> Array | None:
+        """The action that keeps to the last plan, or `None` if it is time for a new one."""
+        course, sent = self._course, self._last_action
+        if course is None or sent is None or self._age >= self._timing.interval:
+            return None
+        if not self._trouble and self._limits.trouble(state[None]):
+            return None
+        return self._steer(course) if course.advance(state, sent) else None
+
+    def _steer(self, course: Course) -> Array | None:
+        return course.action
+
+    def _replan(self, task: Task) -> None:
+        result = self._solve(task)
+        path = result.x.reshape(task.guess.shape)
+        self._path, self._age = path if math.isfinite(result.value) else None, 0
+        self._course = None
+        if result.ok:
+            self.plan = Plan.of(path, self._predictor, self.horizon)
+            self._unsent = self.plan.actions.copy()
+            if self._timing.interval > 1:
+                self._course = Course(task, path, self._fine)
+            unknown = self._fine.beyond_data(path[0], self._epistemic_sd / self.stride)
+            reasons = [self._limits.trouble(path), unknown]
+        else:
+            rest = "the last plan goes on" if len(self._unsent) else "no plan is left"
+            reasons = [f"the solve failed ({result.message}), and {rest}"]
+            reasons.append(self._limits.trouble(task.guess[:1]))
+        self._trouble = "; ".join(filter(None, reasons))
 
     def _warm_up(self) -> None:
         """Load the compiled code now, lest the first step on the plant wait for it."""
@@ -146,59 +174,90 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         laws = riccati.feedback(jacobians, path[:1, :size], path, np.eye(path.shape[1]))
         riccati.responses(jacobians, path[:1, :size], laws)
         riccati.costates(jacobians, laws, path)
+        tracker = tracker_of(self.memory, self.estimator)
+        for _ in range(2):
+            tracker.observe(path[0, : self.spec.n_states], self.memory.derived)
+            tracker.applied(path[0, size:])
 
     def _adopt_fit(self) -> None:
         """Follow a model that was fitted again."""
-        self._adopted, self._planned = self.model.fitted, self.model.for_control(coarse=False)
-        self._predictor, planned = Predictor(self._planned), self._planned
-        if planned.estimator or self.estimator or planned.memory != self.memory:
-            self.memory, self.estimator = planned.memory, planned.estimator
+        fine, coarse = self.model.for_control(coarse=False), self.model.for_control()
+        if fine.estimator or self.estimator or fine.memory != self.memory:
+            self.memory, self.estimator = fine.memory, fine.estimator
             self._tracker = tracker_of(self.memory, self.estimator)
-        self._space = self.memory.space
-        self._limits = PathLimits(self._predictor, self.settings, self.plans_backups)
+        self._adopted, self._space = self.model.fitted, self.memory.space
+        self._lead = (
+            self._adopted.delay - fine.fitted.delay
+        )  # the steps that the estimator predicts
+        self._timing = Timing.choose(Predictor(fine), coarse.fitted.stride, self.settings)
+        self._planned = fine
+        self._coarse = coarse if coarse.fitted.stride == self.stride > 1 else None
+        self._predict_with(fine)
+        self._limits = PathLimits(
+            self._predictor, self.settings, self._timing.stages, self.plans_backups
+        )
         self._forget()
 
+    def _predict_with(self, fine: ForwardModel) -> None:
+        self._fine = Predictor(fine)
+        self._predictor = Predictor(fine, self.stride, self._coarse)
+
     def _forget(self) -> None:
-        self._path = self._state = None
+        self._path = self._state = self._course = self._forecast = None
+        self._age, self._trouble = 0, ""
+        self._epistemic_sd = np.zeros(self.spec.n_states)
         fit = self._predictor.fit
         self._observer = DisturbanceObserver(self._predictor.noise)
         self._model_error = ModelError(fit.calibration * fit.noise)
         self._predictor.disturbance = np.zeros(self.memory.size)
 
-    def _task(self, state: Array) -> Task:
-        deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
-        before, self._state = self._state, state
-        if before is not None and self._last_action is not None:
-            self._observe(before, self._last_action, state)
+    def _task(self, state: Array, deadline: float) -> Task:
         guess, fresh = self._guess(state)
         epistemic_sd = self._predictor.epistemic_sd(
             guess[:-1] if self._limits.tightens else guess[:1]
         )
-        self._epistemic_sd, epistemic_sd = (
-            epistemic_sd[0],
-            np.maximum(epistemic_sd, self._model_error.size),
-        )
+        self._epistemic_sd = epistemic_sd[0]
+        epistemic_sd = np.maximum(epistemic_sd, self._model_error.size)
         constraints = self._limits.constraints(self._predictor, guess, epistemic_sd)
-        terms = self._terms(state, constraints)
+        terms, terminal = self._terms(state, constraints)
         unit = max(terms.typical, abs(terms.values(guess)).max()) or 1.0
-        parts = self._predictor, self._limits, terms, constraints, guess, fresh, self._last_action
-        return Task(*parts, unit, deadline)
+        if terminal:  # it mustn't outweigh the limits
+            unit = max(unit, float(terminal.values(guess)) / len(guess))
+        parts = self._predictor, self._limits, terms, terminal, constraints, guess, fresh
+        return Task(*parts, self._last_action, unit, deadline)
 
-    def _observe(self, before: Array, action: Array, after: Array) -> None:
-        """Learn from the step that the plant just took."""
+    def _watch(self, state: Array) -> None:
+        """Run the model beside the plant, and compare the two at the end of each stride."""
+        before, self._state = self._state, state
+        if before is None or self._last_action is None:
+            self._forecast = None
+            return
+        start, steps = self._forecast or (before, 0)
+        expected = self._fine.advance(np.append(start, self._last_action)[None])[0]
+        self._forecast = (expected, steps + 1) if steps + 1 < self.stride else None
+        if self._forecast is None:
+            self._compare(expected, state)
+            self._learn(before, self._last_action, state)
+
+    def _compare(self, expected: Array, state: Array) -> None:
         predictor, n = self._predictor, self.spec.n_states
-        expected = predictor.advance(np.append(before, action)[None])[0]
-        error = self.spec.difference(after[:n], expected[:n])
+        error = self.spec.difference(state[:n], (expected + predictor.disturbance)[:n])
         self._model_error.update(predictor.fit.kinematics.uncoupling @ error, self._epistemic_sd)
         if self.settings.offset_free:
-            predictor.disturbance = predictor.enter @ self._observer.update(
-                error + predictor.disturbance[:n]
-            )
+            load = self._observer.update(error + predictor.disturbance[:n])
+            predictor.disturbance = predictor.enter @ load
+
+    def _learn(self, before: Array, action: Array, after: Array) -> None:
+        """Once a stride, the control step that the plant just took."""
 
     def _guess(self, state: Array) -> tuple[Array, bool]:
         """The last plan if it leads here, and else standing still; and whether it is the latter."""
         size, path = len(state), self._path
         if path is not None:
+            stages = np.arange(len(path)) + self._age / self.stride
+            actions = _between(path[:-1, size:], stages)  # the last row's own moves nothing
+            actions[-1] = path[-1, size:]
+            path = np.hstack([_between(path[:, :size], stages), actions])
             gap = state - path[0, :size]
             miss = self._space.wrap(gap)
             path[:, :size] += gap - miss  # whole turns
@@ -206,8 +265,15 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
                 path = None
         if fresh := path is None:
             row = np.append(state, self.actuators.resting_action)
-            path = np.tile(row, (self.settings.horizon + 1, 1))
+            path = np.tile(row, (self._timing.stages + 1, 1))
         assert path is not None
         path[0, :size] = state
         path[:, size:] = self._limits.rates.obey(path[:, size:], self._last_action)
         return path, fresh
+
+
+def _between(rows: Array, places: Array) -> Array:
+    """`rows` (T, k) at fractional `places`, by linear interpolation. The last row holds on."""
+    whole = places.astype(int)
+    before, after = (rows.take(whole + i, 0, mode="clip") for i in (0, 1))
+    return before + (places - whole)[:, None] * (after - before)

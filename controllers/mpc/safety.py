@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from controllers.mpc.course import Course
 from controllers.mpc.planners import COLD
-from controllers.mpc.receding import RecedingHorizon, Task
+from controllers.mpc.receding import RecedingHorizon
+from controllers.mpc.task import Task
 from controllers.mpc.terms import GoalTerms, Terms
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import given
@@ -43,7 +45,7 @@ class SafetyFilter(RecedingHorizon, kind="SafetyFilter"):
         self,
         policy: Callable[[Any], Any],
         model: ForwardModel,
-        horizon: int = 20,
+        horizon: int | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(model, horizon=horizon, **settings)
@@ -87,26 +89,36 @@ class SafetyFilter(RecedingHorizon, kind="SafetyFilter"):
     def _forget(self) -> None:
         super()._forget()
         self._overrides = 0
-        self._brake = Brake(self._limits.spec, self.model.fitted.responses, self._limits.rates)
+        self._brake = Brake(self._limits.spec, self.model.fitted.responses, self._rates)
 
     def applied(self, action: Array) -> None:
         super().applied(action)
         self.policy.applied(action)
         self._brake.applied(action)
 
-    def _terms(self, state: Array, constraints: Constraints) -> Terms:
+    def _terms(self, state: Array, constraints: Constraints) -> tuple[Terms, None]:
         size = len(state)
-        targets, weights = np.zeros((2, self.settings.horizon + 1, len(self._predictor.scale)))
+        targets, weights = np.zeros((2, self._timing.stages + 1, len(self._predictor.scale)))
         targets[:, size:], weights[:, size:] = self.actuators.resting_action, LATER
         targets[0, size:], weights[0, size:] = self.wanted, 1.0
-        return GoalTerms(self._predictor, targets, weights / self._predictor.scale**2)
+        return GoalTerms(self._predictor, targets, weights / self._predictor.scale**2), None
 
     def _solve(self, task: Task) -> Result:
         result = task.refine(task.guess, COLD)
         first = result.x.reshape(task.guess.shape)[0, self.memory.size :]
         if (abs(first - self.wanted) < UNCHANGED * self.actuators.reach).all():
             first[:] = self.wanted
+        self._refused = (self.wanted - first) / self.actuators.reach
         return result
+
+    def _steer(self, course: Course) -> Array | None:
+        """The wanted action, less its part in the direction that the last solve refused."""
+        reach, refused = self.actuators.reach, self._refused
+        excess = (self.wanted - course.action) / reach @ refused
+        action = self.wanted
+        if excess > 0:
+            action = action - reach * refused * excess / (refused @ refused)
+        return action if np.allclose(action, course.action) or course.allows(action) else None
 
     def state(self) -> dict[str, Any]:
         return {"policy": given("policy", self.policy), "model": self.model} | vars(self.settings)

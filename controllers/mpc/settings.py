@@ -16,7 +16,11 @@ class Settings:
     """Each is a keyword of `MPC`, `MPCLearner` and `SafetyFilter`.
 
     Attributes:
-        horizon: the steps in a plan, at most 1,000.
+        horizon: the control steps in a plan, at most 1,000. By default the plant's time scales
+            decide.
+        stride: the control steps for which a plan holds each action. By default they decide too.
+        terminal_cost: whether a plan's last state costs what LQR would still pay from there. The
+            safety filter has no use for it.
         state_limits: (low, high) by name, within the spec's. They are soft, so a plan exists.
         rate_limits: the largest change of an action in one step, by name. They are hard.
         confidence: that a state stays inside a limit throughout a plan, given the model's
@@ -26,12 +30,14 @@ class Settings:
             the same observations always give the same actions.
     """
 
-    horizon: int = 20
+    horizon: int | None = None
     state_limits: Limits = field(default_factory=dict)
     rate_limits: Mapping[str, float] = field(default_factory=dict)
     confidence: float | None = 0.95
     offset_free: bool = True
     time_limit: float | None = None
+    stride: int | None = None
+    terminal_cost: bool = True
 
     @classmethod
     def read(cls, spec: SystemSpec, **keywords: Any) -> Self:
@@ -51,8 +57,13 @@ class Settings:
             limits[name] = max(low, lowest), min(high, highest)
         return replace(
             given,
-            horizon=as_count("horizon", given.horizon, most=MAX_HORIZON),
+            horizon=_steps("horizon", given.horizon),
+            stride=_steps("stride", given.stride),
             state_limits=spec.read_limits(limits),
             rate_limits={n: as_positive(f"The rate limit of {n!r}", rates[n]) for n in rates},
             time_limit=None if time is None else as_positive("time_limit", time),
         )
+
+
+def _steps(name: str, count: int | None) -> int | None:
+    return None if count is None else as_count(name, count, most=MAX_HORIZON)

@@ -32,6 +32,9 @@ class Targets:
     A velocity without a goal follows its position's reference. An action without a goal is measured
     from the value that holds the plant at the goal: measured from zero, it would trade an offset
     for less effort.
+
+    Attributes:
+        rest: (w,) the equilibrium at the last stage's goal, with the states that it leaves open.
     """
 
     def __init__(self, predictor: Predictor, cost: GoalCost, stages: int) -> None:
@@ -43,7 +46,7 @@ class Targets:
         unnamed = np.array([name not in cost.weights for name in self._spec.actions])
         self.weights[size:] += unnamed * _effort(predictor, cost) / predictor.scale[size:] ** 2
         self._equilibria = Equilibria(predictor.fit.memory)
-        self._held = np.zeros(0)
+        self._held = self.rest = np.zeros(0)
 
     def at(
         self,
@@ -57,19 +60,22 @@ class Targets:
         spec, n = self._spec, self._spec.n_states
         goals = np.tile(cost.target, (self._stages, 1))
         named = np.array([name in cost.goal or name in reference for name in cost.names])
-        times = clock + np.arange(-1, self._stages + 1)
+        times = clock + predictor.fit.stride * np.arange(-1, self._stages + 1)
         for name, series in reference.items():
             values = series.take(times, mode="clip")
             goals[:, cost.names.index(name)] = values[1:-1]
             if (rate := spec.velocities.get(name)) and not named[v := spec.states.index(rate)]:
                 path = spec.unwrap(np.tile(values[:, None], n))[:, spec.states.index(name)]
-                goals[:, v] = (path[2:] - path[:-2]) / (2 * spec.dt)
+                goals[:, v] = (path[2:] - path[:-2]) / (2 * predictor.fit.stride * spec.dt)
 
         free = ~named & np.append(cost.weight[:n] == 0, np.ones(spec.n_actions, bool))
         wanted = goals if reference else goals[:1]
-        if (free & (self.weights[self._columns] > 0)).any() and self._drifts(predictor, wanted):
+        rest = wanted[-1]
+        if free.any() and self._drifts(predictor, wanted):
             home = np.append(state[:n], spec.actuators.clip(cost.target[n:]))
-            goals[:, n:] = self._hold(predictor, np.where(free, home, wanted), free)[:, n:]
+            held = self._hold(predictor, np.where(free, home, wanted), free)
+            goals[:, n:], rest = held[:, n:], held[-1]
+        self.rest = np.append(predictor.fit.memory.at_rest(rest[:n], rest[n:]), rest[n:])
         targets = np.zeros((self._stages, len(self.weights)))
         targets[:, self._columns] = goals
         return targets

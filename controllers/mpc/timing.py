@@ -1,0 +1,89 @@
+"""How far a plan looks ahead, and in what steps, from the plant's own time scales."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from controllers.mpc.predictor import Predictor
+from controllers.mpc.settings import Settings
+from mbrl.core.errors import Array
+
+STAGES = 20  # in a default plan, at least; a longer one is made coarser
+FEWEST, MOST = 8, 30  # of a model's own coarse steps, in a given horizon and in the default one
+SWING = 6.5  # [rad] of the plant's fastest swing in a default horizon: about one period
+RISES = 5.0  # rise times in the default horizon of a plant that doesn't swing
+SOLVE_PERIOD = 0.05  # [s] the longest wait between two solves, each of which takes milliseconds
+DOUBLINGS = 14  # a step response is followed for 2¹⁴ control steps
+
+
+@dataclass(frozen=True)
+class Timing:
+    """All in control steps.
+
+    Attributes:
+        horizon: of a plan.
+        stride: of each of its stages, in which the planned action is held.
+        interval: from one solve to the next.
+        natural: the horizon that the plant's time scales call for.
+    """
+
+    horizon: int
+    stride: int
+    interval: int
+    natural: int
+
+    @property
+    def stages(self) -> int:
+        return math.ceil(self.horizon / self.stride)
+
+    @classmethod
+    def choose(cls, fine: Predictor, coarse: int, settings: Settings) -> Self:
+        """For a model's `fine` step, given the stride of its own `coarse` one."""
+        natural = max(round(_look_ahead(fine)), STAGES * coarse)
+        if coarse > 1:
+            natural = min(natural, MOST * coarse)
+        horizon, stride = settings.horizon or natural, settings.stride
+        if stride is None:
+            own = coarse > 1 and horizon >= FEWEST * coarse
+            stride = coarse if own else max(min(horizon, natural) // STAGES, 1)
+        stride = min(stride, horizon)
+        if settings.horizon is None:
+            horizon = min(horizon // stride, 10 * STAGES) * stride
+        interval = min(max(round(SOLVE_PERIOD / fine.spec.dt), 1), stride)
+        return cls(horizon, stride, interval, natural)
+
+
+@np.errstate(all="ignore")
+def _look_ahead(fine: Predictor) -> float:
+    """[steps]: a period of the fastest swing if that matters, or else a few rise times."""
+    spec, n = fine.spec, fine.spec.n_states
+    spread = spec.space.select(np.pi, fine.scale[:n])
+    # Slowly, lest the speed itself count, but not at rest, where dry friction hides a swing.
+    spread[spec.index(spec.velocities.values())] *= 0.3
+    states = fine.origin[:n] + spread * np.random.default_rng(0).uniform(-1, 1, (32, n))
+    actions = np.tile(spec.actuators.middle, (len(states), 1))
+    jacobians = np.nan_to_num(fine.step(fine.fit.memory.at_rest(states, actions), actions)[1])
+    poles = np.log(np.linalg.eigvals(jacobians[..., : fine.size]) + 0j)
+    lasting = poles.real > -abs(poles.imag) / 3  # a well damped mode needs no planning
+    rate = float(np.quantile(np.where(lasting, abs(poles), 0).max(1), 0.9))
+    rise = _rise_time(fine, np.median(jacobians, 0))
+    return SWING / rate if rate * rise > 0.5 else RISES * rise
+
+
+def _rise_time(fine: Predictor, jacobian: Array) -> float:
+    """[steps] until a full action has moved a state by its spread, or most of the way it can."""
+    spec, size = fine.spec, fine.size
+    power, response = jacobian[:, :size], jacobian[:, size:] * spec.actuators.reach
+    moved = [np.zeros(size)]
+    for _ in range(DOUBLINGS + 1):
+        moved.append(np.fmax(moved[-1], abs(response).max(1) / fine.scale[:size]))
+        power, response = power @ power, response + power @ response
+    steps, rates = [0, *2 ** np.arange(DOUBLINGS + 1)], spec.velocities.values()
+    times = [
+        np.interp(min(1, 0.63 * curve[-1]), curve, steps)
+        for name, curve in zip(spec.states, np.transpose(moved), strict=False)
+        if name not in rates and curve[-1] > 0.5
+    ]
+    return float(min(times, default=0))
