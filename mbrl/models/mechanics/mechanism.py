@@ -98,7 +98,7 @@ class Mechanism(Saveable, kind="Mechanism"):
 
     def actuate(self, outputs: Tensor, commands: Tensor) -> tuple[Tensor, Tensor]:
         """The motors' mean and last outputs (..., p, m) in a step from `outputs`."""
-        dead, inverse, lag = (commands.new_tensor(self._part(part)) for part in self.layout[-3:])
+        dead, inverse, lag = (self._part(part).to(commands) for part in self.layout[-3:])
         most, lags = 1 / inverse.clamp(min=TINY), self.form.dt / lag.clamp(min=TINY)
         commands = torch.minimum(torch.maximum(commands, -most), most)
         target = commands - torch.minimum(torch.maximum(commands / self.form.softness, -dead), dead)
@@ -107,7 +107,7 @@ class Mechanism(Saveable, kind="Mechanism"):
 
     def integrate(self, x: Tensor, outputs: Tensor) -> Tensor:
         """The plant's states (..., p, n) a step after `x`, under the motors' mean `outputs`."""
-        terms = [x.new_tensor(self._part(part)) for part in self.layout[:5]]
+        terms = [self._part(part).to(x) for part in self.layout[:5]]
         h = self.form.dt / self.form.substeps
         for _ in range(self.form.substeps):
             a = self._rate(x, outputs, *terms)
@@ -116,8 +116,8 @@ class Mechanism(Saveable, kind="Mechanism"):
             x = x + h / 6 * (a + 2 * (b + c) + self._rate(x + h * c, outputs, *terms))
         return x
 
-    def _part(self, places: np.ndarray) -> Array:
-        part = self.coefficients[:, places]
+    def _part(self, places: np.ndarray) -> Tensor:
+        part = torch.as_tensor(self.coefficients[:, places])
         return part[0] if len(part) == 1 else part
 
     def _rate(
@@ -145,7 +145,7 @@ class Mechanism(Saveable, kind="Mechanism"):
         force = (forces[..., :-1] * torch.cat([x, u], -1)[..., None, :]).sum(-1) + forces[..., -1]
         force = force + along_phase @ harmonics - ((v @ harmonics.T)[..., None] * momenta).sum(-2)
         width = dry * (form.dt / form.substeps) / inertia.diagonal(0, -2, -1).clamp(min=TINY)
-        width = width + x.new_tensor(SLIP * form.softness**2 * form.scale[form.velocities])
+        width = width + SLIP * form.softness**2 * torch.as_tensor(form.scale[places[1]]).to(x)
         force = force - dry * v / (v * v + width * width).sqrt()
         acceleration = _solve(inertia, force, 1e-4 / form.scale[form.velocities] ** 2)
         return torch.cat([v, acceleration], -1)[..., np.argsort(np.ravel(places)).tolist()]
