@@ -14,7 +14,8 @@ from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.symbolic.c_code import write_c
-from mbrl.symbolic.policies import Decision, Registers, clip, guarded, translate
+from mbrl.symbolic.policies import Decision, clip, guarded, translate
+from mbrl.symbolic.registers import Registers
 from mbrl.symbolic.tracing import from_torch
 from mbrl.system.actuators import SafeAction
 
@@ -49,11 +50,12 @@ def _adjusted(
             "and try that out first."
         )
     seen = source.episodes[0]
-    examples = {"state": np.zeros(policy.spec.n_states), "wanted": seen.actions[0]}
-    adjust = from_torch("adjustment", policy.adjust, examples).expand()
+    typical = {"state": np.zeros(policy.memory.size)}
+    arrival = from_torch("prediction", policy.arrival, typical).expand()
+    adjust = from_torch("adjustment", policy.adjust, typical | {"wanted": seen.actions[0]}).expand()
 
     def act(state: SX, registers: Registers) -> tuple[SX, Any]:
-        idle = source.policy.actuators.resting_action
+        state, idle = arrival(state), source.policy.actuators.resting_action
         wanted = translate(source.policy, state[source.columns], registers, idle)
         return adjust(state, clip(wanted.action, *source.bounds)), wanted.code
 

@@ -12,7 +12,8 @@ from mbrl.core.storage import PathLike, write_atomically
 from mbrl.policies.base import Policy, StatePolicy
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.network import NetworkPolicy
-from mbrl.symbolic.policies import Code, Register, Registers, translate
+from mbrl.symbolic.policies import Code, translate
+from mbrl.symbolic.registers import Register, Registers
 from mbrl.system.actuators import Actuators, SafeAction
 
 HEADER = """\
@@ -78,8 +79,8 @@ void {name}_reset({name}_memory *memory) {{
 int {name}_step({name}_memory *memory, const double observation[{n}], double action[{m}]) {{
   {name}_memory next;
   double code, work[{work}];
-  const double *inputs[] = {{observation, memory->values}};
-  double *outputs[] = {{action, &code, next.values}};
+  const double *inputs[{inputs}] = {{observation, memory->values}};
+  double *outputs[{outputs}] = {{action, &code, next.values}};
   {name}_law(inputs, outputs, 0, work, 0);
   *memory = next;
   return (int)code;
@@ -180,6 +181,8 @@ def _program(policy: Policy, name: str, safe_action: SafeAction | None) -> tuple
         generated=generator.dump(),
         first=_numbers(np.concatenate([part.first for part in registers.parts])),
         work=law.sz_w(),
+        inputs=law.sz_arg(),
+        outputs=law.sz_res(),
         applied=start(decision.applied),
         goal=goal_source,
     )

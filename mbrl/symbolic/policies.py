@@ -6,9 +6,8 @@ A policy's step becomes a pure function from (observation, memory) to (action, s
 
 import copy
 import functools
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -16,13 +15,15 @@ import casadi
 import numpy as np
 import torch
 from casadi import SX
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from mbrl.core.errors import Array, InputError
+from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.policies.base import Policy, StatePolicy
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.network import NetworkPolicy
+from mbrl.symbolic.kalman import filtered
+from mbrl.symbolic.registers import Register, Registers, is_finite
 from mbrl.symbolic.tracing import from_torch
 from mbrl.system.spec import SystemSpec
 
@@ -34,35 +35,6 @@ class Code(IntEnum):
     BAD_OBSERVATION = 1
     OUTSIDE_LIMITS = 2
     BAD_ACTION = 3
-
-
-@dataclass
-class Register:
-    """A part of the memory: what it holds after a reset, before this step, and after it."""
-
-    first: Array
-    before: SX
-    after: SX
-
-
-@dataclass
-class Registers:
-    """All of a program's memory. Nested policies write to it only where `running` holds."""
-
-    parts: list[Register] = field(default_factory=list)
-    running: Any = True
-
-    def add(self, first: ArrayLike) -> Register:
-        values = np.atleast_1d(np.array(first, dtype=np.float64))
-        symbols = SX.sym("memory", len(values))
-        self.parts.append(Register(values, symbols, symbols))
-        return self.parts[-1]
-
-    def write(self, register: Register, value: Any, when: Any = True) -> None:
-        register.after = casadi.if_else(casadi.logic_and(self.running, when), value, register.after)
-
-    def only_if(self, condition: SX) -> "Registers":
-        return Registers(self.parts, casadi.logic_and(self.running, condition))
 
 
 @dataclass(frozen=True)
@@ -132,8 +104,15 @@ def guarded(
             state[spec.states.index(name)] = observation[i]
 
     applied, readable = registers.add(actuators.resting_action), is_finite(state)
-    extended = _remember(policy, state, derived, readable, applied.before, registers)
-    code = casadi.if_else(_is_inside(spec, extended), Code.OK, Code.OUTSIDE_LIMITS)
+    if (estimator := policy.estimator) is None:
+        extended = present = _remember(policy, state, derived, readable, applied.before, registers)
+    elif isinstance(estimator, KalmanFilter):
+        extended, present = filtered(
+            estimator, policy.memory, state, derived, applied.before, registers
+        )
+    else:
+        raise InputError(f"This policy's estimator, a {type(estimator).__name__}, has no C form.")
+    code = casadi.if_else(_is_inside(spec, present), Code.OK, Code.OUTSIDE_LIMITS)
     code = casadi.if_else(readable, code, Code.BAD_OBSERVATION)
     wanted, own_code = act(extended, registers.only_if(code == Code.OK))
     for later in (own_code, casadi.if_else(is_finite(wanted), Code.OK, Code.BAD_ACTION)):
@@ -143,10 +122,6 @@ def guarded(
     return Decision(action, code, applied)
 
 
-def is_finite(values: SX) -> SX:
-    return casadi.logic_all(casadi.fabs(values) <= sys.float_info.max)
-
-
 def clip(values: SX, low: Array, high: Array) -> SX:
     return casadi.fmin(casadi.fmax(values, low), high)
 
@@ -154,7 +129,7 @@ def clip(values: SX, low: Array, high: Array) -> SX:
 def _remember(
     policy: StatePolicy, state: SX, derived: set[str], readable: SX, sent: SX, registers: Registers
 ) -> SX:
-    """The extended state at `state`, as `StatePolicy._remember` finds it, but by recursion."""
+    """The extended state at `state`, as `Lags` finds it, but by recursion."""
     memory, spec, n = policy.memory, policy.spec, policy.spec.n_states
     depth, (carry, enter) = memory.depth + bool(derived), memory.shift()
     if not depth:

@@ -51,7 +51,7 @@ class Compiled:
         self._actions = int(re.search(r"_ACTIONS (\d+)", header)[1])
 
     def call(self, function, *arrays):
-        arrays = [self._memory, *(np.asarray(array, float) for array in arrays)]
+        arrays = [self._memory, *(np.ascontiguousarray(array, float) for array in arrays)]
         return getattr(self._library, f"{self._name}_{function}")(*(a.ctypes for a in arrays))
 
     def __call__(self, observation):

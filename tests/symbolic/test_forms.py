@@ -1,6 +1,7 @@
 """CasADi's forms against torch, whose derivatives come from its own autograd."""
 
 import copy
+import dataclasses
 import functools
 
 import casadi
@@ -15,6 +16,7 @@ from mbrl.models.physics import Physics
 from mbrl.symbolic import ParametricDynamics, cost_function, dynamics_function
 from mbrl.symbolic.tracing import from_torch
 from tests.mpc.plants import SLED, pendulum, pendulum_episodes, sled_episode, sled_model
+from tests.symbolic.rough import rough_model
 
 
 def assert_same_to_second_order(symbolic, function, point, split):
@@ -105,3 +107,34 @@ def test_a_refit_changes_only_the_parameters():
 def test_what_has_no_form_is_refused(function, words):
     with pytest.raises(mbrl.InputError, match=words):
         from_torch("cost", function, {"x": np.ones(2)})
+
+
+def test_one_function_serves_whatever_form_the_default_model_takes():
+    spec, episodes = pendulum()[1].spec, pendulum_episodes()
+    short = mbrl.Episode(episodes[0].observations[:13], episodes[0].actions[:12])
+    early, late = (mbrl.Dynamics(spec).fit(data) for data in (short, episodes))
+    assert early.mechanism is None
+    assert late.mechanism is not None
+    bent = copy.copy(late)
+    inputs = torch.tensor(np.random.default_rng(0).normal(size=(30, 4)))
+    bent._core = dataclasses.replace(
+        late.core,
+        mechanism=late.mechanism.reformed(substeps=3),
+        residual=mbrl.GaussianProcess(10).fit(inputs, inputs[:, :1].sin()),
+    )
+    form, point = ParametricDynamics(early), np.array([1.0, 2.0, 0.5])
+    for fit in early, late, bent:
+        symbolic = functools.partial(lambda p, x, u: form.function(x, u, p), form.parameters(fit))
+        assert_same_to_second_order(symbolic, fit.transition(), point, 2)
+
+
+def test_a_rough_rigs_model_has_both_forms():
+    model = rough_model()
+    assert model.memory.motors
+    assert model.memory.actions == model.delay > 0
+    point = np.random.default_rng(0).uniform(-1, 1, model.memory.size + 1)
+    (*state, action), form = point, ParametricDynamics(model)
+    expected = model.step(point[:-1], point[-1:]).mean
+    found = form.function(state, action, form.parameters(model)).full().ravel()
+    assert found[:4] == pytest.approx(expected[:4], abs=1e-9)
+    assert dynamics_function(model)(state, action).full().ravel() == pytest.approx(found, abs=1e-9)
