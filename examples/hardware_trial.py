@@ -28,4 +28,5 @@ with Popen(simulator, stdin=PIPE, stdout=PIPE, text=True, start_new_session=True
     def write(action):
         print(action[0], file=port.stdin, flush=True)
 
+    read()  # waits until the rig has started
     print(mbrl.run_on_hardware(policy, spec, read, write, steps=80, log=log, timeout=1.0))

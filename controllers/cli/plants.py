@@ -12,6 +12,7 @@ from mbrl.core.errors import InputError, check_names
 
 CART_POLE = "mbrl/CartPoleSwingUp-v0"
 MOST_FRAMES = 300  # of an episode: a longer clip makes a GIF too large to share
+FRAME_RATE = 30  # [1/s]: a plant that is at least twice as fast is filmed at about this rate
 
 
 def make_env(env_id: str, **constants: Any) -> gym.Env:
@@ -56,17 +57,21 @@ class Filmed(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.frames: list[np.ndarray] = []
-        self._filming = env.render_mode == "rgb_array"
+        self._filming, self._steps = env.render_mode == "rgb_array", 0
+        self.stride = max(1, int(1 / frame_time(env) / FRAME_RATE))  # [steps] between frames
+        self.metadata = {**env.metadata, "render_fps": 1 / (self.stride * frame_time(env))}
 
     def reset(self, **options: Any) -> Any:
         outcome = self.env.reset(**options)
-        self.frames = []
+        self.frames, self._steps = [], 0
         self._shoot()
         return outcome
 
     def step(self, action: Any) -> Any:
         outcome = self.env.step(action)
-        self._shoot()
+        self._steps += 1
+        if self._steps % self.stride == 0:
+            self._shoot()
         return outcome
 
     def _shoot(self) -> None:

@@ -42,14 +42,14 @@ class RunFolder:
         """Keep the policy that the next trial runs."""
         learner.explorer.save(self.path / "policies" / f"trial-{len(learner.history) + 1}.mbrl")
 
-    def record(self, learner: PILCO, frames: list[np.ndarray]) -> None:
-        """Keep the last trial's row and film, and the next trial's policy."""
+    def record(self, learner: PILCO, frames: list[np.ndarray], stride: int = 1) -> None:
+        """Keep the last trial's row and film (a frame each `stride` steps), and the next policy."""
         self.keep_explorer(learner)
         save_table(self.path / "history.csv", history_table(learner.history))
         if frames:
-            save_gif(self._clip(len(learner.history)), frames, learner.model.spec.dt)
+            save_gif(self._clip(len(learner.history)), frames, stride * learner.model.spec.dt)
 
-    def draw(self, learner: PILCO) -> None:
+    def draw(self, learner: PILCO, stride: int = 1) -> None:
         """The learning curve, the last prediction, and the trials side by side."""
         self.record(learner, [])
         plot_learning_curve(self.path / "learning_curve.png", learner.history)
@@ -67,14 +67,14 @@ class RunFolder:
             )
 
         filmed = [trial for trial in learner.history if self._clip(trial.trial).exists()]
-        clips = []
+        clips, dt = [], stride * learner.model.spec.dt
         for trial in filmed[:-1][:2] + filmed[-1:]:  # the first two, and the last
-            frames = read_gif(self._clip(trial.trial), learner.model.spec.dt)
+            frames = read_gif(self._clip(trial.trial), dt)
             clips.append(
                 [caption(f, f"Trial {trial.trial}: cost {trial.cost:.3g}") for f in frames]
             )
         if clips:
-            save_gif(self.path / "learning.gif", side_by_side(clips), learner.model.spec.dt)
+            save_gif(self.path / "learning.gif", side_by_side(clips), dt)
 
     def _clip(self, trial: int) -> Path:
         return self.path / "trials" / f"trial-{trial}.gif"

@@ -86,7 +86,7 @@ class TransferRun:
                 [caption(np.asarray(ImageOps.pad(Image.fromarray(f), size)), title) for f in frames]
                 for title, frames in films.items()
             ]
-            save_gif(self.folder / "transfer.gif", side_by_side(clips), frame_time(env))
+            save_gif(self.folder / "transfer.gif", side_by_side(clips), frame_time(filmed))
 
     def _plot(self) -> None:
         with figure(self.folder / "by_trial.png", 6, 3.4) as canvas:

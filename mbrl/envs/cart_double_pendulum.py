@@ -84,7 +84,7 @@ class CartDoublePendulumSwingUp(SwingUp):
         return [(m1 / 2 + m2) * l1 * self.gravity, m2 * l2 / 2 * self.gravity]
 
     def draw(self) -> Sketch:
-        sketch = Sketch.of_cart(sum(self.lengths), self.state[0], self.effort)
+        sketch = Sketch.of_cart(sum(self.lengths), self.state[0], self.effort, self.stops)
         elbow = sketch.link((self.state[0], 0), self.lengths[0], self.state[2])
         sketch.link(elbow, self.lengths[1], self.state[4])
         return sketch

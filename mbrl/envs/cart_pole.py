@@ -73,6 +73,6 @@ class CartPoleSwingUp(SwingUp):
         return super().at_goal(state) and bool(abs(state[0]) < 0.1)
 
     def draw(self) -> Sketch:
-        sketch = Sketch.of_cart(self.pole_length, self.state[0], self.effort)
+        sketch = Sketch.of_cart(self.pole_length, self.state[0], self.effort, self.stops)
         sketch.link((self.state[0], 0), self.pole_length, self.state[2])
         return sketch

@@ -1,5 +1,7 @@
 """Side views of carts and links."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -26,12 +28,18 @@ class Sketch:
         self._zoom = 0.4 * self._image.height / reach
 
     @classmethod
-    def of_cart(cls, reach: float, x: float, effort: float) -> "Sketch":
-        """A cart at `x` [m] on a rail, pushed with the share `effort` of its motor's force."""
+    def of_cart(cls, reach: float, x: float, effort: float, stops: Sequence[float]) -> "Sketch":
+        """A cart at `x` [m] on a rail, pushed with the share `effort` of its motor's force.
+
+        At one of its `stops` [m] it touches a block.
+        """
         sketch = cls(reach, x - np.clip(x, -1.5 * reach, 1.5 * reach))  # it follows a runaway cart
         sketch.line((x - 5 * reach, 0), (x + 5 * reach, 0), FAINT, 0.02)
         for mark in (round(2 * x / reach) + np.arange(-8, 9)) * reach / 2:
             sketch.line((mark, 0), (mark, -0.05 * reach), FAINT, 0.015)
+        for stop, side in zip(stops, (-1, 1), strict=False):
+            face = stop + side * 0.22 * reach
+            sketch.line((face, 0), (face + side * 0.06 * reach, 0), INK, 0.3)
         sketch.goal((0, reach))
         sketch.line((x - 0.22 * reach, 0), (x + 0.22 * reach, 0), CART, 0.22)
         sketch.line((x, -0.2 * reach), (x + 0.6 * reach * effort, -0.2 * reach), FORCE, 0.04)

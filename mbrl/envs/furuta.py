@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mbrl.core.errors import as_positive
-from mbrl.envs.drawing import CART, FAINT, Point, Sketch
+from mbrl.envs.drawing import CART, FAINT, INK, Point, Sketch
 from mbrl.envs.swing_up import SwingUp
 from mbrl.system.actuators import Limits
 from mbrl.system.costs import SaturatingCost
@@ -87,6 +87,9 @@ class FurutaSwingUp(SwingUp):
         for start, end in itertools.pairwise(ring):
             sketch.line(start, end, FAINT, 0.015)
         sketch.line((0, 0), (0, -length), FAINT, 0.12)
+        for stop in self.stops:
+            foot = r * np.sin(stop), r * np.cos(stop)
+            sketch.line(seen(*foot, 0), seen(*foot, 0.1 * length), INK, 0.05)
         sketch.goal(seen(0, r, length))
         joint = r * np.array([np.sin(turn), np.cos(turn)])
         along = np.array([np.cos(turn), -np.sin(turn)])

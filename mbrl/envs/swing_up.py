@@ -88,6 +88,11 @@ class SwingUp(gym.Env, ABC):
         """The last action, as a share of its limit."""
         return float(self.action[0] / self.system_spec.actuators.high[0])
 
+    @property
+    def stops(self) -> list[float]:
+        """The first joint's two end stops, if it has them."""
+        return list(filter(math.isfinite, self.rig.stops[0])) if self.rig else []
+
     def at_goal(self, state: Array) -> bool:
         """Whether every link is within 10° of upright."""
         spec, target = self.system_spec, self.cost.target[: len(state)]

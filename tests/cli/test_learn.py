@@ -11,9 +11,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import mbrl
 from controllers import load
-from controllers.cli.plants import make_env
+from controllers.cli.plants import Filmed, frame_time, make_env
 from mbrl import InputError
+from mbrl.pictures import read_gif, save_gif
 from tests.support import Sled, command
 
 SLED = "TestSled-v0"
@@ -134,3 +136,10 @@ def test_an_environment_is_found_in_the_current_folder(tmp_path, monkeypatch):
 def test_a_wrong_constant_gets_a_list_of_the_right_ones(env_id, keyword):
     with pytest.raises(InputError, match=rf"Unknown name 'weight'.*Use one of:.* {keyword},"):
         make_env(env_id, weight=2)
+
+
+def test_a_fast_plant_is_filmed_to_its_end_in_real_time(tmp_path):
+    with Filmed(make_env("mbrl/RoughCartPoleSwingUp-v0", dt=0.002)) as env:
+        mbrl.run_episode(env, lambda _: [0.0], seed=0)
+    save_gif(tmp_path / "film.gif", env.frames, frame_time(env))
+    assert len(read_gif(tmp_path / "film.gif", 0.1)) == pytest.approx(41, abs=1)

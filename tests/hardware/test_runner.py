@@ -19,7 +19,7 @@ from mbrl.hardware.recorder import Recorder
 from mbrl.policies.base import Status
 from tests.rigs import PENDULUM
 
-SIMULATOR = Path(__file__).parents[2] / "examples" / "hardware_simulator.py"
+SIMULATOR = Path(__file__).with_name("simulator.py")
 SPEC = replace(PENDULUM, dt=0.02, safe_action=[-0.25])
 
 pytestmark = pytest.mark.filterwarnings("ignore:The loop didn't keep its rate")

@@ -72,13 +72,13 @@ def learn(
                     env,
                     max(trials - len(learner.history), 0),
                     checkpoint=folder.learner_file,
-                    on_trial=lambda _: folder.record(learner, env.frames),
+                    on_trial=lambda _: folder.record(learner, env.frames, env.stride),
                 )
         except KeyboardInterrupt:
             print(f"Stopped. Carry on with: mbrl learn --resume --out {folder.path}")
             raise typer.Exit(130) from None
     print("Drawing the pictures...", flush=True)
-    folder.draw(learner)
+    folder.draw(learner, env.stride)
     print(
         *(f"  {file}" for file in contents(folder.path) if file.suffix not in ("", ".json")),
         sep="\n",
