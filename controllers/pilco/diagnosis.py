@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from mbrl.core.errors import Array
+from mbrl.learner.history import Trial
 from mbrl.learner.outcome import Outcome
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.forecast import Forecast
@@ -13,6 +14,7 @@ from mbrl.search.search import PolicySearch
 from mbrl.system.episode import Episode
 
 PATIENCE, PROGRESS = 2, 0.05  # stalled: this many trials without this share of improvement
+SHORT, POOR = 0.6, 0.5  # a horizon's share of a trial, and a model's error
 HOPEFUL = 3.0  # a forecast promised success if it ended within this many times a trial's tolerance
 
 MODEL_WRONG = (
@@ -23,6 +25,14 @@ MODEL_WRONG = (
 MODEL_UNSURE = (
     "Stalled, in the model: the goal is reached on some of the plants that fit the data, but not "
     "on most. It needs more trials, or a `first_policy` that goes nearer the goal."
+)
+MODEL_POOR = (
+    "Stalled, in the model: it misses {:.0%} of each step's change, too much to plan on. If noise "
+    "drowns a step, name the positions' `velocities` in the spec, or lengthen the control period."
+)
+HORIZON_SHORT = (
+    "Stalled, in the search: it looks only {:.3g} s ahead, of trials of {:.3g} s, and finds no way "
+    "to the goal in that time. Raise `horizon`, or lengthen the control period."
 )
 SEARCH_FAILED = (
     "Stalled, in the search: it can't reach and hold the goal even on its own model. Check that "
@@ -38,7 +48,9 @@ def has_stalled(losses: Sequence[float]) -> bool:
 
 
 @torch.no_grad()
-def diagnose(search: PolicySearch, policy: NetworkPolicy, promised: Forecast) -> tuple[str, str]:
+def diagnose(
+    search: PolicySearch, policy: NetworkPolicy, promised: Forecast, history: Sequence[Trial]
+) -> tuple[str, str]:
     """After a stall, the part at fault ("model", "search" or ""), and advice.
 
     `policy` is the search's new one, and `promised` was predicted of the last trial.
@@ -61,4 +73,12 @@ def diagnose(search: PolicySearch, policy: NetworkPolicy, promised: Forecast) ->
     reached = inside & list(map(works, states.numpy(), actions.numpy(), costs.numpy()))
     if reached.mean() > 0.5:
         return "", ""  # the last trial has taught it the way
-    return ("model", MODEL_UNSURE) if reached.any() else ("search", SEARCH_FAILED)
+    if reached.any():
+        return "model", MODEL_UNSURE
+    # Only a sound model, searched over the whole task, can show that the motors are too weak.
+    dt, longest = search.model.spec.dt, max(trial.steps for trial in history)
+    if search.steps < SHORT * longest:
+        return "search", HORIZON_SHORT.format(search.steps * dt, longest * dt)
+    if (error := history[-1].model_error or 0) > POOR and search.model.estimator is None:
+        return "model", MODEL_POOR.format(error)
+    return "search", SEARCH_FAILED

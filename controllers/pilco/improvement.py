@@ -16,10 +16,14 @@ from mbrl.system.memory import Memory
 Network = Literal["rbf", "linear"] | nn.Module
 
 
-def by_particles(search: PolicySearch, network: Network, old: list[NetworkPolicy]) -> NetworkPolicy:
-    """The best of the policies so far and of fresh ones from the planner, refined."""
+def by_particles(
+    search: PolicySearch, network: Network, old: list[NetworkPolicy], *, replan: bool = True
+) -> NetworkPolicy:
+    """The best of the policies so far, and with `replan` of fresh ones too, refined."""
     kept = _still_fit(old, search)
-    if network == "rbf":
+    if kept and not replan:
+        fresh = []
+    elif network == "rbf":
         fresh = search.seeds()
     elif network == "linear":
         fresh = [search.seeder.linear()]
@@ -56,7 +60,8 @@ def _teach(pupil: NetworkPolicy, teacher: NetworkPolicy, search: PolicySearch) -
 def _still_fit(old: list[NetworkPolicy], search: PolicySearch) -> list[NetworkPolicy]:
     """The old policies, unless the model's memory has changed under them."""
     memory = search.model.memory
-    return [search.adopt(policy) for policy in old if policy.memory in (memory, _bare(memory))]
+    known = memory, search.seeder.memory, _bare(memory)
+    return [search.adopt(policy) for policy in old if policy.memory in known]
 
 
 def _bare(memory: Memory) -> Memory:

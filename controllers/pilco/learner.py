@@ -35,7 +35,7 @@ from mbrl.system.spec import SystemSpec
 # By default, this many steps of the plan or seconds, whichever is longer, up to that many steps.
 # A policy that holds so long holds for good.
 HORIZON_STEPS, HORIZON_TIME, MOST_STEPS = 200, 4.0, 1000
-PARTICLES = 96  # in a forecast
+PARTICLES = 64  # in a forecast
 SHORTEST_GUESS = 60  # [steps] the horizon while every episode has been cut short
 SCARCE = 8  # data is scarce below this many steps for each state and action
 
@@ -124,12 +124,15 @@ class PILCO(ModelLearner, kind="PILCO"):
     def _watched(self, policy: NetworkPolicy) -> Policy:
         """`policy` in the tube that the model forecasts for it, which the limit guard respects."""
         model, rng = self._planning_model, self._rng("tube")
-        if policy.memory != model.for_control().memory or self.forecast is None:
+        if self.forecast is None:
             return policy
-        starts = Starts.read(self.spec, self.settings.start, self.settings.start_spread)
-        starts = starts.fitted(model, as_episodes(self.episodes, self.spec)).sample(PARTICLES, rng)
-        paths = rehearse(model, policy, starts, len(self.forecast.cost), rng, self.settings.engine)
-        bands = np.quantile(paths.states[..., : self.spec.n_states].numpy(), BAND, axis=0)
+        bands = self.forecast.states
+        if self._next_version != len(self._earlier):  # that forecast is of another policy
+            starts = Starts.read(self.spec, self.settings.start, self.settings.start_spread)
+            starts = starts.fitted(model, as_episodes(self.episodes, self.spec))
+            steps, engine = len(self.forecast.cost), self.settings.engine
+            paths = rehearse(model, policy, starts.sample(PARTICLES, rng), steps, rng, engine)
+            bands = np.quantile(paths.states[..., : self.spec.n_states].numpy(), BAND, axis=0)
         return InTube(policy, self.spec, bands, model.fitted.sensor_sd)
 
     def _set_goal_for(self, policy: Policy, trial: int) -> None:
@@ -168,7 +171,9 @@ class PILCO(ModelLearner, kind="PILCO"):
         if settings.propagation == "moments":
             policy, forecast = by_moments(search, self._networks())
         else:
-            policy = by_particles(search, settings.network, self._networks())
+            # New plans that brought no gain last time won't now, unless the plant has disagreed.
+            settled = self._incumbent is not None and self._incumbent.idle > 0
+            policy = by_particles(search, settings.network, self._networks(), replan=not settled)
             forecast = self._forecast(search, policy)
         new_trial = self._learned_from < len(self.history)
         promised = self.forecast if new_trial else self.last_forecast
@@ -176,7 +181,7 @@ class PILCO(ModelLearner, kind="PILCO"):
         if promised is not None and not self.history[-1].worked:
             outcomes = [self._outcome(e, i) for i, e in enumerate(self.episodes, 1)]
             if has_stalled([outcome.loss for outcome in outcomes if outcome]):
-                stalled, advice = diagnose(search, policy, promised)
+                stalled, advice = diagnose(search, policy, promised, self.history)
 
         same_states = decoding.spec.states == self.decoding.spec.states
         self.model, self.rigid_body, self.decoding, self._policy = model, body, decoding, policy

@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from mbrl.core.errors import Array
 from mbrl.policies.base import Policy
 from mbrl.policies.wrapper import Wrapper
 from mbrl.system.spec import SystemSpec
 
+EARLY_OR_LATE = 0.015  # the share of the forecast by which the plant may be
 BAND_TO_TUBE = 2.5  # from a forecast's 90% band to about four standard deviations
 
 
@@ -23,7 +25,10 @@ class InTube(Wrapper, kind="InTube"):
     def __init__(self, policy: Policy, spec: SystemSpec, bands: Array, sensor_sd: Array) -> None:
         super().__init__(policy)
         self.spec, self.bands, self.sensor_sd = spec, bands, sensor_sd
-        self._tube = BAND_TO_TUBE * (bands[::2] - bands[1]) + np.outer([-4, 4], sensor_sd)[:, None]
+        low, high = bands[1] + BAND_TO_TUBE * (bands[::2] - bands[1])
+        span = 1 + 2 * round(EARLY_OR_LATE * len(low))
+        low, high = minimum_filter1d(low, span, 0), maximum_filter1d(high, span, 0)
+        self._tube = np.array([low - 4 * sensor_sd, high + 4 * sensor_sd]) - bands[1]
         low, high = spec.state_bounds()
         inside = ((low < spec.in_turn(bands)) & (spec.in_turn(bands) < high)).all((0, 2))
         self._safe = np.flip(np.logical_and.accumulate(np.flip(inside)))  # from each step on

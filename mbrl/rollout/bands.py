@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy.stats import norm
 
 from mbrl.core.errors import Array, as_array, as_count, check_names
 from mbrl.models.dynamics import Dynamics
@@ -45,6 +46,8 @@ def predict_bands(
     plan = as_array("actions", actions, ("steps", model.spec.n_actions))
     rng = np.random.default_rng(seed)
     steps, first = as_count("The number of actions", len(plan)), model.extended_start(start, plan)
+    if propagation == "moments" and model.mechanism is not None:
+        return _by_sampled_moments(model, first, plan, rng)
     if propagation == "moments":
         simulate = MomentSimulator(model, rng)
         path = simulate(
@@ -56,3 +59,22 @@ def predict_bands(
     starts, noise = particles.start + particles.sensor[:, -1], particles.process.swapaxes(0, 1)
     states = open_loop(particles.transition, starts, plan, noise)[..., : model.spec.n_states]
     return Bands(*np.quantile(states, BAND, axis=1))
+
+
+def _by_sampled_moments(
+    model: Dynamics, first: Array, plan: Array, rng: np.random.Generator
+) -> Bands:
+    """For a model without exact moments, each step's are those of samples."""
+    fit, n = model.fitted, model.spec.n_states
+    mean, covariance, bands = first, np.diag(np.pad(fit.sensor_sd**2, (0, len(first) - n))), []
+    for action in plan:
+        states = rng.multivariate_normal(
+            mean, covariance, PARTICLES, method="eigh", check_valid="ignore"
+        )
+        particles = Particles.draw(model, states, 1, rng)
+        (states,) = open_loop(
+            particles.transition, states, action[None], particles.process.swapaxes(0, 1)
+        )
+        mean, covariance = states.mean(0), np.atleast_2d(np.cov(states.T))
+        bands.append(mean[:n] + np.outer(norm.ppf(BAND), covariance.diagonal()[:n] ** 0.5))
+    return Bands(*np.swapaxes(bands, 0, 1))

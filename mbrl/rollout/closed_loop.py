@@ -49,7 +49,7 @@ def rehearse(
 ) -> Rollout:
     """A particle from rest at each of `starts` (p, n), on which the policy's own estimator runs."""
     particles, n = Particles.draw(model, model.memory.at_rest(starts), steps, rng), starts.shape[1]
-    if policy.estimator is None and policy.memory.size <= model.memory.size and not model.estimator:
+    if not (policy.estimator or model.estimator) and policy.memory == model.memory:
         return Batch(particles, engine).run(policy)[0]
     step, tracker = (
         MeanStep(particles.transition, len(starts)),

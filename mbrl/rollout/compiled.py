@@ -92,7 +92,10 @@ class _Rollout(torch.autograd.Function):
         ):  # the set-points are the last features, and shift the state like a sensor's bias
             setpoints = np.broadcast_to(policy.aims, (simulator.count, len(policy.setpoints)))
             tape.features[:, :, -setpoints.shape[1] :] = to_blocks(setpoints)[:, None]
-            sensor = sensor - to_blocks(setpoints @ policy.setpoints.shift)[:, None]
+            sensor = sensor.copy()
+            sensor[:, :, : len(policy.origin)] -= to_blocks(setpoints @ policy.setpoints.shift)[
+                :, None
+            ]
         tapes = [kernel.Tape(*parts) for parts in zip(*tape, strict=True)]
 
         def run(b: int) -> None:

@@ -53,6 +53,7 @@ class TrajectoryOptimiser:
         self.weights[:n] = ~goal.free * (1 + np.minimum(goal.curvature * self.scale[:n] ** 2, 100))
         self.weights[n * (1 + model.memory.changes) :] = 0  # the past actions
         _, jacobian = self._step(self.target[None])
+        self.persistence = abs(jacobian[0].diagonal())  # of each state, over a step at the goal
         gains, self._holding_cost = self._lqr(jacobian.repeat(horizon, 0))
         self.hold = self._plan(self.target[None], gains[:1])
 

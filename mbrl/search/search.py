@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
+from mbrl.learner.outcome import SOLVED
 from mbrl.models.base import ForwardModel
 from mbrl.optim.adam import Adam
 from mbrl.optim.base import TorchObjective
@@ -33,13 +35,16 @@ LENGTHS = 0.12, 0.8  # of the plans, as shares of the horizon
 TEAM, FINALISTS = 6, 4  # the most plans in a policy, and the policies that get some refinement
 RATE, CLIP = 0.02, 30.0  # of Adam, and of each particle's gradient (see `Simulator`)
 REDRAW = 5  # gradient steps on one set of particles
+FINE = 1 / 3  # the particles' step, as a share of that of a plan
+HOLDING = 30  # [steps of a plan] that are refined after the goal is reached
 NEAR_GOAL = 0.05  # the spread of the particles that start at the goal, in the states' scale
 
 
 class PolicySearch:
     """Finds, refines and compares policies for `cost` over `horizon` steps of `model`.
 
-    It works on the model's own step for planning, and its policies run at the full rate.
+    On a fast clock, plans take the model's coarse step. A policy that is to run at the full rate
+    must be refined on a finer one, so it gets fewer iterations, over the steps that matter.
 
     Args:
         horizon: in control steps.
@@ -59,11 +64,13 @@ class PolicySearch:
         state_limits: Limits | None = None,
         goals: Limits | None = None,
     ) -> None:
-        self.plant, self.model, self.rng = model, model.for_control(), rng
+        self.plant, self.model, self.rng = model, model.for_control(coarse=FINE), rng
         self.starts, self.engine = (starts or Starts()).fitted(model, episodes), engine or Engine()
-        model, stride = self.model, self.model.fitted.stride
-        self.steps, self.horizon = horizon, -(-horizon // stride)
-        self.episodes = episodes = [_thinned(episode, stride) for episode in episodes]
+        model = model.for_control()
+        self._fineness = self.model.fitted.stride / model.fitted.stride
+        self.steps, self.horizon = horizon, -(-horizon // self.model.fitted.stride)
+        self.episodes = episodes = [_thinned(e, model.fitted.stride) for e in episodes]
+        horizon = -(-horizon // model.fitted.stride)
         self.goal = find_goal(model, cost, episodes, rng)
         ends = [
             [find_goal(model, cost.with_goal({name: end}), episodes, rng) for end in pair]  # type: ignore[attr-defined]
@@ -81,17 +88,18 @@ class PolicySearch:
 
         The result is never worse, on this model, than the best of them as it came.
         """
-        finalists = list(candidates)
+        finalists, iterations = list(candidates), math.ceil(self.engine.iterations * self._fineness)
+        steps = self._settling(candidates)
         if len(candidates) > 1:
-            finalists = [self.refine(policy, self.engine.iterations // 8) for policy in candidates]
-        winner = self.refine(self.best(finalists), self.engine.iterations)
+            finalists = [self.refine(policy, iterations // 8, steps) for policy in candidates]
+        winner = self.refine(self.best(finalists, steps), iterations, steps)
         return self.best([*candidates, winner])
 
     def seeds(self) -> list[NetworkPolicy]:
         """A few promising RBF policies, each built on other plans."""
         report("Planning")
         plans, follow = self._plans(), self.seeder.follow
-        batch = self.batch(2 * self.engine.particles)
+        batch = self.batch(math.ceil(2 * self.engine.particles * max(self._fineness, 0.5)))
         groups: list[list[Trajectory]] = [[], *([plan] for plan in plans)]
         scores = self.scores([follow(group) for group in groups], batch)
         ranked = [groups[i] for i in np.argsort(scores, kind="stable")]
@@ -104,27 +112,31 @@ class PolicySearch:
             team, score = [*team, plans[scores.argmin()]], scores.min()
         return [follow(group) for group in [team, *ranked[1:FINALISTS]]]
 
-    def refine(self, policy: NetworkPolicy, iterations: int) -> NetworkPolicy:
-        """A copy of `policy` after this many steps of Adam on particle gradients."""
-        policy, steps = copy.deepcopy(policy), itertools.count()
+    def refine(
+        self, policy: NetworkPolicy, iterations: int, steps: int | None = None
+    ) -> NetworkPolicy:
+        """A copy of `policy` after Adam on the gradients of particles, which run for `steps`."""
+        policy, calls = copy.deepcopy(policy), itertools.count()
         batch: Batch
 
         def loss() -> Tensor:
             nonlocal batch
-            if (step := next(steps)) % REDRAW == 0:
-                report("Improving the policy", step / iterations)
-                batch = self.batch(self.engine.particles, holding=True)
-            return self.objective(*batch.run(policy, CLIP)).sum()
+            if (call := next(calls)) % REDRAW == 0:
+                report("Improving the policy", call / iterations)
+                batch = self.batch(self.engine.particles, steps, holding=True)
+            return self.objective(*batch.run(policy, CLIP / self._fineness)).sum()
 
         if iterations:
             TorchObjective(loss, policy.parameters()).minimize(Adam(iterations, RATE))
         return policy
 
-    def best(self, policies: Sequence[NetworkPolicy]) -> NetworkPolicy:
+    def best(self, policies: Sequence[NetworkPolicy], steps: int | None = None) -> NetworkPolicy:
         """The policy with the lowest loss on many fresh particles; the earliest in a tie."""
         if len(policies) == 1:
             return policies[0]
-        batch = self.batch(8 * self.engine.particles, holding=True)
+        batch = self.batch(
+            math.ceil(8 * self.engine.particles * self._fineness), steps, holding=True
+        )
         return policies[int(self.scores(policies, batch).argmin())]
 
     @torch.no_grad()
@@ -156,26 +168,42 @@ class PolicySearch:
         policy.reset()
         return policy
 
-    def batch(self, count: int, *, holding: bool = False) -> Batch:
+    def batch(self, count: int, steps: int | None = None, *, holding: bool = False) -> Batch:
         """Fresh particles. With `holding`, some start near the goal, to learn to stay there."""
         start = self.model.memory.at_rest(self.starts.sample(count, self.rng))
         shift, n = self.seeder.setpoints.shift, self.model.spec.n_states
         setpoints, former_setpoints = self.rng.uniform(-1.1, 1.1, (2, count, len(shift)))
         if holding:  # at another goal than their own, if it can move
             near = start[: count // (2 if len(shift) else 8)]
-            near[:] = self.goal.state + former_setpoints[: len(near)] @ shift
+            near[:] = self.goal.state
+            near[:, : shift.shape[1]] += former_setpoints[: len(near)] @ shift
             near[:, :n] += (
                 NEAR_GOAL * self.model.fitted.scale[:n] * self.rng.standard_normal((len(near), n))
             )
         return Batch(
-            Particles.draw(self.model, start, self.horizon, self.rng), self.engine, setpoints
+            Particles.draw(self.model, start, steps or self.horizon, self.rng),
+            self.engine,
+            setpoints,
         )
+
+    @torch.no_grad()
+    def _settling(self, policies: Sequence[NetworkPolicy]) -> int:
+        """The steps in which the best of `policies` reaches the goal, and is seen to hold it."""
+        if self._fineness == 1 or self.seeder.setpoints:
+            return self.horizon
+        batch, goal = self.batch(self.engine.particles), self.goal
+        paths, policy = batch.run(policies[int(self.scores(policies, batch).argmin())])
+        states = paths.states[:, :-1, : self.model.spec.n_states]
+        costs = self.objective.cost(states, policy.squash(paths.pre_tanh)).numpy()
+        away = ~(np.quantile(costs, 0.75, axis=0) < goal.cost + SOLVED * goal.cost_range)
+        arrival = np.flatnonzero(away).max(initial=0)
+        return min(int(arrival + HOLDING / self._fineness), self.horizon)
 
     def _plans(self) -> list[Trajectory]:
         """Plans of many lengths, from random guesses and from the best episodes."""
         memory, spec, planner = self.model.memory, self.model.spec, self.planner
         starts = memory.at_rest(self.starts.sample(PLANS, self.rng))
-        lengths = np.ceil(self.horizon * np.geomspace(*LENGTHS, PLANS)).astype(int)
+        lengths = np.ceil(self.horizon * self._fineness * np.geomspace(*LENGTHS, PLANS)).astype(int)
         guesses = [
             planner.guess(x, steps, self.rng) for x, steps in zip(starts, lengths, strict=True)
         ]

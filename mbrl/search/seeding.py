@@ -1,6 +1,7 @@
 """From plans to policies that follow them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from mbrl.search.planner import Trajectory, TrajectoryOptimiser
 from mbrl.system.actuators import Limits
 
 LAWS = 48  # the most that one plan adds to a network
+SETTLED = 0.15  # the share of a motor's output that may be left after a step of a plan
 WIDTH = 0.25  # of a basis function, as a share of the usual distance between neighbours
 
 
@@ -28,10 +30,17 @@ class Seeder:
         goals: Limits,
         ends: Sequence[Sequence[Goal]],
     ) -> None:
-        self.model, self.hold, size = model, planner.hold, model.memory.size
+        self.model, self.hold, self.memory = model, planner.hold, model.memory
+        # A motor that settles within a step only echoes the last action. Feedback on that would
+        # act on a time scale that depends on the control rate.
+        n, size = model.spec.n_states, model.memory.size
+        if self.memory.motors and planner.persistence[n:].max() < SETTLED:
+            self.memory = replace(self.memory, motors=False)
         rows = [[planner.rows(goal.state, goal.action) for goal in pair] for pair in ends]
         slopes = np.diff(np.reshape(rows, (len(goals), 2, len(planner.target))), axis=1)[:, 0] / 2
-        self.setpoints = SetPoints(goals, slopes[:, :size] * model.fitted.scale)
+        self.setpoints = SetPoints(
+            goals, (slopes[:, :size] * model.fitted.scale)[:, : self.memory.size]
+        )
         self._on_setpoints = torch.tensor(slopes[:, size:].T)
 
     def follow(self, plans: Sequence[Trajectory]) -> NetworkPolicy:
@@ -50,17 +59,24 @@ class Seeder:
         return self._policy(LinearNetwork(gain.clone(), pre_tanh - gain @ anchor))
 
     def _policy(self, network: nn.Module) -> NetworkPolicy:
-        fit = self.model.fitted
+        fit, size = self.model.fitted, self.memory.size
         return NetworkPolicy(
-            fit.memory, network, fit.origin, fit.scale, self.setpoints, None, self.model.estimator
+            self.memory,
+            network,
+            fit.origin[:size],
+            fit.scale[:size],
+            self.setpoints,
+            None,
+            self.model.estimator,
         )
 
     def _laws(self, plan: Trajectory) -> tuple[Tensor, Tensor, Tensor]:
         """A plan's anchors, pre-tanh actions and gains in a policy's features, thinned."""
-        space, fit = self.model.memory.space, self.model.fitted
-        states = torch.tensor((plan.states - space.select(0.0, fit.origin)) / fit.scale)
+        space, fit, size = self.memory.space, self.model.fitted, self.memory.size
+        origin, scale = space.select(0.0, fit.origin[:size]), fit.scale[:size]
+        states = torch.tensor((plan.states[:, :size] - origin) / scale)
         anchors = nn.functional.pad(space.features(states), (0, len(self.setpoints)))
-        gains = space.feature_gains(torch.tensor(plan.gains * fit.scale), states)
+        gains = space.feature_gains(torch.tensor(plan.gains[..., :size] * scale), states)
         gains = torch.cat([gains, self._on_setpoints.expand(len(gains), -1, -1)], -1)
         kept = np.arange(len(anchors))
         if len(kept) > LAWS:

@@ -13,6 +13,7 @@ from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
 ByName = Mapping[str, float] | ArrayLike
+UNSEEN = 0.02  # the least spread of a rough plant's starts, in the states' scale
 WIDE = 0.15  # starts are wide in a state if their deviation is this share of its scale
 
 
@@ -45,6 +46,8 @@ class Starts:
         """
         spec, first = model.spec, np.array([episode.observations[0] for episode in episodes])
         spread, ranges = model.fitted.sensor_sd, None
+        if model.estimator is not None:  # an encoder's count says nothing of how starts vary
+            spread = np.maximum(spread, UNSEEN * model.fitted.scale[: spec.n_states])
         if self.states is None and self.spread is None and len(first) > 1:
             deviation = spec.difference(first, first[0]).std(0, ddof=1)
             wide = deviation > np.maximum(WIDE * model.fitted.scale[: spec.n_states], 5 * spread)

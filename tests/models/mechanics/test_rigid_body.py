@@ -4,7 +4,6 @@ import pytest
 
 import mbrl
 from controllers import load
-from mbrl.models.rigid_body import rigid_body_if_it_fits
 from tests.support import CART_POLE, PENDULUM, explore, fitted
 
 
@@ -35,20 +34,23 @@ def test_a_long_balance_does_not_drown_the_swings(seed):
 def test_a_mechanism_is_recognised_after_one_trial(env_id):
     spec, episodes = mbrl.spec_of(gym.make(env_id)), explore(gym.make(env_id))
     model = mbrl.Dynamics(spec).fit(episodes)
-    assert isinstance(rigid_body_if_it_fits(model, episodes), mbrl.RigidBody)
+    assert isinstance(mbrl.RigidBody.within(model), mbrl.RigidBody)
+    assert model.estimator is None and model.for_control().fitted.stride == 1
 
 
-def test_the_rule_takes_any_regressor():
+def test_a_users_own_regressor_is_not_replaced():
     model, episodes = fitted(PENDULUM)
-    model = mbrl.Dynamics(model.spec, mbrl.Ensemble(2, 8, steps=20)).fit(episodes)
-    assert isinstance(rigid_body_if_it_fits(model, episodes), mbrl.RigidBody)
+    assert mbrl.Dynamics(model.spec, mbrl.LinearRegressor()).fit(episodes).mechanism is None
 
 
-def test_a_motor_with_a_dead_band_is_left_to_the_gp():
-    env = gym.make(PENDULUM)
-    env = gym.wrappers.TransformAction(env, lambda u: u - u.clip(-1, 1), env.action_space)
-    episodes = explore(env, 3)
-    assert rigid_body_if_it_fits(mbrl.Dynamics(mbrl.spec_of(env)).fit(episodes), episodes) is None
+def test_it_is_less_sure_of_poses_that_it_has_not_seen():
+    env = gym.make(CART_POLE)
+    gentle = mbrl.Explorer(mbrl.FunctionPolicy(mbrl.spec_of(env)), 0.05, seed=0)
+    model = mbrl.RigidBody(mbrl.spec_of(env)).fit(mbrl.run_episode(env, gentle, seed=0))
+    states, actions = np.array([[0, 0, 0, 0], [0, 0, 2.0, 6], [0, 1, -1.5, -4]]), np.ones((3, 1))
+    step, truth = model.predict(states, actions), list(map(env.unwrapped.advance, states, actions))
+    assert (abs(step.mean - truth) < 4 * step.variance**0.5).all()
+    assert (step.variance[1:, 3] > 100 * step.variance[0, 3]).all()
 
 
 def test_it_saves_and_loads(tmp_path):
