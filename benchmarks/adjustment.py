@@ -8,11 +8,11 @@ import gymnasium as gym
 import numpy as np
 
 import mbrl
-from benchmarks.adjustment_targets import BULLET, LONG_POLE, MASSES, OTHERS
+from benchmarks.adjustment_targets import BULLET, LONG_POLE, MASSES, OTHERS, ROUGH
 from benchmarks.common import main, show
 from controllers import PILCO, PolicyAdjustment, load
 
-PAIRS = MASSES | {"ODE to PyBullet": BULLET} | LONG_POLE | OTHERS
+PAIRS = MASSES | {"ODE to PyBullet": BULLET} | LONG_POLE | ROUGH | OTHERS
 SOURCE_TRIALS, SOURCE_EPISODES = 2, 5
 
 
@@ -87,6 +87,10 @@ def long_pole(bench):
     print(f"The share of seeds that call the paths infeasible: {said:.2f}")
 
 
+def rough(bench):
+    adjust(bench, "rough", ROUGH, 10, (0, 1, 2))
+
+
 def others(bench):
     adjust(bench, "others", OTHERS, 1, (0, 4))
 
@@ -123,4 +127,4 @@ def arm(bench):
 
 
 if __name__ == "__main__":
-    main("adjustment", __doc__, [masses, pilco, bullet, long_pole, arm, others])
+    main("adjustment", __doc__, [masses, pilco, bullet, long_pole, rough, arm, others])

@@ -54,6 +54,10 @@ def motor(limits, law, **timing):
     return Pair(CartPole, partial(Motor, partial(CartPole, max_force=200), limits, law, **timing))
 
 
+def fast_cart_pole():
+    return CartPole(dt=0.01, steps=300)
+
+
 class LoadedArm(plants.Arm):
     spec_arguments = plants.Arm.spec_arguments | {"actions": {"a": (-20, 25), "b": (-8, 9)}}
 
@@ -88,6 +92,10 @@ BULLET = Pair(
 LONG_POLE = {
     "1.6× pole length, with a cost": cart_pole(True, 20, pole_length=0.8),
     "1.6× pole length": cart_pole(False, 20, pole_length=0.8),
+}
+ROUGH = {
+    "rough at 20 Hz": Pair(CartPole, partial(CartPole, rough=True)),
+    "rough at 100 Hz": Pair(fast_cart_pole, partial(CartPole, dt=0.01, rough=True)),
 }
 OTHERS = {
     "the source itself": Pair(CartPole, CartPole),

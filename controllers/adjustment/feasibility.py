@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 
 from controllers.adjustment.labels import Labels
-from controllers.adjustment.models import LEAST_VARIANCE, effects
+from controllers.adjustment.models import LEAST_VARIANCE, HeldAction
+from controllers.adjustment.motors import MotorInverse
+from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import driven
@@ -15,11 +18,16 @@ from mbrl.models.kinematics import split_noise
 SIGMAS = 3.0  # a miss counts when it is this many of the models' standard deviations,
 SLACK = 0.15  # and this share of a usual step: feedback makes up for less
 TOLERATED = 0.05  # the share of missed steps up to which the paths count as feasible
+POOR = 0.3  # a model that leaves more of the motion unexplained gives no verdict
 
 
 @dataclass
 class Feasibility(Saveable, kind="Feasibility"):
     """Shares of the source's transitions. Those that the models are unsure of count as feasible.
+
+    A delay only shifts the actions in time, so it makes no transition infeasible. Where the
+    target's model is too poor to tell, the shares are NaN, and the paths are neither `ok` nor
+    `out_of_reach`.
 
     Attributes:
         infeasible: those that no action inside the target's limits reproduces.
@@ -32,17 +40,23 @@ class Feasibility(Saveable, kind="Feasibility"):
     needed: dict[str, list[float]]
 
     @classmethod
-    def judge(cls, target: Dynamics, labels: Labels) -> Self:
-        """By the target's forward model, since an inverse one has an answer to any question."""
-        actuators = target.spec.actuators
-        impossible = _missed(target, labels)
-        excess = abs(labels.actions - actuators.clip(labels.actions))
+    def judge(cls, target: Dynamics, labels: Labels, unexplained: float) -> Self:
+        """By the target's forward model, since an inverse one has an answer to any question.
+
+        `unexplained` is the share of the target's own motion that this model misses.
+        """
+        if unexplained > POOR:
+            return cls(np.nan, np.nan, {})
+        actuators, motors = target.spec.actuators, MotorInverse.of(target)
+        commands = motors(torch.tensor(labels.actions)).numpy() if motors else labels.actions
+        impossible = _missed(target, labels, actuators.clip(commands))
+        excess = abs(commands - actuators.clip(commands))
         over = excess > np.maximum(SIGMAS * np.sqrt(labels.variance), SLACK * actuators.reach)
         over &= ~impossible[:, None]
         needed = {
             name: [float(wanted[rows].min(initial=low)), float(wanted[rows].max(initial=high))]
             for (name, (low, high)), wanted, rows in zip(
-                actuators.limits.items(), labels.actions.T, over.T, strict=True
+                actuators.limits.items(), commands.T, over.T, strict=True
             )
             if rows.any()
         }
@@ -54,10 +68,19 @@ class Feasibility(Saveable, kind="Feasibility"):
         return self.infeasible <= TOLERATED
 
     @property
+    def out_of_reach(self) -> bool:
+        return self.infeasible > TOLERATED
+
+    @property
     def limits_are_the_cause(self) -> bool:
-        return not self.ok and self.beyond_limits > self.infeasible / 2
+        return self.out_of_reach and self.beyond_limits > self.infeasible / 2
 
     def __str__(self) -> str:
+        if np.isnan(self.infeasible):
+            return (
+                "The target's model misses too much of its motion to tell whether the source's "
+                "paths are feasible. A disturbance, a hidden state or a long delay may be the cause."
+            )
         share = f"{self.infeasible:.0%} of their transitions can't be reproduced"
         if self.ok:
             return f"The source's paths look feasible on the target: {share}."
@@ -68,16 +91,16 @@ class Feasibility(Saveable, kind="Feasibility"):
         return f"The source's paths are infeasible on the target: {share}. {cause}"
 
 
-def _missed(target: Dynamics, labels: Labels) -> np.ndarray:
+def _missed(target: Dynamics, labels: Labels, actions: Array) -> np.ndarray:
     """Which steps (T,) no action makes: those still missed after the best change of action."""
-    rows, actions = driven(target.spec), target.spec.actuators.clip(labels.actions)
-    reached = target.step(labels.states, actions)
+    rows, held = driven(target.spec), HeldAction(target, labels.episodes)
+    reached = held.step(actions)
     miss = labels.next_states - reached.mean
     noise = 2 * split_noise([miss])[0]  # the source's sensors may be worse than the target's
     usual = np.sqrt(np.square(labels.next_states - labels.states).mean(0))
     sd = np.sqrt(np.maximum(reached.variance, noise) + LEAST_VARIANCE)
     allowed = np.maximum(SIGMAS * sd, SLACK * usual)
     error = (miss / allowed)[:, rows, None]
-    slope = (effects(target, labels.states, actions) / allowed[..., None])[:, rows]
+    slope = (held.effects(actions) / allowed[..., None])[:, rows]
     left = error - slope @ np.linalg.pinv(slope) @ error
     return np.linalg.norm(left, axis=(1, 2)) > 1

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import torch
 
+from controllers.adjustment.closed_loop import in_tube, no_worse
 from controllers.adjustment.conversion import Conversion
-from controllers.adjustment.feasibility import Feasibility
+from controllers.adjustment.feasibility import POOR, Feasibility
 from controllers.adjustment.labels import Labels
-from controllers.adjustment.models import fit_forward, fit_inverse, unidentified
+from controllers.adjustment.models import fit_forward, fit_inverse, unexplained_share, unidentified
 from controllers.adjustment.policy import AdjustedPolicy, Correction
 from controllers.adjustment.search import CostSearch
 from controllers.adjustment.source import Source
@@ -24,9 +26,9 @@ from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, transitions
 from mbrl.models.selection.excitation import check_excitation
 from mbrl.policies.base import Policy
+from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.closed_loop import simulate_policy
-from mbrl.rollout.compiled import Compilable
 from mbrl.system.costs import Cost, check_cost
 from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.memory import Memory
@@ -35,7 +37,6 @@ from mbrl.system.spec import SystemSpec
 GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
 LATER_EXPLORATION = 0.2  # the share of it that is kept once there is an adjustment
 PATIENCE = 3  # [trials] spent on looking for an action's effect
-DROP_CORRECTION = 0.7  # if the expected loss without it is below this share of that with it
 
 
 class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
@@ -50,8 +51,8 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             or 0.3 with another number of actuators. Later trials have a fifth of it.
         imitation: with a cost, the price of a step far from the source's paths, as a share of the
             cost of a bad step.
-        regressor: for the target's models, such as an `Ensemble`. By default they are GPs with
-            a `MechanicalKernel`.
+        regressor: for the target's models, such as an `Ensemble`. By default they are a mechanism,
+            or GPs with a `MechanicalKernel`.
 
     Attributes:
         adjusted: the source policy with its correction. It is `policy` until a search beats it.
@@ -97,16 +98,36 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         if solution is None:
             return AdjustedPolicy(Memory(self.spec), self.source, self._guess(), None)
         if isinstance(solution, AdjustedPolicy):
-            return AdjustedPolicy.restore(solution.state())
+            return solution.replace()
         return copy.deepcopy(solution)
 
     def _explore(self, policy: Policy) -> Policy:
+        if self._forward is not None and self.spec.state_limits:
+            known = [*self.source.episodes, *as_episodes(self.episodes, self.spec)]
+            policy = in_tube(policy, self._forward, known, self._rng("tube"))
         # After a failure, the policy runs as it is: the next is then not the noise's doing.
         if self._searched is not None or self._terminal_cost(1) is not None:
             return self._guarded(policy)
         # While the actions' effect is unknown, each trial tries twice as hard as the last.
         share = LATER_EXPLORATION if self.inverse else 2 ** min(self._learned_from, 2)
-        return self._guarded(policy, share * self.exploration)
+        noise = share * self.exploration
+        if noise and self.inverse is None and self._would_be_stopped(self._guarded(policy, noise)):
+            # Noise alone shows the brake which way to push. It pushes no harder than the source.
+            sent = self._guess()(torch.tensor(transitions(self.source.episodes)[1])).numpy()
+            noise = max(noise, (sent.std(0) / self.spec.actuators.reach).min())
+            return self._guarded(FunctionPolicy(self.spec, None), noise, guided=False)
+        return self._guarded(policy, noise)
+
+    def _would_be_stopped(self, explorer: Policy) -> bool:
+        """Whether the source nears a limit so soon that a brake that is still blind must halt."""
+        path = self.source.episodes[0].observations
+        halted = False
+        for state in path[: len(path) // 2 * bool(self.spec.state_limits)]:
+            explorer(state)
+            if halted := explorer.status.halt:
+                break
+        explorer.reset()
+        return halted
 
     def _judged_costs(self, episode: Episode, trial: int) -> Array | None:
         if self.cost is None:
@@ -119,18 +140,6 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
     def _simulate(self, policy: Policy, start: Array, steps: int, trial: int) -> Episode | None:
         return simulate_policy(self._forward, policy, start, steps) if self._forward else None
 
-    def _no_worse(self, adjusted: AdjustedPolicy, forward: Dynamics) -> AdjustedPolicy:
-        """`adjusted`, or that without its correction if the model expects that to track better."""
-        plain = AdjustedPolicy(adjusted.memory, self.source, adjusted.conversion, None)
-        paths = self.source.episodes
-
-        def loss(policy: Policy) -> float:
-            episode = simulate_policy(forward, policy, paths[0].observations[0], len(paths[0]))
-            missing = len(paths[0]) - len(episode)
-            return float(tracking_costs(self.spec, paths, episode).sum()) + missing
-
-        return plain if loss(plain) < DROP_CORRECTION * loss(adjusted) - 1 else adjusted
-
     def _improve(self, rng: np.random.Generator) -> None:
         spec, episodes = self.spec, as_episodes(self.episodes, self.spec)
         self._check_source(episodes[-1])
@@ -141,27 +150,38 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             self._learned_from = len(self.history)  # so that `learn` goes on to a new trial
             raise
         forward = fit_forward(spec, episodes, self.regressor)
-        if hidden := unidentified(forward, states, actions):
+        unexplained = unexplained_share(forward, episodes)
+        if hidden := unidentified(forward, episodes):
+            names = ", ".join(hidden)
             self._warn(
-                f"Too little excitation to identify the effect of {', '.join(hidden)}: it is lost "
-                "in the noise. Run another trial with `learner.explorer`, which explores more."
+                f"Too little excitation to identify the effect of {names}: it is lost in the noise. "
+                "Run another trial with `learner.explorer`, which explores more."
+                if unexplained <= POOR
+                else f"The model explains little of the target's motion, and finds no effect of "
+                f"{names}. Check the motor, and whether its delay is very long. Otherwise more "
+                f"excitation may show what {names} does: run another trial with `learner.explorer`."
             )
             if len(episodes) < PATIENCE:  # after that, it may truly have none
                 return
 
-        inverse = fit_inverse(spec, episodes, self.regressor)
+        inverse = fit_inverse(forward, episodes, self.regressor)
         labels = Labels.of(self.source.episodes, inverse, forward)
         conversion = self._guess().refitted(labels)
         correction = Correction.fit(labels, conversion, self.source, episodes)
-        memory = Memory(spec, derived=episodes[0].derived)
-        adjusted = AdjustedPolicy(memory, self.source, conversion, correction)
-        adjusted = self._no_worse(adjusted, forward)
-        feasibility = Feasibility.judge(forward, labels)
+        adjusted = no_worse(
+            AdjustedPolicy.on(forward, self.source, conversion, correction), forward
+        )
+        feasibility = Feasibility.judge(forward, labels, unexplained)
         searched = self._search(forward, adjusted, feasibility, episodes, rng)
 
+        if forward.delay and forward.delay != (self._forward and self._forward.delay):
+            self.history[-1].remark(f"Actions arrive {forward.delay * spec.dt:g} s late.")
         self.inverse, self.feasibility, self._forward = inverse, feasibility, forward
         self.adjusted, self._searched = adjusted, searched
         self._first_adjusted = self._first_adjusted or len(episodes)
+        if not (feasibility.ok or feasibility.out_of_reach):
+            self._warn(str(feasibility))
+            return
         self.history[-1].details["infeasible_share"] = feasibility.infeasible
         if not feasibility.ok and self.cost is None:
             self._warn(f"{feasibility} Give a `cost`, to say what matters on other paths.")
@@ -177,18 +197,16 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         rng: np.random.Generator,
     ) -> NetworkPolicy | None:
         """A policy that does the job better than `adjusted`, if one is called for and found."""
-        chances = 0 if self._searched else 2 if feasibility.ok else 1
+        feasible = not feasibility.out_of_reach
+        chances = 0 if self._searched else 2 if feasible else 1
         cost = self._terminal_cost(chances) if self.cost is None else self.cost
         # Feasible paths get a trial first: it is the best guess, and shows the model the way.
-        if cost is None or (feasibility.ok and self.inverse is None):
+        if cost is None or (feasible and self.inverse is None):
             return None
-        if self.regressor is None and not isinstance(model.transition().function, Compilable):
-            # The search wants a compiled rollout, and a memory if the motor is late or lags.
-            model = Dynamics(self.spec).fit(episodes)
         search = CostSearch(model, adjusted, cost, self.imitation, episodes, rng)
-        on_track = feasibility.ok and search.kept_up(episodes[-1])
+        on_track = feasible and search.kept_up(episodes[-1])
         policy = search.find(self._searched, replan=not on_track)
-        if feasibility.ok and self._searched is None and not search.is_worthwhile(policy):
+        if feasible and self._searched is None and not search.is_worthwhile(policy):
             return None
         if self.cost is None:
             self.history[-1].remark(

@@ -1,6 +1,10 @@
-"""The adjusted policy:  u = conversion(uₛ) + trust(x) · correction(x, uₛ),  with uₛ = π(x)."""
+"""The adjusted policy:  u = conversion(uₛ) + trust(x) · correction(x, uₛ),  with uₛ = π(x).
+
+x is the state in which the action will arrive, and u then passes through the motors' inverse.
+"""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,11 +16,16 @@ from torch import Tensor
 from controllers.adjustment.conversion import Conversion
 from controllers.adjustment.labels import Labels
 from controllers.adjustment.models import INDUCING
+from controllers.adjustment.motors import MotorInverse
 from controllers.adjustment.source import Source
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import Saveable
+from mbrl.models.base import ForwardModel
+from mbrl.models.dynamics import Dynamics
+from mbrl.models.estimator import Estimator
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.regressors.kernels.mechanical import MechanicalKernel, MechanicalMean
+from mbrl.models.transition import Transition
 from mbrl.policies.base import NoDecision, StatePolicy, Status
 from mbrl.policies.cloning import clone_policy
 from mbrl.system.episode import Episode
@@ -78,16 +87,46 @@ class Correction(Saveable, kind="Correction"):
 
 
 class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
-    """A source policy, made to move the target as it moved its own robot."""
+    """A source policy, made to move the target as it moved its own robot.
+
+    Args:
+        estimator: a mechanism's, which finds the velocities and predicts through the delay.
+        predictor: a black box with a delay, which is stepped through it instead.
+    """
 
     def __init__(
-        self, memory: Memory, source: Source, conversion: Conversion, correction: Correction | None
+        self,
+        memory: Memory,
+        source: Source,
+        conversion: Conversion,
+        correction: Correction | None,
+        motors: MotorInverse | None = None,
+        estimator: Estimator | None = None,
+        predictor: ForwardModel | None = None,
     ) -> None:
-        super().__init__(memory)
+        super().__init__(memory, estimator)
         self.source, self.conversion, self.correction = source.fresh(), conversion, correction
+        self.motors, self.predictor = motors, predictor
+
+    @classmethod
+    def on(
+        cls, model: Dynamics, source: Source, conversion: Conversion, correction: Correction | None
+    ) -> Self:
+        """With the compensation for whatever delay, lag and dead zone the target's `model` has."""
+        control, parts = model.for_control(coarse=False), (source, conversion, correction)
+        if control.fitted.delay:
+            return cls(control.memory, *parts, predictor=control)
+        memory = dataclasses.replace(control.memory, changes=0, actions=0)
+        return cls(memory, *parts, MotorInverse.of(model), control.estimator)
+
+    def replace(self, **changes: Any) -> Self:
+        """A fresh copy, with other values for some of the constructor's arguments."""
+        return self.restore(self.state() | changes)
 
     def act(self, state: Array) -> Array:
-        wanted = self.source(state)
+        with torch.inference_mode():
+            arrival = self.arrival(torch.from_numpy(state))
+        wanted = self.source(arrival.numpy())
         if not np.isfinite(wanted).all():
             reason = "the source policy returned NaN or an infinity"
             raise NoDecision(Status(False, reason, non_finite=True))
@@ -95,20 +134,42 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
         if self.status.halt:
             raise NoDecision(self.status)
         with torch.inference_mode():
-            return self.adjust(torch.from_numpy(state), torch.from_numpy(wanted)).numpy()
+            return self.adjust(arrival, torch.from_numpy(wanted)).numpy()
+
+    def arrival(self, states: Tensor) -> Tensor:
+        """The extended states (..., size) in which an action that is sent in `states` arrives."""
+        if self.predictor is None or states.shape[-1] < self.memory.size:
+            return states
+        step, newest = self._step, self.memory.size - self.memory.actions * self.spec.n_actions
+        for _ in range(
+            self.predictor.fitted.delay
+        ):  # the actions given here come too late to count
+            states = step(states, states[..., newest : newest + self.spec.n_actions])
+        return states
+
+    @functools.cached_property
+    def _step(self) -> Transition:
+        assert self.predictor is not None
+        return self.predictor.transition()
 
     def adjust(self, states: Tensor, source_actions: Tensor) -> Tensor:
-        """The target's actions (..., m), not yet clipped, for (..., n) and (..., mₛ)."""
-        actions = self.conversion(source_actions)
-        if self.correction is None:
+        """The target's actions (..., m), not yet clipped, for an `arrival` and (..., mₛ)."""
+        n, actions = self.spec.n_states, self.conversion(source_actions)
+        if self.correction is not None:
+            actions = actions + self.correction(states[..., :n], source_actions)
+        if self.motors is None:
             return actions
-        return actions + self.correction(states, source_actions)
+        return self.motors(actions, states[..., n:] if states.shape[-1] > n else None)
 
     def in_torch(self, states: Tensor) -> Tensor:
-        """The whole policy, from states (..., n) to actions (..., m) that aren't yet clipped."""
+        """The policy after its estimator, from extended states to actions that aren't yet clipped.
+
+        Given bare states (..., n), it acts as if the target had no delay or lag.
+        """
         if not self.source.is_network:
             raise InputError("The source policy isn't a built-in network: use `built_in()` first.")
-        return self.adjust(states, self.source.in_torch(states))
+        states = self.arrival(states)
+        return self.adjust(states, self.source.in_torch(states[..., : self.spec.n_states]))
 
     def reset(self) -> None:
         super().reset()
@@ -125,12 +186,11 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
             pupil = clone_policy(source, Memory(source.spec), source.episodes, rng, polish=True)
             columns = list(range(self.spec.n_states))
             source = dataclasses.replace(source, policy=pupil, columns=columns)
-        return AdjustedPolicy(self.memory, source, self.conversion, self.correction)
+        return self.replace(source=source)
 
     def state(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("memory", "source", "conversion", "correction")
-        }
+        names = "memory", "source", "conversion", "correction", "motors", "estimator", "predictor"
+        return {name: getattr(self, name) for name in names}
 
 
 def _inputs(spec: SystemSpec, states: Tensor, actions: Tensor) -> Tensor:

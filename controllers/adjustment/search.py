@@ -18,8 +18,9 @@ from mbrl.search.search import PolicySearch
 from mbrl.search.starts import Starts
 from mbrl.system.costs import Cost, step_costs
 from mbrl.system.episode import Episode
+from mbrl.system.memory import Memory
 
-LONGEST_HORIZON = 200  # [steps]
+LONGEST_HORIZON = 200  # [steps of a plan]
 LANDMARKS = 48  # states that stand for the source's paths
 AS_GOOD = 0.25  # a trial whose cost is within this share of the source's has done its job
 WORTHWHILE = 0.1  # the share of its loss that a search must save, to replace a sound adjustment
@@ -66,7 +67,8 @@ class CostSearch(PolicySearch):
         rng: np.random.Generator,
     ) -> None:
         self.adjusted, paths = adjusted, adjusted.source.episodes
-        horizon = min(max(map(len, [*paths, *episodes])), LONGEST_HORIZON)
+        longest = LONGEST_HORIZON * model.for_control().fitted.stride
+        horizon = min(max(map(len, [*paths, *episodes])), longest)
         starts = Starts().fitted(model, [*paths, *episodes])
         super().__init__(model, cost, episodes, horizon, rng, starts)
         self.objective = Imitating(self.objective, paths, model, imitation)
@@ -74,13 +76,15 @@ class CostSearch(PolicySearch):
     @functools.cached_property
     def start(self) -> NetworkPolicy:
         """The adjusted behaviour, in a form that has gradients."""
-        return clone_policy(
-            self.adjusted, self.model.memory, self.adjusted.source.episodes, self.rng
-        )
+        spec, paths = self.model.spec, self.adjusted.source.episodes
+        teacher = self.adjusted.replace(memory=Memory(spec), estimator=None, predictor=None)
+        memory = Memory(spec, derived=self.model.memory.derived)
+        return self.adopt(clone_policy(teacher, memory, paths, self.rng))
 
     def find(self, earlier: NetworkPolicy | None, *, replan: bool) -> NetworkPolicy:
         """The best policy from the adjusted one, an `earlier` result, and perhaps new plans."""
-        kept = [earlier] if earlier and earlier.memory == self.model.memory else []
+        fits = self.model.memory, self.start.memory
+        kept = [self.adopt(earlier)] if earlier and earlier.memory in fits else []
         return self.improve([*kept, self.start, *(self.seeds() if replan else [])])
 
     def kept_up(self, trial: Episode) -> bool:

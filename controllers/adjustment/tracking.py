@@ -12,7 +12,7 @@ from mbrl.system.spec import SystemSpec
 SLACK = 0.2  # the share of an episode by which the target may be early or late
 WIDEST_ANGLE = 0.5  # [rad]
 STILL = 0.15  # at rest, each state stays within this share of the spread that it has otherwise
-SHIFTS = 9  # times within that slack, at which the two are compared
+SHIFTS = 41  # times within that slack, at which the two are compared
 
 
 def tracking_costs(spec: SystemSpec, source: Sequence[Episode], episode: Episode) -> Array:
