@@ -16,22 +16,20 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+import scipy.signal
 import torch
 
 import mbrl
 from benchmarks.common import main, show
+from benchmarks.recordings import RECORDINGS, double_pendulum, simple_pendulum
 from controllers import PILCO
 from mbrl.core.tables import save_csv
 from mbrl.models.outliers import NINETY
 from mbrl.models.selection.cross_validation import CrossValidated
 from mbrl.models.steps import Transitions
+from mbrl.report.baseline import ARX
 from mbrl.report.open_loop import Windows
 
-TWO_LINKS = {
-    "states": ["pos1", "pos2", "vel1", "vel2"],
-    "angles": ["pos1", "pos2"],
-    "velocities": {"pos1": "vel1", "pos2": "vel2"},
-}
 # Rough figures for 0.6 kg at the ends of links of 0.3 m and 0.2 m, not the published fit.
 GUESSES = {
     **{"inertia1": 0.1, "inertia2": 0.025, "coupling": 0.03, "rotor": 1e-4},
@@ -68,34 +66,17 @@ PRIORS = {
 }
 
 
-def double_pendulum(folder):
-    """Each rig gives its spec, training and test episodes, and the steps to predict."""
-    spec = mbrl.SystemSpec(**TWO_LINKS, actions={"tau1": (-10, 10), "tau2": (-10, 10)}, dt=0.02)
-    first, second, test = (
-        mbrl.read_log(folder / f"double-pendulum/20220812-{name}-PM_measured.csv", spec)
-        for name in ("055640", "060143", "060440")
-    )
-    return spec, first + second, test, 25
+def errors(model, recording):
+    """The RMS errors (n,) at the recording's horizon, from every step that has a known history."""
+    windows = Windows.of(recording.test, model, recording.horizon, recording.skip)
+    return windows.error(windows.by_model(model))[-1]
 
 
-def pendubot(folder):
-    spec = mbrl.SystemSpec(**TWO_LINKS, actions={"tau1": (-6, 6), "tau2": (-6, 6)}, dt=0.03)
-    columns = {f"{kind}{j}": f"{kind}_meas{j}" for kind in ("pos", "vel") for j in (1, 2)}
-    columns |= {"tau1": "tau_con1", "tau2": "tau_con2"}
-    frames = (pd.read_csv(folder / f"pendubot/experiment{i:02}.csv")[2:69] for i in range(1, 11))
-    runs = [mbrl.read_log(frame, spec, time=False, columns=columns)[0] for frame in frames]
-    return spec, runs[:7], runs[7:], 5
-
-
-def simple_pendulum(folder):
-    spec = mbrl.SystemSpec(
-        ["position", "velocity"], {"torque": (-3, 3)}, 0.05, ["position"], {"position": "velocity"}
-    )
-    (swing,), planned, test = (
-        mbrl.read_log(folder / f"simple-pendulum/{name}_measured.csv", spec)
-        for name in ("energy_shaping", "direct_collocation", "ddp")
-    )
-    return spec, [mbrl.Episode(swing.observations[:121], swing.actions[:120]), *planned], test, 10
+def free_run(model, recording):
+    """The RMS errors (n,) of one simulation, from the first such step to the end."""
+    (test,), skip = recording.test, recording.skip
+    windows = Windows.of([test], model, len(test) - skip, skip)
+    return np.sqrt(np.square(windows.error(windows.by_model(model))).mean(0))
 
 
 def coverage(predictions, episodes):
@@ -111,39 +92,43 @@ def real_rigs(bench):
     if not (folder := os.environ.get("MBRL_REAL_LOGS")):
         print("Skipping the real rigs: MBRL_REAL_LOGS doesn't name the folder of their logs.")
         return
-    for rig in [simple_pendulum] if bench.quick else [double_pendulum, pendubot, simple_pendulum]:
-        spec, training, test, horizon = rig(Path(folder))
-        rows = {}
+    for read in [simple_pendulum] if bench.quick else RECORDINGS:
+        name, recording = read.__name__, read(Path(folder))
+        spec, training, test, horizon = recording[:4]
+        arx = ARX.tuned(spec, training, horizon)
+        plain = Windows.of(test, arx, horizon, recording.skip)
+        rows = {"hold": plain.error(plain.by_holding())[-1]}
+        rows[f"ARX of order {arx.order}"] = baseline = errors(arx, recording)
+        if recording.free_run:
+            rows["ARX: free run"] = free_run(arx, recording)
         models = {"default": mbrl.Dynamics(spec)}
-        if rig is double_pendulum:
-            models |= {name: mbrl.Dynamics(spec, physics=prior) for name, prior in PRIORS.items()}
-        for name, model in models.items():
+        if read is double_pendulum:
+            models |= {label: mbrl.Dynamics(spec, physics=prior) for label, prior in PRIORS.items()}
+        for label, model in models.items():
             started = time.process_time()
             memory = model.fit(training).memory
             print(
-                f"\n{rig.__name__}, {name}: {time.process_time() - started:.1f} s of CPU; "
+                f"\n{name}, {label}: {model.form}; {time.process_time() - started:.1f} s of CPU; "
                 f"delay {model.delay}; remembers {memory.actions} actions and "
                 f"{memory.changes} changes; {len(model.fitted.outliers)} outliers"
             )
-            windows = Windows.of(test, model, horizon)
-            rows["hold"] = windows.error(windows.by_holding())[-1]
-            rows["linear"] = windows.error(windows.by_least_squares(training))[-1]
-            rows[name] = windows.error(windows.by_model(model))[-1]
-            rows[f"{name}: coverage"] = coverage(map(model.predict_episode, test), test)
-            bare = (model.predict(e.observations[:-1], e.actions) for e in test)
-            rows[f"{name}: coverage from a bare state"] = coverage(bare, test)
-            if rig is double_pendulum:
+            rows[label] = errors(model, recording)
+            rows[f"{label}: over the ARX's"] = rows[label] / baseline
+            if recording.free_run:
+                rows[f"{label}: free run"] = free_run(model, recording)
+            rows[f"{label}: coverage"] = coverage(map(model.predict_episode, test), test)
+            if read is double_pendulum:
                 far = mbrl.read_log(
                     Path(folder, "double-pendulum/20220812-061705-PM_measured.csv"), spec
                 )
-                rows[f"{name}: coverage on a swing-up"] = coverage(
+                rows[f"{label}: coverage on a swing-up"] = coverage(
                     map(model.predict_episode, far), far
                 )
         table = pd.DataFrame(rows, spec.states).T.reset_index(names="model")
-        show(f"{rig.__name__}: RMS error {horizon} steps ahead, and one-step coverage", table)
-        save_csv(bench.folder / f"{rig.__name__}.csv", table)
+        show(f"{name}: RMS error {horizon} steps ahead, and one-step coverage", table)
+        save_csv(bench.folder / f"{name}.csv", table)
         report = mbrl.ModelReport(models["default"], training, test)
-        report.plot(bench.folder / f"{rig.__name__}.png")
+        report.plot(bench.folder / f"{name}.png")
         print(*report.verdict, sep="\n")
 
 
@@ -221,12 +206,12 @@ def reading(bench):
 
 
 def fitting(bench):
-    """What choosing a structure costs on a plant that needs none."""
+    """A whole fit, beside one plain GP's."""
     env, rows = gym.make("mbrl/CartPoleSwingUp-v0"), []
     spec = env.unwrapped.system_spec
     explorer = mbrl.Explorer(mbrl.FunctionPolicy(spec), 0.7, seed=0)
     episodes = [mbrl.run_episode(env, explorer, seed=i) for i in range(1 if bench.quick else 167)]
-    mbrl.Dynamics(spec).fit(episodes[0])  # the first fit imports
+    mbrl.Dynamics(spec).fit(episodes[0])  # the first fit imports and compiles
     for count in [1] if bench.quick else [1, 4, 17, 167]:
         started = time.process_time()
         model = mbrl.Dynamics(spec).fit(episodes[:count])
@@ -240,6 +225,28 @@ def fitting(bench):
         rows.append([60 * count, plain, whole, model.memory.depth, len(model.fitted.outliers)])
     columns = ["steps", "plain GP [s]", "Dynamics [s]", "memory", "outliers"]
     show("CPU time of a fit to the clean cart-pole", pd.DataFrame(rows, columns=columns))
+    if not bench.quick:
+        spec, episode = six_joints()
+        started = time.process_time()
+        form = mbrl.Dynamics(spec).fit(episode).form
+        print(f"\n1,000 steps of six joints: {time.process_time() - started:.1f} s of CPU ({form})")
+
+
+def six_joints(steps=1000):
+    """A spec and a log of coupled joints with gravity and dry friction, under random torques."""
+    q, v, tau = ([f"{kind}{j}" for j in range(6)] for kind in ("pos", "vel", "tau"))
+    velocities = dict(zip(q, v, strict=True))
+    spec = mbrl.SystemSpec(q + v, dict.fromkeys(tau, (-20, 20)), 0.02, velocities=velocities)
+    rng, states = np.random.default_rng(0), [np.zeros(12)]
+    torques = scipy.signal.lfilter([0.3], [1, -0.9], rng.normal(0, 4, (steps, 6)), axis=0)
+    for torque in torques:
+        angle, speed = np.split(states[-1], 2)
+        for _ in range(4):
+            load = 6 * np.sin(angle.cumsum()) + 3 * angle + 0.5 * speed + 0.3 * np.tanh(30 * speed)
+            speed = speed + 0.005 * np.linalg.solve(np.eye(6) + 0.1, torque - load)
+            angle = angle + 0.005 * speed
+        states.append(np.r_[angle, speed])
+    return spec, mbrl.Episode(rng.normal(states, np.repeat([1e-3, 1e-2], 6)), torques)
 
 
 if __name__ == "__main__":

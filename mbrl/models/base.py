@@ -80,11 +80,8 @@ class Prior(Protocol):
 
     def with_noise(self, noise: float) -> Self: ...
 
-    def with_linear_inputs(self, places: Sequence[int]) -> Self:
-        """With new inputs that act linearly, put before these places as by `np.insert`."""
-
-    def with_all_inputs(self) -> Self:
-        """With the inputs that tuning dropped back in, acting linearly."""
+    def with_inputs(self, sources: np.ndarray) -> Self:
+        """For other inputs: the old ones that `sources` (i,) name, and linear ones at −1."""
 
 
 @runtime_checkable
@@ -125,6 +122,31 @@ class Smoothable(Protocol):
 
         None if they have none already.
         """
+
+
+@runtime_checkable
+class Semiparametric(Protocol):
+    """A `Tunable` regressor that can be a linear mean, with a bounded term on what that misses."""
+
+    @property
+    def takes_linear_mean(self) -> bool: ...
+
+    def tune_residual(
+        self, x: Tensor, y: Tensor, curved: np.ndarray, *, gentle: bool = False
+    ) -> Sequence[Prior]:
+        """As `tune`, with any slope for every input, and that term on the `curved` ones (i,).
+
+        A `gentle` term isn't tuned, but set to bend a little over the whole of the data.
+        """
+
+    def weights(self) -> Tensor:
+        """(o, d): the posterior mean, in the space of `Tunable.regression`."""
+
+    def with_weights(self, weights: Tensor) -> "Bayesian":
+        """A copy whose posterior has this mean."""
+
+    def features(self, x: Tensor) -> Tensor:
+        """The derivatives (..., o, d) of the outputs in their weights, at inputs (..., i)."""
 
 
 @dataclass(frozen=True)

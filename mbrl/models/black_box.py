@@ -14,6 +14,7 @@ from mbrl.models.diagnostics import measure_fit
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.forward import FittedModel
 from mbrl.models.physics import Physics
+from mbrl.models.selection.cross_validation import Form
 from mbrl.models.selection.fitting import Selection
 from mbrl.models.steps import Function, model_inputs, through
 from mbrl.models.transition import Transition
@@ -28,12 +29,14 @@ class BlackBox(FittedModel, kind="BlackBox"):
     Attributes:
         surrogates: for a regressor that can't learn online, a GP of the same steps, as fitted and
             as updated. Their difference is what the later steps have taught.
+        form: whether the regressor stands alone, or is a linear mean with or without a GP.
     """
 
     fitted: DynamicsFit
     regressor: Regressor
     physics: Physics | None = None
     surrogates: list[Regressor] = field(default_factory=list)
+    form: Form = "regressor"
 
     @classmethod
     def of(cls, chosen: Selection, physics: Physics | None) -> Self:
@@ -42,7 +45,8 @@ class BlackBox(FittedModel, kind="BlackBox"):
         advance = through(steps.memory, steps.kinematics, mean_function(regressor), mean)
         online = chosen.surrogate is None or isinstance(regressor, Updatable)
         surrogates = [] if online else [chosen.surrogate]
-        return cls(measure_fit(chosen, advance), regressor, physics, surrogates)  # type: ignore[arg-type]
+        fitted = measure_fit(chosen, advance)
+        return cls(fitted, regressor, physics, surrogates, chosen.candidate.form)  # type: ignore[arg-type]
 
     def transition(self) -> Transition:
         return self._through(mean_function(self.regressor))

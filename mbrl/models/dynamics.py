@@ -21,6 +21,7 @@ from mbrl.models.physics import LONGEST_DELAY, Physics
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.selection.cross_validation import log_error_ratio
 from mbrl.models.selection.fitting import select
+from mbrl.models.selection.forms import Structure
 from mbrl.models.selection.mechanism import MechanismFit
 from mbrl.models.steps import Transitions
 from mbrl.models.transition import Transition
@@ -37,8 +38,8 @@ ALLOWANCE, CLEAR = 1.25, 1.25
 class Dynamics(Saveable, kind="Dynamics"):
     """Predicts the next state from the state and the action.
 
-    A fit identifies a mechanism where the plant is one, finds a delay or hidden states, leaves
-    outliers out, and calibrates the variances, each by the error on held-out steps.
+    A fit chooses a mean (a mechanism, a linear model with lags, or none), finds a delay or hidden
+    states, leaves outliers out, and calibrates the variances, each by the error on held-out steps.
 
     Args:
         regressor: learns the change of state; a `GaussianProcess` by default. It is copied.
@@ -94,6 +95,13 @@ class Dynamics(Saveable, kind="Dynamics"):
         return self._core.mechanism if isinstance(self._core, GreyBox) else None
 
     @property
+    def form(self) -> str:
+        """What the fit chose: "mechanism" or "linear", either with " + GP", or "regressor"."""
+        if isinstance(self.core, GreyBox):
+            return "mechanism" + " + GP" * (self.core.residual is not None)
+        return self.core.form
+
+    @property
     def regressor(self) -> Regressor:
         """As fitted. Where a mechanism needs no residual, as it was given."""
         if isinstance(self._core, GreyBox):
@@ -116,7 +124,7 @@ class Dynamics(Saveable, kind="Dynamics"):
     def fit(self, episodes: Episode | Sequence[Episode], *, keep_form: bool = False) -> Self:
         """Learn from these episodes alone. After an error the model is as it was.
 
-        With `keep_form`, the last fit's form is kept unless the evidence against it is clear.
+        With `keep_form`, the last fit's form and memory stay, unless the evidence is clear.
         """
         steps, former = self._transitions(episodes), self._core if keep_form else None
         residual = GaussianProcess(100, zero_mean=True)
@@ -135,7 +143,13 @@ class Dynamics(Saveable, kind="Dynamics"):
             physics = physics.fit(steps, LONGEST_DELAY if self._memory is None else memory.actions)
             steps = steps.remembering(memory.changes, max(steps.memory.actions, physics.delay))
         mean = physics and physics.mean
-        black = select(self._regressor, steps, mean, choose_memory=self._memory is None)
+        kept = None
+        if isinstance(former, BlackBox):
+            actions = max(former.memory.actions, steps.memory.actions)
+            kept = Structure(former.form, former.memory.changes, actions)
+        black = select(
+            self._regressor, steps, mean, choose_memory=self._memory is None, former=kept
+        )
         allowance = ALLOWANCE * (
             CLEAR ** (1 if isinstance(former, GreyBox) else -1) if former else 1
         )

@@ -19,6 +19,10 @@ from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
 MOST_ROWS = 20_000  # of more steps than this, a random sample is learned
+CURVED_CHANGES, MOST_CURVED = (
+    2,
+    16,
+)  # what a GP beside a linear mean sees: past changes, and inputs
 
 Function = Callable[[Tensor], Tensor]
 Mean = Callable[[Memory, Kinematics], Function]
@@ -70,7 +74,7 @@ class Transitions:
         return replace(self, kinematics=kinematics, outliers=outliers)
 
     def mended_paths(self) -> list[Array]:
-        """`paths`, with each reading between two outlying steps replaced by its neighbours' mean."""
+        """`paths`, with each reading between two outlying steps set to its neighbours' mean."""
         marks = np.split(self.outliers, np.cumsum([len(sent) for sent in self.sent])[:-1])
         paths = [path.copy() for path in self.paths]
         for path, marked in zip(paths, marks, strict=True):
@@ -134,6 +138,34 @@ class Transitions:
         longest = min(np.median([len(sent) for sent in self.sent]) // 2, len(self.rows) // 10)
         return int(max(min(np.clip(2 * spans.max(initial=0), 5, 25), longest), 1))
 
+    @property
+    def deepest_lag(self) -> int:
+        """The deepest memory that leaves most steps of an episode with a known history."""
+        return int(np.median([len(sent) for sent in self.sent]) // 4)
+
+    @property
+    def lags(self) -> np.ndarray:
+        """(i, 2): for each input, which state, change, action or cosine it is, and its age."""
+        memory, n, m = self.memory, self.memory.spec.n_states, self.memory.spec.n_actions
+        return np.array(
+            [(j, age) for age in range(memory.changes + 1) for j in range(n)]
+            + [(n + j, age) for age in [*range(1, memory.actions + 1), 0] for j in range(m)]
+            + [(n + m + j, 0) for j in range(memory.space.feature_size - memory.size)]
+        )
+
+    @property
+    def curved(self) -> np.ndarray:
+        """(i,): what a GP beside a linear mean sees: the newest inputs, a step back or more."""
+        (kind, age), n = self.lags.T, self.memory.spec.n_states
+        useful = ((kind >= n) | (age <= CURVED_CHANGES)) & (self.hints().scale != 0)
+        counts = np.cumsum(np.bincount(age[useful]))
+        return useful & (age < max(np.count_nonzero(counts <= MOST_CURVED), 2))
+
+    def sources(self, other: Self) -> np.ndarray:
+        """(i,): where each input is among those of the `other` memory, or −1."""
+        same = (self.lags[:, None] == other.lags).all(-1)
+        return np.where(same.any(1), same.argmax(1), -1)
+
     def remainder(self, mean: Mean | None) -> Tensor:
         """The targets, less what a prior `mean` explains."""
         if mean is None:
@@ -150,15 +182,19 @@ class Transitions:
         runs = self.runs(np.arange(len(self.rows)))  # type: ignore[arg-type]
         return np.concatenate([run[: max(len(run) - horizon + 1, 0)] for run in runs])
 
-    def hints(self) -> InputHints:
-        """Angles and actions have a natural range, however little of it the data covers."""
+    def hints(self, *, linear: bool = False) -> InputHints:
+        """Angles and actions have a natural range, however little of it the data covers.
+
+        A position's change repeats its velocity. Only a `linear` mean gains by a second reading.
+        """
         memory, spec = self.memory, self.memory.spec
         space = memory.space.extended(spec.n_actions)
         scale, doubted = space.feature_scale(), np.ones(space.feature_size, bool)
         # Scarce data covers a short arc, on which the cosine could pass for the sine.
         doubted[: space.size] = space.select(periodic=False, plain=True)
-        for lag in range(1, memory.changes + 1):  # a position's change only repeats its velocity
-            scale[[lag * spec.n_states + p for p in spec.index(spec.velocities)]] = 0
+        repeated = [p for p, v in spec.velocities.items() if not linear or v in memory.derived]
+        for lag in range(1, memory.changes + 1):
+            scale[[lag * spec.n_states + p for p in spec.index(repeated)]] = 0
         actions = slice(memory.size - memory.actions * spec.n_actions, memory.size + spec.n_actions)
         scale[actions] = np.tile(spec.actuators.reach / 2, memory.actions + 1)
         doubted[actions] = memory.actions > 0

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -10,11 +9,13 @@ import numpy as np
 from mbrl.core.errors import Array, InputError
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.outliers import NINETY
-from mbrl.report.open_loop import Windows
+from mbrl.report.baseline import ARX
+from mbrl.report.open_loop import Predictor, Windows, split
 from mbrl.system.episode import Episode
 
 LONGEST = 50  # [steps]
 MOST_WINDOWS, BAND_WINDOWS = 1000, 50
+FREE_RUN, FREE_RUNS = 2000, 16  # the most steps in one, and their number
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,11 @@ class Measures:
     """Figures (H, n) for each horizon from 1 step to H, and each state.
 
     Attributes:
-        model, hold, linear: RMS errors.
+        model, hold, linear: RMS errors. The last is that of an ARX model of this `order`.
         coverage: the share of measurements inside the model's 90% interval.
         without: (m, H, n) the model's error if it is told that an action stayed at its mean.
+        strays: (2, n) the largest error in long simulations, over the range of the data: the
+            model's, and the ARX model's.
     """
 
     model: Array
@@ -32,6 +35,8 @@ class Measures:
     linear: Array
     coverage: Array
     without: Array
+    order: int
+    strays: Array
 
     @classmethod
     def of(cls, model: Dynamics, training: Sequence[Episode], test: Sequence[Episode]) -> Self:
@@ -46,9 +51,12 @@ class Measures:
         coverage[0] = (abs(steps.measured - steps.by_model(model))[0] <= NINETY * sd).mean(0)
         means = np.vstack([episode.actions for episode in training]).mean(0)
         without = [windows.error(windows.holding(*one).by_model(model)) for one in enumerate(means)]
-        guesses = windows.by_model(model), windows.by_holding(), windows.by_least_squares(training)
-        own, hold, linear = map(windows.error, guesses)
-        return cls(own, hold, linear, coverage, np.array(without))
+        own, hold = map(windows.error, (windows.by_model(model), windows.by_holding()))
+        arx = ARX.tuned(model.spec, training, horizon)
+        same = Windows.of(test, arx, horizon, skip, stride).thinned(MOST_WINDOWS)
+        linear = same.error(same.by_model(arx))
+        strays = np.array([_strays(one, training, test, skip) for one in (model, arx)])
+        return cls(own, hold, linear, coverage, np.array(without), arx.order, strays)
 
 
 def unknown_steps(model: Dynamics) -> int:
@@ -64,17 +72,21 @@ def hold_out(episodes: Sequence[Episode]) -> tuple[list[Episode], list[Episode]]
     total = sum(map(len, episodes))
     if total < 20:
         raise InputError(f"A report needs at least 20 steps, to hold some out; there are {total}.")
-    shares = [0, 3 / 4, 1] if total < 400 else [0, 2 / 8, 3 / 8, 6 / 8, 7 / 8, 1]
-    cuts, passed = np.round(total * np.array(shares)).astype(int), 0
-    parts: tuple[list[Episode], list[Episode]] = [], []
-    for episode in episodes:
-        own = np.clip(cuts - passed, 0, len(episode))
-        for i, (a, b) in enumerate(pairwise(own)):
-            if b > a:
-                rows = episode.observations[a : b + 1], episode.actions[a:b]
-                parts[i % 2].append(Episode(*rows, derived=episode.derived))
-        passed += len(episode)
-    return parts
+    return split(episodes, [3 / 4] if total < 400 else [2 / 8, 3 / 8, 6 / 8, 7 / 8])
+
+
+def _strays(
+    model: Predictor, training: Sequence[Episode], test: Sequence[Episode], skip: int
+) -> Array:
+    """From a few starts in the longest held-out episode, under its actions."""
+    episode = max(test, key=len)
+    horizon = min((len(episode) - skip) * 3 // 4, FREE_RUN)
+    windows = Windows.of([episode], model, horizon, skip, 1 + (len(episode) - horizon) // FREE_RUNS)
+    seen = np.vstack([model.spec.unwrap(e.observations) for e in (*training, *test)])
+    reach = np.ptp(seen, axis=0)
+    with np.errstate(all="ignore"):
+        misses = np.nan_to_num(abs(windows.by_model(model) - windows.measured), nan=np.inf)
+        return np.where(reach > 0, misses.max((0, 1)) / reach, 0)
 
 
 def _coverage(model: Dynamics, windows: Windows) -> Array:

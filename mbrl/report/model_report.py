@@ -1,6 +1,7 @@
 """The model report."""
 
 import copy
+import math
 import textwrap
 from collections.abc import Sequence
 
@@ -22,7 +23,8 @@ class ModelReport:
 
     Attributes:
         table: a row for each horizon and state: the RMS errors of the `model`, of `hold` and of a
-            `linear` model of the `training` episodes, and the 90% interval's `coverage`.
+            tuned `linear` (ARX) model, and the 90% interval's `coverage`.
+        parameters: what was found in physical terms, as a table of each `value` and its `sd`.
         verdict: sentences, the judgement first.
         trusted: whether the model predicts well, and knows what each action does.
         horizon: the most steps ahead at which it does; 0 if there is none.
@@ -38,7 +40,11 @@ class ModelReport:
         )
         self.measures = Measures.of(model, self.training, self.test)
         judged = Verdict(model, self.training, self.measures)
-        self.verdict, self.trusted, self.horizon = judged.sentences, judged.trusted, judged.horizon
+        self.verdict, self.trusted, self.horizon = (
+            judged.sentences,
+            judged.trusted,
+            judged.horizon,
+        )
 
     @property
     def table(self) -> pd.DataFrame:
@@ -49,6 +55,17 @@ class ModelReport:
         table = pd.DataFrame(columns, rows).reset_index()
         table.insert(1, "seconds", table.steps * spec.dt)
         return table
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        model, found = self.model, {}
+        if model.mechanism is not None:
+            found = {k: tuple(pair) for k, pair in model.mechanism.parameters(model.spec).items()}
+        elif model.physics is not None:
+            found = {name: (value, math.nan) for name, value in model.physics.parameters.items()}
+        if found:
+            found["delay [s]"] = model.delay * model.spec.dt, math.nan
+        return pd.DataFrame(found.values(), list(found), ["value", "sd"])
 
     def plot(self, path: PathLike) -> None:
         """Save a picture: predictions over a held-out stretch, and errors by horizon."""
@@ -75,6 +92,9 @@ class ModelReport:
             textwrap.fill(s, 96, initial_indent="- ", subsequent_indent="  ")
             for s in self.verdict[1:]
         ]
+        if len(found := self.parameters):
+            units = ", with forces in the action's unit" * (self.model.mechanism is not None)
+            text += f"\n\nFound{units}:\n{found.to_string(float_format='{:.3g}'.format, na_rep='')}"
         return "\n".join([title, text, "", textwrap.fill(self.verdict[0], 96), *findings])
 
 

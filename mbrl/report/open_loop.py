@@ -1,11 +1,11 @@
 """Open-loop predictions of held-out episodes, by a model and by the baselines it should beat."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import pairwise
+from typing import Protocol, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
@@ -14,8 +14,43 @@ from mbrl.models.open_loop import open_loop
 from mbrl.rollout.particles import Particles
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
+from mbrl.system.spec import SystemSpec
 
 PARTICLES = 32  # from each start
+
+Advance = Callable[[Tensor, Tensor], Tensor]
+
+
+class Predictor(Protocol):
+    """The part of a `ForwardModel` that predicts a mean."""
+
+    @property
+    def spec(self) -> SystemSpec: ...
+
+    @property
+    def memory(self) -> Memory: ...
+
+    def estimate(self, episode: Episode) -> Array: ...
+
+    def transition(self) -> Advance: ...
+
+    def as_read(self, path: Array, last: Array) -> Array: ...
+
+
+def split(
+    episodes: Sequence[Episode], shares: Sequence[float]
+) -> tuple[list[Episode], list[Episode]]:
+    """The steps, cut at these shares of their number, and dealt to two lists in turn."""
+    cuts, passed = np.round(sum(map(len, episodes)) * np.array([0, *shares, 1])).astype(int), 0
+    parts: tuple[list[Episode], list[Episode]] = [], []
+    for episode in episodes:
+        own = np.clip(cuts - passed, 0, len(episode))
+        for i, (a, b) in enumerate(pairwise(own)):
+            if b > a:
+                rows = episode.observations[a : b + 1], episode.actions[a:b]
+                parts[i % 2].append(Episode(*rows, derived=episode.derived))
+        passed += len(episode)
+    return parts
 
 
 @dataclass(frozen=True)
@@ -32,7 +67,7 @@ class Windows:
     def of(
         cls,
         episodes: Sequence[Episode],
-        model: ForwardModel,
+        model: Predictor,
         horizon: int,
         skip: int = 0,
         stride: int = 1,
@@ -71,20 +106,7 @@ class Windows:
         """(H, k, n): no change at all."""
         return np.broadcast_to(self.last, self.measured.shape)
 
-    def by_least_squares(self, training: Sequence[Episode]) -> Array:
-        """(H, k, n): a step's change as an affine function of the plain state and action."""
-        paths = [self.memory.spec.space.unwrap(episode.observations) for episode in training]
-        inputs = np.vstack([np.c_[x[:-1], e.actions] for x, e in zip(paths, training, strict=True)])
-        changes = np.vstack([np.diff(path, axis=0) for path in paths])
-        slopes = np.linalg.lstsq(inputs - inputs.mean(0), changes, rcond=None)[0]
-        offset = torch.tensor(changes.mean(0) - inputs.mean(0) @ slopes)
-
-        def advance(states: Tensor, actions: Tensor) -> Tensor:
-            return states + torch.cat([states, actions], -1) @ torch.tensor(slopes) + offset
-
-        return open_loop(advance, self.by_holding()[0], self.actions)
-
-    def by_model(self, model: ForwardModel) -> Array:
+    def by_model(self, model: Predictor) -> Array:
         """(H, k, n): the model's mean, step after step."""
         return model.as_read(open_loop(model.transition(), self.starts, self.actions), self.last)
 

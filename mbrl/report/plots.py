@@ -42,7 +42,9 @@ def plot_report(
                 overlay.fill_between(t, mean - reach, mean + reach, color=BLUE, alpha=0.2, lw=0)
                 overlay.plot(t, mean, "o-", color=BLUE, ms=3.5, markevery=[0])
             errors.plot(ahead, measures.model[:, j], color=BLUE, label="model, with its 90% band")
-            errors.plot(ahead, measures.linear[:, j], color=ORANGE, label="linear model")
+            errors.plot(
+                ahead, measures.linear[:, j], color=ORANGE, label=f"ARX of order {measures.order}"
+            )
             errors.plot(ahead, measures.hold[:, j], "--", color=GREY, label="hold the state")
             errors.set(xlim=(0, None), ylim=(0, 1.3 * measures.hold[:, j].max() or 1))
         axes[0, 0].set_title(

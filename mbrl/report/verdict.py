@@ -6,13 +6,19 @@ import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
+from mbrl.models.grey_box import GreyBox
+from mbrl.models.mechanics.form import is_mechanism
 from mbrl.models.selection.excitation import unexcited
+from mbrl.models.selection.mechanism import LEAST_STEPS
+from mbrl.report.feedback import is_feedback_alone, is_open_loop
 from mbrl.report.measures import Measures
 from mbrl.system.episode import Episode
 
 GOOD, USELESS = 0.5, 0.9  # the model's error, as a share of that of holding the state
 NOTICEABLE = 1.1  # the factor in an error that is more than chance
 FREE = 0.05  # the least share of an action's spread that must be its own
+ASTRAY = 3.0  # of the data's range: a simulation with a larger error has diverged
+UNEXPLAINED = 0.1  # of the accelerations: a mechanism that misses more isn't all of the plant
 COVERAGE = 0.8, 0.97
 
 
@@ -30,6 +36,7 @@ class Verdict:
 
     def __init__(self, model: Dynamics, training: Sequence[Episode], measures: Measures) -> None:
         self._model, self._spec, self._measures = model, model.spec, measures
+        self._training = training
         self._states = np.vstack([model.spec.space.unwrap(e.observations)[:-1] for e in training])
         self._actions = np.vstack([episode.actions for episode in training])
         self._idle = self._idle_states()
@@ -37,9 +44,9 @@ class Verdict:
         self._shares = measures.model[:, self._judged] / measures.hold[:, self._judged]
         good = np.flatnonzero(self._shares.sum(1) < GOOD * self._judged.sum())
         self.horizon = int(good[-1]) + 1 if len(good) else 0
-        faults = [*self._state_faults(), *self._action_faults()]
+        faults = [*self._state_faults(), *self._action_faults(), *self._divergence()]
         self.trusted = self.horizon > 0 and not faults
-        self.sentences = [self._judgement(), *faults, *self._remarks()]
+        self.sentences = [self._judgement(), *faults, *self._form(), *self._remarks()]
 
     def _judgement(self) -> str:
         if not self._judged.any():
@@ -76,11 +83,14 @@ class Verdict:
             yield f"{name} is predicted no better than by holding it, at any horizon."
 
     def _action_faults(self) -> Iterator[str]:
-        measures, causes = self._measures, unexcited(self._spec, self._states, self._actions, FREE)
+        measures, causes = (
+            self._measures,
+            unexcited(self._spec, self._states, self._actions, FREE),
+        )
         for a, name in enumerate(self._spec.actions):
             if causes.get(name) == "constant":
                 yield f"{name} never varied, so its effect is unknown. Vary it in the next run."
-            elif name in causes:
+            elif name in causes or is_feedback_alone(self._spec, self._training, a):
                 yield (
                     f"{name} follows from the state by feedback, or from another action, so its "
                     "own effect can't be told. Add noise to it in the next run."
@@ -90,6 +100,39 @@ class Verdict:
                     f"{name} has no measurable effect on the held-out steps. Check that the "
                     "actuator was on and that the column is right, or drive it harder."
                 )
+
+    def _divergence(self) -> Iterator[str]:
+        """The plant is taken for stable if it ran without feedback, or if the ARX model is."""
+        spec, (own, linear) = self._spec, self._measures.strays
+        # A position drifts freely on the least error in its velocity.
+        bounded = self._judged & ~spec.is_angle & ~np.isin(spec.states, [*spec.velocities])
+        if not (astray := bounded & (own > ASTRAY)).any():
+            return
+        if (linear[bounded] < 1).all() or all(
+            is_open_loop(spec, self._training, a) for a in range(spec.n_actions)
+        ):
+            yield (
+                f"In a long simulation its {', '.join(np.array(spec.states)[astray])} diverges, "
+                "though the plant is stable. Record longer runs, over a wider range."
+            )
+
+    def _form(self) -> Iterator[str]:
+        model, form = self._model, self._model.form
+        enough = len(self._states) >= LEAST_STEPS * self._spec.n_states
+        causes = "A flexible joint, backlash or a contact would do that."
+        if form == "mechanism + GP":
+            yield f"The plant is not quite a rigid mechanism: a GP learns the residual. {causes}"
+        elif isinstance(model.core, GreyBox) and (missed := model.core.error_share) > UNEXPLAINED:
+            yield (
+                f"The plant is not quite a rigid mechanism: that misses {missed:.0%} of the "
+                f"accelerations, and a GP of the residual doesn't help. {causes}"
+            )
+        elif form == "mechanism":
+            yield "The plant behaves as a rigid mechanism."
+        elif model.rigid_body and is_mechanism(self._spec) and enough:
+            yield f"The plant is not a rigid mechanism: a black box predicts it better. {causes}"
+        if form.startswith("linear"):
+            yield ("The model is linear" + ", with a GP on what that misses" * ("GP" in form) + ".")
 
     def _remarks(self) -> Iterator[str]:
         memory, measures, judged = self._model.memory, self._measures, self._judged
@@ -112,10 +155,14 @@ class Verdict:
                 "model does, and feedback makes up for it."
             )
         within = slice(self.horizon or None)
-        if _typical(measures.linear[within, judged]) < NOTICEABLE * _typical(
-            measures.model[within, judged]
-        ):
-            yield "A linear model predicts about as well, or better."
+        ratio = _typical(measures.model[within, judged]) / _typical(measures.linear[within, judged])
+        arx = f"linear (ARX) model of order {measures.order}"
+        if ratio > NOTICEABLE:
+            yield f"A {arx} predicts better, with {1 / ratio:.0%} of its error."
+        elif ratio > 1 / NOTICEABLE:
+            yield f"A {arx} predicts about as well."
+        else:
+            yield f"Its error is {ratio:.0%} of that of a {arx}."
         covered = measures.coverage[0, judged].mean()
         low, high = COVERAGE
         how = "too narrow" if covered < low else "wide" if covered > high else "about right"

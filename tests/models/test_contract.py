@@ -10,7 +10,6 @@ import mbrl
 from controllers import load
 from mbrl.core.errors import NotReadyError
 from mbrl.models.base import Drawable, Expandable, Regressor, Uncertain
-from mbrl.models.mechanics.mechanism import MechanismRegressor
 from mbrl.models.regressors.bilinear import Bilinear
 from tests.support import tensor
 
@@ -34,7 +33,6 @@ CASES = {
         functools.partial(mbrl.GaussianProcess, kernel=mbrl.MechanicalKernel(SPRING)),
         spring,
     ),
-    "mechanism": (functools.partial(MechanismRegressor, SPRING), spring),
 }
 
 

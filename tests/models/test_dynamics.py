@@ -1,4 +1,4 @@
-"""`Dynamics` on plants that need no more than a plain GP."""
+"""`Dynamics` on a clean plant."""
 
 from dataclasses import replace
 
@@ -69,10 +69,11 @@ def test_repeated_rows_dont_distort_the_fit(model, repeats):
     assert spreads[1] == pytest.approx(spreads[0], rel=0.2)
 
 
-def test_a_constant_column_has_no_say_when_it_changes_later(model):
+def test_a_constant_column_has_no_say_when_it_changes_later():
     def beside(x, volts):
         return np.c_[x, np.full(len(x), volts)]
 
+    model = mbrl.Dynamics(PENDULUM, rigid_body=False).fit(TRAINING)
     spec = replace(PENDULUM, states=[*PENDULUM.states, "volts"])
     other = mbrl.Dynamics(spec).fit(changed(TRAINING, lambda x: beside(x, 12.1)))
     step = other.predict(beside(STATES, 12.101), ACTIONS)

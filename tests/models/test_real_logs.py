@@ -6,26 +6,35 @@ from pathlib import Path
 import pytest
 
 import mbrl
-from benchmarks import logs
-from mbrl.report.open_loop import Windows
+from benchmarks import logs, recordings
+from mbrl.report.baseline import ARX
 
 FOLDER = os.environ.get("MBRL_REAL_LOGS")
+pytestmark = [
+    pytest.mark.skipif(not FOLDER, reason="MBRL_REAL_LOGS doesn't name the recordings' folder"),
+    pytest.mark.filterwarnings("error::UserWarning"),
+]
 
 
-@pytest.mark.skipif(not FOLDER, reason="MBRL_REAL_LOGS doesn't name the folder of the recordings")
-@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
-    ("rig", "delays", "baseline"),
+    ("read", "delays", "baseline"),
     [
-        (logs.double_pendulum, (0, 1), [0.120, 0.612, 1.222, 2.372]),  # its true delay is unknown
-        (logs.pendubot, (1,), [0.058, 0.120, 0.551, 1.107]),
-        (logs.simple_pendulum, (0,), [0.100, 0.441]),
+        (recordings.double_pendulum, (0, 1), [0.120, 0.612, 1.222, 2.372]),  # its delay is unknown
+        (recordings.pendubot, (1,), [0.058, 0.120, 0.551, 1.107]),
+        (recordings.simple_pendulum, (0,), [0.100, 0.441]),
     ],
 )
-def test_the_default_model_beats_the_baselines(rig, delays, baseline):
-    spec, training, test, horizon = rig(Path(FOLDER))
-    model = mbrl.Dynamics(spec).fit(training)
-    windows = Windows.of(test, model, horizon)
+def test_the_default_model_beats_the_baselines(read, delays, baseline):
+    recording = read(Path(FOLDER))
+    model, test = mbrl.Dynamics(recording.spec).fit(recording.training), recording.test
     assert model.delay in delays
-    assert (windows.error(windows.by_model(model))[-1] < baseline).all()
+    assert (logs.errors(model, recording) < baseline).all()
     assert 0.8 <= logs.coverage(map(model.predict_episode, test), test).mean() <= 0.97
+
+
+@pytest.mark.parametrize("read", [recordings.cascaded_tanks, recordings.buck_converter])
+def test_a_black_box_is_no_worse_than_a_tuned_arx(read):
+    recording = read(Path(FOLDER))
+    spec, training, _, horizon = recording[:4]
+    model, arx = mbrl.Dynamics(spec).fit(training), ARX.tuned(spec, training, horizon)
+    assert (logs.errors(model, recording) < 1.05 * logs.errors(arx, recording)).all()

@@ -19,9 +19,11 @@ from mbrl.symbolic.forms import ParametricDynamics
 from tests.rigs import HEATER, PENDULUM, heater, pendulum, rubbing
 from tests.support import Sled, tensor
 
+SAVED = Path(__file__).parents[1] / "saved" / "late-pendulum.mbrl"
+
 
 def error(model, episode, horizon=10):
-    windows = Windows.of([episode], model.memory, horizon, skip=8)
+    windows = Windows.of([episode], model, horizon, skip=8)
     return windows.error(windows.by_model(model))[-1]
 
 
@@ -34,9 +36,11 @@ def forgetful(spec, episodes):
     return mbrl.Dynamics(spec, memory=mbrl.Memory(spec)).fit(episodes)
 
 
+@pytest.mark.parametrize("rigid_body", [True, False])
 @pytest.mark.parametrize("delay", [1, 3])
-def test_a_delay_is_found(delay):
-    model = mbrl.Dynamics(PENDULUM).fit([pendulum(seed, delay=delay) for seed in (0, 1)])
+def test_a_delay_is_found(delay, rigid_body):
+    model = mbrl.Dynamics(PENDULUM, rigid_body=rigid_body)
+    model.fit([pendulum(seed, delay=delay) for seed in (0, 1)])
     assert (model.delay, model.memory.actions, model.memory.changes) == (delay, delay, 0)
     test = pendulum(2, 150, delay=delay)
     assert (error(model, test) < [0.02, 0.06]).all()
@@ -91,32 +95,38 @@ def test_wild_readings_are_left_out():
     assert (error(model, test) < 1.3 * clean).all()
 
 
-def test_unlogged_pushes_are_left_out():
+@pytest.mark.parametrize(("rigid_body", "most"), [(True, 20), (False, 7)])
+def test_unlogged_pushes_are_left_out(rigid_body, most):
+    """A mechanism is judged on windows of several steps, and leaves those out whole."""
     torques = pendulum(0, 150).actions[:, 0]
     pushed = pendulum(0, torques=torques + 8 * np.isin(np.arange(150), [40, 41, 100]))
-    model = mbrl.Dynamics(PENDULUM).fit(mbrl.Episode(pushed.observations, torques))
-    assert {40, 41, 100} <= set(model.fitted.outliers) and len(model.fitted.outliers) < 8
+    model = mbrl.Dynamics(PENDULUM, rigid_body=rigid_body).fit(
+        mbrl.Episode(pushed.observations, torques)
+    )
+    assert {40, 41, 100} <= set(model.fitted.outliers) and len(model.fitted.outliers) <= most
     assert (error(model, pendulum(1)) < [0.02, 0.06]).all()
 
 
 def test_a_mechanism_with_dry_friction_is_predicted_beyond_its_logs():
-    guided, episode = rubbing()
+    mechanism, episode = rubbing()
     plain = mbrl.Dynamics(replace(PENDULUM, velocities={})).fit(episode)
     test = pendulum(1, noise=0, dry=1.0, torques=0.8 * np.sin(0.15 * np.arange(100)))
-    assert (error(guided, test) < 0.6 * error(plain, test)).all()
+    assert (error(mechanism, test) < 0.6 * error(plain, test)).all()
 
 
 def test_every_form_of_a_model_with_dry_friction_takes_the_same_step(tmp_path):
-    model, state, action = rubbing()[0], [0.2, 0.03], [0.5]
+    """The first release gave the GP the direction of motion as a further input."""
+    model, action = load(SAVED), [0.5]
     assert len(model.regressor.fitted.inputs.signs) == 1
     model.save(tmp_path / "model.mbrl")
-    mean, form = model.predict(state, action).mean, ParametricDynamics(model)
-    assert np.array_equal(load(tmp_path / "model.mbrl").predict(state, action).mean, mean)
-    assert form.function(state, action, form.parameters(model)).full()[:, 0] == pytest.approx(mean)
+    mean, form = model.predict([0.2, 0.03], action).mean, ParametricDynamics(model)
+    assert np.array_equal(load(tmp_path / "model.mbrl").predict([0.2, 0.03], action).mean, mean)
+    state = model.extended_start([0.2, 0.03], np.array([action]))
+    assert form.function(state, action, form.parameters(model)).full()[:2, 0] == pytest.approx(mean)
     moments = MomentSimulator(model, np.random.default_rng(0))
-    start = Gaussian(tensor(state), tensor(np.zeros((2, 2))))
+    start = Gaussian(tensor(state), tensor(np.zeros((len(state),) * 2)))
     _, after = moments(start, moments.open_loop(np.array([action])), 1)
-    assert after.mean.numpy() == pytest.approx(mean, abs=0.003)
+    assert after.mean[:2].numpy() == pytest.approx(mean, abs=0.003)
 
 
 def test_a_derived_velocity_is_noisy_for_the_policy():
@@ -142,7 +152,7 @@ def test_left_out_errors_match_refitting_without_the_step():
 
 def test_a_model_saved_by_the_first_release_predicts_as_it_did():
     """It has a delay and dry friction."""
-    model = load(Path(__file__).parents[1] / "saved" / "late-pendulum.mbrl")
+    model = load(SAVED)
     so_far = mbrl.Episode([[0.0, 0.0], [0.01, 0.2], [0.02, 0.3]], [1.0, -1.0])
     expected = np.array([[0.038226, 0.429031], [0.052736, 0.151384]])
     assert model.simulate(so_far, np.zeros((2, 1))) == pytest.approx(expected, abs=1e-6)
@@ -164,5 +174,5 @@ def test_pilco_controls_a_late_plant_from_its_positions_alone():
     for _ in range(3):
         learner.add(run(learner.explorer))
         learner.improve()
-    assert learner.model.memory.actions >= 2
+    assert learner.model.delay == 1
     assert run(learner.policy).observations[-10:] == pytest.approx(0.5, abs=0.05)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import InputError, NumericalError
+from mbrl.core.progress import report
 from mbrl.models.coverage import representative
 from mbrl.optim.base import Bounds, TorchObjective
 from mbrl.optim.lbfgs import LBFGS
@@ -33,6 +34,10 @@ EVIDENCE_ROWS = 300  # hyperparameters are fitted on at most this many rows
 INPUT_PRICE = 2.0  # [nats] the evidence that a doubted input must add to be kept
 LINEAR = 1e-3  # an inverse lengthscale at which an input acts only through the linear term
 LINEAR_VARIANCE = 10.0  # the prior variance of the weight of an input that is added untuned
+LEAST_NOISE = 1e-7  # of a linear mean's targets' variance; any less would spoil its Cholesky factor
+GENTLE = 0.1  # the signal of an RBF term that isn't tuned
+COLLINEAR = 1e-12  # of the largest eigenvalue
+WIDE = 4  # with more outputs, each gets fewer rows
 
 SWEEPS = 20  # of the fixed point
 TERM_PRICE = 2.0  # a variance grows only if its term explains this many times what chance would
@@ -43,40 +48,40 @@ FLOOR = 1e-6  # of a variance, as a share of its first guess; and of the noise, 
 class Hyperparameters:
     """k(x, x′) = signal exp(−½ |(x − x′) / lengthscale|²) + slope Σ xᵢ x′ᵢ, and the noise.
 
-    Where `inverse_lengthscale` (i,) is 0, the input is in neither term.
+    Where `inverse_lengthscale` (i,) is 0, the input is in neither term; but with a `linear_mean`,
+    every input is in the linear one.
     """
 
     inverse_lengthscale: Tensor
     signal: float
     slope: float
     noise: float
+    linear_mean: bool = False
 
     def with_noise(self, noise: float) -> Self:
         return replace(self, noise=noise)
 
-    def with_linear_inputs(self, places: Sequence[int]) -> Self:
-        inverse_lengthscale = torch.tensor(
-            np.insert(self.inverse_lengthscale.numpy(), places, LINEAR)
-        )
+    def with_inputs(self, sources: np.ndarray) -> Self:
+        new = 0 if self.linear_mean else LINEAR
         return replace(
-            self, inverse_lengthscale=inverse_lengthscale, slope=max(self.slope, LINEAR_VARIANCE)
+            self,
+            inverse_lengthscale=torch.tensor(np.append(self.inverse_lengthscale, new)[sources]),
+            slope=max(self.slope, LINEAR_VARIANCE),
         )
-
-    def with_all_inputs(self) -> Self:
-        return replace(self, inverse_lengthscale=self.inverse_lengthscale.clamp(min=LINEAR))
 
 
 def maximise_evidence(
-    x: Tensor, y: Tensor, label_variance: Tensor, doubted: np.ndarray
+    x: Tensor, y: Tensor, label_variance: Tensor, doubted: np.ndarray, linear: Tensor | None = None
 ) -> Hyperparameters:
     """The most probable hyperparameters for inputs (n, i) and targets (n,).
 
     `label_variance` (n,) adds to the learned noise. Inputs that are constant are dropped, and so
     are those among `doubted` (i,) that the data doesn't call for. A long lengthscale would not do
-    instead: it still bends predictions far from the data.
+    instead: it still bends predictions far from the data. With `linear` (n, j), the linear term
+    takes those inputs in place of `x`.
     """
-    evidence = _Evidence(x, y, label_variance)
-    loss = evidence.optimise(iterations=60)
+    evidence = _Evidence(x, y, label_variance, linear)
+    loss = evidence.optimise(iterations=60 if linear is None else 25)
     dropped = False
     for column in evidence.least_relevant_first():
         if doubted[column]:
@@ -88,8 +93,45 @@ def maximise_evidence(
             else:
                 evidence.kept[column] = 1
     if dropped:
-        evidence.optimise(iterations=15)
+        evidence.optimise(iterations=15 if linear is None else 5)
     return evidence.hyperparameters()
+
+
+def tune_residuals(
+    x: Tensor, y: Tensor, curved: np.ndarray, *, gentle: bool
+) -> list[Hyperparameters]:
+    """For each target (n, o), a linear mean of inputs (n, i), and an RBF term on the `curved` (i,).
+
+    That term is tuned on the residuals of least squares on all rows, whose slopes it may correct.
+    If `gentle`, it is set and not tuned.
+    """
+    values, axes = torch.linalg.eigh(x.T @ x)
+    kept = values > COLLINEAR * values[-1]
+    basis = x @ (axes[:, kept] * values[kept].rsqrt())
+    errors = y - basis @ (basis.T @ y)
+    left = (errors.square().sum(0) / max(len(x) - basis.shape[1] - 1, 1)).clamp(min=LEAST_NOISE)
+    flat, priors = x.new_zeros(x.shape[1]), []
+    some = evidence_rows(x[:, curved], y.shape[1]) if curved.any() and not gentle else None
+    for error, share in zip(errors.T, left.tolist(), strict=True):
+        prior = Hyperparameters(flat, FLOOR * share, LINEAR_VARIANCE, share, linear_mean=True)
+        if gentle:
+            inverse_lengthscale = (flat + torch.tensor(curved)) / LENGTHSCALE[0]
+            prior = replace(prior, inverse_lengthscale=inverse_lengthscale, signal=GENTLE)
+        elif some is not None and share > LEAST_NOISE:
+            report("Fitting what the linear model misses", len(priors) / len(left))
+            target, linear = error[some] / share**0.5, basis[some] * (len(x) / kept.sum()) ** 0.5
+            doubted = np.ones(curved.sum(), bool)
+            own = maximise_evidence(x[some][:, curved], target, 0 * target, doubted, linear)
+            prior = replace(
+                prior,
+                inverse_lengthscale=flat.masked_scatter(
+                    torch.tensor(curved), own.inverse_lengthscale
+                ),
+                signal=own.signal * share,
+                noise=max(own.noise * share, LEAST_NOISE),
+            )
+        priors.append(prior)
+    return priors
 
 
 def smooth(start: Hyperparameters, x: Tensor, y: Tensor, shortest: float) -> Hyperparameters:
@@ -164,10 +206,10 @@ def tune_variances(
     return variances, white.item(), sensor.item()
 
 
-def evidence_rows(z: Tensor) -> np.ndarray:
+def evidence_rows(z: Tensor, outputs: int = 1) -> np.ndarray:
     """The rows of standardised inputs (n, i) that hyperparameters are fitted on."""
-    spread_out = EVIDENCE_ROWS // 2 if len(z) > EVIDENCE_ROWS else 0
-    return representative(z.numpy(), spread_out)[:EVIDENCE_ROWS]
+    count = max(EVIDENCE_ROWS * WIDE**2 // max(outputs, WIDE) ** 2, EVIDENCE_ROWS // 3)
+    return representative(z.numpy(), count // 2 if len(z) > count else 0)[:count]
 
 
 def _loss(gram: Tensor, y: Tensor) -> Tensor:
@@ -187,8 +229,10 @@ def _minimise(objective: TorchObjective, iterations: int, bounds: Bounds) -> Non
 
 
 class _Evidence:
-    def __init__(self, x: Tensor, y: Tensor, label_variance: Tensor) -> None:
-        self.x, self.y, self.label_variance = x, y, label_variance
+    def __init__(
+        self, x: Tensor, y: Tensor, label_variance: Tensor, linear: Tensor | None = None
+    ) -> None:
+        self.x, self.y, self.label_variance, self.linear = x, y, label_variance, linear
         self.kept = (x != x[0]).any(0).double()
         log = Positive(transform=torch.exp, inv_transform=torch.log)
         kernels = gpytorch.kernels
@@ -211,7 +255,8 @@ class _Evidence:
 
     def loss(self) -> Tensor:
         x = self.x * self.kept
-        gram = self.rbf.forward(x, x) + self.plane.forward(x, x).to_dense()
+        linear = x if self.linear is None else self.linear
+        gram = self.rbf.forward(x, x) + self.plane.forward(linear, linear).to_dense()
         return _loss(gram + torch.diag(self.label_variance + self.likelihood.noise), self.y)
 
     def optimise(self, iterations: int) -> float:

@@ -14,7 +14,7 @@ from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
 from mbrl.models.base import InputHints, Prior
 from mbrl.models.expansion import Expansion
-from mbrl.models.regressors.evidence import evidence_rows, maximise_evidence, smooth
+from mbrl.models.regressors.evidence import evidence_rows, maximise_evidence, smooth, tune_residuals
 from mbrl.models.regressors.kernels.adapter import GPyTorchKernel
 from mbrl.models.regressors.kernels.base import Kernel
 from mbrl.models.regressors.kernels.posterior import KernelFunctions, KernelPosterior
@@ -70,12 +70,25 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
             return self.kernel.tune(*data, inputs)
         inputs, _, outputs = self._standardise(x, y, label_variance)
         doubted = np.ones(x.shape[1], bool) if self._hints is None else self._hints.doubted
-        doubted, some = np.pad(doubted, (0, len(inputs.signs))), evidence_rows(outputs[0][0])
+        doubted, some = (
+            np.pad(doubted, (0, len(inputs.signs))),
+            evidence_rows(outputs[0][0], len(outputs)),
+        )
         priors = []
         for i, (z, target, variance) in enumerate(outputs):
             report("Fitting the model", i / len(outputs))
             priors.append(maximise_evidence(z[some], target[some], variance[some], doubted))
         return priors
+
+    @property
+    def takes_linear_mean(self) -> bool:
+        return self.kernel is None and not self.zero_mean
+
+    def tune_residual(
+        self, x: Tensor, y: Tensor, curved: np.ndarray, *, gentle: bool = False
+    ) -> Sequence[Prior]:
+        inputs, _, (x, y, _) = self._scale(x, y, None)
+        return tune_residuals(inputs(x), y, curved, gentle=gentle)
 
     def condition(
         self,
@@ -96,7 +109,7 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
             Posterior.condition(prior, *data, self.inducing)
             for prior, data in zip(priors, outputs, strict=True)
         ]
-        self._fit, self._mean = GaussianFit(inputs, targets, Posterior.stack(posteriors)), None
+        self._fit, self._mean = (GaussianFit(inputs, targets, Posterior.stack(posteriors)), None)
         return self
 
     def smooth(
@@ -115,7 +128,7 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
         if not marked.any():
             return None
         data = self._standardise(x, y, None)[2]
-        some = evidence_rows(data[0][0])
+        some = evidence_rows(data[0][0], len(data))
         return [
             smooth(prior, z[some], target[some], shortest) if rough else prior
             for prior, (z, target, _), rough in zip(priors, data, marked, strict=True)
@@ -131,11 +144,26 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
             root = solve(features.mT @ features, features[:, 0])[1]
         return Regression(features, targets.T, (sd * fit.targets.sd).T, root)
 
+    def weights(self) -> Tensor:
+        return self.fitted.posterior.mean
+
+    def with_weights(self, weights: Tensor) -> Self:
+        return self._with_posterior(replace(self.fitted.posterior, mean=weights))
+
+    def features(self, x: Tensor) -> Tensor:
+        fit = self.fitted
+        return fit.posterior.features(fit.inputs(x))[0] * fit.targets.sd[:, None]
+
     def updated(self, x: Tensor, y: Tensor) -> Self:
         """The hyperparameters stay."""
-        fit, gp = self.fitted, copy.copy(self)
-        posterior = fit.posterior.updated(fit.inputs(x), fit.targets(y), self.inducing)
-        gp._fit, gp._mean = replace(fit, posterior=posterior), None
+        fit = self.fitted
+        return self._with_posterior(
+            fit.posterior.updated(fit.inputs(x), fit.targets(y), self.inducing)
+        )
+
+    def _with_posterior(self, posterior: Posterior | KernelPosterior) -> Self:
+        gp = copy.copy(self)
+        gp._fit, gp._mean = replace(self.fitted, posterior=posterior), None
         return gp
 
     def _standardise(
@@ -213,7 +241,11 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
         self, weights: Tensor, prior: tuple[Tensor, ...] | None = None
     ) -> Callable[[Tensor], Tensor]:
         """Functions in the data's units, from weights (p, o, i + b) and a draw from the prior."""
-        inputs, targets, posterior = self.fitted.inputs, self.fitted.targets, self.fitted.posterior
+        inputs, targets, posterior = (
+            self.fitted.inputs,
+            self.fitted.targets,
+            self.fitted.posterior,
+        )
         if isinstance(posterior, KernelPosterior):
             return KernelFunctions(posterior, targets, weights)
         centres, whiten = posterior.centres, posterior.whiten

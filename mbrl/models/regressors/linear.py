@@ -27,10 +27,7 @@ class FlatPrior:
     def with_noise(self, noise: float) -> Self:
         return type(self)(noise)
 
-    def with_linear_inputs(self, places: Sequence[int]) -> Self:
-        return self
-
-    def with_all_inputs(self) -> Self:
+    def with_inputs(self, sources: np.ndarray) -> Self:
         return self
 
 

@@ -25,6 +25,7 @@ from mbrl.models.regressors.evidence import Hyperparameters
 
 ROUNDING = 1e-12  # below this share of the signal, a pivot is rounding error
 TOLERANCE = 1e-3  # of the noise: the variance that may be left out, summed over the data
+RESIDUAL_POINTS = 100  # at most, beside a linear mean
 NOVEL = 0.05  # of the noise: a new input that leaves more variance out becomes an inducing point
 
 
@@ -62,7 +63,7 @@ class InducingPosterior(Saveable, ABC, kind="InducingPosterior"):
             row = torch.einsum("oa,oab->ob", features[:, -self.whiten.shape[1] :], self.whiten)
             whiten, root = pad(self.whiten, (0, 1, 0, 1)), pad(self.root, (0, 1, 0, 1))
             pivot = torch.where(novel, left_out.rsqrt(), 0)
-            whiten[:, -1], root[:, -1, -1] = pad(-row, (0, 1), value=1) * pivot[:, None], 1
+            whiten[:, -1], root[:, -1, -1] = (pad(-row, (0, 1), value=1) * pivot[:, None], 1)
             centres, mean = torch.cat([self.centres, self._centre(x)], -2), pad(self.mean, (0, 1))
             posterior = replace(self, centres=centres, whiten=whiten, mean=mean, root=root)
             features, left_out = posterior.features(x)
@@ -98,16 +99,16 @@ class Posterior(InducingPosterior, kind="Posterior"):
         factor, chosen, left_out = pivoted_cholesky(
             lambda row: prior.signal * np.exp(-0.5 * np.square(points - points[row]).sum(1)),
             diagonal,
-            limit,
+            min(limit, RESIDUAL_POINTS) if prior.linear_mean else limit,
             tolerance * prior.noise,
         )
-        slope = prior.slope**0.5 * (prior.inverse_lengthscale > 0).double()
+        slope = prior.slope**0.5 * ((prior.inverse_lengthscale > 0) | prior.linear_mean).double()
         sd = (prior.noise + label_variance + left_out).sqrt()
         features = torch.cat([x * slope, factor], dim=1) / sd[:, None]
         mean, root = weights.solve(features.T @ features, features.T @ (y / sd))
         signal, noise = x.new_tensor(prior.signal), x.new_tensor(prior.noise)
         whiten = weights.invert_lower(factor[chosen])
-        parts = noise, z[chosen], whiten, mean, root, prior.inverse_lengthscale, signal, slope
+        parts = (noise, z[chosen], whiten, mean, root, prior.inverse_lengthscale, signal, slope)
         return cls(*(part[None] for part in parts))
 
     @classmethod

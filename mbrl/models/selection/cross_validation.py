@@ -2,15 +2,15 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, Self, TypeVar
+from typing import Literal, Protocol, Self, TypeVar, cast
 
 import numpy as np
 from torch import Tensor
 
 from mbrl.core.errors import Array
-from mbrl.models.base import Bayesian, Hintable, InputHints, Prior, Regressor
+from mbrl.models.base import Bayesian, Hintable, InputHints, Prior, Regressor, Semiparametric
 from mbrl.models.open_loop import open_loop
 from mbrl.models.steps import Mean, Transitions, through
 from mbrl.models.weights import Regression
@@ -18,6 +18,7 @@ from mbrl.models.weights import Regression
 FOLDS = 5  # blocks of consecutive steps; a step's neighbours would give it away
 STARTS = 24  # rollouts in each block
 
+Form = Literal["regressor", "linear", "linear + GP"]
 AnyRegressor = TypeVar("AnyRegressor", bound=Regressor)
 
 
@@ -36,13 +37,18 @@ class Candidate(Protocol):
 
 @dataclass(frozen=True)
 class CrossValidated:
-    """A fitted regressor with its data. It has learned `targets` (rows, o): what `mean` leaves."""
+    """A fitted regressor with its data. It has learned `targets` (rows, o): what `mean` leaves.
+
+    `fold_weights` (folds, o, d) are its weights without each block, if not those of a one-step fit.
+    """
 
     steps: Transitions
     regressor: Bayesian
     priors: Sequence[Prior]
     targets: Tensor
     mean: Mean | None
+    form: Form = "regressor"
+    fold_weights: Tensor | None = None
 
     @classmethod
     def fit(
@@ -51,14 +57,35 @@ class CrossValidated:
         regressor: Bayesian,
         mean: Mean | None,
         priors: Sequence[Prior] | None = None,
+        form: Form = "regressor",
     ) -> Self:
         """A copy of `regressor` on `steps`. Without `priors` it is tuned: the slow part."""
-        regressor, targets = hinted(regressor, steps.hints()), steps.remainder(mean)
+        regressor = hinted(regressor, steps.hints(linear=form != "regressor"))
+        targets = steps.remainder(mean)
+        if priors is None and form != "regressor":
+            curved = steps.curved & (form != "linear")
+            priors = cast(Semiparametric, regressor).tune_residual(steps.inputs, targets, curved)
         priors = priors or regressor.tune(steps.inputs, targets)
-        return cls(steps, regressor.condition(priors, steps.inputs, targets), priors, targets, mean)
+        regressor = regressor.condition(priors, steps.inputs, targets)
+        return cls(steps, regressor, priors, targets, mean, form)
 
     def refit(self, steps: Transitions, priors: Sequence[Prior] | None = None) -> Self:
-        return self.fit(steps, self.regressor, self.mean, priors)
+        return self.fit(steps, self.regressor, self.mean, priors, self.form)
+
+    def with_memory(self, steps: Transitions) -> Self:
+        """A quick refit to `steps` with another memory, in which no kernel is tuned."""
+        if self.form == "linear":
+            return self.refit(steps)
+        sources = steps.sources(self.steps)
+        return self.refit(steps, [prior.with_inputs(sources) for prior in self.priors])
+
+    def with_gentle_gp(self, steps: Transitions) -> Self:
+        """A linear mean of `steps`, with a GP that has long lengthscales."""
+        gp = cast(Semiparametric, hinted(self.regressor, steps.hints(linear=True)))
+        priors = gp.tune_residual(
+            steps.inputs, steps.remainder(self.mean), steps.curved, gentle=True
+        )
+        return self.fit(steps, self.regressor, self.mean, priors, "linear + GP")
 
     @property
     def noise_shares(self) -> Array:
@@ -89,10 +116,14 @@ class CrossValidated:
     @property
     def held_out_scores(self) -> Array:
         """(rows, o): each step's z-score under the fit to the other blocks."""
-        return self._held_out[1].numpy()
+        if self.fold_weights is None:
+            return self._held_out[1].numpy()
+        weights = self.fold_weights[blocks_of(self.steps)[self.steps.rows]].transpose(0, 1)
+        return (self.regression.targets - (self.regression.features * weights).sum(-1)).T.numpy()
 
     def rollout_errors(self, starts: np.ndarray, horizon: int) -> Array:
-        steps, learned = self.steps, self.regressor.expand(self._held_out[0])
+        weights = self._held_out[0] if self.fold_weights is None else self.fold_weights
+        steps, learned = self.steps, self.regressor.expand(weights)
         advance = through(steps.memory, steps.kinematics, learned, self.mean)
         rows = starts + np.arange(horizon)[:, None, None]
         path = open_loop(advance, steps.states[starts], steps.actions[rows])
@@ -107,14 +138,21 @@ def hinted(regressor: AnyRegressor, hints: InputHints) -> AnyRegressor:
     return regressor
 
 
-def held_out_losses(candidates: Sequence[Candidate]) -> Array | None:
+def held_out_losses(
+    candidates: Sequence[Candidate], reach: int = 1, *, with_suspects: bool = False
+) -> Array | None:
     """The log of each one's multi-step error in each block, (candidates, folds).
 
     It is averaged over states and horizons, so that their units and sizes don't matter. All start
     from the same steps. None, if the data is too short to hold runs of steps out.
+    The runs last up to `reach` times the steps' horizon. They avoid the steps that any of the
+    candidates left out, or `with_suspects` only those that all did.
     """
     steps = max((c.steps for c in candidates), key=lambda steps: steps.memory.depth)
-    horizon, blocks = steps.horizon, blocks_of(steps)
+    outliers = (np.all if with_suspects else np.any)([c.steps.outliers for c in candidates], axis=0)
+    if (outliers != steps.outliers).any():
+        steps = replace(steps, outliers=outliers)
+    horizon, blocks = long_horizon(steps, reach), blocks_of(steps)
     first = steps.rows[steps.starts(horizon)]
     whole = first[blocks[first] == blocks[first + horizon - 1]]
     choices = [whole[blocks[whole] == k] for k in range(FOLDS)]
@@ -130,6 +168,13 @@ def held_out_losses(candidates: Sequence[Candidate]) -> Array | None:
             shares = np.fmin(candidate.rollout_errors(starts, horizon) ** 2 / spread, 9.0)
         losses.append(np.log(shares[..., moving].mean(1) + 1e-6).mean((0, 2)) / 2)
     return np.array(losses)[:, used]
+
+
+def long_horizon(steps: Transitions, reach: int) -> int:
+    """Up to `reach` times the steps' horizon, as far as their runs and blocks have room."""
+    lengths = np.array([len(run) for run in steps.runs(steps.rows)])
+    room = min(lengths @ lengths // lengths.sum(), len(steps.rows) // FOLDS) // 2
+    return int(max(min(reach * steps.horizon, room), steps.horizon))
 
 
 def blocks_of(steps: Transitions, count: int = FOLDS) -> np.ndarray:

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from mbrl.core.errors import Array
-from mbrl.models.base import Bayesian, Regressor, Tunable, Uncertain
+from mbrl.models.base import Bayesian, Regressor, Semiparametric, Tunable, Uncertain
 from mbrl.models.outliers import robust_sd
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.selection.cross_validation import CrossValidated, blocks_of, hinted
+from mbrl.models.selection.forms import Structure, choose_form
 from mbrl.models.selection.structure import choose_structure
 from mbrl.models.steps import Mean, Transitions
 
@@ -40,16 +41,26 @@ class Selection:
 
 
 def select(
-    regressor: Regressor, steps: Transitions, mean: Mean | None, *, choose_memory: bool
+    regressor: Regressor,
+    steps: Transitions,
+    mean: Mean | None,
+    *,
+    choose_memory: bool,
+    former: Structure | None = None,
 ) -> Selection:
     """Fit a copy of `regressor` to what `mean` leaves of `steps`.
 
     One that isn't `Tunable` is fitted twice: to all steps, and to most of them for calibration.
+    The search starts from the `former` fit's structure, and leaves it only on clear evidence.
     """
     own, gp = _is_bayesian(regressor), GaussianProcess(SURROGATE_INDUCING)
     searcher = copy.deepcopy(regressor) if _is_bayesian(regressor) else gp
-    plain = CrossValidated.fit(steps, searcher, mean)
-    best = choose_structure(plain, choose_memory=choose_memory, surrogate=not own)
+    if own and isinstance(searcher, Semiparametric) and searcher.takes_linear_mean:
+        best = choose_form(steps, searcher, mean, choose_memory=choose_memory, former=former)
+    else:
+        kept = steps.remembering(*former[1:]) if former else steps
+        plain = CrossValidated.fit(kept, searcher, mean)
+        best = choose_structure(plain, choose_memory=choose_memory, surrogate=not own)
     if own:
         noise, calibration = best.regressor.noise.numpy(), np.ones(len(best.priors))
         if len(best.steps.rows) >= CALIBRATION_ROWS:

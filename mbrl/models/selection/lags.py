@@ -12,7 +12,6 @@ from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.models.outliers import robust_sd
 from mbrl.models.selection.cross_validation import CrossValidated, held_out_losses, log_error_ratio
-from mbrl.models.steps import Transitions
 
 MOST_CHANGES, MOST_ACTIONS = 6, 30  # the longest memory that is tried [steps]
 EXACT = 1e-4  # a fit that leaves less than this share of the variance has nothing left to explain
@@ -21,8 +20,6 @@ EXACT = 1e-4  # a fit that leaves less than this share of the variance has nothi
 SIGNIFICANT = 12.0, 30.0
 DECISIVE = 0.4  # the share of the noise that is left; filtering alone never gives below a half
 CLEARLY_BETTER = np.log(0.8)  # in held-out multi-step error
-NOISY = 0.25  # the share of a change's variance that is noise, in a plant that is logged fast
-FILTER_LAGS = 15  # [steps] the memory that is then tried
 
 
 class Proposal(NamedTuple):
@@ -64,33 +61,6 @@ def _is_better(longer: CrossValidated, shorter: CrossValidated, decisive: bool) 
     return log_error_ratio(longer, shorter) < CLEARLY_BETTER
 
 
-def with_long_memory(model: CrossValidated) -> CrossValidated:
-    """A long, linear memory, if noise drowns a step's change and that clearly predicts better.
-
-    No single lag then shows in the evidence, though together they reveal the slow motion.
-    """
-    steps, memory, spec = model.steps, model.steps.memory, model.steps.memory.spec
-    free = ~np.isin(spec.states, [*spec.velocities])[steps.kinematics.learned]
-    lags = min(
-        FILTER_LAGS, _deepest_lag(steps), len(steps.rows) // (8 * (spec.n_states + spec.n_actions))
-    )
-    noise = model.noise_shares
-    if lags <= max(memory.changes, 3) or not (noise[free] > NOISY).any():
-        return model
-    report("Trying a long memory")
-    longer = Proposal(lags, max(lags, memory.actions), 0.0, np.ones(len(noise)))
-    other = _with_linear_memory(model, longer)
-    # Inputs that were dropped on a sample of the rows may well show in all of them.
-    priors = [p.with_all_inputs() for p in other.priors]
-    other = other.refit(other.steps, priors)
-    return other if log_error_ratio(other, model) < CLEARLY_BETTER else model
-
-
-def _deepest_lag(steps: Transitions) -> int:
-    """The deepest memory that leaves most steps of an episode with a known history."""
-    return int(np.median([len(sent) for sent in steps.sent]) // 4)
-
-
 def _propose(model: CrossValidated) -> list[Proposal]:
     """The memories whose contents, as linear terms, best explain what the fit couldn't.
 
@@ -99,7 +69,7 @@ def _propose(model: CrossValidated) -> list[Proposal]:
     steps, memory, spec = model.steps, model.steps.memory, model.steps.memory.spec
     n, m, rows = spec.n_states, spec.n_actions, len(steps.rows)
     open_outputs = model.noise_shares > EXACT
-    reach = _deepest_lag(steps)
+    reach = steps.deepest_lag
     deepest = steps.remembering(min(MOST_CHANGES, reach), min(MOST_ACTIONS, reach))
     columns = deepest.states[steps.rows, n:]
     columns = columns - columns.mean(0)
@@ -142,13 +112,10 @@ def _left_over(gram: Array, columns: np.ndarray) -> Array:
 
 def _with_linear_memory(model: CrossValidated, proposal: Proposal) -> CrossValidated:
     """A quick refit: the new inputs enter linearly, and nothing is tuned."""
-    old, spec = model.steps.memory, model.steps.memory.spec
-    places = [spec.n_states * (1 + old.changes)] * spec.n_states * (proposal.changes - old.changes)
-    places += [old.size] * spec.n_actions * (proposal.actions - old.actions)
+    steps = model.steps.remembering(proposal.changes, proposal.actions)
+    sources = steps.sources(model.steps)
     priors = [
-        prior.with_linear_inputs(places).with_noise(
-            max(prior.noise * left, min(prior.noise, EXACT))
-        )
+        prior.with_inputs(sources).with_noise(max(prior.noise * left, min(prior.noise, EXACT)))
         for prior, left in zip(model.priors, proposal.left, strict=True)
     ]
-    return model.refit(model.steps.remembering(proposal.changes, proposal.actions), priors)
+    return model.refit(steps, priors)

@@ -12,7 +12,7 @@ from mbrl.core.progress import report
 from mbrl.models.base import Smoothable
 from mbrl.models.outliers import CONFIRMED, RARE, find_suspects
 from mbrl.models.selection.cross_validation import CrossValidated, log_error_ratio
-from mbrl.models.selection.lags import with_long_memory, with_more_memory
+from mbrl.models.selection.lags import with_more_memory
 
 ROUNDS = 3
 ROUGH = 0.01  # the share of unexplained variance at which the likelihood may chase model error
@@ -40,9 +40,7 @@ def choose_structure(
     model = remembering(plain)
     if (cleaner := without_outliers(model)) is not None:
         model = remembering(cleaner)
-    if not surrogate:
-        model = smoothed(model)
-    return with_long_memory(model) if choose_memory else model
+    return model if surrogate else smoothed(model)
 
 
 def without_outliers(model: CrossValidated) -> CrossValidated | None:
@@ -57,11 +55,17 @@ def without_outliers(model: CrossValidated) -> CrossValidated | None:
         trimmed = trimmed.refit(trimmed.steps.without(suspects))
     if trimmed is model:
         return None
-    # The fit that never saw the suspects judges them, and those that it can explain come back.
-    steps = replace(trimmed.steps, outliers=model.steps.outliers)
+    cleaner = with_confirmed_outliers(trimmed, model.steps.outliers)
+    return cleaner if (cleaner.steps.outliers != model.steps.outliers).any() else None
+
+
+def with_confirmed_outliers(trimmed: CrossValidated, known: np.ndarray) -> CrossValidated:
+    """A fit judges the suspects that it never saw, and takes back those that it can explain.
+
+    The steps that `known` (N,) marks stay out.
+    """
+    steps = replace(trimmed.steps, outliers=known)
     confirmed = (abs(trimmed.scores(steps)) > CONFIRMED).any(1) & trimmed.steps.outliers[steps.rows]
-    if not confirmed.any():
-        return None
     return trimmed.refit(steps.without(confirmed, steps.kinematics), trimmed.priors)
 
 

@@ -62,11 +62,8 @@ class KernelPrior:
         ratio = noise / self.noise
         return replace(self, white=ratio * self.white, sensor=ratio * self.sensor)
 
-    def with_linear_inputs(self, places: Sequence[int]) -> Self:
-        return replace(self, linear=np.insert(self.linear, places, True))
-
-    def with_all_inputs(self) -> Self:
-        return self
+    def with_inputs(self, sources: np.ndarray) -> Self:
+        return replace(self, linear=np.append(self.linear, True)[sources])
 
 
 @runtime_checkable
