@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mbrl.core.errors import Array
+from mbrl.system.space import StateSpace
 from mbrl.system.spec import SystemSpec
 
 HISTORY = 8  # [steps] of change that tell how a reading came to rest
@@ -26,6 +27,8 @@ class FreezeDetector:
 
     def __init__(self, spec: SystemSpec, measured: Sequence[str], patience: float | None) -> None:
         self._spec, self._names = spec, np.array(measured)
+        angles = np.flatnonzero(np.isin(self._names, spec.angles))
+        self._space = StateSpace(len(measured), tuple(angles.tolist()))
         self._is_position = np.isin(self._names, list(spec.velocities))
         self._patience = max(round((patience or 0.2) / spec.dt), 1 if patience else 5)
         self._long_patience = self._patience * (1 if patience else 5)
@@ -44,7 +47,7 @@ class FreezeDetector:
         last, self._last = self._last, reading
         if last is None:
             return ""
-        change = reading - last
+        change = self._space.difference(reading, last)
         still = change == 0
         self._abrupt = np.where(self._held == 0, self._was_changing(), self._abrupt)
         self._held = np.where(still, self._held + 1, 0)

@@ -35,6 +35,12 @@ def test_a_rig_that_settles_under_a_holding_torque_is_not_frozen():
     assert alarm(PENDULUM, TICK * counts, 1.2) == (None, "")
 
 
+@pytest.mark.parametrize("beyond", [1, 3, 10, 30])
+def test_an_angle_that_wraps_as_it_settles_is_not_frozen(beyond):
+    counts = np.round((1024 + beyond) * (1 - 0.5 ** np.arange(60)))
+    assert alarm(PENDULUM, TICK * ((counts + 1024) % 2048 - 1024), 0.2) == (None, "")
+
+
 def test_a_reading_that_stops_dead_is_frozen_only_while_the_rig_is_driven():
     readings = freeze(TICK * np.arange(100) ** 2, 10)
     assert alarm(PENDULUM, readings, 0.5)[0] == 15
