@@ -71,7 +71,9 @@ def save_gif(path: PathLike, frames: Sequence[np.ndarray], dt: float) -> None:
     # A GIF counts in hundredths of a second. Rounding the starts keeps errors from adding up.
     starts = 10 * np.floor(100 * dt * np.array(shown) + 0.501).astype(int)
     # One palette for all frames is many times faster, and doesn't flicker.
-    palette = Image.fromarray(np.vstack([frame[::7, ::7] for frame in frames])).quantize()
+    # The sampled grid shifts from frame to frame, or a thin line could lose its colour.
+    samples = [frame[t % 7 :: 7, t // 7 % 7 :: 7].reshape(-1, 3) for t, frame in enumerate(frames)]
+    palette = Image.fromarray(np.vstack(samples)[None]).quantize()
     first, *rest = (
         Image.fromarray(frames[i]).quantize(palette=palette, dither=Image.Dither.NONE)
         for i in shown

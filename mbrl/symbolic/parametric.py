@@ -34,7 +34,7 @@ class ParametricDynamics:
         self._form = None
         if model.mechanism is not None or (model.rigid_body and is_mechanism(spec)):
             self._form = Form.of(spec, np.ones(spec.n_states))
-        builders = [self._black_box, self._grey_box]
+        builders: list[Callable[..., Transition]] = [self._black_box, self._grey_box]
         state, action = casadi.MX.sym("s", model.memory.size), casadi.MX.sym("u", spec.n_actions)
         fit = casadi.MX.sym("parameters", len(self.parameters(model)))
         forms, start = [], 1  # the first parameter says which form holds
@@ -105,7 +105,7 @@ class ParametricDynamics:
         shapes |= {"frequencies": (o, 0, i), "phases": (o, 0), "fourier_weights": (1, o, 0)}
         shapes |= {"signs": (k, given)}
         names = [field.name for field in dataclasses.fields(Expansion)]
-        return [_pad(f and getattr(f, name), *shapes[name]) for name in names]
+        return [_pad(getattr(f, name, None), *shapes[name]) for name in names]
 
 
 class _Unrolled:
