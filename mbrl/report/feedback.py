@@ -18,7 +18,7 @@ from mbrl.system.spec import SystemSpec
 
 MOST_LAGS, MOST_ROWS = 32, 5000
 POLES = (0.5, 0.75, 0.9, 0.96, 0.985, 0.995, 1.0)  # of low-pass filters, and an integrator
-ALONE, NONE = 0.25, 0.9  # the share of the innovation that the readings leave
+ALONE, NONE = 0.15, 0.9  # the share of the innovation that the readings leave
 
 
 def is_feedback_alone(spec: SystemSpec, episodes: Sequence[Episode], action: int) -> bool:
@@ -55,6 +55,7 @@ class _Table:
             readings = np.column_stack([recent, spec.space.features(path[:-1]), *filtered])
             # At a limit the law doesn't hold, and its integral may come out with any offset.
             limited = abs(sent - middle) >= (1 - NEGLIGIBLE) * reach
+            limited[1:] |= limited[:-1].copy()
             run = runs + np.cumsum(limited)
             used, runs = ~limited & (np.arange(len(sent)) > lags), runs + len(sent) + 1
             parts.append([column[used] for column in (sent, past, readings, run)])

@@ -47,7 +47,7 @@ def linear_fit(episode, changes, actions):
 def test_the_linear_mean_is_least_squares():
     fit = linear_fit(filtered(0, [0, 1, 0.5], [1, -1.2, 0.5], noise=0.05), 2, 1)
     x = np.c_[fit.steps.inputs, np.ones(len(fit.targets))]
-    expected = x @ np.linalg.lstsq(x, fit.targets)[0]
+    expected = x @ np.linalg.lstsq(x, fit.targets.numpy())[0]
     assert fit.regressor.predict(fit.steps.inputs).numpy() == pytest.approx(expected, abs=1e-3)
 
 
