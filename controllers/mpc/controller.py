@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from controllers.mpc.course import Course
 from controllers.mpc.planners import PLANNERS, Planner
 from controllers.mpc.progress import Progress
 from controllers.mpc.receding import RecedingHorizon
@@ -107,10 +108,20 @@ class MPC(RecedingHorizon, kind="MPC"):
         result = self._planner(task)
         if result.ok and isinstance(terms := task.terms, GoalTerms):
             if self._progress is None:
-                wait = max(self.horizon, self._timing.natural)
-                self._progress = Progress(self._fine, terms.weights[: self.spec.n_states], wait)
+                weights = terms.weights[: self.spec.n_states]
+                self._progress = Progress(self._fine, weights, self._timing)
             self._progress.update(self._clock, result.x.reshape(task.guess.shape), terms.targets)
         return result
+
+    def _steer(self, course: Course) -> Array:
+        if better := self._planner.idle():  # the next solve starts from it
+            self._path = better.x.reshape(-1, len(self._predictor.scale))
+        return course.action
+
+    @property
+    def _terminal_suffices(self) -> bool:
+        plain = type(self.cost) is QuadraticCost and not self.spec.angles
+        return plain and self.settings.terminal_cost and not self.settings.state_limits
 
     def _reasons(self) -> list[str | None]:
         return [*super()._reasons(), self._progress.trouble if self._progress else None]

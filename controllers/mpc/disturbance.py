@@ -8,7 +8,7 @@ import numpy as np
 
 from mbrl.core.errors import Array
 
-WINDOW = 20  # steps
+WINDOW = 20  # errors
 OUTLIER = 4.0  # standard deviations
 SURE = (2.0, 3.5)  # standard errors of the mean, at which it starts to count and counts in full
 

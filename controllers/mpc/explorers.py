@@ -5,7 +5,7 @@ from mbrl.core.errors import Array
 
 
 class ExploringMPC(MPC, kind="ExploringMPC"):
-    """An `MPC` whose model learns online from each stride, if it can, until `reset`.
+    """An `MPC` whose model learns online as it goes, if it can, until `reset`.
 
     A plan that fails for want of data is then not tried twice in one trial, which so gets further
     and brings back better data. The trial ends outside the spec's own state limits, as any does.

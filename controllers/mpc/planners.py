@@ -1,8 +1,10 @@
 """Three ways to a plan: downhill from the last one, by sampling, or both."""
 
-from collections.abc import Callable
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
@@ -14,16 +16,22 @@ from mbrl.optim.sampling import CrossEntropy
 WARM, COLD = 5, 20  # SQP iterations from the last plan, and from any other start
 SAMPLES, ROUNDS, COLD_ROUNDS = 128, 2, 16
 RESTART_SAMPLES, RESTART_ITERATIONS = 128, 8  # a step with a restart must still fit into the period
+MOST_PIECES = 3  # of a restart: SQP forgets its damping between two, so it needs a few iterations
 ARRIVED = 0.02  # a plan whose last stages cost less than this share of a bad one needs no restart
 BETTER = 0.02  # a restart must save this share of the cost of the plan in hand
 
 
-class Planner(Protocol):
+class Planner(ABC):
+    @abstractmethod
     def __call__(self, task: Task) -> Result:
         """The best flat path that it finds. It is called once for each solve."""
 
+    def idle(self) -> Result | None:
+        """Use a control step between two solves. It may find a better path for the last task."""
+        return None
 
-class Local:
+
+class Local(Planner):
     """SQP alone. It draws no random number, so it has no use for the seed."""
 
     def __init__(self, seed: int) -> None: ...
@@ -32,7 +40,7 @@ class Local:
         return task.refine(task.guess, COLD if task.fresh else WARM)
 
 
-class Sampling:
+class Sampling(Planner):
     """iCEM alone, which needs no slope of the cost.
 
     On an unstable plant nearly every open-loop sample falls over. So the first rounds sample under
@@ -51,18 +59,21 @@ class Sampling:
         return _sample(task, search, path.reshape(task.guess.shape), task.costs, self._rng)
 
 
-class Combined:
+class Combined(Planner):
     """SQP, with a sampled restart for as long as the plan doesn't arrive at the goal.
 
     A restart that loses doubles the wait for the next, so a goal out of reach costs little time.
+    Where control steps pass between two solves, they share a restart's work.
     """
 
     def __init__(self, seed: int) -> None:
         self._local, self._rng = Local(seed), np.random.default_rng(seed)
         self._wait = self._patience = 0
+        self._work: Iterator[Result | None] = iter(())
+        self._pace = 0
 
     def __call__(self, task: Task) -> Result:
-        result = self._local(task)
+        result, self._work = self._local(task), iter(())
         last_stages = task.terms.values(result.x.reshape(task.guess.shape))[-3:]
         arrives = last_stages.max() < task.terms.least + ARRIVED * task.unit
         if task.fresh or arrives:
@@ -70,17 +81,20 @@ class Combined:
         self._wait -= 1
         if arrives or self._wait >= 0 or not result.ok:
             return result
-        restart = self._restart(task)
-        if restart.ok and restart.value < result.value - BETTER * abs(result.value):
-            self._wait = self._patience = 0
-            return restart
-        self._wait = self._patience = min(2 * self._patience + 1, len(task.guess))
-        return result
+        if task.spare:
+            task = replace(task, deadline=math.inf)
+        self._work = self._restart(task, result, min(max(task.spare, 2), MOST_PIECES))
+        self._pace = 1 if task.spare > 1 else 2
+        return result if task.spare else self.idle() or result
 
-    def _restart(self, task: Task) -> Result:
-        """Samples can reach an unstable goal, but not stay there. That part is left to SQP.
+    def idle(self) -> Result | None:
+        return next(filter(None, itertools.islice(self._work, self._pace)), None)
 
-        So each is scored as if it stayed at its best stage, and SQP starts from just such a path.
+    def _restart(self, task: Task, rival: Result, pieces: int) -> Iterator[Result | None]:
+        """Works in `pieces`, of which the last gives the result if it beats the `rival`.
+
+        Samples can reach an unstable goal, but not stay there. That part is left to SQP. So each
+        is scored as if it stayed at its best stage, and SQP starts from just such a path.
         """
 
         def if_it_stayed(paths: Array) -> Array:
@@ -89,12 +103,19 @@ class Combined:
         size, idle = task.predictor.size, task.guess.copy()
         idle[:, size:] = task.predictor.spec.actuators.resting_action
         found = _sample(task, CrossEntropy(RESTART_SAMPLES, 2), idle, if_it_stayed, self._rng)
-        if not found.ok:
-            return found
-        path = found.x.reshape(task.guess.shape)
-        best = task.terms.values(path).argmin()
-        path[best:, :size] = path[best, :size]
-        return task.refine(path, RESTART_ITERATIONS)
+        if found.ok:
+            path = found.x.reshape(task.guess.shape)
+            best = task.terms.values(path).argmin()
+            path[best:, :size] = path[best, :size]
+            for _ in range(pieces - 1):
+                yield None
+                found = task.refine(path, math.ceil(RESTART_ITERATIONS / (pieces - 1)))
+                path = found.x.reshape(path.shape)
+        if found.ok and found.value < rival.value - BETTER * abs(rival.value):
+            self._wait = self._patience = 0
+            yield found
+        else:
+            self._wait = self._patience = min(2 * self._patience + 1, len(task.guess))
 
 
 def _sample(

@@ -28,6 +28,7 @@ class Predictor:
     Attributes:
         origin, scale: (w,) the middle and the spread of a row, in the data and the action limits.
         enter: (size, n) how a change of the observation enters the extended state.
+        carried: (size, n) what the same change in each control step adds up to in a step.
         noise: (n,) the variance of a step's error where the model knows the plant.
     """
 
@@ -41,9 +42,9 @@ class Predictor:
         self.origin = np.append(self.fit.origin, actuators.middle)
         self.scale = np.append(self.fit.scale, actuators.reach)
         self.space = transition.space
-        self.enter = model.memory.shift()[1]
+        self.enter = self.carried = model.memory.shift()[1]
         if stride > 1:
-            self.fit = self._over_a_stride(model, stride)
+            self.fit, self.carried = self._over_a_stride(model, stride)
         self.noise = np.square(self.fit.kinematics.coupling) @ (
             self.fit.calibration * self.fit.noise
         )
@@ -97,8 +98,8 @@ class Predictor:
             return f"the model has no data here: the next {names[i]} is in doubt by {sd[i]:.2g}"
         return None
 
-    def _over_a_stride(self, model: ForwardModel, stride: int) -> DynamicsFit:
-        """The fit, with each step's noise carried to the stride's end by the linearised model."""
+    def _over_a_stride(self, model: ForwardModel, stride: int) -> tuple[DynamicsFit, Array]:
+        """The fit and `carried`. The linearised model takes each step's noise to the end."""
         fit, size, n = model.fitted, self.size, self.spec.n_states
         rest = self.origin[None, :size], self.origin[None, size:]
         slopes = MeanStep(model.transition()).linearise(*rest)[1][0, :, :size]
@@ -106,17 +107,14 @@ class Predictor:
         sensor = np.eye(size, n) * fit.sensor_sd * (model.estimator is not None)
         variance = fit.process_sd**2 if model.estimator else fit.noise
         fresh = self.enter @ fit.kinematics.coupling * np.sqrt(fit.calibration * variance)
-        covariance = sensor @ sensor.T
+        covariance, carried = sensor @ sensor.T, np.zeros((size, n))
         for _ in range(stride):
             covariance = slopes @ covariance @ slopes.T + fresh @ fresh.T
+            carried = slopes @ carried + self.enter
         drift, coupling = fit.kinematics.drift, fit.kinematics.coupling
         kinematics = replace(fit.kinematics, coupling=coupling + (stride - 1) / 2 * drift)
         covariance = (covariance + sensor @ sensor.T)[:n, :n]
         noise = (kinematics.uncoupling @ covariance @ kinematics.uncoupling.T).diagonal()
-        return replace(
-            fit,
-            kinematics=kinematics,
-            noise=noise / fit.calibration,
-            process_sd=fit.process_sd * stride**0.5,
-            stride=stride,
-        )
+        noise, process_sd = noise / fit.calibration, fit.process_sd * stride**0.5
+        fit = replace(fit, kinematics=kinematics, noise=noise, process_sd=process_sd, stride=stride)
+        return fit, carried

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from controllers.mpc.course import Course
-from controllers.mpc.disturbance import DisturbanceObserver
 from controllers.mpc.limits import PathLimits
-from controllers.mpc.model_error import USUAL, ModelError
+from controllers.mpc.model_error import USUAL
+from controllers.mpc.monitor import Monitor
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
 from controllers.mpc.task import Task
@@ -62,7 +62,6 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
     _trouble: str  # what that solve found wrong with the limits or the model
     _unsent: Array  # the last plan's actions that haven't been sent
     _state: Array | None
-    _forecast: tuple[Array, int] | None  # the model's free run, and its steps so far
     _epistemic_sd: Array  # the model's (n,) about the last plan's first stage
     _last_action: Array | None
 
@@ -83,6 +82,10 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
     @abstractmethod
     def _solve(self, task: Task) -> Result:
         """The best flat path that can be found."""
+
+    @abstractmethod
+    def _steer(self, course: Course) -> Array | None:
+        """The action of a step between two solves, or `None` if it needs one too."""
 
     @property
     def horizon(self) -> int:
@@ -131,7 +134,12 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
     def keeps_limits(self) -> bool:
         if self._missed or self._trouble or self.status.halt or self.status.non_finite:
             return False
-        return bool((self._model_error.size <= USUAL * self._epistemic_sd).all())
+        return bool((self._monitor.model_error <= USUAL * self._epistemic_sd).all())
+
+    @property
+    def _terminal_suffices(self) -> bool:
+        """Whether a terminal cost stands for all that a longer plan would see."""
+        return False
 
     def _reasons(self) -> list[str | None]:
         """Why the status isn't ok."""
@@ -145,9 +153,6 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         if not self._trouble and self._limits.trouble(state[None]):
             return None
         return self._steer(course) if course.advance(state, sent) else None
-
-    def _steer(self, course: Course) -> Array | None:
-        return course.action
 
     def _replan(self, task: Task) -> None:
         result = self._solve(task)
@@ -189,8 +194,9 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         self._lead = (
             self._adopted.delay - fine.fitted.delay
         )  # the steps that the estimator predicts
-        self._timing = Timing.choose(Predictor(fine), coarse.fitted.stride, self.settings)
-        self._planned = fine
+        stride, far = coarse.fitted.stride, not self._terminal_suffices
+        self._timing = Timing.choose(Predictor(fine), stride, self.settings, far)
+        self._planned, self._window = fine, Predictor(fine, self._timing.interval)
         self._coarse = coarse if coarse.fitted.stride == self.stride > 1 else None
         self._predict_with(fine)
         self._limits = PathLimits(
@@ -203,12 +209,10 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         self._predictor = Predictor(fine, self.stride, self._coarse)
 
     def _forget(self) -> None:
-        self._path = self._state = self._course = self._forecast = None
+        self._path = self._state = self._course = None
         self._age, self._trouble = 0, ""
         self._epistemic_sd = np.zeros(self.spec.n_states)
-        fit = self._predictor.fit
-        self._observer = DisturbanceObserver(self._predictor.noise)
-        self._model_error = ModelError(fit.calibration * fit.noise)
+        self._monitor = Monitor(self._window, self._predictor, self.settings.offset_free)
         self._predictor.disturbance = np.zeros(self.memory.size)
 
     def _task(self, state: Array, deadline: float) -> Task:
@@ -217,38 +221,25 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
             guess[:-1] if self._limits.tightens else guess[:1]
         )
         self._epistemic_sd = epistemic_sd[0]
-        epistemic_sd = np.maximum(epistemic_sd, self._model_error.size)
+        epistemic_sd = np.maximum(epistemic_sd, self._monitor.model_error)
         constraints = self._limits.constraints(self._predictor, guess, epistemic_sd)
         terms, terminal = self._terms(state, constraints)
         unit = max(terms.typical, abs(terms.values(guess)).max()) or 1.0
         if terminal:  # it mustn't outweigh the limits
             unit = max(unit, float(terminal.values(guess)) / len(guess))
         parts = self._predictor, self._limits, terms, terminal, constraints, guess, fresh
-        return Task(*parts, self._last_action, unit, deadline)
+        return Task(*parts, self._last_action, unit, deadline, self._timing.interval - 1)
 
     def _watch(self, state: Array) -> None:
-        """Run the model beside the plant, and compare the two at the end of each stride."""
-        before, self._state = self._state, state
-        if before is None or self._last_action is None:
-            self._forecast = None
-            return
-        start, steps = self._forecast or (before, 0)
-        expected = self._fine.advance(np.append(start, self._last_action)[None])[0]
-        self._forecast = (expected, steps + 1) if steps + 1 < self.stride else None
-        if self._forecast is None:
-            self._compare(expected, state)
-            self._learn(before, self._last_action, state)
-
-    def _compare(self, expected: Array, state: Array) -> None:
-        predictor, n = self._predictor, self.spec.n_states
-        error = self.spec.difference(state[:n], (expected + predictor.disturbance)[:n])
-        self._model_error.update(predictor.fit.kinematics.uncoupling @ error, self._epistemic_sd)
-        if self.settings.offset_free:
-            load = self._observer.update(error + predictor.disturbance[:n])
-            predictor.disturbance = predictor.enter @ load
+        before, self._state, action = self._state, state, self._last_action
+        if before is None or action is None:
+            self._monitor.interrupt()
+        elif self._monitor.update(self._fine, np.append(before, action), state, self._epistemic_sd):
+            self._predictor.disturbance = self._monitor.disturbance
+            self._learn(before, action, state)
 
     def _learn(self, before: Array, action: Array, after: Array) -> None:
-        """Once a stride, the control step that the plant just took."""
+        """Once for each solve, the control step that the plant just took."""
 
     def _guess(self, state: Array) -> tuple[Array, bool]:
         """The last plan if it leads here, and else standing still; and whether it is the latter."""

@@ -27,6 +27,7 @@ class Task:
     last_action: Array | None
     unit: float  # of the cost
     deadline: float
+    spare: int  # the control steps that pass without a solve before the next
 
     def costs(self, paths: Array) -> Array:
         """Of each stage (..., T) of `paths` (..., T, w). The last includes the terminal cost."""

@@ -10,10 +10,10 @@ from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
 from mbrl.core.errors import Array
 
-STAGES = 20  # in a default plan, at least; a longer one is made coarser
-FEWEST, MOST = 8, 30  # of a model's own coarse steps, in a given horizon and in the default one
+STAGES, MOST = 20, 32  # in a default plan: a shorter one is lengthened, a longer one made coarser
+FEWEST = 8  # of a model's own coarse steps: a given horizon that holds fewer takes finer ones
 SWING = 6.5  # [rad] of the plant's fastest swing in a default horizon: about one period
-RISES = 5.0  # rise times in the default horizon of a plant that doesn't swing
+RISES = 3.0  # rise times in the default horizon of a plant that doesn't swing
 SOLVE_PERIOD = 0.05  # [s] the longest wait between two solves, each of which takes milliseconds
 DOUBLINGS = 14  # a step response is followed for 2¹⁴ control steps
 
@@ -39,20 +39,25 @@ class Timing:
         return math.ceil(self.horizon / self.stride)
 
     @classmethod
-    def choose(cls, fine: Predictor, coarse: int, settings: Settings) -> Self:
-        """For a model's `fine` step, given the stride of its own `coarse` one."""
+    def choose(cls, fine: Predictor, coarse: int, settings: Settings, far: bool) -> Self:
+        """For a model's `fine` step, given the stride of its own `coarse` one.
+
+        Holding an action for longer than the wait for the next solve weakens the feedback. So a
+        model without a coarse step does that only if its plans must see `far`.
+        """
+        longest_wait = max(round(SOLVE_PERIOD / fine.spec.dt), 1)
         natural = max(round(_look_ahead(fine)), STAGES * coarse)
         if coarse > 1:
             natural = min(natural, MOST * coarse)
-        horizon, stride = settings.horizon or natural, settings.stride
+        usual = natural if far or coarse > 1 else min(natural, MOST * longest_wait)
+        horizon, stride = settings.horizon or usual, settings.stride
         if stride is None:
             own = coarse > 1 and horizon >= FEWEST * coarse
-            stride = coarse if own else max(min(horizon, natural) // STAGES, 1)
+            stride = coarse if own else math.ceil(min(horizon, usual) / MOST)
         stride = min(stride, horizon)
         if settings.horizon is None:
             horizon = min(horizon // stride, 10 * STAGES) * stride
-        interval = min(max(round(SOLVE_PERIOD / fine.spec.dt), 1), stride)
-        return cls(horizon, stride, interval, natural)
+        return cls(horizon, stride, min(longest_wait, stride), natural)
 
 
 @np.errstate(all="ignore")
