@@ -49,11 +49,17 @@ def has_stalled(losses: Sequence[float]) -> bool:
 
 @torch.no_grad()
 def diagnose(
-    search: PolicySearch, policy: NetworkPolicy, promised: Forecast, history: Sequence[Trial]
+    search: PolicySearch,
+    policy: NetworkPolicy,
+    promised: Forecast,
+    history: Sequence[Trial],
+    *,
+    mechanism: bool,
 ) -> tuple[str, str]:
     """After a stall, the part at fault ("model", "search" or ""), and advice.
 
-    `policy` is the search's new one, and `promised` was predicted of the last trial.
+    `policy` is the search's new one, and `promised` was predicted of the last trial. A
+    `mechanism` is identified through noise, so its error in one step says little.
     """
     goal, objective = search.goal, search.objective
 
@@ -79,6 +85,6 @@ def diagnose(
     dt, longest = search.model.spec.dt, max(trial.steps for trial in history)
     if search.steps < SHORT * longest:
         return "search", HORIZON_SHORT.format(search.steps * dt, longest * dt)
-    if (error := history[-1].model_error or 0) > POOR and search.model.estimator is None:
+    if (error := history[-1].model_error or 0) > POOR and not mechanism:
         return "model", MODEL_POOR.format(error)
     return "search", SEARCH_FAILED

@@ -181,7 +181,9 @@ class PILCO(ModelLearner, kind="PILCO"):
         if promised is not None and not self.history[-1].worked:
             outcomes = [self._outcome(e, i) for i, e in enumerate(self.episodes, 1)]
             if has_stalled([outcome.loss for outcome in outcomes if outcome]):
-                stalled, advice = diagnose(search, policy, promised, self.history)
+                stalled, advice = diagnose(
+                    search, policy, promised, self.history, mechanism=body is not None
+                )
 
         same_states = decoding.spec.states == self.decoding.spec.states
         self.model, self.rigid_body, self.decoding, self._policy = model, body, decoding, policy

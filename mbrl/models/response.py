@@ -125,7 +125,7 @@ class Response(Saveable, kind="Response"):
         rise = max(change(brake, action) - change(brake, brake), 0)  # what is still on its way
         top = max(float(second + rise), 0.0)
         distance = (rate + first) / 2 if run.rates is not None else first
-        distance += held * max(first, top) + top**2 / (2 * slowing)
+        distance += held * max(first, top) + top * top / (2 * slowing)
         return side * value + time * distance
 
 

@@ -29,8 +29,8 @@ class InTube(Wrapper, kind="InTube"):
         span = 1 + 2 * round(EARLY_OR_LATE * len(low))
         low, high = minimum_filter1d(low, span, 0), maximum_filter1d(high, span, 0)
         self._tube = np.array([low - 4 * sensor_sd, high + 4 * sensor_sd]) - bands[1]
-        low, high = spec.state_bounds()
-        inside = ((low < spec.in_turn(bands)) & (spec.in_turn(bands) < high)).all((0, 2))
+        edges, (lowest, highest) = spec.in_turn(np.array([low, high])), spec.state_bounds()
+        inside = ((lowest < edges) & (edges < highest)).all((0, 2))
         self._safe = np.flip(np.logical_and.accumulate(np.flip(inside)))  # from each step on
         self._step, self._vouched = 0, False
 

@@ -41,3 +41,10 @@ def test_a_proven_policy_outlives_a_model_that_denies_it():
     before, learner.model = learner.policy, mbrl.Dynamics(env.system_spec, Backwards())
     learner.improve()
     assert learner.policy([0.1, 0.0]) == before([0.1, 0.0])
+
+
+def test_a_horizon_that_is_too_short_is_not_blamed_on_the_motor():
+    env = gym.make(PENDULUM, steps=30)
+    last = PILCO.from_env(env, iterations=8, horizon=5).learn(env, 4, progress=False).history[-1]
+    assert last.stalled == "search"
+    assert "looks only 0.5 s ahead" in last.note and "motors" not in last.note

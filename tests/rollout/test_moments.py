@@ -69,9 +69,22 @@ def quadrature(mean, root, order=30):
     return mean + tensor(grid) @ root.T, tensor(np.outer(weights, weights).ravel() / (2 * np.pi))
 
 
+def gp_alone(spec):
+    return mbrl.Dynamics(spec, mbrl.GaussianProcess(), mbrl.Memory(spec))
+
+
+@pytest.mark.parametrize("propagation", ["particles", "moments"])
+def test_a_mechanisms_bands_hold_the_plant(propagation):
+    model, (episode, _) = fitted(PENDULUM)
+    bands = mbrl.predict_bands(model, episode.observations[0], episode.actions[:12], propagation)
+    width = bands.high - bands.low
+    assert (abs(bands.median - episode.observations[1:13]) < width + 0.03).all()
+    assert (width > 0.005).all() and (width < 0.3).all()
+
+
 def test_a_fitted_gps_moments_match_quadrature():
     """The reference has no linear kernel and no scaling. The covariance here is singular."""
-    gp = fitted(PENDULUM)[0].regressor
+    gp = fitted(PENDULUM, gp_alone)[0].regressor
     mean, root = tensor([0.3, 1, -0.5, 0.8]), tensor([[0.2, 0], [0.5, 0.4], [0, 0.6], [-0.1, 0.1]])
     points, weights = quadrature(mean, root)
     values = gp.predict(points)
@@ -107,7 +120,7 @@ def test_gradients_match_finite_differences():
 
 @pytest.mark.parametrize("propagation", ["particles", "moments"])
 def test_bands_follow_the_plant_and_widen_off_the_data(propagation):
-    model, (episode, _) = fitted(PENDULUM)
+    model, (episode, _) = fitted(PENDULUM, gp_alone)
     bands = mbrl.predict_bands(model, episode.observations[0], episode.actions[:12], propagation)
     width = bands.high - bands.low
     assert (abs(bands.median - episode.observations[1:13]) < 1.5 * width + 0.03).all()
