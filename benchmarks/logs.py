@@ -27,7 +27,8 @@ from mbrl.core.tables import save_csv
 from mbrl.models.outliers import NINETY
 from mbrl.models.selection.cross_validation import CrossValidated
 from mbrl.models.steps import Transitions
-from mbrl.report.baseline import ARX
+from mbrl.report.baseline import ARX, ORDERS
+from mbrl.report.measures import unknown_steps
 from mbrl.report.open_loop import Windows
 
 # Rough figures for 0.6 kg at the ends of links of 0.3 m and 0.2 m, not the published fit.
@@ -66,15 +67,21 @@ PRIORS = {
 }
 
 
-def errors(model, recording):
-    """The RMS errors (n,) at the recording's horizon, from every step that has a known history."""
-    windows = Windows.of(recording.test, model, recording.horizon, recording.skip)
+def errors(model, recording, skip=0):
+    """The RMS errors (n,) at the recording's horizon, from every step after the first `skip`."""
+    windows = Windows.of(recording.test, model, recording.horizon, skip)
     return windows.error(windows.by_model(model))[-1]
 
 
+def beside(model, arx, recording):
+    """The errors (2, n) of both, from the steps whose history neither has to assume."""
+    skip = max(map(unknown_steps, (model, arx)))
+    return np.array([errors(one, recording, skip) for one in (model, arx)])
+
+
 def free_run(model, recording):
-    """The RMS errors (n,) of one simulation, from the first such step to the end."""
-    (test,), skip = recording.test, recording.skip
+    """The RMS errors (n,) of one simulation, from the end of the longest ARX's memory on."""
+    (test,), skip = recording.test, ORDERS[-1]
     windows = Windows.of([test], model, len(test) - skip, skip)
     return np.sqrt(np.square(windows.error(windows.by_model(model))).mean(0))
 
@@ -96,9 +103,8 @@ def real_rigs(bench):
         name, recording = read.__name__, read(Path(folder))
         spec, training, test, horizon = recording[:4]
         arx = ARX.tuned(spec, training, horizon)
-        plain = Windows.of(test, arx, horizon, recording.skip)
+        plain = Windows.of(test, arx, horizon)
         rows = {"hold": plain.error(plain.by_holding())[-1]}
-        rows[f"ARX of order {arx.order}"] = baseline = errors(arx, recording)
         if recording.free_run:
             rows["ARX: free run"] = free_run(arx, recording)
         models = {"default": mbrl.Dynamics(spec)}
@@ -113,7 +119,8 @@ def real_rigs(bench):
                 f"{memory.changes} changes; {len(model.fitted.outliers)} outliers"
             )
             rows[label] = errors(model, recording)
-            rows[f"{label}: over the ARX's"] = rows[label] / baseline
+            own, rows[f"ARX of order {arx.order}"] = beside(model, arx, recording)
+            rows[f"{label}: over the ARX's"] = own / rows[f"ARX of order {arx.order}"]
             if recording.free_run:
                 rows[f"{label}: free run"] = free_run(model, recording)
             rows[f"{label}: coverage"] = coverage(map(model.predict_episode, test), test)

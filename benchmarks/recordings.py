@@ -16,17 +16,13 @@ TWO_LINKS = {
 
 
 class Recording(NamedTuple):
-    """A model learns `training`, and predicts `test` so many steps ahead, or freely.
-
-    The first `skip` steps of a test episode only fill the models' memories.
-    """
+    """A model learns `training`, and predicts `test` so many steps ahead, or freely."""
 
     spec: mbrl.SystemSpec
     training: list[mbrl.Episode]
     test: list[mbrl.Episode]
     horizon: int
     free_run: bool = False
-    skip: int = 0
 
 
 def double_pendulum(folder):
@@ -64,7 +60,7 @@ def cascaded_tanks(folder):
     spec = mbrl.SystemSpec(["level"], {"pump": (0, 10)}, 4.0)
     rows = pd.read_csv(folder / "cascaded-tanks/dataBenchmark.csv")
     parts = ([_episode(rows[f"y{part}"], rows[f"u{part}"])] for part in ("Est", "Val"))
-    return Recording(spec, *parts, 25, free_run=True, skip=16)
+    return Recording(spec, *parts, 25, free_run=True)
 
 
 def emps(folder):
@@ -74,13 +70,13 @@ def emps(folder):
         data = scipy.io.loadmat(folder / f"emps/{name}.mat", squeeze_me=True)
         rows = pd.DataFrame({"time": data["t"], "q": data["qm"], "voltage": data["vir"]})
         parts.append(list(mbrl.read_log(rows, spec)))
-    return Recording(spec, *parts, 25, free_run=True, skip=16)
+    return Recording(spec, *parts, 25, free_run=True)
 
 
 def buck_converter(folder):
     spec = mbrl.SystemSpec(["voltage"], {"duty": (0, 5)}, 1e-5)
     frames = (pd.read_csv(folder / f"buck-converter/buck_{part}.csv") for part in ("id", "valid"))
-    return Recording(spec, *([_episode(rows.y, rows.input)] for rows in frames), 25, skip=16)
+    return Recording(spec, *([_episode(rows.y, rows.input)] for rows in frames), 25)
 
 
 def staubli_tx40(folder):
@@ -97,7 +93,7 @@ def staubli_tx40(folder):
     limits = {name: (-most, most) for name, most in zip(tau, abs(torques).max(0), strict=True)}
     spec = mbrl.SystemSpec(q + v, limits, 0.01, velocities=dict(zip(q, v, strict=True)))
     parts = zip(*(np.split(rows, [len(rows) * 3 // 4]) for rows in (angles, torques)), strict=True)
-    return Recording(spec, *([_episode(*part).completed(spec)] for part in parts), 10, skip=16)
+    return Recording(spec, *([_episode(*part).completed(spec)] for part in parts), 10)
 
 
 def _episode(readings, actions):

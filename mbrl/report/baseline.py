@@ -44,12 +44,17 @@ class ARX:
         return cls(memory, np.vstack([slopes, y.mean(0) - x.mean(0) @ slopes]))
 
     @classmethod
-    def tuned(cls, spec: SystemSpec, episodes: Sequence[Episode], horizon: int) -> Self:
-        """With the order that best predicts the last quarter of the steps, `horizon` ahead."""
+    def tuned(
+        cls, spec: SystemSpec, episodes: Sequence[Episode], horizon: int, most: int = ORDERS[-1]
+    ) -> Self:
+        """With the order that best predicts the last quarter of the steps, `horizon` ahead.
+
+        It is at `most` this.
+        """
         early, late = split(episodes, [3 / 4])
         longest, width = max(map(len, late)), spec.n_states + spec.n_actions
         horizon = max(min(horizon, longest // 2), 1)
-        most = min(longest - horizon, sum(map(len, early)) // (2 * width))
+        most = min(most, longest - horizon, sum(map(len, early)) // (2 * width))
         orders = ORDERS[: max(most, 1)]
         losses = [cls.fit(spec, early, k)._loss(late, horizon, len(orders) - 1) for k in orders]
         return cls.fit(spec, episodes, orders[int(np.argmin(losses))])

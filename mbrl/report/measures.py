@@ -44,6 +44,9 @@ class Measures:
         if (room := max(map(len, test)) - skip) < 2:
             raise InputError(f"The held-out episodes need at least {skip + 2} steps in a row.")
         horizon, stride = min(room // 2, LONGEST), 1 + sum(map(len, test)) // (10 * MOST_WINDOWS)
+        # Both models are scored on the same steps, whose history neither has to assume.
+        arx = ARX.tuned(model.spec, training, horizon, most=1 + skip + room // 8)
+        skip = max(skip, unknown_steps(arx))
         windows = Windows.of(test, model, horizon, skip, stride).thinned(MOST_WINDOWS)
         steps = Windows.of(test, model, 1, skip, stride)
         coverage = _coverage(model, windows.thinned(BAND_WINDOWS))
@@ -52,14 +55,13 @@ class Measures:
         means = np.vstack([episode.actions for episode in training]).mean(0)
         without = [windows.error(windows.holding(*one).by_model(model)) for one in enumerate(means)]
         own, hold = map(windows.error, (windows.by_model(model), windows.by_holding()))
-        arx = ARX.tuned(model.spec, training, horizon)
         same = Windows.of(test, arx, horizon, skip, stride).thinned(MOST_WINDOWS)
         linear = same.error(same.by_model(arx))
         strays = np.array([_strays(one, training, test, skip) for one in (model, arx)])
         return cls(own, hold, linear, coverage, np.array(without), arx.order, strays)
 
 
-def unknown_steps(model: Dynamics) -> int:
+def unknown_steps(model: Predictor) -> int:
     """How many of an episode's first steps have a history that can only be assumed."""
     return model.memory.depth + bool(model.memory.derived)
 

@@ -37,4 +37,5 @@ def test_a_black_box_is_no_worse_than_a_tuned_arx(read):
     recording = read(Path(FOLDER))
     spec, training, _, horizon = recording[:4]
     model, arx = mbrl.Dynamics(spec).fit(training), ARX.tuned(spec, training, horizon)
-    assert (logs.errors(model, recording) < 1.05 * logs.errors(arx, recording)).all()
+    own, linear = logs.beside(model, arx, recording)
+    assert (own < 1.05 * linear).all()

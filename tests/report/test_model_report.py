@@ -23,9 +23,12 @@ def test_the_figures_are_those_of_simulating_from_every_step():
     training, test = pendulum(0), pendulum(1, 20)
     report = mbrl.report_model(PENDULUM, training, test, progress=False)
     x, u, rows = test.observations, test.actions, report.table.query("steps == 10")
-    model = [report.model.simulate(x[t], u[t : t + 10])[-1] for t in range(11)]
-    for name, guess in {"model": model, "hold": x[:11]}.items():
-        assert rows[name].tolist() == pytest.approx(np.square(guess - x[10:]).mean(0) ** 0.5)
+    first = report.measures.order - 1
+    model = [report.model.simulate(x[t], u[t : t + 10])[-1] for t in range(first, 11)]
+    for name, guess in {"model": model, "hold": x[first:11]}.items():
+        assert rows[name].tolist() == pytest.approx(
+            np.square(guess - x[first + 10 :]).mean(0) ** 0.5
+        )
     assert report.trusted and report.horizon == 10
 
 

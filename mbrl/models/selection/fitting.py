@@ -55,8 +55,8 @@ def select(
     """
     own, gp = _is_bayesian(regressor), GaussianProcess(SURROGATE_INDUCING)
     searcher = copy.deepcopy(regressor) if _is_bayesian(regressor) else gp
-    if own and isinstance(searcher, Semiparametric) and searcher.takes_linear_mean:
-        best = choose_form(steps, searcher, mean, choose_memory=choose_memory, former=former)
+    if own and mean is None and isinstance(searcher, Semiparametric) and searcher.takes_linear_mean:
+        best = choose_form(steps, searcher, choose_memory=choose_memory, former=former)
     else:
         kept = steps.remembering(*former[1:]) if former else steps
         plain = CrossValidated.fit(kept, searcher, mean)

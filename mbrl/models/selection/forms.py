@@ -25,7 +25,7 @@ from mbrl.models.selection.structure import (
     with_confirmed_outliers,
     without_outliers,
 )
-from mbrl.models.steps import CURVED_CHANGES, Mean, Transitions
+from mbrl.models.steps import CURVED_CHANGES, Transitions
 
 # In the log of the held-out error.
 CLEAR = np.log(1.25)  # what it takes to drop the form and memory in use
@@ -48,21 +48,20 @@ class Structure(NamedTuple):
 def choose_form(
     steps: Transitions,
     gp: Bayesian,
-    mean: Mean | None,
     *,
     choose_memory: bool,
     former: Structure | None = None,
 ) -> CrossValidated:
     """The best fit of a `Semiparametric` regressor. It keeps the `former` structure if in doubt."""
     kept = steps.remembering(*former[1:]) if former else steps
-    if held_out_losses([linear := CrossValidated.fit(steps, gp, mean, form="linear")]) is None:
-        return choose_structure(CrossValidated.fit(kept, gp, mean), choose_memory=choose_memory)
+    if held_out_losses([linear := CrossValidated.fit(steps, gp, None, form="linear")]) is None:
+        return choose_structure(CrossValidated.fit(kept, gp, None), choose_memory=choose_memory)
     linear = _settled(linear, choose_memory=choose_memory)
 
     alone, lagged = None, linear.steps.memory != steps.memory
     costly = lagged and len(linear.priors) > WIDE
     if former.form == "regressor" if former else not costly:
-        alone = CrossValidated.fit(kept, gp, mean)
+        alone = CrossValidated.fit(kept, gp, None)
         if former or len(steps.rows) < ENOUGH_ROWS or log_error_ratio(alone, linear) < CLEAR:
             alone = choose_structure(alone, choose_memory=choose_memory)
         if log_error_ratio(alone, linear) < (CLEAR if former else -OUTCLASSED):

@@ -48,11 +48,16 @@ def without_outliers(model: CrossValidated) -> CrossValidated | None:
     trimmed = model
     for _ in range(ROUNDS):  # outliers bend the fit, and so hide each other
         learned = trimmed.steps.kinematics.learned
-        suspects = find_suspects(*trimmed.residuals(), trimmed.steps.rms_change[learned])
+        errors, left_out, scores = trimmed.residuals()
+        suspects = find_suspects(errors, left_out, scores, trimmed.steps.rms_change[learned])
         if not suspects.any() or len(trimmed.steps.rows) < (1 - RARE) * len(model.steps.rows):
             break
         report("Looking for outliers")
-        trimmed = trimmed.refit(trimmed.steps.without(suspects))
+        steps, squares = trimmed.steps, np.square(left_out)
+        if (squares[suspects].sum(0) > squares[~suspects].sum(0)).any():
+            trimmed = trimmed.refit(steps.without(suspects))
+        else:  # so small a part of the error can't have misled the tuning
+            trimmed = trimmed.refit(steps.without(suspects, steps.kinematics), trimmed.priors)
     if trimmed is model:
         return None
     cleaner = with_confirmed_outliers(trimmed, model.steps.outliers)
