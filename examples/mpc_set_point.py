@@ -18,7 +18,7 @@ cost = mbrl.QuadraticCost(
     goal={"x": 0.0, "theta": np.pi},
     weights={"x": 10.0, "x_dot": 0.1, "theta": 10.0, "theta_dot": 0.1, "force": 0.01},
 )
-mpc = MPC(model, cost, horizon=20, state_limits={"x": (-RAIL, RAIL)}, rate_limits={"force": 5.0})
+mpc = MPC(model, cost, state_limits={"x": (-RAIL, RAIL)}, rate_limits={"force": 5.0})
 
 state, _ = env.reset(seed=0, options={"state": [0, 0, np.pi, 0]})
 rows = []

@@ -8,8 +8,7 @@ from controllers import MPC, MPCLearner
 from mbrl.pictures import GREY, figure
 
 env = gym.make("mbrl/CartPoleSwingUp-v0")
-learner = MPCLearner.from_env(env).learn(env, trials=2)
-model = learner.rigid_body or learner.model  # the one that the learner itself plans with
+model = MPCLearner.from_env(env).learn(env, trials=2).model
 
 cost = mbrl.QuadraticCost(
     model.spec,

@@ -41,6 +41,8 @@ class MPC(RecedingHorizon, kind="MPC"):
             stays far from a goal that the plans reach.
     """
 
+    _progress: Progress | None
+
     def __init__(
         self,
         model: ForwardModel,
@@ -82,7 +84,7 @@ class MPC(RecedingHorizon, kind="MPC"):
         self._targets: Targets | None = None
         self._torch_terms: TorchTerms | None = None
         self._cost_to_go: CostToGo | None = None
-        self._progress: Progress | None = None
+        self._progress = None
 
     def _terms(self, state: Array, constraints: Constraints) -> tuple[Terms, TerminalCost | None]:
         if type(self.cost) not in (QuadraticCost, SaturatingCost):
@@ -92,7 +94,8 @@ class MPC(RecedingHorizon, kind="MPC"):
         self._targets = self._targets or Targets(self._predictor, cost, self._timing.stages + 1)
         clock = self._clock + self._lead
         targets = self._targets.at(self._predictor, cost, self.reference, clock, state)
-        targets = self._limits.admissible(targets, constraints)
+        both = self._limits.admissible(np.vstack([targets, self._targets.rest]), constraints)
+        targets, rest = both[:-1], both[-1]
         saturating = isinstance(cost, SaturatingCost)
         terms = GoalTerms(self._predictor, targets, self._targets.weights, saturating)
         if not self.settings.terminal_cost:
@@ -101,7 +104,6 @@ class MPC(RecedingHorizon, kind="MPC"):
             levels_off = saturating or self._predictor.space.select(terms.weights, 0).any()
             bad_stage = terms.typical if levels_off else np.inf
             self._cost_to_go = CostToGo(terms.weights / (1 + saturating), self._timing, bad_stage)
-        rest = self._limits.admissible(self._targets.rest[None], constraints)[0]
         return terms, self._cost_to_go.at(self._predictor, rest)
 
     def _solve(self, task: Task) -> Result:

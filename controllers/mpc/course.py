@@ -9,7 +9,7 @@ from controllers.mpc.task import Task
 from mbrl.core.errors import Array
 
 ASTRAY = 0.25  # a state this many scales from the plan calls for a new one at once
-GIVE = 0.5  # the constraints' penalty that an excess of one softness costs
+GIVE = 0.1  # of the constraints' penalty: an excess of under half of a limit's softness
 
 
 class Course:

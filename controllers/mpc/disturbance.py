@@ -23,7 +23,8 @@ class DisturbanceObserver:
 
     def update(self, error: Array) -> Array:
         """The disturbance (n,) on each step's change of state, given the newest error (n,)."""
-        self._errors = np.vstack([self._errors[1:], np.nan_to_num(error).clip(-1e100, 1e100)])
+        self._errors[:-1] = self._errors[1:]
+        self._errors[-1] = np.where(np.isnan(error), 0, error.clip(-1e100, 1e100))
         middle = _median(self._errors)
         reach = OUTLIER * np.maximum(1.5 * _median(abs(self._errors - middle)), self._noise**0.5)
         errors = self._errors.clip(middle - reach, middle + reach)

@@ -35,13 +35,13 @@ class MPCLearner(ModelLearner, kind="MPCLearner"):
             0.7, or 0.1 on top of a first policy.
         fallback: your own controller, which takes over when a limit is near.
         model: a `Dynamics` with another regressor or memory.
-        rigid_body: whether to plan through a `RigidBody` model wherever one explains the data.
+        rigid_body: whether the model may be a mechanism, wherever one explains the data.
         settings: `MPC`'s, such as `horizon`, `state_limits` and `rate_limits`. Every trial keeps
             the limits, the first too.
 
     Attributes:
         model: the `Dynamics`, as last fitted.
-        rigid_body: the model that plans use in its place, if the plant seems to be one.
+        rigid_body: the same as a `RigidBody`, if its mean is a mechanism.
     """
 
     cost: Cost

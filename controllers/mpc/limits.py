@@ -51,6 +51,7 @@ class PathLimits:
         middle = predictor.origin[self._columns]
         inside = np.minimum(middle - self._low, self._high - middle)
         self._room = np.where(room < np.inf, room, np.maximum(usual, inside))
+        self._bend = _full_bend(predictor)[self._columns]
         self._deviations = 0.0
         if settings.confidence is not None and self._columns:
             risk = (1 - settings.confidence) / horizon  # for each step, by Boole's inequality
@@ -82,6 +83,8 @@ class PathLimits:
     def constraints(self, predictor: Predictor, path: Array, epistemic_sd: Array) -> Constraints:
         """For paths near `path`, along which the model has this `epistemic_sd` (H, n)."""
         actuators, horizon = self.spec.actuators, self._horizon
+        if not self._matrix.shape[0]:
+            return Constraints(self._matrix, *np.zeros((3, 0)))
         scale, now = self.scale[self._columns], path[0, self._columns]
         spread, effort = np.zeros((horizon, len(scale))), np.zeros((horizon - 1, len(actuators)))
         if self.tightens:
@@ -90,7 +93,7 @@ class PathLimits:
         margins = self._deviations * spread + CLEARANCE * scale
         if self._stride > 1 and horizon > 1:
             # Between two stages a parabola bulges by an eighth of its second difference.
-            bulge = abs(np.diff(path[:, self._columns], 2, axis=0)).max(0) / 8
+            bulge = (abs(np.diff(path[:, self._columns], 2, axis=0)).max(0) + self._bend) / 8
             margins = margins + np.minimum(bulge, (1 - WIDEST) / 2 * self._room)
         # Were it stiff, a limit that is already broken would be mended at any cost to the task.
         excess = abs(now - now.clip(self._low, self._high))
@@ -123,6 +126,8 @@ class PathLimits:
 
     def trouble(self, path: Array) -> str | None:
         """A sentence if `path` starts outside the state limits, or leaves them."""
+        if not self._columns:
+            return None
         values = path[:, self._columns]
         outside = ((values < self._low) | (values > self._high)).any(1)
         if not outside.any():
@@ -131,3 +136,13 @@ class PathLimits:
         broken = self.spec.broken_limit(path[step])
         step *= self._stride
         return f"no plan keeps the limits: at step {step}, {broken}" if step else broken
+
+
+def _full_bend(predictor: Predictor) -> Array:
+    """(n,) the second difference of each position, from stage to stage, under a full action."""
+    spec, size, rest = predictor.spec, predictor.size, predictor.origin[None]
+    pushes = abs(predictor.step(rest[:, :size], rest[:, size:])[1][0, :, size:])
+    speeds, bend = np.nan_to_num(pushes @ spec.actuators.reach), np.zeros(spec.n_states)
+    for position, velocity in map(spec.index, spec.velocities.items()):
+        bend[position] = speeds[velocity] * predictor.fit.stride * spec.dt
+    return bend

@@ -24,6 +24,7 @@ class ModelError:
     def update(self, error: Array, epistemic_sd: Array) -> None:
         """Set `size` (n,), given the newest error (n,) and the model's epistemic sd (n,) there."""
         credible = (np.square(error) <= WILD**2 * (self._noise + epistemic_sd**2)).all()
-        self._errors = np.vstack([self._errors[1:], np.where(credible, abs(error), 0)])
+        self._errors[:-1] = self._errors[1:]
+        self._errors[-1] = abs(error) if credible else 0
         repeated = np.sort(self._errors, axis=0)[-REPEATS]
         self.size = np.maximum(repeated - USUAL * np.sqrt(self._noise), 0)

@@ -1,4 +1,4 @@
-"""What MPC and the safety filter share: plan, follow the plan's start, and keep the rest in hand."""
+"""What MPC and the safety filter share: plan, follow its start, and keep the rest in hand."""
 
 import math
 import time
@@ -157,8 +157,8 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
     def _replan(self, task: Task) -> None:
         result = self._solve(task)
         path = result.x.reshape(task.guess.shape)
-        self._path, self._age = path if math.isfinite(result.value) else None, 0
-        self._course = None
+        self._path = path if math.isfinite(result.value) else None
+        self._course, self._age = None, 0
         if result.ok:
             self.plan = Plan.of(path, self._predictor, self.horizon)
             self._unsent = self.plan.actions.copy()
@@ -245,7 +245,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         """The last plan if it leads here, and else standing still; and whether it is the latter."""
         size, path = len(state), self._path
         if path is not None:
-            stages = np.arange(len(path)) + self._age / self.stride
+            stages = np.arange(len(path), dtype=np.float64) + self._age / self.stride
             actions = _between(path[:-1, size:], stages)  # the last row's own moves nothing
             actions[-1] = path[-1, size:]
             path = np.hstack([_between(path[:, :size], stages), actions])
@@ -266,5 +266,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
 def _between(rows: Array, places: Array) -> Array:
     """`rows` (T, k) at fractional `places`, by linear interpolation. The last row holds on."""
     whole = places.astype(int)
-    before, after = (rows.take(whole + i, 0, mode="clip") for i in (0, 1))
-    return before + (places - whole)[:, None] * (after - before)
+    before, shares = rows.take(whole, 0, mode="clip"), places - whole
+    if not shares.any():
+        return before
+    return before + shares[:, None] * (rows.take(whole + 1, 0, mode="clip") - before)

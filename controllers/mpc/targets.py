@@ -1,6 +1,7 @@
 """What a built-in cost aims at in each stage: its goal, a reference, and the action that holds."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,8 @@ from mbrl.system.costs import GoalCost, SaturatingCost
 
 STILL = 1e-6  # of a state's scale: a goal that drifts less in a step needs no holding
 SETTLING = 6  # Gauss-Newton steps for a new goal; one a step keeps up after that
+SETTLED = 1e-3  # of their scale: equilibria that such a step moves less are kept
+FLICKER = 0.15  # of the noise's sd: a smaller change of the disturbance doesn't move them
 EFFORT = (1e-4, 0.3)  # the least and the most that a full action costs, as shares of a bad stage
 
 
@@ -24,6 +27,14 @@ def read_reference(cost: GoalCost, reference: Mapping[str, ArrayLike]) -> dict[s
     if empty := [name for name in series if not len(series[name])]:
         raise InputError(f"The reference of {empty[0]!r} is empty. Give at least one value.")
     return series
+
+
+class _Asked(NamedTuple):
+    """What equilibria were sought for: near `points` (k, n + m), under this `disturbance`."""
+
+    predictor: Predictor
+    points: Array
+    disturbance: Array
 
 
 class Targets:
@@ -46,7 +57,8 @@ class Targets:
         unnamed = np.array([name not in cost.weights for name in self._spec.actions])
         self.weights[size:] += unnamed * _effort(predictor, cost) / predictor.scale[size:] ** 2
         self._equilibria = Equilibria(predictor.fit.memory)
-        self._held = self.rest = np.zeros(0)
+        self._held = self._points = self.rest = np.zeros(0)
+        self._asked: _Asked | None = None
 
     def at(
         self,
@@ -70,15 +82,30 @@ class Targets:
 
         free = ~named & np.append(cost.weight[:n] == 0, np.ones(spec.n_actions, bool))
         wanted = goals if reference else goals[:1]
-        rest = wanted[-1]
-        if free.any() and self._drifts(predictor, wanted):
-            home = np.append(state[:n], spec.actuators.clip(cost.target[n:]))
-            held = self._hold(predictor, np.where(free, home, wanted), free)
-            goals[:, n:], rest = held[:, n:], held[-1]
-        self.rest = np.append(predictor.fit.memory.at_rest(rest[:n], rest[n:]), rest[n:])
+        home = np.append(state[:n], spec.actuators.clip(cost.target[n:]))
+        asked = _Asked(predictor, np.where(free, home, wanted), predictor.disturbance)
+        if not self._answered(asked, free):
+            before, self._points = self._points, wanted.copy()
+            if free.any() and self._drifts(predictor, wanted):
+                self._points = self._hold(predictor, asked.points, free).copy()
+            rest, scale = self._points[-1], predictor.scale[self._columns]
+            self.rest = np.append(predictor.fit.memory.at_rest(rest[:n], rest[n:]), rest[n:])
+            alike = before.shape == wanted.shape
+            settled = alike and (abs(self._points - before) < SETTLED * scale).all()
+            self._asked = asked if settled else None
+        goals[:, n:] = self._points[:, n:]
         targets = np.zeros((self._stages, len(self.weights)))
         targets[:, self._columns] = goals
         return targets
+
+    def _answered(self, asked: _Asked, free: np.ndarray) -> bool:
+        """Whether the last equilibria still hold, which spares two linearisations."""
+        last, (predictor, points, disturbance) = self._asked, asked
+        if last is None or last.predictor is not predictor or last.points.shape != points.shape:
+            return False
+        change = (disturbance - last.disturbance)[: len(predictor.noise)]
+        near = abs(points - last.points) <= free * predictor.scale[self._columns] / 4
+        return bool(near.all() and (change**2 <= FLICKER**2 * predictor.noise).all())
 
     def _drifts(self, predictor: Predictor, points: Array) -> bool:
         """Whether the model moves away from any of `points` (k, n + m)."""

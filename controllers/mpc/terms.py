@@ -1,6 +1,7 @@
 """Costs along a path, with the slopes that a solver needs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -42,7 +43,7 @@ class GoalTerms:
     saturating: bool = False
     least: ClassVar[float] = 0.0
 
-    @property
+    @cached_property
     def typical(self) -> float:
         # Generous action limits say nothing of a usual action, so states count where they can.
         parts = np.hsplit(self.weights * self.predictor.scale**2, [self.predictor.size])
@@ -50,17 +51,21 @@ class GoalTerms:
         return min(distance, 1.0) if self.saturating else distance
 
     def values(self, paths: Array) -> Array:
-        distances = (self.predictor.space.chord(paths - self.targets) ** 2 * self.weights).sum(-1)
+        return self._of(paths - self.targets)
+
+    def _of(self, errors: Array) -> Array:
+        distances = (self.predictor.space.chord(errors) ** 2 * self.weights).sum(-1)
         return -np.expm1(-distances / 2) if self.saturating else distances
 
     def expand(self, path: Array) -> Quadratic:
         space = self.predictor.space
         errors = space.difference(path, self.targets)
-        values = self.values(path)
+        values = self._of(errors)
         slopes = (1 - values[:, None]) if self.saturating else 2.0
-        gradients = slopes * self.weights * space.select(np.sin(errors), errors)
-        curvature = slopes * self.weights * space.select(np.sinc(errors / np.pi), 1)
-        return Quadratic(values.sum(), gradients, curvature[..., None] * np.eye(space.size))
+        sinc = np.divide(np.sin(errors), errors, out=np.ones_like(errors), where=errors != 0)
+        curvature = slopes * self.weights * space.select(sinc, 1)
+        hessians = curvature[..., None] * np.eye(space.size)
+        return Quadratic(values.sum(), curvature * errors, hessians)
 
 
 class TorchTerms:

@@ -12,7 +12,6 @@ from mbrl.core.errors import Array
 
 STAGES, MOST = 20, 32  # in a default plan: a shorter one is lengthened, a longer one made coarser
 FEWEST = 8  # of a model's own coarse steps: a given horizon that holds fewer takes finer ones
-SWING = 6.5  # [rad] of the plant's fastest swing in a default horizon: about one period
 RISES = 3.0  # rise times in the default horizon of a plant that doesn't swing
 SOLVE_PERIOD = 0.05  # [s] the longest wait between two solves, each of which takes milliseconds
 DOUBLINGS = 14  # a step response is followed for 2¹⁴ control steps
@@ -67,14 +66,17 @@ def _look_ahead(fine: Predictor) -> float:
     spread = spec.space.select(np.pi, fine.scale[:n])
     # Slowly, lest the speed itself count, but not at rest, where dry friction hides a swing.
     spread[spec.index(spec.velocities.values())] *= 0.3
-    states = fine.origin[:n] + spread * np.random.default_rng(0).uniform(-1, 1, (32, n))
+    # Many lie near the middle of the data, since a regressor shows no swing away from them.
+    nearness = np.linspace(0, 1, 48)[:, None] ** 2
+    states = fine.origin[:n] + nearness * spread * np.random.default_rng(0).uniform(-1, 1, (48, n))
     actions = np.tile(spec.actuators.middle, (len(states), 1))
     jacobians = np.nan_to_num(fine.step(fine.fit.memory.at_rest(states, actions), actions)[1])
     poles = np.log(np.linalg.eigvals(jacobians[..., : fine.size]) + 0j)
     lasting = poles.real > -abs(poles.imag) / 3  # a well damped mode needs no planning
     rate = float(np.quantile(np.where(lasting, abs(poles), 0).max(1), 0.9))
     rise = _rise_time(fine, np.median(jacobians, 0))
-    return SWING / rate if rate * rise > 0.5 else RISES * rise
+    # A swing much slower than the rise is a regressor's error. A pole's data may be narrow, though.
+    return math.tau / rate if rate * rise > (0.1 if spec.angles else 0.5) else RISES * rise
 
 
 def _rise_time(fine: Predictor, jacobian: Array) -> float:

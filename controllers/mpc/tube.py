@@ -30,10 +30,13 @@ def spread(
     sensor, process = np.eye(size, n) * fit.sensor_sd, enter * fit.process_sd * fit.calibration**0.5
     heard = steering @ sensor
     noises, errors = heard @ heard.mT + process @ process.T, enter * epistemic_sd[:, None]
-    covariance, bias = sensor @ sensor.T, np.zeros((size, n))
-    for t, loop in enumerate(closed):
-        covariance = noises[t] = loop @ covariance @ loop.T + noises[t]
-        bias = errors[t] = loop @ bias + errors[t]
+    noises[0] += closed[0] @ sensor @ sensor.T @ closed[0].T
+    # A prefix scan: each round doubles the steps whose noise and error have been carried forward.
+    for back in 2 ** np.arange((len(closed) - 1).bit_length()):
+        loops = closed[back:]
+        noises[back:] += loops @ noises[:-back] @ loops.mT
+        errors[back:] += loops @ errors[:-back]
+        closed[back:] = loops @ closed[:-back]
     covariances = noises + errors @ errors.mT + sensor @ sensor.T
     of_states, of_actions = (
         np.sqrt(np.nan_to_num(part.diagonal(0, 1, 2), nan=np.inf).clip(0))

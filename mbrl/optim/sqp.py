@@ -47,6 +47,8 @@ class Constraints:
 
     def penalty(self, x: Array) -> Array:
         """(...,) for flat paths (T w,) or (batch, T w)."""
+        if not len(self.low):
+            return np.zeros(x.shape[:-1])
         values = (self.matrix @ x.T).T
         excess = np.maximum(np.maximum(self.low - values, values - self.high), 0)
         return np.square(excess / np.where(self.softness > 0, self.softness, np.inf)).sum(-1) / 2

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 import pytest
+import scipy.linalg
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import mbrl
@@ -32,8 +33,8 @@ def lqr_gain(a, b, q, r, horizon):
     return gain
 
 
-@given(st.integers(0, 10_000), st.integers(1, 30), st.integers(0, 2))
-def test_on_a_linear_model_it_is_finite_horizon_lqr(seed, horizon, unweighted):
+@given(st.integers(0, 10_000), st.integers(1, 30), st.integers(0, 2), st.booleans())
+def test_on_a_linear_model_it_is_lqr(seed, horizon, unweighted, endless):
     rng = np.random.default_rng(seed)
     a, b = np.eye(3) + 0.2 * rng.normal(size=(3, 3)), rng.normal(size=(3, 2))
     spec = mbrl.SystemSpec(list("xyz"), {"u": (-1e6, 1e6), "w": (-50, 90)}, 0.1)
@@ -42,15 +43,20 @@ def test_on_a_linear_model_it_is_finite_horizon_lqr(seed, horizon, unweighted):
     model, weights = mbrl.Dynamics(spec, mbrl.LinearRegressor()), rng.uniform(0.1, 3, 5)
     weights[:unweighted] = 0
     cost = mbrl.QuadraticCost(spec, weights=dict(zip("xyzuw", weights, strict=True)))
-    mpc = MPC(model.fit(episodes), cost, horizon, state_limits={"x": (-1e3, 1e3)})
-    gain = lqr_gain(a, b, np.diag(weights[:3]), np.diag(weights[3:]), horizon)
+    limits, q, r = {"x": (-1e3, 1e3)}, np.diag(weights[:3]), np.diag(weights[3:])
+    mpc = MPC(model.fit(episodes), cost, horizon, state_limits=limits, terminal_cost=endless)
+    gain = lqr_gain(a, b, q, r, horizon)
+    if endless:
+        value = scipy.linalg.solve_discrete_are(a, b, q, r)
+        gain = np.linalg.solve(r + b.T @ value @ b, b.T @ value @ a)
+        assume(abs(np.linalg.eigvals(a - b @ gain)).max() < 0.95)
     for state in rng.normal(size=(3, 3)):
         assert mpc(state) == pytest.approx(-gain @ state, abs=1e-6)
         assert mpc.status.ok
 
 
 def test_unrelated_states_are_not_taken_for_a_load():
-    mpc, gain = MPC(sled_model(), COST), lqr_gain(A, B, np.diag([10, 1]), np.eye(1) * 0.1, 20)
+    mpc, gain = MPC(sled_model(), COST), lqr_gain(A, B, np.diag([10, 1]), np.eye(1) * 0.1, 500)
     for state in np.random.default_rng(0).uniform(-0.3, 0.3, (50, 2)):
         assert mpc(state) == pytest.approx(-gain @ state, abs=1e-6)
 
@@ -59,7 +65,9 @@ def test_a_torch_cost_gives_the_same_plan_as_the_built_in_one():
     def cost(states, actions):
         return 10 * states[..., 0] ** 2 + states[..., 1] ** 2 + 0.1 * actions[..., 0] ** 2
 
-    own, built_in = (drive(MPC(sled_model(), c), [2, 0], 10)[1] for c in (cost, COST))
+    own, built_in = (
+        drive(MPC(sled_model(), c, 20, terminal_cost=False), [2, 0], 10)[1] for c in (cost, COST)
+    )
     assert own == pytest.approx(built_in, abs=1e-5)
 
 
@@ -118,7 +126,8 @@ def test_sampling_finds_the_swing_up_that_sqp_misses():
     env, model = pendulum()
     cost = mbrl.SaturatingCost(env.system_spec, {"theta": math.pi}, 0.25)
     success = {
-        p: mbrl.evaluate(env, MPC(model, cost, planner=p), 1)["success"] for p in ("sqp", "auto")
+        p: mbrl.evaluate(env, MPC(model, cost, planner=p, terminal_cost=False), 1)["success"]
+        for p in ("sqp", "auto")
     }
     assert success == {"sqp": 0, "auto": 1}
 
@@ -152,6 +161,46 @@ def test_it_says_when_it_has_left_the_data():
     assert mpc.status.ok
 
 
+def test_it_says_when_it_stays_far_from_a_goal_that_its_plans_reach():
+    mpc, statuses = MPC(sled_model(), COST, offset_free=False, state_limits={"x": (-3, 3)}), []
+    for _ in range(60):  # the sled is jammed
+        mpc([0.5, 0.0])
+        statuses.append(mpc.status)
+    assert abs(mpc.plan.states[-1, 0]) < 0.01
+    assert all(status.ok for status in statuses[:20])
+    assert all("x stays 0.5 from its goal" in status.reason for status in statuses[50:])
+    mpc([0.0, 0.0])
+    assert mpc.status.ok
+
+
+def test_an_offset_is_reported_until_it_goes_and_is_no_doubt_of_the_limits():
+    def run(**settings):
+        cost = mbrl.QuadraticCost(SLED, {"x": 0.0}, {"x": 1.0, "force": 1.0})
+        mpc = MPC(sled_model(0.01), cost, state_limits={"x": (-3, 3)}, **settings)
+        return drive(mpc, [0, 0], 120, load=0.15)[2][-1], mpc.keeps_limits
+
+    status, keeps_limits = run(offset_free=False)
+    assert "from its goal" in status.reason
+    assert (status.ok, status.halt, keeps_limits) == (False, False, True)
+    assert run()[0].ok
+
+
+def test_a_slow_approach_or_a_goal_out_of_reach_is_no_broken_promise():
+    lazy = mbrl.QuadraticCost(SLED, {"x": 0.0}, {"x": 1.0, "v": 30.0, "force": 0.1})
+    states, _, statuses = drive(MPC(sled_model(), lazy), [1, 0], 150)
+    assert states[50, 0] > 0.3
+    assert all(status.ok for status in statuses)
+    env, model = pendulum()
+    mpc = MPC(
+        model, mbrl.QuadraticCost(env.system_spec, {"theta": 1.0}, {"theta": 1, "theta_dot": 1})
+    )
+    state = np.zeros(2)
+    for _ in range(80):
+        state = env.advance(state, mpc(state))
+        assert mpc.status.ok
+    assert state[0] < 0.8
+
+
 def test_a_reset_a_copy_and_a_saved_file_all_repeat_an_episode(tmp_path, capfd):
     env, model = pendulum()
     mpc = MPC(
@@ -169,6 +218,8 @@ def test_a_reset_a_copy_and_a_saved_file_all_repeat_an_episode(tmp_path, capfd):
     ("settings", "words"),
     [
         ({"horizon": 0}, "horizon must be"),
+        ({"horizon": 0.5}, "horizon must be"),
+        ({"stride": 0}, "stride must be"),
         ({"state_limits": {"y": (0, 1)}}, "Use one of: x, v"),
         ({"state_limits": {"x": (1, -1)}}, "must be .low, high"),
         ({"rate_limits": {"force": 0}}, "rate limit of 'force'"),

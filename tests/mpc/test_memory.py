@@ -23,11 +23,17 @@ class SeesPositionOnly:
 
 
 @pytest.mark.parametrize("delay", [0, 1])
-@pytest.mark.parametrize("spec", [POSITION, DERIVED], ids=["history", "derived"])
-def test_goals_and_limits_hold_without_a_measured_velocity(spec, delay):
+@pytest.mark.parametrize(
+    ("spec", "filtered"),
+    [(POSITION, False), (DERIVED, False), (DERIVED, True)],
+    ids=["history", "derived", "filtered"],
+)
+def test_goals_and_limits_hold_without_a_measured_velocity(spec, filtered, delay):
     whole = sled_episode(120, NOISE, delay=delay)
-    model = mbrl.Dynamics(spec).fit(mbrl.Episode(whole.observations[:, :1], whole.actions))
-    assert model.memory.actions >= delay + 1
+    model = mbrl.Dynamics(spec, rigid_body=filtered)
+    model.fit(mbrl.Episode(whole.observations[:, :1], whole.actions))
+    assert (model.estimator is not None) == filtered
+    assert model.memory.actions >= delay + (not filtered)
 
     def positions(policy, **plant):
         return drive(SeesPositionOnly(policy), [0, 0], 70, noise=NOISE, delay=delay, **plant)[0][
