@@ -32,13 +32,12 @@ class Settings:
             or 0.1 on top of a first policy. A later trial has none, or a quarter of it while data
             is scarce or the search is stuck.
         horizon: the steps that the search looks ahead, at most 5,000; by default those of the
-            longest episode, up to 200.
+            longest episode, up to 4 s or 200 steps of a plan, whichever is longer.
         start, start_spread: the state (or several) that episodes start in, and the standard
             deviation round it, by name or in order. By default both come from the episodes.
         goals: (low, high) for states whose goal the policy's `set_goal` may then move.
         discover: whether to look for angles and velocities that the spec doesn't name.
-        rigid_body: whether to search through a rigid-body model, for as long as one explains the
-            data as well as the GP. Moment matching always uses the GP.
+        rigid_body: whether the model may be a mechanism. Moment matching always uses the GP.
         network: "rbf", "linear", or a torch module as `NetworkPolicy` describes it.
         propagation: "particles", or "moments" for the original PILCO's moment matching.
         rollouts, device: "compiled" on the CPU, or "torch" on any device.

@@ -19,7 +19,8 @@ class Memory(Saveable, kind="Memory"):
 
     It holds the observation x, the last `changes` changes of x, and the last `actions` actions.
     With `motors` it holds the outputs a of motors that lag, which only a filter can find; here the
-    last action stands in for them. With no memory, s is x. Rollouts, planners and exports work on s and need no history.
+    last action stands in for them. With no memory, s is x. Rollouts, planners and exports work on
+    s and need no history.
 
     A policy computes the `derived` velocities in x by itself, as `SystemSpec.derive` does.
     """

@@ -129,7 +129,7 @@ class SystemSpec(Saveable, kind="SystemSpec"):
         return states
 
     def as_read(self, path: Array, last: Array, derived: Sequence[str]) -> Array:
-        """True states (H, ..., n) with the `derived` velocities, after the reading `last` (..., n)."""
+        """States (H, ..., n) with the `derived` velocities, after the reading `last` (..., n)."""
         states = np.moveaxis(np.concatenate([last[None], path]), 0, -2)
         return np.moveaxis(self.derive(states, derived), -2, 0)[1:]
 

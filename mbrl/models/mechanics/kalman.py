@@ -137,7 +137,7 @@ class Belief:
 
     @np.errstate(all="ignore")
     def _follow(self, readings: Array, measured: np.ndarray) -> bool:
-        """Predict up to the `readings` (b, n), and correct. False, if wild ones have derailed it."""
+        """Predict up to the `readings` (b, n), and correct. False, if wild ones derailed it."""
         model, n, space = self._model, self._spec.n_states, self._spec.space
         mean, covariance = self.mean, self.covariance
         while len(self._sent) > model.delay:

@@ -64,7 +64,7 @@ class Mechanism(Saveable, kind="Mechanism"):
         return float(np.quantile(abs(np.linalg.eigvals(stiffness)).max(1), 0.9) ** 0.5)
 
     def substeps_for(self, states: Array, commands: Array, dt: float) -> int:
-        """The fewest that integrate steps of `dt` [s] well, from `states` (b, n) under `commands`."""
+        """The fewest that serve for steps of `dt` [s], from `states` (b, n) under `commands`."""
         some = slice(None, None, 1 + len(states) // 256)
         start, smooth = np.c_[states, commands][some], self._frictionless()
 

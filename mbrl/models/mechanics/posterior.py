@@ -29,7 +29,7 @@ class Parameter(NamedTuple):
 
 @dataclass(frozen=True)
 class MechanismPosterior(Saveable, kind="MechanismPosterior"):
-    """A Gaussian over a mechanism's coefficients (Laplace's approximation), and its `delay` [steps].
+    """Laplace's approximation to a mechanism's coefficients, and its `delay` [steps].
 
     Attributes:
         root: (c, r) the covariance is root rootᵀ.

@@ -9,7 +9,7 @@ UNDETERMINED = 0.01  # a weight that the data has less say in than this is taken
 
 
 def posterior_root(gram: Array, variance: Array) -> tuple[Array, Array]:
-    """Axes (d, d) and curvatures (d,), such that the covariance is axes diag(1 / curvatures) axesᵀ."""
+    """Axes A (d, d) and curvatures c (d,), such that the covariance is A diag(1 / c) Aᵀ."""
     sd = np.sqrt(variance)
     curvatures, axes = np.linalg.eigh(sd[:, None] * gram * sd)
     return sd[:, None] * axes, curvatures.clip(min=0) + 1

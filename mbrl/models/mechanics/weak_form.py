@@ -1,7 +1,7 @@
 """A first guess at a mechanism, by linear regression.
 
-Lagrange's equations are linear in the coefficients. Differences give the accelerations, and a smooth
-window over each equation averages their noise out again: the weak form.
+Lagrange's equations are linear in the coefficients. Differences give the accelerations, and a
+smooth window over each equation averages their noise out again: the weak form.
 """
 
 from dataclasses import replace

@@ -27,7 +27,7 @@ from mbrl.system.memory import Memory
 LEAST_STEPS = 8  # for each state: on fewer, the coefficients could fit any plant
 SLIGHT = 0.05  # a residual isn't tried for errors below this share of the usual acceleration
 HELPS = np.log(0.9)  # the log of the held-out error with a residual, over that without
-# The data shows the model's error only where it has been, so the filter assumes at least this share.
+# The data shows the model's error only where it has been, so the filter assumes this share or more.
 LEAST_DISTURBANCE = 0.05
 WORTH_FILTERING = 0.25  # the share of a measured velocity's variance that a filter may leave
 PLAN_TURN = 0.4  # [rad] of the plant's fastest swing, in a step of a plan

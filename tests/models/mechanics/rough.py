@@ -26,15 +26,22 @@ def noise(seed, steps, columns=1):
 
 @functools.cache
 def crane(seed, saturation=np.inf, cogging=0.0):
-    """A bob under a cart: its encoders' episode, and the true states. `cogging` varies along the rail."""
+    """A bob under a cart: its encoders' episode and true states. `cogging` varies with x."""
     sent, h, (x, theta, v, omega), motor = 8 * noise(seed, 400), SPEC.dt / 20, np.zeros(4), 0.0
     states = [np.zeros(4)]
     for command in np.r_[[0] * CART["delay"], sent[:, 0]][:400].clip(-saturation, saturation):
         for _ in range(20):
             motor += (command - np.clip(command, -0.3, 0.3) - motor) * -np.expm1(-h / CART["lag"])
-            force = motor - CART["viscous"] * v - CART["dry"] * np.tanh(200 * v) - cogging * np.sin(4 * x)
+            force = (
+                motor
+                - CART["viscous"] * v
+                - CART["dry"] * np.tanh(200 * v)
+                - cogging * np.sin(4 * x)
+            )
             sin, cos = np.sin(theta), np.cos(theta)
-            push = (force + BOB * sin * (ROD * omega**2 + 9.81 * cos)) / (CART["mass"] + BOB * sin**2)
+            push = (force + BOB * sin * (ROD * omega**2 + 9.81 * cos)) / (
+                CART["mass"] + BOB * sin**2
+            )
             spin = -(push * cos + 9.81 * sin) / ROD
             x, theta = x + h * (v + h * push / 2), theta + h * (omega + h * spin / 2)
             v, omega = v + h * push, omega + h * spin

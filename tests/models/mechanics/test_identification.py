@@ -49,7 +49,9 @@ def test_the_residual_learns_a_force_that_the_equations_lack():
 
     def error(model):
         past = mbrl.Episode(test.observations[:101], test.actions[:100])
-        return abs(model.simulate(past, test.actions[100:200])[:, 0] - test.observations[101:201, 0]).mean()
+        return abs(
+            model.simulate(past, test.actions[100:200])[:, 0] - test.observations[101:201, 0]
+        ).mean()
 
     assert error(both) < 0.5 * error(alone)
     assert_compiled_as_torch(both)
@@ -61,7 +63,9 @@ def assert_compiled_as_torch(model):
     states = model.fitted.origin + model.fitted.scale * rng.standard_normal((5, model.memory.size))
     actions = rng.uniform(-8, 8, (5, 1))
     after, jacobians = MeanStep(step).linearise(states, actions)
-    for row, own, slopes in zip(torch.tensor(np.c_[states, actions]), after, jacobians, strict=True):
+    for row, own, slopes in zip(
+        torch.tensor(np.c_[states, actions]), after, jacobians, strict=True
+    ):
         assert own == pytest.approx(step(row[:-1], row[-1:]).numpy(), abs=1e-9)
         exact = torch.autograd.functional.jacobian(lambda z: step(z[:-1], z[-1:]), row)
         assert slopes == pytest.approx(exact.numpy(), abs=1e-4)
@@ -79,7 +83,12 @@ def test_a_chain_of_three_links_is_identified():
     shared, relative = np.minimum.outer(carried, carried) * 0.3**2, np.eye(3) - np.eye(3, k=-1)
 
     def record(seed):
-        angles, rates, seen, sent = np.zeros(3), np.zeros(3), [np.zeros(3)], reach * noise(seed, 500, 3)
+        angles, rates, seen, sent = (
+            np.zeros(3),
+            np.zeros(3),
+            [np.zeros(3)],
+            reach * noise(seed, 500, 3),
+        )
         for torques in sent:
             for _ in range(10):
                 gaps = angles[:, None] - angles
