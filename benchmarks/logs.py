@@ -1,16 +1,14 @@
-"""Models of real rigs from their logs, PILCO on a crude rig, and the speed of reading and fitting.
+"""Models of real rigs from their logs, and the speed of reading and fitting.
 
-    python -m benchmarks.logs [real_rigs] [crude_cart_pole] [reading] [fitting] [--quick]
+    python -m benchmarks.logs [real_rigs] [reading] [fitting] [--quick]
 
 `real_rigs` needs the recordings in the folder that MBRL_REAL_LOGS names: see docs/benchmarks.md.
 """
 
-import math
 import os
 import subprocess
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -22,7 +20,6 @@ import torch
 import mbrl
 from benchmarks.common import main, show
 from benchmarks.recordings import RECORDINGS, double_pendulum, simple_pendulum
-from controllers import PILCO
 from mbrl.core.tables import save_csv
 from mbrl.models.outliers import NINETY
 from mbrl.models.selection.cross_validation import CrossValidated
@@ -118,9 +115,9 @@ def real_rigs(bench):
                 f"delay {model.delay}; remembers {memory.actions} actions and "
                 f"{memory.changes} changes; {len(model.fitted.outliers)} outliers"
             )
-            rows[label] = errors(model, recording)
-            own, rows[f"ARX of order {arx.order}"] = beside(model, arx, recording)
-            rows[f"{label}: over the ARX's"] = own / rows[f"ARX of order {arx.order}"]
+            rows[label], linear = beside(model, arx, recording)
+            rows.setdefault(f"ARX of order {arx.order}", linear)
+            rows[f"{label}: over the ARX's"] = rows[label] / linear
             if recording.free_run:
                 rows[f"{label}: free run"] = free_run(model, recording)
             rows[f"{label}: coverage"] = coverage(map(model.predict_episode, test), test)
@@ -137,45 +134,6 @@ def real_rigs(bench):
         report = mbrl.ModelReport(models["default"], training, test)
         report.plot(bench.folder / f"{name}.png")
         print(*report.verdict, sep="\n")
-
-
-class CrudeCartPole(gym.Wrapper):
-    """The cart-pole behind encoders of 1 mm and 1,024 counts, with a motor one step late."""
-
-    TICKS = np.array([1e-3, 2 * math.pi / 1024])
-
-    def __init__(self):
-        super().__init__(gym.make("mbrl/CartPoleSwingUp-v0", measurement_noise=0))
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
-
-    def reset(self, **options):
-        state, info = self.env.reset(**options)
-        self.pending = np.zeros(1)
-        return self.encode(state), info
-
-    def step(self, action):
-        state, *outcome = self.env.step(self.pending)
-        self.pending = np.array(action)
-        return self.encode(state), *outcome
-
-    def encode(self, state):
-        return np.round(state[::2] / self.TICKS) * self.TICKS
-
-
-def crude_learner(env, seed, velocities, **settings):
-    spec, cost = env.unwrapped.system_spec, env.unwrapped.cost
-    if not velocities:
-        spec = mbrl.SystemSpec(["x", "theta"], spec.actions, spec.dt, angles=["theta"])
-    return PILCO(spec, mbrl.SaturatingCost(spec, cost.goal, cost.width), seed=seed, **settings)
-
-
-def crude_cart_pole(bench):
-    learner = partial(crude_learner, iterations=8) if bench.quick else crude_learner
-    curve = mbrl.LearningCurve(learner, CrudeCartPole, *((1, 1) if bench.quick else (8, 20)))
-    settings = {"velocities named": {"velocities": True}, "positions only": {"velocities": False}}
-    table = bench.study("crude_cart_pole", curve, 10, settings).table
-    means = table.groupby(["setting", "trial"], as_index=False)[["success", "cpu_seconds"]].mean()
-    show("Cart-pole with encoders alone and one step of delay", means)
 
 
 READER = """
@@ -257,4 +215,4 @@ def six_joints(steps=1000):
 
 
 if __name__ == "__main__":
-    main("logs", __doc__, [real_rigs, crude_cart_pole, reading, fitting])
+    main("logs", __doc__, [real_rigs, reading, fitting])

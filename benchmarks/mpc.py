@@ -9,7 +9,6 @@ import numpy as np
 
 import mbrl
 from benchmarks.common import main, show
-from benchmarks.logs import CrudeCartPole
 from benchmarks.plants import PLANTS
 from controllers import MPC, MPCLearner, SafetyFilter
 from mbrl.pictures import BLUE, INK, ORANGE, figure
@@ -65,7 +64,9 @@ def race(seed, tasks):
     model, rows = cart_pole_model(seed), []
     makers = {
         "MPC": MPC,
-        "MPC, mean only": functools.partial(MPC, confidence=None, offset_free=False),
+        "MPC, mean only": functools.partial(
+            MPC, confidence=None, offset_free=False, terminal_cost=False
+        ),
         "do-mpc": DoMPC,
     }
     for name, make in makers.items():
@@ -183,7 +184,7 @@ def planners(bench):
 
 
 def curve(seed, env, trials, episodes, **settings):
-    env = (PLANTS | {"Encoders and a delay": CrudeCartPole}).get(env, env)
+    env = PLANTS.get(env, env)
     return mbrl.LearningCurve(MPCLearner.from_env, env, trials, episodes)(seed, **settings)
 
 
@@ -201,7 +202,8 @@ def learning(bench):
 
 
 def other_plants(bench):
-    settings = {name: {"env": name} for name in ["Encoders and a delay", *PLANTS]}
+    settings = {name: {"env": name} for name in PLANTS}
+    settings["Rough cart-pole"] = {"env": "mbrl/RoughCartPoleSwingUp-v0"}
     settings["GP only"] = {"env": CART_POLE, "rigid_body": False}
     common = {"trials": 4, "episodes": 2}
     compare(bench, "other-plants", 3, {name: settings[name] | common for name in settings})

@@ -119,7 +119,7 @@ class Verdict:
     def _form(self) -> Iterator[str]:
         model, form = self._model, self._model.form
         enough = len(self._states) >= LEAST_STEPS * self._spec.n_states
-        causes = "A flexible joint, backlash or a contact would do that."
+        causes = "A flexible joint, backlash or a contact could be why."
         if form == "mechanism + GP":
             yield f"The plant is not quite a rigid mechanism: a GP learns the residual. {causes}"
         elif isinstance(model.core, GreyBox) and (missed := model.core.error_share) > UNEXPLAINED:
@@ -130,7 +130,7 @@ class Verdict:
         elif form == "mechanism":
             yield "The plant behaves as a rigid mechanism."
         elif model.rigid_body and is_mechanism(self._spec) and enough:
-            yield f"The plant is not a rigid mechanism: a black box predicts it better. {causes}"
+            yield f"A black box predicts the plant better than a rigid mechanism does. {causes}"
         if form.startswith("linear"):
             yield ("The model is linear" + ", with a GP on what that misses" * ("GP" in form) + ".")
 

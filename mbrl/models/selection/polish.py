@@ -23,7 +23,7 @@ from mbrl.models.transition import Transition
 REACH = 4  # of a stretch, in horizons of the held-out rule
 STRETCHES = 60
 ITERATIONS = 8
-WORTH = 0.1  # of a step's error, as evidence: those of a simulation are far from independent
+WORTH = 0.3  # of a step's error, as evidence: those of a simulation are far from independent
 MOST_WORK = 5e8  # multiplications in an iteration
 CONVERGED = 0.005  # in the log of the error
 
