@@ -168,7 +168,7 @@ def own_network():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"network": "linear"},
+        {"network": "linear", "iterations": 60},
         {"network": own_network()},
         {"cost": own_cost},
         {"cost": own_cost, "rollouts": "torch", "rigid_body": False},
@@ -178,7 +178,7 @@ def own_network():
     ids=["linear", "own network", "own cost", "torch", "moments", "ensemble"],
 )
 def test_every_variant_learns_and_is_saved(settings, tmp_path):
-    learner = PILCO.from_env(Sled(), iterations=16, **settings)
+    learner = PILCO.from_env(Sled(), **{"iterations": 16} | settings)
     learner.add(explore(Sled(), 3))
     learner.improve()
     assert ending(learner.policy) == pytest.approx(0.5, abs=0.05)

@@ -16,7 +16,7 @@ from tests.support import CART_POLE, Sled, explore, tensor
 
 def test_gymnasiums_pendulum_is_learned_from_its_rewards(tmp_path):
     env = gym.make("Pendulum-v1")
-    learner = PILCO.from_env(env, iterations=24).learn(env, 2, progress=False)
+    learner = PILCO.from_env(env).learn(env, 2, progress=False)
     assert mbrl.evaluate(env, learner.policy, 10)["return"] > -260  # doing nothing earns −1200
     learner.save(tmp_path / "learner.mbrl")
     assert load(tmp_path / "learner.mbrl").policy([0, 1, 2]) == learner.policy([0, 1, 2])

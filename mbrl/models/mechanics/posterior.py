@@ -18,6 +18,7 @@ MOST_AXES = 4 * WIDTH - 1  # of `wide_root`; of more, random combinations stand 
 NUDGE = 1e-4
 # What no amount of data removes: friction is rounded off, and a lag averaged over each step.
 FORM_ERROR, LAG_ERROR = 0.01, 0.03  # shares of a value, and of the step
+DEAD_ZONE_ERROR = 0.03  # a dead zone takes up the stiction that rounded friction lacks
 
 
 class Parameter(NamedTuple):
@@ -111,7 +112,8 @@ class MechanismPosterior(Saveable, kind="MechanismPosterior"):
             found[f"{action}: saturation"] = 1 / inverse if inverse[0] else inverse
         terms = {}
         for name, (value, *nudged) in found.items():
-            bias = FORM_ERROR * value + (LAG_ERROR * form.dt if name.endswith("[s]") else 0)
+            bias = (DEAD_ZONE_ERROR if name.endswith("dead zone") else FORM_ERROR) * value
+            bias += LAG_ERROR * form.dt if name.endswith("[s]") else 0
             sd = np.linalg.norm(np.array(nudged) - value) / NUDGE
             terms[name] = Parameter(float(value), float(np.hypot(sd, bias)))
         return {name: term for name, term in terms.items() if term.value}
