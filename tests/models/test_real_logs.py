@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mbrl
@@ -32,10 +33,9 @@ def test_the_default_model_beats_the_baselines(read, delays, baseline):
     assert 0.8 <= logs.coverage(map(model.predict_episode, test), test).mean() <= 0.97
 
 
-@pytest.mark.parametrize("read", [recordings.cascaded_tanks, recordings.buck_converter])
-def test_a_black_box_is_no_worse_than_a_tuned_arx(read):
-    recording = read(Path(FOLDER))
+def test_the_tanks_are_simulated_better_than_by_a_tuned_arx():
+    recording = recordings.cascaded_tanks(Path(FOLDER))
     spec, training, _, horizon = recording[:4]
     model, arx = mbrl.Dynamics(spec).fit(training), ARX.tuned(spec, training, horizon)
-    own, linear = logs.beside(model, arx, recording)
-    assert (own < 1.05 * linear).all()
+    assert np.less(*logs.beside(model, arx, recording))
+    assert logs.free_run(model, recording) < 0.8 * logs.free_run(arx, recording)

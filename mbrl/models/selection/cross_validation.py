@@ -144,7 +144,7 @@ def held_out_losses(
     """The log of each one's multi-step error in each block, (candidates, folds).
 
     It is averaged over states and horizons, so that their units and sizes don't matter. All start
-    from the same steps. None, if the data is too short to hold runs of steps out.
+    from the same steps. None, if nothing moves, or the data is too short to hold runs out.
     The runs last up to `reach` times the steps' horizon. They avoid the steps that any of the
     candidates left out, or `with_suspects` only those that all did.
     """
@@ -157,11 +157,11 @@ def held_out_losses(
     whole = first[blocks[first] == blocks[first + horizon - 1]]
     choices = [whole[blocks[whole] == k] for k in range(FOLDS)]
     used = np.array([len(choice) > 0 for choice in choices])
-    if used.sum() < 3:
+    spread = steps.after[steps.rows].var(0)
+    if used.sum() < 3 or not spread.any():
         return None
     filled = [choice if len(choice) else first for choice in choices]
     starts = np.transpose([f[np.arange(STARTS) * len(f) // STARTS] for f in filled])
-    spread = steps.after[steps.rows].var(0)
     moving, losses = spread > 0, []
     for candidate in candidates:
         with np.errstate(all="ignore"):  # a rollout may diverge; it then counts as lost
