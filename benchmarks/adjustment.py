@@ -44,6 +44,7 @@ def adjusted(seed, name, scored, folder):
                 started = time.process_time() - reading * (trial == 1)
                 row |= learner.learn(env, progress=False).history[-1].row()
                 row["cpu_seconds"] = time.process_time() - started
+                row["left_limits"] = learner.episodes[-1].terminated
             if trial in scored:
                 row |= mbrl.evaluate(env, learner.policy, seed=seed)
             rows.append(row)
@@ -88,7 +89,8 @@ def long_pole(bench):
 
 
 def rough(bench):
-    adjust(bench, "rough", ROUGH, 10, (0, 1, 2))
+    table = adjust(bench, "rough", ROUGH, 10, (0, 1, 2)).table
+    print(f"Trials that left the state limits: {table.left_limits.sum():.0f}")
 
 
 def others(bench):

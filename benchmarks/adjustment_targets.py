@@ -95,7 +95,7 @@ LONG_POLE = {
 }
 ROUGH = {
     "rough at 20 Hz": Pair(CartPole, partial(CartPole, rough=True)),
-    "rough at 100 Hz": Pair(fast_cart_pole, partial(CartPole, dt=0.01, rough=True)),
+    "rough at 100 Hz": Pair(fast_cart_pole, partial(gym.make, "mbrl/RoughCartPoleSwingUp-v0")),
 }
 OTHERS = {
     "the source itself": Pair(CartPole, CartPole),

@@ -24,16 +24,26 @@ STARTS = 3  # of the source's episodes, on which policies are compared
 CHANCE = 0.03  # mean tracking costs, which lie between 0 and 1, differ this much by chance
 OCTAVES = np.arange(-2.0, 3.0)  # the factors that are tried first are 2 to these powers
 HALVINGS = 2  # of the step round the best of them
+OCTAVE_PENALTY = 0.05  # the share of the loss that each octave away from 1 must save
 TUBE_ROLLOUTS = 10
 
 
 def rollout(
-    model: Dynamics, policy: Policy, start: Array, steps: int, rng: np.random.Generator
+    model: Dynamics,
+    policy: Policy,
+    start: Array,
+    steps: int,
+    rng: np.random.Generator,
+    *,
+    nominal: bool = False,
 ) -> Episode:
-    """The true states from rest at `start`. It ends early where the policy halts or diverges."""
+    """The true states from rest at `start`. It ends early where the policy halts or diverges.
+
+    The plant is a draw from the model's posterior, or if `nominal` its mean.
+    """
     particle = Particles.draw(model, model.memory.at_rest(start)[None], steps, rng)
     # Off its data a black box's draws are wild, and would fail any policy.
-    step = MeanStep(model.transition() if model.mechanism is None else particle.transition)
+    step = MeanStep(model.transition() if nominal or not model.mechanism else particle.transition)
     (low, high), n, states, actions = particle.bounds, len(start), [particle.start], []
     policy.reset()
     for sensor, process in zip(particle.sensor[0], particle.process[0], strict=True):
@@ -48,14 +58,16 @@ def rollout(
     return Episode(np.vstack(states)[:, :n], actions)
 
 
-def tracking_loss(policy: AdjustedPolicy, model: Dynamics, starts: int = STARTS) -> float:
-    """The mean tracking cost from the source's starts. A step that is never reached costs 1.
+def tracking_loss(
+    policy: Policy, model: Dynamics, paths: Sequence[Episode], *, nominal: bool = False
+) -> float:
+    """The mean tracking cost from the starts of `paths`. A step that is never reached costs 1.
 
     Every policy meets the same random numbers.
     """
-    paths, rng, losses = policy.source.episodes, np.random.default_rng(0), []
-    for path in paths[:starts]:
-        episode = rollout(model, policy, path.observations[0], len(path), rng)
+    rng, losses = np.random.default_rng(0), []
+    for path in paths:
+        episode = rollout(model, policy, path.observations[0], len(path), rng, nominal=nominal)
         losses.append(1 - (1 - tracking_costs(model.spec, paths, episode)).sum() / len(path))
     return float(np.mean(losses))
 
@@ -65,21 +77,31 @@ def no_worse(adjusted: AdjustedPolicy, model: Dynamics) -> AdjustedPolicy:
 
     The constant is tried both with and without the compensation for the target's motors and delay.
     """
+    paths = adjusted.source.episodes[:STARTS]
+    # A wide posterior alone would favour a high gain, which rejects any error and tracks badly.
+    if tracking_loss(adjusted, model, paths, nominal=True) <= CHANCE:
+        return adjusted
     bare = Memory(model.spec, derived=model.memory.derived)
     rivals = [AdjustedPolicy(bare, adjusted.source, adjusted.conversion, None)]
     if adjusted.motors or adjusted.estimator or adjusted.predictor:
         rivals.insert(0, adjusted.replace(correction=None))
-    best, least = adjusted, tracking_loss(adjusted, model)
+    best, least = adjusted, tracking_loss(adjusted, model, paths)
     for unscaled in rivals:
         if least > CHANCE:
-            rival = _best_scaled(unscaled, model)
-            if (loss := tracking_loss(rival, model)) < least - CHANCE:
+            rival = _best_scaled(unscaled, model, paths)
+            if (loss := tracking_loss(rival, model, paths)) < least - CHANCE:
                 best, least = rival, loss
     return best
 
 
-def _best_scaled(policy: AdjustedPolicy, model: Dynamics) -> AdjustedPolicy:
-    """A line search on the first start. The loss has many minima, so it begins on a grid."""
+def _best_scaled(
+    policy: AdjustedPolicy, model: Dynamics, paths: Sequence[Episode]
+) -> AdjustedPolicy:
+    """A line search on the hardest of `paths`. The loss has many minima, so it begins on a grid.
+
+    Where it is flat, the factor nearest to 1 is taken.
+    """
+    hardest = [max(paths, key=lambda path: tracking_loss(policy, model, [path]))]
 
     def scaled(octave: float) -> AdjustedPolicy:
         offset, gain = policy.conversion.offset, policy.conversion.gain
@@ -88,8 +110,8 @@ def _best_scaled(policy: AdjustedPolicy, model: Dynamics) -> AdjustedPolicy:
     losses: dict[float, float] = {}
     octaves = OCTAVES
     for step in 0.5 ** np.arange(1, HALVINGS + 2):
-        losses |= {octave: tracking_loss(scaled(octave), model, 1) for octave in octaves}
-        best = min(losses, key=lambda octave: (losses[octave], abs(octave)))
+        losses |= {octave: tracking_loss(scaled(octave), model, hardest) for octave in octaves}
+        best = min(losses, key=lambda k: (losses[k] + CHANCE) * (1 + OCTAVE_PENALTY * abs(k)))
         octaves = best + np.array([-step, step])
     return scaled(best)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from controllers.adjustment.closed_loop import in_tube, no_worse
+from controllers.adjustment.closed_loop import CHANCE, in_tube, no_worse, tracking_loss
 from controllers.adjustment.conversion import Conversion
 from controllers.adjustment.feasibility import POOR, Feasibility
 from controllers.adjustment.labels import Labels
@@ -20,6 +20,7 @@ from controllers.adjustment.tracking import terminal_cost, tracking_costs
 from mbrl.core.errors import Array, InputError, as_positive
 from mbrl.core.storage import given
 from mbrl.learner import Learner
+from mbrl.learner.history import Trial
 from mbrl.learner.state_learner import StateLearner
 from mbrl.models.base import Regressor
 from mbrl.models.dynamics import Dynamics
@@ -36,6 +37,7 @@ from mbrl.system.spec import SystemSpec
 
 GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
 LATER_EXPLORATION = 0.2  # the share of it that is kept once there is an adjustment
+NEAR_LIMIT = 0.4  # of the room between the start and a state limit
 PATIENCE = 3  # [trials] spent on looking for an action's effect
 
 
@@ -111,23 +113,45 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         # While the actions' effect is unknown, each trial tries twice as hard as the last.
         share = LATER_EXPLORATION if self.inverse else 2 ** min(self._learned_from, 2)
         noise = share * self.exploration
-        if noise and self.inverse is None and self._would_be_stopped(self._guarded(policy, noise)):
-            # Noise alone shows the brake which way to push. It pushes no harder than the source.
-            sent = self._guess()(torch.tensor(transitions(self.source.episodes)[1])).numpy()
-            noise = max(noise, (sent.std(0) / self.spec.actuators.reach).min())
-            return self._guarded(FunctionPolicy(self.spec, None), noise, guided=False)
+        if noise and not self.episodes and (probe := self._probe_size()):
+            return self._guarded(FunctionPolicy(self.spec, None), probe, guided=False)
         return self._guarded(policy, noise)
 
-    def _would_be_stopped(self, explorer: Policy) -> bool:
-        """Whether the source nears a limit so soon that a brake that is still blind must halt."""
-        path = self.source.episodes[0].observations
-        halted = False
-        for state in path[: len(path) // 2 * bool(self.spec.state_limits)]:
-            explorer(state)
-            if halted := explorer.status.halt:
-                break
-        explorer.reset()
-        return halted
+    def _probe_size(self) -> float:
+        """Of the noise that runs alone in the first trial, or 0 if the source policy may run.
+
+        A source that heads for a state limit gives the brake no time to learn which way to push.
+        The noise pushes no harder than the source. A plant that bears a load can't be let go.
+        """
+        spec, (_, sent, _) = self.spec, transitions(self.source.episodes)
+        pushes = self._guess()(torch.tensor(sent)).numpy() - spec.actuators.resting_action
+        path = spec.in_turn(self.source.episodes[0].observations)
+        low, high = path[0] + NEAR_LIMIT * (np.array(spec.state_bounds()) - path[0])
+        if ((low <= path) & (path <= high)).all() or (abs(pushes.mean(0)) > pushes.std(0)).any():
+            return 0.0
+        return max(self.exploration, float((pushes.std(0) / spec.actuators.reach).min()))
+
+    def _supersede(self, former: Any, trial: Trial) -> None:
+        if self._source_was_lucky(former):
+            self._incumbent, self._rejected = None, False
+            trial.remark("The source policy worked from this start, but the model doubts others.")
+        super()._supersede(former, trial)
+
+    def _source_was_lucky(self, former: Any) -> bool:
+        """Whether the unadjusted policy is the kept one only because it had an easy start.
+
+        The model must bear that success out, and expect clearly less from the source's starts.
+        """
+        best, model = self._incumbent, self._forward
+        if not (best and model) or [*self._earlier, former][best.version] is not None:
+            return False
+        real, plain = self.episodes[best.trial - 1], self._policy_of(None)
+        expected = simulate_policy(model, plain, real.observations[0], len(real))
+        outcome, paths = self._outcome(expected, best.trial), self.source.episodes
+        if not (outcome and outcome.worked and self.feasibility and self.feasibility.ok):
+            return False
+        old, new = (tracking_loss(p, model, paths) for p in (plain, self.candidate))
+        return new < old - CHANCE
 
     def _judged_costs(self, episode: Episode, trial: int) -> Array | None:
         if self.cost is None:

@@ -4,7 +4,6 @@ x is the state in which the action will arrive, and u then passes through the mo
 """
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -25,7 +24,6 @@ from mbrl.models.dynamics import Dynamics
 from mbrl.models.estimator import Estimator
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.regressors.kernels.mechanical import MechanicalKernel, MechanicalMean
-from mbrl.models.transition import Transition
 from mbrl.policies.base import NoDecision, StatePolicy, Status
 from mbrl.policies.cloning import clone_policy
 from mbrl.system.episode import Episode
@@ -107,6 +105,8 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
         super().__init__(memory, estimator)
         self.source, self.conversion, self.correction = source.fresh(), conversion, correction
         self.motors, self.predictor = motors, predictor
+        # Made now, since tensors that are made while acting or tracing can't be used elsewhere.
+        self._steps = [predictor.transition()] * predictor.fitted.delay if predictor else []
 
     @classmethod
     def on(
@@ -138,19 +138,12 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
 
     def arrival(self, states: Tensor) -> Tensor:
         """The extended states (..., size) in which an action that is sent in `states` arrives."""
-        if self.predictor is None or states.shape[-1] < self.memory.size:
+        if states.shape[-1] < self.memory.size:
             return states
-        step, newest = self._step, self.memory.size - self.memory.actions * self.spec.n_actions
-        for _ in range(
-            self.predictor.fitted.delay
-        ):  # the actions given here come too late to count
+        newest = self.memory.size - self.memory.actions * self.spec.n_actions
+        for step in self._steps:  # the actions given here come too late to count
             states = step(states, states[..., newest : newest + self.spec.n_actions])
         return states
-
-    @functools.cached_property
-    def _step(self) -> Transition:
-        assert self.predictor is not None
-        return self.predictor.transition()
 
     def adjust(self, states: Tensor, source_actions: Tensor) -> Tensor:
         """The target's actions (..., m), not yet clipped, for an `arrival` and (..., mₛ)."""
