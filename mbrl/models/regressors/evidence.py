@@ -110,7 +110,8 @@ def tune_residuals(
     basis = x @ (axes[:, kept] * values[kept].rsqrt())
     errors = y - basis @ (basis.T @ y)
     left = (errors.square().sum(0) / max(len(x) - basis.shape[1] - 1, 1)).clamp(min=LEAST_NOISE)
-    flat, priors = x.new_zeros(x.shape[1]), []
+    flat = x.new_zeros(x.shape[1])
+    priors: list[Hyperparameters] = []
     some = evidence_rows(x[:, curved], y.shape[1]) if curved.any() and not gentle else None
     for error, share in zip(errors.T, left.tolist(), strict=True):
         prior = Hyperparameters(flat, FLOOR * share, LINEAR_VARIANCE, share, linear_mean=True)

@@ -54,7 +54,7 @@ def price(steps: Transitions) -> float:
 def _best_of(model: CrossValidated, orders: Iterable[tuple[int, int]]) -> CrossValidated:
     """Among `model` and its refits with these numbers of past changes and actions."""
     steps, memory, fits = model.steps, model.steps.memory, [model]
-    most = min(np.count_nonzero(~steps.repeats) // ROWS_AN_INPUT, MOST_INPUTS)
+    most = min(int(np.count_nonzero(~steps.repeats)) // ROWS_AN_INPUT, MOST_INPUTS)
     for order in orders:
         other = steps.remembering(*order)
         affordable = other.memory.size + memory.spec.n_actions <= most

@@ -65,7 +65,7 @@ def polished(model: CrossValidated) -> CrossValidated | None:
 
 def _solve(gram: Array, moment: Array) -> Array:
     """The weights' prior is standard normal."""
-    return np.linalg.solve(gram + np.eye(len(gram)), moment)
+    return cast(Array, np.linalg.solve(gram + np.eye(len(gram)), moment))
 
 
 class Stretches:
