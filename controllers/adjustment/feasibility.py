@@ -79,7 +79,7 @@ class Feasibility(Saveable, kind="Feasibility"):
         if np.isnan(self.infeasible):
             return (
                 "The target's model misses too much of its motion to tell whether the source's "
-                "paths are feasible. A disturbance, a hidden state or a long delay may be the cause."
+                "paths are feasible. A disturbance, hidden state or long delay may be the cause."
             )
         share = f"{self.infeasible:.0%} of their transitions can't be reproduced"
         if self.ok:

@@ -178,8 +178,8 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         if hidden := unidentified(forward, episodes):
             names = ", ".join(hidden)
             self._warn(
-                f"Too little excitation to identify the effect of {names}: it is lost in the noise. "
-                "Run another trial with `learner.explorer`, which explores more."
+                f"Too little excitation to identify the effect of {names}: it is lost in the "
+                "noise. Run another trial with `learner.explorer`, which explores more."
                 if unexplained <= POOR
                 else f"The model explains little of the target's motion, and finds no effect of "
                 f"{names}. Check the motor, and whether its delay is very long. Otherwise more "
