@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mbrl
+from benchmarks.mpc import cart_pole_model
 from mbrl.models.selection.cross_validation import CrossValidated, log_error_ratio
 from mbrl.models.selection.polish import Stretches, polished
 from mbrl.models.steps import Transitions, model_inputs
@@ -69,6 +70,11 @@ def test_the_gp_learns_what_the_linear_mean_misses_and_fades_beyond_the_data():
     assert model.form == "linear + GP"
     assert free_run(model, spring(101, 600)) < 0.005
     assert abs(model.simulate([2.0], np.zeros((300, 1)))[-50:]).max() < 0.5
+
+
+def test_a_linear_model_cannot_win_by_learning_where_the_controller_took_the_plant():
+    model = cart_pole_model(1)  # of swing-ups, on which a true model's simulations diverge
+    assert (model.form, model.memory.depth) == ("regressor", 0)
 
 
 def test_a_kept_memory_yields_to_clear_evidence():

@@ -18,6 +18,7 @@ from mbrl.models.selection.cross_validation import (
     held_out_losses,
     log_error_ratio,
 )
+from mbrl.models.selection.lags import DECISIVE
 from mbrl.models.selection.polish import REACH, polished
 from mbrl.models.selection.structure import (
     ENOUGH_ROWS,
@@ -83,7 +84,23 @@ def choose_form(
             starts.append(_short_and_smooth(linear, steps, choose_memory))
         fits += filter(None, map(polished, starts))
     best = _best(fits, former, REACH)
-    return best if alone is None else _best([alone, best], former)
+    if alone is None:
+        return best
+    return alone if _misses_a_bend(best, alone) else _best([alone, best], former)
+
+
+def _misses_a_bend(fit: CrossValidated, alone: CrossValidated) -> bool:
+    """Whether the GP `alone` predicts a single step decisively better than `fit`'s form can.
+
+    Simulations then don't count. On an unstable plant under feedback a true model's diverge, and
+    the winner is one that has learned where the controller took the plant.
+    """
+    pair = fit.refit(fit.steps, fit.priors), alone  # without the polish
+    shared = fit.steps.kinematics.learned & alone.steps.kinematics.learned
+    own, rival = (
+        np.square(one.residuals()[1]).mean(0)[shared[one.steps.kinematics.learned]] for one in pair
+    )
+    return bool((rival < DECISIVE * own).any() and not (own < DECISIVE * rival).any())
 
 
 def _settled(linear: CrossValidated, *, choose_memory: bool) -> CrossValidated:
