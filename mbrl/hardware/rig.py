@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,13 @@ from mbrl.system.spec import SystemSpec
 _SPEC = [field.name for field in dataclasses.fields(SystemSpec) if field.init]
 _TABLES = {
     "cost": ["goal", "width", "weights"],
-    "log": ["time", "columns", "units", "encoding"],
+    "log": ["time", "period", "columns", "units", "rollover", "hold", "encoding"],
     "learner": ["seed", "exploration", "horizon", "start", "start_spread", "network"],
 }
-_BY_NAME = "actions", "velocities", "state_limits", "goal", "weights", "columns", "units"
+_BY_NAME = (
+    *("actions", "velocities", "state_limits", "goal", "weights"),
+    *("columns", "units", "rollover"),
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Rig:
     log: dict[str, Any]
     learner: dict[str, Any]
 
-    def read_log(self, path: PathLike) -> Log:
+    def read_log(self, path: PathLike | Sequence[PathLike]) -> Log:
         return read_log(path, self.spec, **self.log)
 
 

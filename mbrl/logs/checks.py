@@ -1,47 +1,64 @@
 """Catching the units that nobody declared."""
 
 import warnings
+from collections.abc import Mapping
 
 import numpy as np
 
 from mbrl.core.errors import Array, InputError
-from mbrl.logs.columns import CLOCK
 from mbrl.logs.conversion import counts_advice
-from mbrl.logs.table import Table
-from mbrl.logs.units import DEGREE, TURN
+from mbrl.logs.resampling import SLOWEST, longest_interval
+from mbrl.logs.signals import Signal
+from mbrl.logs.units import DEGREE, TIME, TURN
 from mbrl.system.spec import SystemSpec
 
 MISMATCH = 2.5  # a position that moves this many times more or less than its velocity says
 SUSPICIOUS_TURNS = 2.0
 
 
-def check_motion(table: Table, spec: SystemSpec, joined: np.ndarray) -> None:
-    """Refuse motion that can't be in the spec's units.
+def check_rate(name: str, state: Signal, dt: float) -> None:
+    """Refuse a state that is read too seldom, or whose clock isn't in seconds."""
+    repeats = state.tables[0].sheet.dropped["repeated timestamps"] > len(state.time)
+    if len(state.time) < 2:
+        cause = "the time never advances" if repeats else f"{name!r} is read only once"
+        raise InputError(f"{state.where(0)}: {cause}, so the log holds no step.")
+    if state.period <= SLOWEST * dt:
+        return
+    cause = "Log faster, lengthen dt, or state the time's unit in `units`."
+    if repeats:
+        cause = "The timestamps repeat: log them with more digits."
+    elif state.period > 20 * dt:
+        words = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+        unit = next((unit for unit in words if state.period * TIME[unit] <= SLOWEST * dt), "ns")
+        cause = f"If the time is in {words[unit]}, set `units` to {{'time': {unit!r}}}."
+    raise InputError(
+        f"{state.where(1)}: the clock advances {state.period:.6g} s from one reading of {name!r} "
+        f"to the next, but the spec's dt is {dt:g} s. {cause}"
+    )
 
-    `joined` (rows − 1,) marks rows with a successor in the same run.
-    """
-    intervals = np.diff(table.columns[CLOCK])
-    stride = max(round(spec.dt / np.median(intervals[intervals > 0])), 1)  # [rows] in a step
-    unstated = [angle for angle in spec.angles if not table.units[angle]]
+
+def check_motion(signals: Mapping[str, Signal], spec: SystemSpec) -> None:
+    """Refuse motion that can't be in the spec's units."""
+    unstated = [angle for angle in spec.angles if not signals[angle].unit]
     for angle in unstated:
-        _check_fractions(table, angle)
+        _check_fractions(angle, signals[angle])
     for angle in spec.angles:
-        _check_aliasing(table, angle, joined, stride)
+        _check_aliasing(angle, signals[angle], spec.dt)
     for position, velocity in spec.velocities.items():
-        if velocity in table.columns:
-            space = spec.space.coordinate(spec.states.index(position))
-            moved = space.wrap(np.diff(table.columns[position]))
-            speed = table.columns[velocity]
-            _check_pair(
-                table, position, velocity, moved, intervals * (speed[1:] + speed[:-1]) / 2, joined
-            )
+        if velocity in signals:
+            _check_pair(position, velocity, signals, spec)
     for angle in unstated:
-        _check_range(table, spec, angle, joined, stride)
+        _check_range(angle, signals, spec)
+
+
+def _pace(signal: Signal, dt: float) -> tuple[np.ndarray, int]:
+    """Which samples (k − 1,) the next follows without a gap, and how many make a step."""
+    return np.diff(signal.time) <= longest_interval(signal, dt), max(round(dt / signal.period), 1)
 
 
 def _advice(name: str, values: Array) -> str:
     """How to state the unit of an angle that doesn't seem to be in radians."""
-    span = np.nanmax(values) - np.nanmin(values)
+    span = np.ptp(values)
     degrees = f"For degrees, set `units` to {{{name!r}: 'deg'}}."
     if not _is_whole(values) or _wraps_at_360(values):
         return degrees
@@ -53,74 +70,71 @@ def _is_whole(values: Array) -> bool:
 
 
 def _wraps_at_360(values: Array) -> bool:
-    return bool(np.nanmax(abs(values)) <= 360 and (abs(np.diff(values)) > 330).any())
+    return bool(np.max(abs(values)) <= 360 and (abs(np.diff(values)) > 330).any())
 
 
-def _check_fractions(table: Table, name: str) -> None:
+def _check_fractions(name: str, angle: Signal) -> None:
     """No sensor measures in whole radians."""
-    values = table.columns[name]
-    if len(values) >= 10 and _is_whole(values) and len(np.unique(values[~np.isnan(values)])) > 2:
-        row = np.nanargmax(abs(values))
+    values = angle.values
+    if len(values) >= 10 and _is_whole(values) and len(np.unique(values)) > 2:
+        row = np.argmax(abs(values))
         raise InputError(
-            f"{table.where(row)}: the angle {name!r} holds only whole numbers, such as "
+            f"{angle.where(row)}: the angle {name!r} holds only whole numbers, such as "
             f"{values[row]:.0f}, so it can't be in radians. {_advice(name, values)}"
         )
 
 
-def _check_aliasing(table: Table, name: str, joined: np.ndarray, stride: int) -> None:
+def _check_aliasing(name: str, angle: Signal, dt: float) -> None:
     """The Nyquist limit: half a turn in a step can't be told from its opposite."""
-    values = table.columns[name]
-    if np.nanmax(values) - np.nanmin(values) <= 1.1 * TURN:
+    values, (joined, stride) = angle.values, _pace(angle, dt)
+    if np.ptp(values) <= 1.1 * TURN:
         return
-    change = np.where(joined, np.nan_to_num(np.diff(values)), 0)
+    change = np.where(joined, np.diff(values), 0)
     path = np.append(0, change.cumsum())
     jumps = np.diff(path[::stride])
     # Wrapping makes a jump too, but never two in a row.
     aliased = (np.minimum(abs(jumps[1:]), abs(jumps[:-1])) > np.pi) & (jumps[1:] * jumps[:-1] > 0)
     if aliased.sum() > max(2, 0.01 * len(jumps)) or (abs(abs(change) - 360) < 30).any():
-        unit = table.units[name]
+        unit = angle.unit
         advice = f"Is {unit!r} really its unit?" if unit else _advice(name, values)
         raise InputError(
-            f"{table.where(abs(jumps).argmax() * stride)}: the angle {name!r} moves by "
+            f"{angle.where(abs(jumps).argmax() * stride)}: the angle {name!r} moves by "
             f"{abs(jumps).max():.4g} rad in one step, which is over half a turn. {advice} "
             "If it does turn that fast, it needs a shorter dt, or to be no angle in the spec."
         )
 
 
-def _check_range(
-    table: Table, spec: SystemSpec, name: str, joined: np.ndarray, stride: int
-) -> None:
+def _check_range(name: str, signals: Mapping[str, Signal], spec: SystemSpec) -> None:
     """Slow motion over many radians is possible, but degrees are more likely."""
-    values = table.columns[name]
-    row = np.nanargmax(abs(values))
+    angle, values = signals[name], signals[name].values
+    row = np.argmax(abs(values))
     wide = abs(values[row]) > SUSPICIOUS_TURNS * TURN or _swings(values, 1.25 * TURN) >= 3
     # A pendulum dwells at multiples of π, as degrees have no reason to.
     wide = wide and np.median(abs(np.sin(values[abs(values) > np.pi]))) > 0.1
-    if wide and not _shows_gravity(table, spec, name, joined, stride):
+    if wide and not _shows_gravity(angle, signals, spec):
         warnings.warn(
-            f"{table.where(row)}: the angle {name!r} reaches {values[row]:.4g}, which may be "
+            f"{angle.where(row)}: the angle {name!r} reaches {values[row]:.4g}, which may be "
             f"degrees. If so, set `units` to {{{name!r}: 'deg'}}; if it really is in radians, to "
             f"{{{name!r}: 'rad'}}.",
             stacklevel=4,
         )
 
 
-def _shows_gravity(
-    table: Table, spec: SystemSpec, name: str, joined: np.ndarray, stride: int
-) -> bool:
+def _shows_gravity(signal: Signal, signals: Mapping[str, Signal], spec: SystemSpec) -> bool:
     """Whether the angle's acceleration repeats every 2π, as a pendulum's does in radians alone.
 
     Least squares: a sine and a cosine of the angle must explain much more of the acceleration than
     those of other periods do, after the speed, the actions and a spring have had their share.
     """
+    joined, stride = _pace(signal, spec.dt)
     run = np.append(0, np.cumsum(~joined))[::stride]
-    time, angle, *actions = (table.columns[key][::stride] for key in (CLOCK, name, *spec.actions))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        speed = np.diff(angle) / np.diff(time)
-        acceleration = 2 * np.diff(speed) / (time[2:] - time[:-2])
+    time, angle = signal.time[::stride], signal.values[::stride]
+    actions = [np.interp(time, signals[name].time, signals[name].values) for name in spec.actions]
+    speed = np.diff(angle) / np.diff(time)
+    acceleration = 2 * np.diff(speed) / (time[2:] - time[:-2])
     angle, sent = angle[1:-1], [(action[:-2] + action[1:-1]) / 2 for action in actions]
     plain = np.transpose([np.ones_like(angle), angle, speed[1:] + speed[:-1], *sent])
-    known = (run[2:] == run[:-2]) & np.isfinite(acceleration + plain.sum(1))
+    known = run[2:] == run[:-2]
     if known.sum() < 3 * (plain.shape[1] + 2):
         return False
     plain, angle, acceleration = plain[known], angle[known], acceleration[known]
@@ -140,18 +154,22 @@ def _shows_gravity(
 
 def _swings(path: Array, size: float) -> int:
     """How often `path` crosses a band of width `size` round its middle."""
-    offset = path - (np.nanmax(path) + np.nanmin(path)) / 2
+    offset = path - (np.max(path) + np.min(path)) / 2
     return int(np.count_nonzero(np.diff(np.sign(offset[abs(offset) > size / 2]))))
 
 
 def _check_pair(
-    table: Table, position: str, velocity: str, moved: Array, expected: Array, joined: np.ndarray
+    position: str, velocity: str, signals: Mapping[str, Signal], spec: SystemSpec
 ) -> None:
-    """Compare how far a position `moved` between rows with what its velocity `expected`."""
-    known = joined & np.isfinite(moved + expected)
+    """Compare how far a position moves between its samples with what its velocity says."""
+    path, rate = signals[position], signals[velocity]
+    moved = spec.space.coordinate(spec.states.index(position)).wrap(np.diff(path.values))
+    speed = np.interp(path.time, rate.time, rate.values, np.nan, np.nan)
+    expected = np.diff(path.time) * (speed[1:] + speed[:-1]) / 2
+    known = _pace(path, spec.dt)[0] & np.isfinite(expected)
     if (span := min(int(known.sum()) // 10, 5)) == 0:
         return
-    # Sums over a few rows rise above an encoder's ticks and a clock's jitter.
+    # Sums over a few samples rise above an encoder's ticks and a clock's jitter.
     moved, expected = (np.convolve(a[known], np.ones(span), "valid") for a in (moved, expected))
     agreement, power = moved @ expected, (moved @ moved) * (expected @ expected)
     if power == 0 or agreement**2 < 0.8 * power:
@@ -168,7 +186,7 @@ def _check_pair(
         }
         guess = [cause for size, cause in causes.items() if 0.7 < ratio / size < 1.4]
         raise InputError(
-            f"{table.where(np.flatnonzero(known)[abs(moved).argmax()])}: {position!r} moves "
+            f"{path.where(np.flatnonzero(known)[abs(moved).argmax()])}: {position!r} moves "
             f"{ratio:.3g} times as far as {velocity!r} says: "
             f"{guess[0] if guess else 'their units or the time unit differ'}. Correct the log, or "
             "state the `units`."

@@ -1,16 +1,24 @@
 """Which of a log's columns holds what, from headers as people write them."""
 
+import difflib
+import functools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Self
 
 from mbrl.core.errors import InputError, check_names
+from mbrl.logs.sheet import Sheet
 from mbrl.logs.units import ANGLE, COUNTS, RATE, TIME
 from mbrl.system.spec import SystemSpec
 
-CLOCK = ""  # the time's key among the spec's names, none of which can be empty
-CLOCK_HEADERS = "time", "t", "timestamp", "time stamp", "elapsed", "datetime", "date time"
+Header = str | int  # a column's name, or its number from 0
+Time = Header | Mapping[str, Header] | Literal[False] | None
+
+CLOCK_HEADERS = (
+    *("time", "t", "timestamp", "time stamp", "elapsed", "datetime", "date time"),
+    *("stamp", "rosbagtimestamp", "sampling time", "tout"),
+)
 
 _KNOWN = "|".join(map(re.escape, [*RATE, *ANGLE, *TIME]))
 _BRACKETS = re.compile(r"(.+?)\s*(?:\[([^\[\]]*)\]|\(([^()]*)\))")
@@ -18,6 +26,7 @@ _SUFFIX = re.compile(rf"(.+?)(?:\s+in\s+|\s*/\s*|[\s_-]+|(?=[°º]|\\xb[0a]))({_
 _OTHER_UNIT = re.compile(
     rf"[(\[]({_KNOWN})[)\]]|\s(?:in|/)\s+(\S+)$|[\s_/-]({'|'.join(COUNTS)})$", re.I
 )
+_ENTRY = re.compile(r"(.+)\[(\d+)\]")
 
 
 def split_unit(header: str) -> tuple[str, str]:
@@ -30,76 +39,149 @@ def split_unit(header: str) -> tuple[str, str]:
     return header, match[match.lastindex or 0] if match else ""
 
 
+class Column(NamedTuple):
+    """A place in a sheet's header, and the entry that is meant if its cells hold lists."""
+
+    sheet: Sheet
+    place: int
+    entry: int | None = None
+
+    @property
+    def header(self) -> str:
+        return self.sheet.header[self.place].strip()
+
+    @property
+    def unit(self) -> str:
+        return self.sheet.units.get(self.place, split_unit(self.header)[1])
+
+
 @dataclass(frozen=True)
 class Wanted:
-    """The headers that may stand for each of a spec's names and for `CLOCK`, the best first."""
+    """What to read from a log. With no `headers`, that is everything.
 
-    headers: Mapping[str, Sequence[str]]
-    optional: frozenset[str]  # velocities, which can be derived
+    Attributes:
+        headers: by the spec's names.
+        optional: the velocities that can be derived if the log lacks them.
+    """
+
+    time: Time = None
+    spec: SystemSpec | None = None
+    headers: Mapping[str, Header] = field(default_factory=dict)
+    optional: frozenset[str] = frozenset()
 
     @classmethod
-    def of(
-        cls, spec: SystemSpec, time: str | Literal[False] | None, columns: Mapping[str, str]
-    ) -> Self:
+    def of(cls, spec: SystemSpec, time: Time, columns: Mapping[str, Header]) -> Self:
         names = [*spec.states, *spec.actions]
         check_names("columns, which maps the spec's names to the log's", columns, names)
-        headers: dict[str, Sequence[str]] = {
-            name: [str(columns.get(name, name))] for name in names if name not in spec.derived
-        }
-        if time is not False:
-            taken = {header.lower() for (header,) in headers.values()}  # T may be a temperature
-            usual = [header for header in CLOCK_HEADERS if header not in taken]
-            headers[CLOCK] = usual if time is None else [str(time)]
-        return cls(headers, frozenset(spec.velocities.values()) - set(columns))
+        if isinstance(time, Mapping):
+            check_names("time, which maps the spec's names to their clocks", time, names)
+        headers = {name: columns.get(name, name) for name in names if name not in spec.derived}
+        return cls(time, spec, headers, frozenset(spec.velocities.values()) - set(columns))
 
-    def count(self, row: Sequence[str]) -> int:
-        """How many of the names this row would give a column, if it were the header."""
-        return sum(bool(_matches(options, row)) for options in self.headers.values())
+    def clocks(self, name: str) -> Sequence[Header]:
+        """The headers that a name's clock may have, the best first."""
+        time = self.time.get(name) if isinstance(self.time, Mapping) else self.time
+        if time is not None:
+            return [] if time is False else [time]
+        taken = {str(header).lower() for header in self.headers.values()}  # T may be a temperature
+        return [header for header in CLOCK_HEADERS if header not in taken]
 
-    def locate(self, row: Sequence[str], where: str) -> dict[str, int]:
-        """Each name's place in the header `row`, which stands at `where`."""
-        places: dict[str, int] = {}
-        for name, options in self.headers.items():
-            found = _matches(options, row)
-            what = "the time" if name == CLOCK else repr(name)
-            if len(found) > 1:
-                raise InputError(
-                    f"{where}: the columns {_listed([row[i] for i in found])} could each be "
-                    f"{what}. Rename one, or give the exact header."
-                )
-            if found:
-                places[name] = found[0]
-            elif name not in self.optional:
-                remedy = (
-                    "Name it with `time`, or set that to False if the rows are one step apart."
-                    if name == CLOCK
-                    else f"Say in `columns` which of them is {what}."
-                )
-                if any("\\x" in header for header in row):
-                    remedy += " The header isn't UTF-8: try 'cp1252' as the `encoding`."
-                raise InputError(
-                    f"{where}: there is no column {options[0]!r}. The columns are "
-                    f"{_listed(row)}. {remedy}"
-                )
-        if len(set(places.values())) < len(places):
-            twice = max(places.values(), key=list(places.values()).count)
-            raise InputError(f"{where}: the column {row[twice]!r} would stand for two things.")
-        return places
+    def count(self, row: Sequence[str], scope: Sequence[str] = ()) -> int:
+        """How many of the signals and clocks this row would name, if it were the header."""
+        clocks = {tuple(self.clocks(name)) for name in self.headers or [""]}
+        return sum(
+            any(_match(option, row, scope) for option in options if isinstance(option, str))
+            for options in [*clocks, *([header] for header in self.headers.values())]
+        )
+
+    def reaches(self, path: str) -> bool:
+        """Whether a topic, or a part of its messages, may hold something wanted."""
+        starts = (_plain(str(header)).startswith(_plain(path)) for header in self.headers.values())
+        return not self.headers or any(starts)
+
+    def locate(self, name: str, sheets: Sequence[Sheet]) -> list[Column]:
+        """A name's columns: several in a recording that is split, and none if it is derived."""
+        option = self.headers[name]
+        if found := _closest(option, sheets, repr(name)):
+            return found
+        if name in self.optional:
+            return []
+        raise _missing(option, sheets, f"Say in `columns` which of them is {name!r}.")
+
+    def clock(self, name: str, sheet: Sheet) -> Column | None:
+        """The clock of a name in its sheet, or None if the rows are evenly spaced."""
+        options = self.clocks(name)
+        for option in options:
+            if found := _closest(option, [sheet], "the time"):
+                return found[0]
+        if not options:
+            return None
+        remedy = "Name it with `time`, or give the `period` [s] of rows that are evenly spaced."
+        raise _missing(options[0], [sheet], remedy)
 
 
-def _matches(options: Sequence[str], row: Sequence[str]) -> list[int]:
-    """The places of the closest matches: to the letter, then in any case, then without units."""
-    for option in options:
-        for key in str.strip, _plain, lambda header: _plain(split_unit(header)[0]):
-            wanted = option.strip() if key is str.strip else _plain(option)
+def _closest(option: Header, sheets: Sequence[Sheet], what: str) -> list[Column]:
+    matches = {sheet: m for sheet in sheets if (m := _match(option, sheet.header, sheet.scope))}
+    best = min((rank for rank, _, _ in matches.values()), default=None)
+    found = []
+    for sheet, (rank, places, entry) in matches.items():
+        if rank == best and len(places) > 1:
+            raise InputError(
+                f"{sheet.where()}: the columns {_listed([sheet.header[i] for i in places])} could "
+                f"each be {what}. Rename one, or give the exact header or the column's number."
+            )
+        if rank == best:
+            found.append(Column(sheet, places[0], entry))
+    return found
+
+
+def _match(
+    option: Header, row: Sequence[str], scope: Sequence[str]
+) -> tuple[int, list[int], int | None] | None:
+    """The rank, the places and the list's entry of the closest matches.
+
+    In order: to the letter, in any case, without units, as an entry of a list, as a number.
+    """
+    texts = [str(option).strip()]
+    for name in scope:
+        texts.append(texts[-1].removeprefix(f"{name}/"))
+    texts = list(dict.fromkeys(texts))
+    tries: list[tuple[int, str, int | None]] = [(0, text, None) for text in texts]
+    if listed := _ENTRY.fullmatch(texts[-1]):
+        tries.append((3, listed[1], int(listed[2])))
+    for base, text, entry in tries:
+        for rank, key in enumerate([str.strip, _plain, lambda h: _plain(split_unit(h)[0])]):
+            wanted = _plain(text) if rank else text
             if found := [i for i, header in enumerate(row) if key(header) == wanted]:
-                return found
-    return []
+                return base + rank, found, entry
+    if texts[-1].isdecimal() and int(texts[-1]) < len(row):
+        return 0, [int(texts[-1])], None
+    return None
 
 
+def _missing(option: Header, sheets: Sequence[Sheet], remedy: str) -> InputError:
+    if all(sheet.header_line == 0 for sheet in sheets) and isinstance(option, str):
+        return InputError(
+            f"{sheets[0].where()}: there is no header. Add a line that names the columns, or give "
+            "their numbers from 0 in `time` and `columns`."
+        )
+    headers = list(dict.fromkeys(header for sheet in sheets for header in sheet.header))
+    listed = f"The columns are {_listed(headers)}."
+    if len(headers) > 60:
+        closest = difflib.get_close_matches(str(option), headers, 10, 0)
+        listed = f"`mbrl inspect` lists them all. The closest are {_listed(closest)}."
+    if any("\\x" in header for header in headers):
+        remedy += " The header isn't UTF-8: try 'cp1252' as the `encoding`."
+    files = dict.fromkeys(sheet.source.partition(", topic ")[0] for sheet in sheets)
+    where = sheets[0].where() if len(sheets) == 1 else " and ".join(files)
+    return InputError(f"{where}: there is no column {option!r}. {listed} {remedy}")
+
+
+@functools.lru_cache(4096)
 def _plain(header: str) -> str:
-    return re.sub(r"[\s_-]+", " ", header.casefold().lstrip("'")).strip()
+    """Tools disagree on /pose/x and pose.x, and people on case and underscores."""
+    return re.sub(r"[\s_-]+", " ", header.casefold().replace(".", "/").lstrip("'/%")).strip()
 
 
 def _listed(row: Sequence[str]) -> str:
-    return ", ".join(repr(header.strip()[:40]) for header in row[:60]) + ", ..." * (len(row) > 60)
+    return ", ".join(repr(header.strip()[:80]) for header in row[:60]) + ", ..." * (len(row) > 60)

@@ -1,23 +1,19 @@
-"""A robot's log as episodes."""
+"""A robot's log as episodes: sheets, then signals, then one resampling."""
 
-import codecs
-import os
 import warnings
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Literal
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
-from mbrl.core.errors import InputError
-from mbrl.core.storage import PathLike
-from mbrl.logs.checks import check_motion
-from mbrl.logs.columns import CLOCK, Wanted
-from mbrl.logs.conversion import Units, convert
-from mbrl.logs.resampling import cut_episodes, fill_cells, join_rows, tidy_clock
-from mbrl.logs.table import Table, from_frame, from_npz
-from mbrl.logs.text import from_text
+from mbrl.core.errors import InputError, as_positive, check_names
+from mbrl.logs import account
+from mbrl.logs.checks import check_motion, check_rate
+from mbrl.logs.columns import Header, Time, Wanted
+from mbrl.logs.conversion import Conversion, Units
+from mbrl.logs.formats import Source, open_sheets, source_names
+from mbrl.logs.recording import Recording
+from mbrl.logs.resampling import held, measured, overlap, resample
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
@@ -27,7 +23,7 @@ class Log(list[Episode]):
 
     Attributes:
         dropped: how many lines or rows were left out, by cause.
-        notes: sentences on what was converted, filled, derived or split.
+        notes: sentences on what was converted, filled, held, derived or split.
     """
 
     def __init__(
@@ -46,86 +42,78 @@ class Log(list[Episode]):
 
 
 def read_log(
-    source: PathLike | pd.DataFrame,
+    source: Source | Sequence[Source],
     spec: SystemSpec,
     *,
-    time: str | Literal[False] | None = None,
-    columns: Mapping[str, str] | None = None,
+    time: Time = None,
+    period: float | None = None,
+    columns: Mapping[str, Header] | None = None,
     units: Units | None = None,
+    rollover: Mapping[str, float] | None = None,
+    hold: float | None = None,
     encoding: str = "utf-8-sig",
 ) -> Log:
-    """The episodes in a CSV, TSV or NPZ file or a DataFrame, on the spec's time step.
+    """The episodes in a recording, on the spec's time step.
 
-    A row holds a time, the states measured then, and the actions that hold until the next row.
-    States are interpolated, and actions averaged over each step. A gap or a restart of the clock
-    begins a new episode. Velocities that aren't in the log are derived from their positions.
+    Each signal keeps its own clock. States are interpolated; a command holds until the next, and
+    is averaged over each step. A gap or a restart of the clock begins a new episode. Velocities
+    that aren't in the log are derived from their positions.
 
     Args:
-        time: the time's column. By default one with a usual name; False if rows are dt apart.
-        columns: the log's header for each of the spec's names, where they differ.
+        source: delimited text, packed or not; a ROS bag, MCAP, ULog, MAT, NPZ, Parquet or xlsx
+            file; a DataFrame; or a list of those that make one recording, and are joined by time.
+        time: the clock's column, or one for each of the spec's names. By default one with a usual
+            name; False if rows are dt apart. In a bag, "header" or "received".
+        period: [s] between rows that have no clock.
+        columns: the log's header or column's number for each of the spec's names, where they
+            differ. In a bag, topic/field, as in "/joint_states/position[elbow]".
         units: for "time" or a spec's name, a unit such as "ms", "deg" or "rpm", or a factor that
             gives the spec's unit. By default times and angles have the unit in their header.
+        rollover: for "time" or a spec's name, the count at which its counter starts again.
+        hold: [s] for which a command stays in force. By default, until the next one, unless a
+            steady stream of them breaks off.
         encoding: of a text file.
     """
-    wanted, units = Wanted.of(spec, time, columns or {}), units or {}
-    table = _open(source, wanted, spec, encoding)
-    notes = convert(table, spec, units)
-    if time is False:
-        table.columns[CLOCK] = spec.dt * np.arange(len(table.lines), dtype=np.float64)
-    longest = tidy_clock(table, spec.dt)
-    for name in [name for name, values in table.columns.items() if np.isnan(values).all()]:
-        if name not in wanted.optional:
-            raise InputError(f"{table.where(0)}: the column for {name!r} is empty throughout.")
-        del table.columns[name]
-    check_motion(table, spec, join_rows(table, longest))
-    if filled := fill_cells(table, spec, longest):
-        notes.append(f"Empty cells filled from their neighbours: {filled}.")
-    episodes, starts = cut_episodes(table, spec, longest)
+    if period is not None:
+        if time is not None and time is not False:
+            raise InputError("Give either `time` or the `period` of rows without a clock.")
+        time, period = False, as_positive("period", period)
+    if hold is not None and hold != np.inf:
+        hold = as_positive("hold", hold)
+    wanted, conversion = (
+        Wanted.of(spec, time, columns or {}),
+        Conversion(units or {}, rollover or {}),
+    )
+    clocks = map(str, time.values()) if isinstance(time, Mapping) else []
+    known = ["time", *spec.states, *spec.actions, *clocks]
+    check_names("units", conversion.units, known)
+    check_names("rollover", conversion.rollover, known)
+
+    sheets = open_sheets(source, wanted, encoding)
+    recording = Recording.of(sheets, wanted, conversion, period or spec.dt)
+    signals, dt = recording.signals, spec.dt
+    for name in (states := [name for name in spec.states if name in signals]):
+        check_rate(name, signals[name], dt)
+    check_motion(signals, spec)
+
+    spans = {name: measured(signals[name], dt) for name in states}
+    seen = overlap(spans.values())
+    for name in spec.actions if len(seen) else ():
+        spans[name] = held(signals[name], dt, seen, recording.restarts, hold)
+    episodes, covered = resample(signals, spec, overlap(spans.values()))
     if not episodes:
-        raise InputError(
-            f"{table.where(0)}: from here on, no run of complete rows lasts one step of "
-            f"{spec.dt:g} s. Check the time's unit, and look for empty cells."
-        )
-    if len(episodes) > 1:
-        places = ", ".join(map(str, starts[1:9])) + ", ..." * (len(starts) > 9)
-        notes.append(f"After gaps or restarts, new episodes begin at {table.noun} {places}.")
-    log = Log(episodes, table.source, +table.dropped, notes + _remarks(episodes, spec))
-    causes = "rows without a time", "short rows"
-    if table.dropped["rows with empty cells"]:
-        row = np.isnan([*table.columns.values()]).any(0).argmax()
-        warnings.warn(
-            f"{table.where(row)}: a cell is empty, and can't be filled. {log}", stacklevel=2
-        )
-    elif sum(table.dropped[cause] for cause in causes) > 0.1 * len(table.lines):
-        warnings.warn(f"Much of the log couldn't be used. {log}", stacklevel=2)
+        raise account.no_step(recording, dt)
+
+    concerns = account.count_rows(recording, spans, covered, dt)
+    concerns += account.silences(recording, spec, spans, seen) if hold is None else []
+    used = dict.fromkeys(table.sheet for table in recording.tables)
+    notes = [*(note for sheet in used for note in sheet.notes), *conversion.notes]
+    notes = [*dict.fromkeys(notes), *account.describe(recording, spec, episodes, covered)]
+    names = source_names(source)
+    dropped = sum((sheet.dropped for sheet in used), Counter())
+    log = Log(episodes, " + ".join(names), dropped, notes)
+    if idle := [name for name in names if not any(s.source.startswith(name) for s in used)]:
+        concerns.append(f"Nothing was read from {idle[0]}.")
+    if concerns:
+        warnings.warn(f"{concerns[0]} {log}", stacklevel=2)
     return log
-
-
-def _open(
-    source: PathLike | pd.DataFrame, wanted: Wanted, spec: SystemSpec, encoding: str
-) -> Table:
-    if isinstance(source, pd.DataFrame):
-        return from_frame(source, wanted)
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"A log is one file's path or a DataFrame, not a {type(source).__name__}.")
-    if not (path := Path(source)).is_file():
-        raise InputError(f"There is no file {path}.")
-    if path.suffix.lower() == ".npz":
-        return from_npz(path, wanted, spec)
-    try:
-        codecs.lookup(encoding)
-    except LookupError as error:
-        raise InputError(f"{encoding!r} is no encoding. Try 'utf-16' or 'cp1252'.") from error
-    return from_text(path, wanted, encoding)
-
-
-def _remarks(episodes: list[Episode], spec: SystemSpec) -> list[str]:
-    remarks = []
-    if derived := episodes[0].derived:
-        remarks.append(f"Derived from differences of positions: {', '.join(derived)}.")
-    actions, actuators = np.vstack([episode.actions for episode in episodes]), spec.actuators
-    beyond = (abs(actions - actuators.middle) > 1.001 * actuators.reach).sum(0)
-    for name, count in zip(actuators.names, beyond, strict=True):
-        if count:
-            remarks.append(f"{name} is outside the spec's limits in {count} steps.")
-    return remarks

@@ -1,106 +1,120 @@
-"""From rows on a robot's own clock to episodes on the spec's time step."""
+"""From signals on their own clocks to episodes on the spec's time step.
+
+A state is known between readings that are close enough, and an action while its command holds.
+Each span of time in which all are known becomes an episode. Spans are arrays (k, 2) [s].
+"""
+
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from mbrl.core.errors import Array, InputError
-from mbrl.logs.columns import CLOCK
-from mbrl.logs.table import Table
+from mbrl.core.errors import Array
+from mbrl.logs.signals import Signal
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
-SLOWEST = 1.5  # [steps] between rows, as a rule; slower, and most of the data would be invented
-GAP = 1.75  # [steps] without a row end an episode: jitter stays below, and a lost row doesn't
+SLOWEST = 1.5  # [steps] between readings, as a rule; slower, and most of the data would be invented
+GAP = 1.75  # [steps] without a sample end an episode: jitter stays below, and a lost one doesn't
 ON_GRID = 1e-4  # [steps] nearer than this is the rounding of a printed time
 
 
-def tidy_clock(table: Table, dt: float) -> float:
-    """Drop the rows without a time of their own. Returns the longest interval [s] to bridge."""
-    table.drop(np.isnan(table.columns[CLOCK]), "rows without a time")
-    if len(table.lines) < 2:
-        raise InputError(f"{table.source} has fewer than two rows of data, so it holds no step.")
-    if (np.diff(table.columns[CLOCK]) <= 0).all():  # the newest row is on top
-        table.select(slice(None, None, -1))
-    intervals = np.diff(table.columns[CLOCK])
-    if not (intervals > 0).any():
-        raise InputError(f"{table.where(1)}: the time never advances. Is it the right column?")
-    if (intervals < 0).mean() > 0.25 and (intervals < 0).sum() > 2:
-        raise InputError(
-            f"{table.where((intervals < 0).argmax() + 1)}: the time runs backwards, here and in "
-            f"{(intervals < 0).sum() - 1} more places. Sort the rows by time."
-        )
-    usual = float(np.median(intervals[intervals > 0]))
-    if usual > SLOWEST * dt:
-        if (intervals == 0).mean() > 0.5:
-            cause = "The timestamps repeat: log them with more digits."
-        elif usual > 20 * dt:
-            cause = "If the time is in milliseconds, not seconds, set `units` to {'time': 'ms'}."
-        else:
-            cause = "Log faster, lengthen dt, or state the time's unit in `units`."
-        raise InputError(
-            f"{table.where((intervals > 0).argmax() + 1)}: the clock advances {usual:.6g} s at a "
-            f"time, but the spec's dt is {dt:g} s. {cause}"
-        )
-    table.drop(np.append(False, intervals == 0), "repeated timestamps")
-    return GAP * max(dt, usual)
+def longest_interval(signal: Signal, dt: float) -> float:
+    """[s] between samples that still follow each other."""
+    return GAP * max(dt, signal.period)
 
 
-def join_rows(table: Table, longest: float) -> np.ndarray:
-    """Which rows (rows − 1,) the next one follows without a gap or a restart."""
-    intervals = np.diff(table.columns[CLOCK])
-    return (intervals > 0) & (intervals <= longest)
+def measured(state: Signal, dt: float) -> Array:
+    """The spans in which a state can be interpolated."""
+    return _spans(state.time, state.time, np.diff(state.time) > longest_interval(state, dt))
 
 
-def fill_cells(table: Table, spec: SystemSpec, longest: float) -> int:
-    """Fill holes of up to `longest` [s]: states by a line, actions by holding. Counts them."""
-    time, run = table.columns[CLOCK], np.append(0, np.cumsum(~join_rows(table, longest)))
-    filled = 0
-    for name, values in table.columns.items():
-        empty, known = np.flatnonzero(np.isnan(values)), np.flatnonzero(~np.isnan(values))
-        empty = empty[(known[0] < empty) & (empty < known[-1])]
-        place = np.searchsorted(known, empty)
-        before, after = known[place - 1], known[place]
-        short = (run[before] == run[after]) & (time[after] - time[before] <= longest)
-        empty, before, after = empty[short], before[short], after[short]
-        values[empty] = values[before]
-        if name in spec.states:
-            space = spec.space.coordinate(spec.states.index(name))
-            share = (time[empty] - time[before]) / (time[after] - time[before])
-            values[empty] += share * space.difference(values[after], values[before])
-        filled += len(empty)
-    return filled
+def held(action: Signal, dt: float, seen: Array, restarts: Array, hold: float | None) -> Array:
+    """The spans in which a command is known, given those in which the states were `seen`."""
+    following = np.append(action.time[1:], max(seen[-1, 1], action.time[-1]))
+    until, ends = following, restarts
+    if hold is not None:
+        until = action.time + hold
+    else:
+        lost = _dropouts(action, following - action.time, dt)
+        until = np.where(lost, action.time + max(action.period, 0), following)
+        # While nothing was recorded, a change of the command may have been missed too.
+        ends = np.union1d(restarts, seen[:-1, 1][seen[1:, 0] - seen[:-1, 1] > action.period])
+    until = np.minimum(until, np.append(ends, np.inf)[np.searchsorted(ends, action.time)])
+    return _spans(action.time, until, (until < following - ON_GRID * dt)[:-1])
 
 
-def cut_episodes(table: Table, spec: SystemSpec, longest: float) -> tuple[list[Episode], list[int]]:
-    """The episodes, and the line that each starts at. Rows that none of them uses are counted."""
-    derived = [name for name in spec.states if name not in table.columns]
-    time = table.columns[CLOCK]
-    states = np.transpose([table.columns[name] for name in spec.states if name not in derived])
-    actions = np.transpose([table.columns[name] for name in spec.actions])
-    seen, sent = ~np.isnan(states).any(1), ~np.isnan(actions).any(1)
-    # A run's last row needs no action.
-    joined = join_rows(table, longest) & seen[:-1] & sent[:-1] & seen[1:]
-    edges = np.flatnonzero(np.diff(joined, prepend=False, append=False)).reshape(-1, 2)
-    episodes, lines, unused = [], [], np.ones(len(time), bool)
-    for first, last in edges:
-        clock = (time[first : last + 1] - time[first]) / spec.dt
-        clock = np.where(abs(clock - clock.round()) < ON_GRID, clock.round(), clock)
-        if (steps := int(clock[-1])) == 0:
+def _dropouts(action: Signal, intervals: Array, dt: float) -> np.ndarray:
+    """Which samples are followed by lost ones. Only a steady stream can show that."""
+    late = intervals > longest_interval(action, dt)
+    slow = action.period > SLOWEST * dt
+    regular = not slow or np.mean(abs(intervals / action.period - 1) < 0.25) > 0.8
+    if len(late) < 10 or late[:-1].mean() > 0.1 or not regular:
+        return np.zeros_like(late)
+    if (np.diff(action.values) == 0).any():
+        return late
+    # It may be logged on change, and then falls silent when it is switched off or saturates.
+    pinned = np.isin(action.values, [0, action.values.min(), action.values.max()])
+    return late & ~pinned & ~(slow & (intervals < 4.5 * action.period))
+
+
+def _spans(starts: Array, ends: Array, breaks: np.ndarray) -> Array:
+    return np.column_stack([starts[np.append(True, breaks)], ends[np.append(breaks, True)]])
+
+
+def overlap(spans: Collection[Array]) -> Array:
+    """The spans that all have in common."""
+    edges = np.concatenate(list(spans)).T.ravel()  # every start, then every end
+    order = np.argsort(edges, kind="stable")
+    opened = np.flatnonzero(np.where(order < len(edges) / 2, 1, -1).cumsum() == len(spans))
+    return np.column_stack([edges[order[opened]], edges[order[opened + 1]]])
+
+
+def within(time: Array, spans: Array, margin: float = 0.0) -> np.ndarray:
+    """Which of the times lie in one of the spans."""
+    last = np.searchsorted(spans[:, 0], time + margin, side="right") - 1
+    return time - margin <= np.append(spans[:, 1], -np.inf)[last]
+
+
+def resample(
+    signals: Mapping[str, Signal], spec: SystemSpec, spans: Array
+) -> tuple[list[Episode], Array]:
+    """An episode for each span that is long enough, and the spans that they cover."""
+    derived = [name for name in spec.states if name not in signals]
+    # The grid starts on a reading of the slowest state, which interpolation would blur the most.
+    slowest = max((signals[n] for n in spec.states if n in signals), key=lambda s: s.period)
+    firsts = np.searchsorted(slowest.time, spans[:, 0] - ON_GRID * spec.dt)
+    episodes, covered = [], []
+    for start, end in zip(np.append(slowest.time, np.inf)[firsts], spans[:, 1], strict=True):
+        if (steps := int(max((end - start) / spec.dt + ON_GRID, 0))) == 0:
             continue
-        path = spec.space.unwrap(spec.widen(states[first : last + 1], derived))
-        grid = np.transpose([np.interp(np.arange(steps + 1), clock, column) for column in path.T])
-        means = step_means(clock, actions[first:last], steps)
-        grid = spec.derive(grid, derived)
-        halted = spec.broken_limit(grid[-1]) is not None
-        episodes.append(Episode(grid, means, terminated=halted, derived=derived))
-        lines.append(int(table.lines[first]))
-        unused[first : first + np.searchsorted(clock, steps) + 1] = False
-    table.dropped["rows with empty cells"] += int((unused & ~(seen & sent)).sum())
-    table.dropped["rows that fill no whole step"] += int((unused & seen & sent).sum())
-    return episodes, lines
+        states, actions = np.zeros((steps + 1, spec.n_states)), []
+        for place, name in enumerate(spec.states):
+            if name in signals:
+                clock, values = _cut(signals[name], start, steps, spec.dt)
+                path = spec.space.coordinate(place).unwrap(values)[:, 0]
+                states[:, place] = np.interp(np.arange(steps + 1), clock, path)
+        for name in spec.actions:
+            clock, values = _cut(signals[name], start, steps, spec.dt)
+            actions.append(step_means(np.append(0, clock[1:]), values, steps))
+        states = spec.derive(states, derived)
+        halted = spec.broken_limit(states[-1]) is not None
+        episodes.append(Episode(states, np.hstack(actions), terminated=halted, derived=derived))
+        covered.append((start, start + steps * spec.dt))
+    return episodes, np.reshape(covered, (-1, 2))
+
+
+def _cut(signal: Signal, start: float, steps: int, dt: float) -> tuple[Array, Array]:
+    """The clock (k,) [steps] and the values (k, 1) of the samples that enclose an episode."""
+    bounds = start + dt * np.array([ON_GRID, steps - ON_GRID])
+    first, last = np.searchsorted(signal.time, bounds)
+    samples = slice(max(first - 1, 0), last + 1)
+    clock = (signal.time[samples] - start) / dt
+    clock = np.where(abs(clock - clock.round()) < ON_GRID, clock.round(), clock)
+    return clock, signal.values[samples, None]
 
 
 def step_means(clock: Array, actions: Array, steps: int) -> Array:
-    """The mean (steps, m) over each unit of `clock` (k + 1,) of actions (k, m) that hold."""
+    """The mean (steps, m) over each unit of `clock` (k,) of actions (k, m) that hold."""
     cuts = np.union1d(clock[clock < steps], np.arange(steps + 1))
-    held = actions[np.searchsorted(clock, cuts[:-1], side="right") - 1]
-    return np.add.reduceat(held * np.diff(cuts)[:, None], np.searchsorted(cuts, np.arange(steps)))
+    values = actions[np.searchsorted(clock, cuts[:-1], side="right") - 1]
+    return np.add.reduceat(values * np.diff(cuts)[:, None], np.searchsorted(cuts, np.arange(steps)))

@@ -5,9 +5,8 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TextIO
 
 import numpy as np
@@ -15,10 +14,11 @@ import pandas as pd
 
 from mbrl.core.errors import InputError
 from mbrl.core.progress import report
-from mbrl.logs.columns import CLOCK, Wanted, split_unit
-from mbrl.logs.table import NUL, Table, check_size
+from mbrl.logs.cells import NUL, refuse
+from mbrl.logs.columns import Wanted
+from mbrl.logs.sheet import Sheet
 
-SEPARATORS = ",", ";", "\t", "|", " "
+SEPARATORS = "\t", ";", "|", ",", " "  # those that may also stand inside a cell come last
 COMMENTS = "#", "%", "//"
 HEADER_LINES, LONGEST_LINE = 200, 100_000  # the header is sought in this many lines
 CHUNK = 2**23  # [characters] parsed at a time
@@ -30,48 +30,54 @@ _NUMBER = re.compile(r"\s*['+−-]?[.,]?\d")
 class _Layout:
     """How a file is written. Only the numbers can show its `decimal` mark."""
 
-    path: Path
+    sheet: Sheet
     separator: str
-    header: list[str]
-    places: dict[str, int]
+    places: Collection[int]
     decimal: str = "."
 
 
-def from_text(path: Path, wanted: Wanted, encoding: str) -> Table:
-    size = path.stat().st_size
-    check_size(str(path), size=size)
-    with path.open("rb") as raw:
-        blocks = iter(lambda: raw.read(CHUNK), b"")
-        check_size(str(path), rows=sum(block.count(b"\n") for block in blocks) - 1)
-    # Numbers read the same in most encodings, so a stray byte in a title or a note does no harm.
-    # It keeps its value, as in \xb0, since it may be a unit's sign.
-    with path.open(encoding=encoding, errors="backslashreplace") as file:
+def from_text(
+    reopen: Callable[[], TextIO],
+    size: int,
+    wanted: Wanted,
+    source: str,
+    scope: Sequence[str],
+    noun: str = "line",
+) -> Sheet:
+    """The sheet in a text of `size` characters, which is parsed once its columns are chosen."""
+    with reopen() as file:
         head = list(itertools.islice(iter(lambda: file.readline(LONGEST_LINE), ""), HEADER_LINES))
-        line, separator, header = _find_header(head, wanted, path)
-        layout = _Layout(path, separator, header, wanted.locate(header, f"{path}, line {line}"))
-        units = {name: split_unit(header[place])[1] for name, place in layout.places.items()}
-        dropped = Counter({"lines above the header": line - 1})
-        if line < len(head) and (stated := _units_row(head[line], layout)):
-            units, line = {name: stated[name] or units[name] for name in units}, line + 1
-        parts, read = [], 0
-        for lines in _chunks(head[line:], file):
-            report(f"Reading {path.name}", read / size)
-            kept, numbers = _data_lines(lines, line + 1, layout, dropped)
-            if kept:
-                parts.append((numbers, _parse(kept, numbers, layout)))
-            line, read = line + len(lines), read + CHUNK
-    if not parts:
-        raise InputError(f"{path} has a header, but no rows under it.")
-    table = Table(str(path), "line", np.concatenate([p[0] for p in parts]), {}, units, +dropped)
-    for name in layout.places:
-        cells = pd.concat([columns.pop(name) for _, columns in parts], ignore_index=True)
-        table.add(name, cells, layout.decimal)
-    return table
+    if "\0" in "".join(head[:1]) + "".join(head[1:2])[:1]:
+        raise InputError(
+            f"{source}, line 1: this isn't UTF-8 text. Save it as CSV in UTF-8 or, if it is in "
+            "UTF-16, set `encoding` to 'utf-16'."
+        )
 
+    def read(places: Collection[int]) -> dict[int, pd.Series]:
+        layout, parts, line = _Layout(sheet, separator, places), [], above
+        with reopen() as file:
+            for _ in range(above):
+                file.readline(LONGEST_LINE)
+            for count, lines in enumerate(iter(lambda: file.readlines(CHUNK), [])):
+                report(f"Reading {scope[-1]}", count * CHUNK / size)
+                kept, numbers = _data_lines(lines, line + 1, layout, sheet.dropped)
+                if kept:
+                    parts.append(_parse(kept, numbers, layout))
+                line += len(lines)
+        if not parts:
+            raise InputError(f"{source} has a header, but no rows under it.")
+        frame = pd.concat(parts)
+        return {place: frame[place].rename(header[place].strip()) for place in places}
 
-def _chunks(first: list[str], file: TextIO) -> Iterator[list[str]]:
-    yield first + file.readlines(CHUNK)
-    yield from iter(lambda: file.readlines(CHUNK), [])
+    line, separator, header = _named_header(head, wanted, scope) or _any_header(head)
+    sheet = Sheet(source, header, read, noun, scope, header_line=line)
+    sheet.dropped["lines above the header"] = max(line - 1, 0)
+    stated = _units_row(head[line], separator, header) if 0 < line < len(head) else None
+    sheet.units, above = stated or {}, line + (stated is not None)
+    if header[:1] == ["time"] and all(cell.startswith("field") for cell in header[1:] or [""]):
+        # `rostopic echo -p` writes nanoseconds.
+        sheet.units = {i: "ns" for i, cell in enumerate(header) if cell.endswith(("time", "stamp"))}
+    return sheet
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -84,46 +90,68 @@ def _split(line: str, separator: str) -> list[str]:
     return cells
 
 
-def _find_header(head: Sequence[str], wanted: Wanted, path: Path) -> tuple[int, str, list[str]]:
-    """The number, separator and cells of the line that names the most columns."""
-    if "\0" in "".join(head[:1]) + "".join(head[1:2])[:1]:
-        raise InputError(
-            f"{path}, line 1: this isn't UTF-8 text. Save it as CSV in UTF-8 or, if it is in "
-            "UTF-16, set `encoding` to 'utf-16'."
-        )
+def _is_data(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if cell.strip()]
+    return 2 * sum(bool(_NUMBER.match(cell.lstrip("[("))) for cell in filled) >= max(len(filled), 1)
+
+
+def _named_header(
+    head: Sequence[str], wanted: Wanted, scope: Sequence[str]
+) -> tuple[int, str, list[str]] | None:
+    """The number, separator and cells of the line that names the most of what is wanted."""
     options = []
     for number, line in enumerate(head, 1):
-        bare, below = line.lstrip("#%/ "), "".join(head[number : number + 1])
+        bare, below = _bare(line), "".join(head[number : number + 1])
         for separator in SEPARATORS:
-            cells = _split(bare, separator)
-            if 2 * sum(bool(_NUMBER.match(cell)) for cell in cells) < len(cells):
+            if (cells := _split(bare, separator)) and not _is_data(cells):
                 # A title may name the columns too, but it isn't as wide as a row of numbers.
                 under = _split(below, separator)
                 fits = len(under) == len(cells) > 1 and any(map(_NUMBER.match, under))
-                count = wanted.count(cells) - (separator == " " and not fits)
+                count = wanted.count(cells, scope) - (separator == " " and not fits)
                 rank = count, fits, bare == line, separator != " ", len(cells)
-                options.append((rank, number, separator, cells))
-    if not options:
-        raise InputError(f"{path}, line 1: there is no header. Add a line that names the columns.")
-    return max(options, key=lambda option: option[0])[1:]
+                options += [(rank, number, separator, cells)] * (count > 0)
+    return max(options, key=lambda option: option[0])[1:] if options else None
 
 
-def _units_row(line: str, layout: _Layout) -> dict[str, str] | None:
-    """The units, if this line under the header holds them."""
-    cells = _split(line.lstrip("#% "), layout.separator)
+def _any_header(head: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The first line that is as wide as the data below it. If none is, columns are numbered."""
+    marks = [next((mark for mark in SEPARATORS if mark in line.strip()), ",") for line in head]
+    rows = [_split(line, mark) for line, mark in zip(head, marks, strict=True)]
+    data = [i for i, cells in enumerate(rows) if _is_data(cells)]
+    if not data:
+        return (1, marks[0], rows[0]) if head else (0, ",", [])
+    separator = Counter(marks[i] for i in data).most_common(1)[0][0]
+    data = [i for i in data if marks[i] == separator]
+    width = Counter(len(rows[i]) for i in data).most_common(1)[0][0]
+    for number, line in enumerate(head[: data[0]], 1):
+        if len(cells := _split(_bare(line), separator)) >= width:
+            return number, separator, cells
+    header = [str(i) for i in range(max(len(rows[i]) for i in data))]
+    if rows[data[0]] in (header, ["", *header[:-1]]):  # as pandas names columns without a name
+        return data[0] + 1, separator, rows[data[0]]
+    return 0, separator, header
+
+
+def _bare(line: str) -> str:
+    """Without a comment's mark. A single slash begins a topic's name."""
+    return re.sub(r"^(?:[#% ]|//+)+", "", line)
+
+
+def _units_row(line: str, separator: str, header: list[str]) -> dict[int, str] | None:
+    """The units by place, if this line under the header holds them."""
+    cells = _split(line.lstrip("#% "), separator)
     if len(cells) < 2 or any(_NUMBER.match(cell) and "/" not in cell for cell in cells):
         return None
-    if cells == layout.header or (line.startswith(COMMENTS) and len(cells) != len(layout.header)):
+    if cells == header or (line.startswith(COMMENTS) and len(cells) != len(header)):
         return None
-    cells += [""] * len(layout.header)
-    return {name: cells[place].strip(" ()[]-") for name, place in layout.places.items()}
+    return {place: unit for place, cell in enumerate(cells) if (unit := cell.strip(" ()[]-"))}
 
 
 def _data_lines(
     lines: list[str], first: int, layout: _Layout, dropped: Counter[str]
 ) -> tuple[list[str], np.ndarray]:
     """The lines that hold data, and their numbers. The others are counted in `dropped`."""
-    separator, width = layout.separator, len(layout.header)
+    separator, width = layout.separator, len(layout.sheet.header)
     if _is_cut(lines, layout):
         dropped["cut last line"] += 1
         lines = lines[:-1]
@@ -148,17 +176,17 @@ def _fault(line: str, cells: list[str], number: int, layout: _Layout) -> str | N
         return "empty rows"
     if cells[0].lstrip().startswith(COMMENTS):
         return "comment lines"
-    if cells[:2] == layout.header[:2] or not any(map(_NUMBER.match, cells)):
+    if cells[:2] == layout.sheet.header[:2] or not any(map(_NUMBER.match, cells)):
         return "lines of text"
-    width = len(layout.header)
+    width = len(layout.sheet.header)
     if cells[width:] and cells[width].lstrip().startswith(COMMENTS):
         del cells[width:]
     if len(cells) > width:
         raise InputError(
-            f"{layout.path}, line {number}: there are {len(cells)} cells under {width} headers. "
+            f"{layout.sheet.where(number)}: there are {len(cells)} cells under {width} headers. "
             "Two lines may have run together, or decimal commas may stand between commas."
         )
-    if line.count(layout.separator) < max(layout.places.values()):
+    if line.count(layout.separator) < max(layout.places):
         return "short rows"
     return None
 
@@ -171,29 +199,32 @@ def _is_cut(lines: list[str], layout: _Layout) -> bool:
     if len(last) < len(before[-1]) or lines[-1].endswith("\0"):  # NULs: blocks never written
         return True
     shortest = min(len(cells[-1].lstrip(" -")) for cells in before)
-    used = len(layout.header) - 1 in layout.places.values()
+    used = len(layout.sheet.header) - 1 in layout.places
     return used and last[-1].strip() != "" and len(last[-1].lstrip(" -")) < shortest
 
 
-def _parse(lines: list[str], numbers: np.ndarray, layout: _Layout) -> dict[str, pd.Series]:
-    """The wanted columns as numbers. The time may be text yet, which only makes sense whole."""
+def _parse(lines: list[str], numbers: np.ndarray, layout: _Layout) -> pd.DataFrame:
+    """The wanted columns by place. What pandas leaves as text gets a decimal point."""
     frame = pd.read_csv(
         io.StringIO("".join(lines).replace("\0", NUL)),
         sep=layout.separator,
         decimal=layout.decimal,
         header=None,
-        usecols=list(layout.places.values()),
+        usecols=list(layout.places),
         skipinitialspace=layout.separator != " ",
         skip_blank_lines=False,
         low_memory=False,
-    )
-    columns = {n: frame[at].rename(layout.header[at].strip()) for n, at in layout.places.items()}
-    texts = (cells.astype("string") for cells in columns.values() if cells.dtype.kind not in "fiub")
-    comma = r"\s*[+−-]?\d*,\d+([eE][+-]?\d+)?\s*"
-    if layout.decimal == "." and any(text.str.fullmatch(comma).any() for text in texts):
-        layout.decimal = ","
-        return _parse(lines, numbers, layout)
-    part = Table(str(layout.path), "line", numbers)
-    for name in columns.keys() - {CLOCK}:
-        part.add(name, columns[name], layout.decimal)
-    return columns | {name: pd.Series(values) for name, values in part.columns.items()}
+    ).set_axis(numbers)
+    for place in [place for place in frame if frame[place].dtype.kind not in "fiub"]:
+        text = frame[place].astype("string").rename(layout.sheet.header[place].strip())
+        comma, point = (
+            text.str.fullmatch(rf"\s*['+−-]*\d*{mark}\d+([eE][+-]?\d+)?\s*", na=False)
+            for mark in (",", r"\.")
+        )
+        if layout.decimal == "." and comma.any():
+            layout.decimal = ","
+            return _parse(lines, numbers, layout)
+        if layout.decimal == ",":
+            refuse(point, text, layout.sheet, "has a point, but other numbers have a decimal comma")
+            frame[place] = text.mask(comma, text.str.replace(",", "."))
+    return frame

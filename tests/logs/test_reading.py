@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 
 import mbrl
-from mbrl.logs import table, text
+from mbrl.logs import sheet, text
 from tests.rigs import PENDULUM, pendulum
 
 EPISODE = pendulum(0, 40)
@@ -326,6 +326,6 @@ def test_line_numbers_hold_across_chunks(read, monkeypatch):
 
 
 def test_a_log_past_the_size_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(table, "MOST_ROWS", 40)
+    monkeypatch.setattr(sheet, "MOST_ROWS", 40)
     with pytest.raises(mbrl.InputError, match="past the limit of 40 rows"):
         read(csv())

@@ -5,19 +5,21 @@ from typing import Annotated
 
 import typer
 
+from controllers.cli.recordings import LOGS, files_of
 from mbrl.core.errors import InputError
 
 
 def add(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(help="A learner's folder, from `mbrl new`.")],
-    logs: Annotated[list[Path], typer.Argument(help="CSV, TSV or NPZ files.")],
+    logs: Annotated[list[Path], typer.Argument(help=LOGS)],
     force: Annotated[
         bool, typer.Option("--force", help="Add logs whole, even if they seem wrong or repeated.")
     ] = False,
 ) -> None:
     """Add what is new in a rig's logs to a learner. If one is refused, none is added."""
     from controllers.cli.rig_folder import RigFolder
+    from mbrl.core.progress import progress_bar
     from mbrl.learner.screening import unseen
 
     files = RigFolder(folder)
@@ -25,7 +27,8 @@ def add(
     rig, learner = files.open()
     trial, lines = len(learner.history) + 1, []
     for path in logs:
-        log = rig.read_log(path)
+        with progress_bar():
+            log = rig.read_log(files_of(path))
         new = list(log)
         if not force:
             new = [part for episode in log for part in unseen(rig.spec, learner.episodes, episode)]

@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 
 from controllers.cli.folders import output_folder, save_table
+from controllers.cli.recordings import LOGS, files_of
 from mbrl.core.errors import InputError
 
 
 def fit(
     context: typer.Context,
-    logs: Annotated[list[Path], typer.Argument(help="CSV, TSV or NPZ files.")],
+    logs: Annotated[list[Path], typer.Argument(help=LOGS)],
     spec: Annotated[Path, typer.Option(help="The rig's TOML file.")],
     test: Annotated[
         list[Path] | None,
@@ -31,14 +32,16 @@ def fit(
     from mbrl.hardware.rig import read_rig
     from mbrl.report.model_report import report_model
 
-    paths = [path.resolve() for path in [*logs, *(test or [])]]
+    paths = [path.resolve() for log in [*logs, *(test or [])] for path in files_of(log)]
     if len(set(paths)) < len(paths):
         raise InputError(
             f"{max(paths, key=paths.count)} is named twice, which would spoil the test."
         )
     rig = read_rig(spec)
     with progress_bar():
-        training, held = ([rig.read_log(path) for path in part] for part in (logs, test or []))
+        training, held = (
+            [rig.read_log(files_of(log)) for log in part] for part in (logs, test or [])
+        )
     reading = "\n".join(map(str, training + held))
     print(reading, end="\n\n", flush=True)
     folder = output_folder(context, out, "fit", overwrite=overwrite)

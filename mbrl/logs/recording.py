@@ -1,0 +1,151 @@
+"""From the sheets of one or more files to named signals on one time axis."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from mbrl.core.errors import Array, InputError
+from mbrl.logs.cells import entries, lists, numbers
+from mbrl.logs.columns import Column, Wanted
+from mbrl.logs.conversion import Conversion
+from mbrl.logs.sheet import Sheet, check_size
+from mbrl.logs.signals import Signal, Table
+from mbrl.system.spec import SystemSpec
+
+
+@dataclass
+class Recording:
+    """Signals by the spec's names and in its units.
+
+    Attributes:
+        restarts: [s] where the clock restarted. What follows was moved to a later time.
+    """
+
+    signals: dict[str, Signal]
+    tables: list[Table]
+    restarts: Array
+
+    @classmethod
+    def of(
+        cls, sheets: Sequence[Sheet], wanted: Wanted, conversion: Conversion, period: float
+    ) -> Self:
+        """`period` [s] is that of rows without a clock."""
+        spec = wanted.spec
+        assert spec is not None
+        located = {name: wanted.locate(name, sheets) for name in wanted.headers}
+        tables = []
+        for sheet in sheets:
+            own = {name: c for name, found in located.items() for c in found if c.sheet is sheet}
+            tables += _tables(sheet, own, wanted, conversion, period) if own else []
+        restarts = _align(tables, spec)
+        signals = {}
+        for name, columns in located.items():
+            if signal := _signal(name, tables, columns):
+                conversion.apply(name, signal, spec)
+                signals[name] = signal
+            elif name not in wanted.optional:
+                first = next(table for table in tables if name in table.columns)
+                raise InputError(
+                    f"{first.sheet.where(first.lines[0])}: the column for {name!r} is empty "
+                    "throughout."
+                )
+        return cls(signals, tables, restarts)
+
+
+def read_clock(
+    clock: Column | None, cells: Mapping[int, pd.Series], conversion: Conversion, period: float
+) -> tuple[Fraction, pd.Series]:
+    """The origin [s] of a sheet's clock, and the time since then by row."""
+    if clock is not None:
+        return conversion.clock(clock, cells[clock.place])
+    rows = max(cells.values(), key=len).index
+    return Fraction(), pd.Series(period * np.arange(len(rows)), rows)
+
+
+def _tables(
+    sheet: Sheet,
+    columns: Mapping[str, Column],
+    wanted: Wanted,
+    conversion: Conversion,
+    period: float,
+) -> Iterator[Table]:
+    """A table for each clock that the sheet's `columns` have."""
+    assert wanted.spec is not None
+    by_clock = defaultdict(list)
+    for name in columns:
+        by_clock[wanted.clock(name, sheet)].append(name)
+    used = [*columns.values(), *filter(None, by_clock)]
+    if len(set(used)) < len(used):
+        twice = max(used, key=used.count).header
+        raise InputError(f"{sheet.where()}: the column {twice!r} would stand for two things.")
+    cells = sheet.read({column.place for column in used})
+    listed = {at: lists(cells[at]) for at in {c.place for c in used if c.entry is not None}}
+    for clock, names in by_clock.items():
+        origin, time = read_clock(clock, cells, conversion, period)
+        rows = len(time if clock is None else cells[clock.place])
+        if len(time) == 0:
+            raise InputError(f"{sheet.source} has no row of data with a time, so it holds no step.")
+        table = Table(sheet, time.index.to_numpy(), origin, time.to_numpy())
+        untimed = pd.Index([], dtype=np.int64)
+        for name in names:
+            _, place, entry = columns[name]
+            own = cells[place] if entry is None else entries(listed[place], entry)
+            # Each action follows an observation, so there may be one fewer of them.
+            if not 0 <= rows - len(own) <= (name in wanted.spec.actions):
+                raise InputError(
+                    f"{sheet.source}: {own.name!r} has {len(own)} entries, not {rows}. If it has "
+                    f"a clock of its own, set `time` to {{{name!r}: that clock's name}}."
+                )
+            values = numbers(own, sheet).astype(np.float64)
+            table.columns[name] = values.reindex(time.index).to_numpy()
+            if len(time) < rows:
+                untimed = untimed.union(values.index.difference(time.index))
+        sheet.dropped["rows without a time"] += len(untimed)
+        yield table
+
+
+def _align(tables: Sequence[Table], spec: SystemSpec) -> Array:
+    """Put the tables on one increasing time axis. Returns where their clock restarts."""
+    runs = [table.order() for table in tables]
+    counts = [int(run[-1]) for run in runs]
+    if min(counts) < max(counts):
+        most, fewest = (counts.index(pick(counts)) for pick in (max, min))
+        raise InputError(
+            f"{tables[most].sheet.where(tables[most].lines[runs[most].argmax()])}: the clock steps "
+            f"back, but not as often in {tables[fewest].sheet.source}, so the two can't be joined "
+            "by time. Sort the rows, or save each run by itself."
+        )
+    origin = min(table.origin for table in tables)
+    starts = [float(table.origin - origin) for table in tables]
+    low = min(start + table.time.min() for start, table in zip(starts, tables, strict=True))
+    high = max(start + table.time.max() for start, table in zip(starts, tables, strict=True))
+    slot = 2 * (high - low) + 10 * spec.dt
+    for table, start, run in zip(tables, starts, runs, strict=True):
+        table.time = table.time + (start + slot * run)
+        table.drop_repeats(spec.states)
+    return high + slot * np.arange(counts[0])
+
+
+def _signal(name: str, tables: Sequence[Table], columns: Sequence[Column]) -> Signal | None:
+    """Several columns are the parts of a recording that was split, so they must not overlap."""
+    tables = sorted((t for t in tables if name in t.columns), key=lambda table: table.time[0])
+    if not tables:
+        return None
+    check_size(tables[0].sheet.source, rows=sum(len(table.time) for table in tables))
+    time = np.concatenate([table.time for table in tables])
+    values = np.concatenate([table.columns[name] for table in tables])
+    time, values = time[~np.isnan(values)], values[~np.isnan(values)]
+    if (np.diff(time) <= 0).any() or len({column.unit for column in columns}) > 1:
+        first, second, *_ = columns
+        full = "/".join([*first.sheet.scope, first.header])
+        raise InputError(
+            f"{first.sheet.source} and {second.sheet.source} each have a column for {name!r}. If "
+            f"they are separate runs, read each by itself. If not, name one in `columns`, as in "
+            f"{full!r}."
+        )
+    return Signal(time, values, columns[0].unit, tables) if len(time) else None
