@@ -89,7 +89,7 @@ def open_ulog(path: Path, wanted: Wanted) -> list[Sheet]:
         columns = clocks + [(f"{name}/{key}", values) for key, values in fields.items()]
         sheet = _sheet(columns, f"{path}, topic {name}", noun="message", scope=[path.stem], slack=1)
         sheet.clocks, sheet.units = len(clocks), dict.fromkeys(range(len(clocks)), "us")
-        sheet.notes += ["Parts of the file are corrupt, and were skipped."] * log.file_corruption
+        sheet.concerns += [f"Parts of {path} are corrupt, and were skipped."] * log.file_corruption
         sheets.append(sheet)
     return sheets
 

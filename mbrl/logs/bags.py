@@ -1,7 +1,7 @@
 """A bag's messages as sheets: one for each field, since not every message holds every joint."""
 
 import functools
-import warnings
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -43,7 +43,7 @@ class _Field:
 def open_bag(path: Path, wanted: Wanted) -> list[Sheet]:
     """Only the wanted topics are decoded. With nothing wanted, entries go by their names alone."""
     keep = functools.cache(wanted.reaches)
-    bag = Bag(path, functools.cache(lambda topic: wanted.reaches(f"{topic}/")), set())
+    bag = Bag(path, lambda topic: keep(f"{topic}/"))
     fields: dict[str, _Field] = {}
     counts: dict[str, int] = defaultdict(int)
     others, skipped, size = [], {}, 0
@@ -73,6 +73,9 @@ def open_bag(path: Path, wanted: Wanted) -> list[Sheet]:
             size += 32
         check_size(path, rows=number, size=(size := size + len(data)))
 
+    if not bag.topics:
+        raise ValueError("it holds no topics")
+
     rows = [np.reshape(own.rows, (-1, 3)) for own in fields.values()]
     orders = [np.argsort(part[:, 1], kind="stable") for part in rows]
     rows = [part[order] for part, order in zip(rows, orders, strict=True)]
@@ -83,9 +86,8 @@ def open_bag(path: Path, wanted: Wanted) -> list[Sheet]:
     ):
         columns = time, part[:, 1], part[:, 2], np.asarray(own.values)[order]
         sheets.append(_sheet(path, name, own, part[:, 0], columns, words))
-        sheets[-1].notes += [f"{path} ends abruptly, and was read up to there."] * bag.cut
+        sheets[-1].concerns += [f"{path} ends abruptly, and was read up to there."] * bag.cut
     if wanted.headers:
-        others = others or [f"{topic}/..." for topic in sorted(bag.topics)]
         others += [f"{topic}/..." for topic in sorted(bag.topics - counts.keys())]
         header = [name for name in dict.fromkeys(others) if name not in fields]
         return [*sheets, Sheet(str(path), header, functools.partial(_unread, path))]
@@ -107,15 +109,13 @@ def _sheet(
     def read(places: Collection[int]) -> dict[int, pd.Series]:
         if len(own.joints) > 1:
             first, second, *_ = own.joints
+            named = re.sub(r"\[\d+\]", lambda _: f"[{first or second}]", name, count=1)
             raise InputError(
                 f"{path}: {name} is {first!r} in some messages and {second!r} in others. Name the "
-                f"one that you mean, as in {f'{name.rpartition(chr(91))[0]}[{first or second}]'!r}."
+                f"one that you mean, as in {named!r}."
             )
         if own.handovers > 2:
-            warnings.warn(
-                f"{path}: several publishers take turns to send {name}. Check that they agree.",
-                stacklevel=2,
-            )
+            sheet.concerns.append(f"Several publishers take turns to send {name}. Do they agree?")
         if 0 in places:
             sheet.notes.append(f"{own.topic} {timing}.")
         return {at: pd.Series(columns[at], numbers, name=sheet.header[at]) for at in places}

@@ -54,6 +54,15 @@ class Column(NamedTuple):
     def unit(self) -> str:
         return self.sheet.units.get(self.place, split_unit(self.header)[1])
 
+    @property
+    def joint_names(self) -> "Column | None":
+        """In an export of a JointState, the column that says whose entry this is."""
+        header = re.sub("position|velocity|effort", "name", self.header)
+        numbered = self.entry is not None or re.search(r"^field\..*\d$|\[\d+\]$", header)
+        if numbered and header != self.header and header in self.sheet.header:
+            return self._replace(place=self.sheet.header.index(header))
+        return None
+
 
 @dataclass(frozen=True)
 class Wanted:

@@ -4,7 +4,7 @@ import json
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ class Bag:
 
     path: Path
     keep: Callable[[str], bool]
-    topics: set[str]
+    topics: set[str] = field(default_factory=set)
     cut: bool = False
 
     def messages(self) -> Messages:

@@ -114,6 +114,6 @@ def read_log(
     log = Log(episodes, " + ".join(names), dropped, notes)
     if idle := [name for name in names if not any(s.source.startswith(name) for s in used)]:
         concerns.append(f"Nothing was read from {idle[0]}.")
-    if concerns:
-        warnings.warn(f"{concerns[0]} {log}", stacklevel=2)
+    if concerns := [*(concern for sheet in used for concern in sheet.concerns), *concerns]:
+        warnings.warn(" ".join([*dict.fromkeys(concerns), str(log)]), stacklevel=2)
     return log

@@ -42,6 +42,12 @@ class Recording:
         for sheet in sheets:
             own = {name: c for name, found in located.items() for c in found if c.sheet is sheet}
             tables += _tables(sheet, own, wanted, conversion, period) if own else []
+        lengths = [len(table.time) for table in tables]
+        if wanted.time is False and max(lengths) > min(lengths) + 1:
+            raise InputError(
+                f"{' and '.join(table.sheet.source for table in tables)} have no clock, and "
+                f"{' and '.join(map(str, lengths))} rows, so they can't be joined row by row."
+            )
         restarts = _align(tables, spec)
         signals = {}
         for name, columns in located.items():
@@ -83,16 +89,24 @@ def _tables(
     if len(set(used)) < len(used):
         twice = max(used, key=used.count).header
         raise InputError(f"{sheet.where()}: the column {twice!r} would stand for two things.")
-    cells = sheet.read({column.place for column in used})
+    joints = {column: names for column in columns.values() if (names := column.joint_names)}
+    cells = sheet.read({column.place for column in [*used, *joints.values()]})
+    for column, (_, place, entry) in joints.items():
+        own = cells[place] if entry is None else entries(lists(cells[place]), entry)
+        if len(found := own.dropna().unique()) > 1:
+            raise InputError(
+                f"{sheet.source}: {column.header!r} lists its joints in changing order, as "
+                f"{own.name!r} shows: {found[0]}, then {found[1]}. Read the bag itself."
+            )
     listed = {at: lists(cells[at]) for at in {c.place for c in used if c.entry is not None}}
-    for clock, names in by_clock.items():
+    for clock, timed in by_clock.items():
         origin, time = read_clock(clock, cells, conversion, period)
         rows = len(time if clock is None else cells[clock.place])
         if len(time) == 0:
             raise InputError(f"{sheet.source} has no row of data with a time, so it holds no step.")
         table = Table(sheet, time.index.to_numpy(), origin, time.to_numpy())
         untimed = pd.Index([], dtype=np.int64)
-        for name in names:
+        for name in timed:
             _, place, entry = columns[name]
             own = cells[place] if entry is None else entries(listed[place], entry)
             # Each action follows an observation, so there may be one fewer of them.

@@ -25,6 +25,7 @@ class Sheet:
         slack: [s] by which rows may be out of order. A longer step back restarts the clock.
         header_line: where the header stands, if in a text; 0 if the text has none.
         dropped: how many rows were left out, by cause.
+        notes, concerns: sentences on how it was read; the second are worth a warning.
     """
 
     source: str
@@ -38,6 +39,7 @@ class Sheet:
     header_line: int | None = None
     dropped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    concerns: list[str] = field(default_factory=list)
 
     def where(self, row: object = None) -> str:
         """A row's place for a message; by default the header's."""

@@ -176,7 +176,8 @@ def _fault(line: str, cells: list[str], number: int, layout: _Layout) -> str | N
         return "empty rows"
     if cells[0].lstrip().startswith(COMMENTS):
         return "comment lines"
-    if cells[:2] == layout.sheet.header[:2] or not any(map(_NUMBER.match, cells)):
+    repeated = any(cells[:2]) and cells[:2] == layout.sheet.header[:2]
+    if repeated or not any(_NUMBER.match(cell.lstrip("[(")) for cell in cells):
         return "lines of text"
     width = len(layout.sheet.header)
     if cells[width:] and cells[width].lstrip().startswith(COMMENTS):
