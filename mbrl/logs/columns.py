@@ -3,7 +3,7 @@
 import difflib
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self
 
@@ -105,8 +105,9 @@ class Wanted:
 
     def reaches(self, path: str) -> bool:
         """Whether a topic, or a part of its messages, may hold something wanted."""
-        starts = (_plain(str(header)).startswith(_plain(path)) for header in self.headers.values())
-        return not self.headers or any(starts)
+        own, headers = _plain(path), [_plain(str(header)) for header in self.headers.values()]
+        near = (h.startswith(own) or ("/" in h and own.startswith(h)) for h in headers)
+        return not headers or any(near)
 
     def locate(self, name: str, sheets: Sequence[Sheet]) -> list[Column]:
         """A name's columns: several in a recording that is split, and none if it is derived."""
@@ -158,10 +159,14 @@ def _match(
     tries: list[tuple[int, str, int | None]] = [(0, text, None) for text in texts]
     if listed := _ENTRY.fullmatch(texts[-1]):
         tries.append((3, listed[1], int(listed[2])))
+    keys: list[Callable[[str], str]] = [str.strip, _plain, lambda h: _plain(split_unit(h)[0])]
     for base, text, entry in tries:
-        for rank, key in enumerate([str.strip, _plain, lambda h: _plain(split_unit(h)[0])]):
+        for rank, key in enumerate(keys):
             wanted = _plain(text) if rank else text
-            if found := [i for i, header in enumerate(row) if key(header) == wanted]:
+            found = [i for i, header in enumerate(row) if key(header) == wanted]
+            if entry is not None and rank == 2:  # q[1] is no list of which q[0] is an entry
+                found = [i for i in found if not re.search(r"\S\[.*\]\s*$", row[i])]
+            if found:
                 return base + rank, found, entry
     if texts[-1].isdecimal() and int(texts[-1]) < len(row):
         return 0, [int(texts[-1])], None
@@ -169,6 +174,8 @@ def _match(
 
 
 def _missing(option: Header, sheets: Sequence[Sheet], remedy: str) -> InputError:
+    if not any(sheet.header for sheet in sheets):
+        return InputError(f"{sheets[0].source} is empty.")
     if all(sheet.header_line == 0 for sheet in sheets) and isinstance(option, str):
         return InputError(
             f"{sheets[0].where()}: there is no header. Add a line that names the columns, or give "

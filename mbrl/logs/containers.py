@@ -41,7 +41,7 @@ def open_text(path: Path, wanted: Wanted, encoding: str) -> Sheet:
     except LookupError as error:
         raise InputError(f"{encoding!r} is no encoding. Try 'utf-16' or 'cp1252'.") from error
     ending = path.suffix.lower()
-    unpack = partial(PACKED[ending], path) if ending in PACKED else partial(path.open, "rb")
+    unpack = partial(PACKED.get(ending, lambda plain: plain.open("rb")), path)
     rows = size = 0
     with opening(path, f"a {ending or 'text'} file"), unpack() as raw:
         while block := raw.read(2**23):

@@ -53,15 +53,16 @@ class Conversion:
         known = ANGLE if name in spec.angles else {}
         if any(spec.velocities.get(angle) == name for angle in spec.angles):
             known = RATE
-        unit = self.units.get(name, _in_header(signal.unit, name, known))
+        in_header = _in_header(signal.unit, name, known)
+        unit = self.units.get(name, in_header)
+        if unit == -1 and in_header:  # a reversed sensor says nothing of degrees or radians
+            unit = f"-{in_header}"
         factor = self._factor(name, unit, known, signal.tables[0].sheet.source)
         counts = name in spec.velocities or (name in spec.states and not isinstance(unit, str))
         wraps = known is ANGLE and np.ptp(signal.values) * abs(factor) <= 1.001 * TURN
         values = self._unroll(name, signal.values, guess=counts and not wraps)
         signal.values = values if factor == 1 else values * factor
-        signal.unit = str(unit)
-        if unit == -1:  # a reversed sensor says nothing of degrees or radians
-            signal.unit = ""
+        signal.unit = "" if unit == -1 else str(unit)
 
     def _factor(self, name: str, unit: object, known: Mapping[str, float], source: str) -> float:
         if isinstance(unit, Real) and np.isfinite(float(unit)) and unit != 0:
@@ -71,7 +72,8 @@ class Conversion:
         elif not unit or unit.lower().removeprefix("-") in known:
             factor = known.get(unit.lower().removeprefix("-"), 1.0) * (-1) ** unit.startswith("-")
         else:
-            choices = list({size: word for word, size in reversed(known.items())}.values())[::-1]
+            sizes = list(known.values())
+            choices = [word for i, word in enumerate(known) if sizes.index(sizes[i]) == i]
             remedy = f"Set it in `units` to one of {str(choices)[1:-1]}, or to a factor."
             if unit.lower() in COUNTS and known is ANGLE:
                 remedy = counts_advice(name)
@@ -83,7 +85,7 @@ class Conversion:
 
     def _unroll(self, name: str, counts: Array, *, guess: bool) -> Array:
         """A counter without its rollovers. Unless their size is stated, each must look like one."""
-        size = next((size for size in COUNTERS if np.ptp(counts) < size), 0) if guess else 0
+        size: float = next((size for size in COUNTERS if np.ptp(counts) < size), 0) if guess else 0
         if name in self.rollover:
             size = as_positive(f"The rollover of {name!r}", self.rollover[name])
         elif not size or np.ptp(counts) < size / 2 or (counts % 1).any():

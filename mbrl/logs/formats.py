@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ from mbrl.logs import arrays, bags, containers
 from mbrl.logs.columns import Wanted
 from mbrl.logs.sheet import Sheet, check_size, opening
 
-Source = PathLike | pd.DataFrame
+Source: TypeAlias = PathLike | pd.DataFrame
 
 FORMATS = {
     ".bag": ("a ROS 1 bag", bags.open_bag),

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +67,9 @@ class Bag:
             check_size(path, rows=count)
             connections = {}
             for each in chosen:
-                decode = partial(reader.deserialize, typ=each.msgtype)
-                if each.msgtype not in reader.typestore.types:
-                    decode = self._undefined(each.msgtype)
+                defined = each.msgtype in reader.typestore.types
+                own = partial(reader.deserialize, typ=each.msgtype)
+                decode = own if defined else self._undefined(each.msgtype)
                 connections[each.id] = Connection(each.topic, decode)
             for number, (each, time, data) in enumerate(reader.messages(chosen) if chosen else ()):
                 if number % 10_000 == 0:
@@ -80,7 +80,8 @@ class Bag:
         """From start to end, which needs no index, and so reads a file that was cut."""
         records, stream = (import_extra(f"mcap.{m}", "ros") for m in ("records", "stream_reader"))
         check_size(path, size=sum(_unpacked_sizes(path)))
-        schemas, connections, whole = {}, {}, False
+        connections: dict[int, Connection] = {}
+        schemas, whole = {}, False
         for outer, share in _mcap_records(path):
             whole = isinstance(outer, records.Footer)
             inner = [outer]
@@ -120,17 +121,24 @@ class Bag:
         return partial(decode, typename=name)
 
     def _undefined(self, name: str) -> Callable[[bytes], Any]:
-        """Before Iron, ROS 2 saved no definitions. Standard ones are known, others sought."""
+        if name in self._known.types:
+            return partial(self._known.deserialize_cdr, typename=name)
+        cause = f"the bag doesn't define its type. Copy the definition to {self._folder / name}.msg"
+        return partial(_refuse, cause)
+
+    @property
+    def _folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @cached_property
+    def _known(self) -> Any:
+        """Before Iron, ROS 2 saved no definitions: take the standard ones, and the folder's."""
         typesys = import_extra("rosbags.typesys", "ros")
         store = typesys.get_typestore(typesys.Stores.ROS2_HUMBLE)
-        folder = self.path if self.path.is_dir() else self.path.parent
-        for file in folder.glob("*/msg/*.msg"):
-            own = f"{file.parent.parent.name}/msg/{file.stem}"
-            store.register(typesys.get_types_from_msg(file.read_text("utf-8"), own))
-        if name in store.types:
-            return partial(store.deserialize_cdr, typename=name)
-        cause = f"the bag doesn't define its type. Copy the definition to {folder / name}.msg"
-        return partial(_refuse, cause)
+        for file in self._folder.glob("*/msg/*.msg"):
+            name = f"{file.parent.parent.name}/msg/{file.stem}"
+            store.register(typesys.get_types_from_msg(file.read_text("utf-8"), name))
+        return store
 
 
 def _refuse(cause: str, _: bytes) -> None:

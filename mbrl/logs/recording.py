@@ -38,7 +38,7 @@ class Recording:
         spec = wanted.spec
         assert spec is not None
         located = {name: wanted.locate(name, sheets) for name in wanted.headers}
-        tables = []
+        tables: list[Table] = []
         for sheet in sheets:
             own = {name: c for name, found in located.items() for c in found if c.sheet is sheet}
             tables += _tables(sheet, own, wanted, conversion, period) if own else []

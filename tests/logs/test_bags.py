@@ -70,6 +70,7 @@ def test_two_publishers_of_one_joint_are_pointed_out(read):
 CLOCKS = {
     "stamps, without the transport's jitter": (NOW + JITTER, NOW, NOW),
     "stamps left at zero": (NOW, 0 * NOW, NOW),
+    "stamps left out now and then": (NOW, NOW * (np.arange(41) % 4 > 0), NOW),
     "a stamp set once": (NOW, 0 * NOW + NOW[0], NOW),
     "stamps since a board's boot": (NOW + JITTER * (np.arange(41) % 5 == 2), NOW - NOW[0], NOW),
     "a computer whose clock is ahead": (NOW, NOW + 30 * MS, NOW),
@@ -102,9 +103,14 @@ def test_the_clock_can_be_chosen(read):
     assert_clean(read(None, time={"theta": "header", "torque": "received"}))
 
 
-def test_a_simulations_reset_begins_a_new_episode(read):
-    again, stamps = NOW + 2050 * MS, NOW - NOW[0] + MS
-    log = read(states(NOW, stamps) + states(again, stamps) + commands() + commands(again))
+@pytest.mark.parametrize("stamped", [False, True])
+def test_a_simulations_reset_begins_a_new_episode(read, stamped):
+    messages, stamps = [], NOW - NOW[0] + MS
+    for received in NOW, NOW + 2050 * MS:
+        rows = zip(received[:-1:2], stamps[::2], TORQUE[::2], strict=False)
+        sent = [("/command", time, joint_state(at * stamped, motor=u)) for time, at, u in rows]
+        messages += states(received, stamps) + sent
+    log = read(messages, torque="/command/position[0]")
     assert len(log) == 2
     for episode in log:
         assert_clean([episode])

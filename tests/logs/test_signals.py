@@ -76,6 +76,10 @@ SAME = {
     "typed arrays": (listed("array('d', [7.0, {}])"), ENTRY),
     "a reversed encoder": (csv(CLEAN.assign(theta=-THETA)), {"units": {"theta": -1}}),
     "reversed degrees": (csv(CLEAN.assign(theta=-np.degrees(THETA))), {"units": {"theta": "-deg"}}),
+    "reversed, with degrees in the header": (
+        csv(CLEAN.assign(theta=-np.degrees(THETA)), header=["t", "theta [deg]", "torque"]),
+        {"units": {"theta": -1}},
+    ),
     "a stated rollover": (
         csv(CLEAN.assign(theta=(THETA / TICK).round() % 300_000)),
         {"units": {"theta": TICK}, "rollover": {"theta": 300_000}},
@@ -92,6 +96,7 @@ SAME = {
 REFUSED = {
     "Name one of its entries, as in 'q.0.'": (listed("[7, {}]"), {"columns": {"theta": "q"}}),
     "'theta' is empty throughout": (listed("[7, {}]"), {"columns": {"theta": "q[2]"}}),
+    "no column 'q.1.'": (csv(CLEAN, header=["t", "q[0]", "torque"]), ENTRY),
     "no column 5": (csv(CLEAN, header=False), {"time": 0, "columns": {"theta": 5}}),
     "other than 0": (csv(CLEAN), {"units": {"theta": 0}}),
     "above zero": (csv(CLEAN), {"units": {"time": -1}}),
