@@ -3,7 +3,7 @@
 import functools
 import re
 from array import array
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,69 +29,80 @@ class _Field:
     Attributes:
         rows: for each, the message's number in its topic, and its receive time and stamp [ns].
         joints: for an entry that is chosen by its number, the names that it has had.
-        handovers: how often it came from another publisher than the time before.
+        latest: each publisher's last value.
+        discord: above zero if it changes much more from publisher to publisher than within each.
     """
 
     topic: str
     rows: array = field(default_factory=lambda: array("q"))
     values: array = field(default_factory=lambda: array("d"))
     joints: dict[str, None] = field(default_factory=dict)
+    latest: dict[object, float] = field(default_factory=dict)
     publisher: object = None
-    handovers: int = -1
+    discord: float = 0.0
+
+    def add(self, row: tuple[int, int, int], value: float, joint: str, publisher: object) -> None:
+        if publisher != self.publisher and publisher in self.latest:
+            self.discord += abs(value - self.values[-1]) - 2 * abs(value - self.latest[publisher])
+        self.rows.extend(row)
+        self.values.append(value)
+        self.joints[joint], self.latest[publisher], self.publisher = None, value, publisher
+
+    def table(self) -> tuple[np.ndarray, ...]:
+        """The messages' numbers, receive times, stamps and values, in the order of receipt."""
+        numbers, received, stamps = np.reshape(self.rows, (-1, 3)).T
+        order = np.argsort(received, kind="stable")
+        return numbers[order], received[order], stamps[order], np.asarray(self.values)[order]
 
 
 def open_bag(path: Path, wanted: Wanted) -> list[Sheet]:
     """Only the wanted topics are decoded. With nothing wanted, entries go by their names alone."""
     keep = functools.cache(wanted.reaches)
     bag = Bag(path, lambda topic: keep(f"{topic}/"))
+    fields, names, faults = _gather(bag, keep, everything=not wanted.headers)
+    if not bag.topics:
+        raise ValueError("it holds no topics")
+    tables = [own.table() for own in fields.values()]
+    clocks = common_clock([(received, stamps) for _, received, stamps, _ in tables])
+    sheets = []
+    for name, (numbers, *columns), (time, timing) in zip(fields, tables, clocks, strict=True):
+        sheets.append(_sheet(path, name, fields[name], numbers, [time, *columns], timing))
+        sheets[-1].concerns += [f"{path} ends abruptly, and was read up to there."] * bag.cut
+    # The last sheet holds only names, for the error that lists what there is.
+    unread = [name for topic in sorted(bag.topics) for name in names.get(topic, [f"{topic}/..."])]
+    header = [name for name in unread if name not in fields and wanted.headers]
+    return [*sheets, Sheet(str(path), header, functools.partial(_unread, path), notes=faults)]
+
+
+def _gather(
+    bag: Bag, keep: Callable[[str], bool], *, everything: bool
+) -> tuple[dict[str, _Field], dict[str, list[str]], list[str]]:
+    """The fields to `keep`, all that each topic's first message has, and what can't be decoded."""
     fields: dict[str, _Field] = {}
-    counts: dict[str, int] = defaultdict(int)
-    others, skipped, size = [], {}, 0
+    counts: Counter[str] = Counter()
+    names, faults, size = {}, {}, 0
     for connection, received, data in bag.messages():
         topic = connection.topic
         number = counts[topic] = counts[topic] + 1
         try:
             message = connection.decode(data)
         except Exception as error:  # each decoder has its own
-            skipped[topic] = f"{path}, topic {topic}: message {number} can't be read: {error}."
-            if wanted.headers:
-                raise InputError(skipped[topic]) from error
-            continue
-        if number == 1:  # for the error that lists what there is
-            others += [name for name, _, _ in _leaves(message, topic, lambda _: True)]
+            faults[topic] = f"{bag.path}, topic {topic}: message {number} can't be read: {error}."
+            if everything:
+                continue
+            raise InputError(faults[topic]) from error
+        if number == 1:
+            names[topic] = [name for name, _, _ in _leaves(message, topic, lambda _: True)]
         row = number, received, _stamp(message)
+        # ROS 2 doesn't record who sent a message, but its joints may tell.
         publisher = connection, frozenset(_names(_parts(message)))
         for name, value, joint in _leaves(message, topic, keep):
-            if joint and not wanted.headers:
-                continue
-            own = fields.get(name) or fields.setdefault(name, _Field(topic))
-            own.rows.extend(row)
-            own.values.append(value)
-            own.joints[joint] = None
-            own.handovers += own.publisher != publisher
-            own.publisher = publisher
-            size += 32
-        check_size(path, rows=number, size=(size := size + len(data)))
-
-    if not bag.topics:
-        raise ValueError("it holds no topics")
-
-    rows = [np.reshape(own.rows, (-1, 3)) for own in fields.values()]
-    orders = [np.argsort(part[:, 1], kind="stable") for part in rows]
-    rows = [part[order] for part, order in zip(rows, orders, strict=True)]
-    clocks = common_clock([(part[:, 1], part[:, 2]) for part in rows])
-    sheets = []
-    for (name, own), part, order, (time, words) in zip(
-        fields.items(), rows, orders, clocks, strict=True
-    ):
-        columns = time, part[:, 1], part[:, 2], np.asarray(own.values)[order]
-        sheets.append(_sheet(path, name, own, part[:, 0], columns, words))
-        sheets[-1].concerns += [f"{path} ends abruptly, and was read up to there."] * bag.cut
-    if wanted.headers:
-        others += [f"{topic}/..." for topic in sorted(bag.topics - counts.keys())]
-        header = [name for name in dict.fromkeys(others) if name not in fields]
-        return [*sheets, Sheet(str(path), header, functools.partial(_unread, path))]
-    return [*sheets, Sheet(str(path), [], lambda _: {}, notes=list(skipped.values()))]
+            if not (joint and everything):
+                own = fields.get(name) or fields.setdefault(name, _Field(topic))
+                own.add(row, value, joint, publisher)
+                size += 32
+        check_size(bag.path, rows=number, size=(size := size + len(data)))
+    return fields, names, list(faults.values())
 
 
 def _unread(path: Path, _: Collection[int]) -> dict[int, pd.Series]:
@@ -114,15 +125,16 @@ def _sheet(
                 f"{path}: {name} is {first!r} in some messages and {second!r} in others. Name the "
                 f"one that you mean, as in {named!r}."
             )
-        if own.handovers > 2:
-            sheet.concerns.append(f"Several publishers take turns to send {name}. Do they agree?")
+        if own.discord > 0:
+            sheet.concerns.append(f"Several publishers take turns to send {name}, and disagree.")
         if 0 in places:
             sheet.notes.append(f"{own.topic} {timing}.")
         return {at: pd.Series(columns[at], numbers, name=sheet.header[at]) for at in places}
 
     units = dict.fromkeys(range(len(CLOCKS)), "ns") | ({3: ""} if name.endswith("]") else {})
     source = f"{path}, topic {own.topic}"
-    sheet = Sheet(source, [*CLOCKS, name], read, "message", (), units, len(CLOCKS), SLACK)
+    sheet = Sheet(source, [*CLOCKS, name], read, "message", units=units, slack=SLACK)
+    sheet.clocks = len(CLOCKS)
     return sheet
 
 

@@ -80,10 +80,8 @@ def read_log(
         time, period = False, as_positive("period", period)
     if hold is not None and hold != np.inf:
         hold = as_positive("hold", hold)
-    wanted, conversion = (
-        Wanted.of(spec, time, columns or {}),
-        Conversion(units or {}, rollover or {}),
-    )
+    wanted = Wanted.of(spec, time, columns or {})
+    conversion = Conversion(units or {}, rollover or {})
     clocks = map(str, time.values()) if isinstance(time, Mapping) else []
     known = ["time", *spec.states, *spec.actions, *clocks]
     check_names("units", conversion.units, known)

@@ -61,10 +61,11 @@ def test_joints_are_found_by_name_and_never_by_a_number_that_changes_hands(read)
         read(None, theta="/joint_states/position[1]")
 
 
-def test_two_publishers_of_one_joint_are_pointed_out(read):
-    rival = states(NOW + 9 * MS, NOW + 9 * MS, "/joint_states@gui")
+def test_publishers_of_one_joint_are_pointed_out_if_they_disagree(read):
+    zeros = [("/joint_states@gui", at, joint_state(at, cart=0, pole=0)) for at in NOW[::5] + MS]
     with pytest.warns(UserWarning, match="Several publishers"):
-        read(states() + rival + commands(), "a.bag")
+        read(states() + zeros + commands(), "a.bag")
+    assert_clean(read(states() + states(topic="/joint_states@relay") + commands(), "bz2.bag"))
 
 
 CLOCKS = {
