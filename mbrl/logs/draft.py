@@ -105,7 +105,7 @@ def _names(signals: Sequence[Found]) -> dict[Found, str]:
         parts = _words(found).lower().removeprefix("field.").split("/")
         tails = ("_".join(parts[-count:]) for count in range(1, len(parts) + 1))
         options = [re.sub(r"[^a-z0-9]+", "_", tail).strip("_") for tail in tails]
-        taken = {*names.values(), "time", "data", "value"}
+        taken = {*names.values(), "time", "data", "value", *"xyzw" * (len(parts) > 2)}
         free = (name for name in options if name[:1].isalpha() and name not in taken)
         names[found] = next(
             free, f"signal_{found.name if isinstance(found.name, int) else len(names)}"

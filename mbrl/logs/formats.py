@@ -76,7 +76,8 @@ def _open(path: Path, wanted: Wanted, encoding: str) -> list[Sheet]:
     if ending not in [*TEXT, *containers.PACKED]:
         with path.open("rb") as file:
             start = file.read(512)
-        if start.startswith((b"{", b"[", b"<")) or (b"\0" in start and "16" not in encoding):
+        nested = start.startswith((b"{", b"[", b"<")) or ending in (".yaml", ".yml")
+        if nested or (b"\0" in start and "16" not in encoding):
             raise InputError(
                 f"{path}: the format {ending or 'of this file'} isn't known. A log is delimited "
                 f"text, which may be packed as {', '.join(containers.PACKED)}; a ROS 2 bag's "

@@ -155,11 +155,9 @@ def _signal(name: str, tables: Sequence[Table], columns: Sequence[Column]) -> Si
     values = np.concatenate([table.columns[name] for table in tables])
     time, values = time[~np.isnan(values)], values[~np.isnan(values)]
     if (np.diff(time) <= 0).any() or len({column.unit for column in columns}) > 1:
-        first, second, *_ = columns
-        full = "/".join([*first.sheet.scope, first.header])
+        one, other = ("/".join([*column.sheet.scope, column.header]) for column in columns[:2])
         raise InputError(
-            f"{first.sheet.source} and {second.sheet.source} each have a column for {name!r}. If "
-            f"they are separate runs, read each by itself. If not, name one in `columns`, as in "
-            f"{full!r}."
+            f"{columns[0].sheet.source}: {name!r} could be {one!r} or {other!r}. Name one of them "
+            "in `columns` or, if they are separate runs, read each by itself."
         )
     return Signal(time, values, columns[0].unit, tables) if len(time) else None

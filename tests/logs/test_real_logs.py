@@ -37,7 +37,8 @@ def read(files, dt, state, action, **options):
     ],
 )
 def test_a_recording_is_one_episode_along_its_readings(pattern, dt, state, action, options):
-    assert (paths := sorted(FOLDER.glob(pattern)))
+    paths = sorted(FOLDER.glob(pattern))
+    assert paths
     for path in paths:
         (episode,) = read(str(path.relative_to(FOLDER)), dt, state, action, **options)
         mat = path.suffix == ".mat"

@@ -143,7 +143,7 @@ def test_files_are_joined_by_time(read):
 @pytest.mark.parametrize(
     ("parts", "options", "message"),
     [
-        ([CLEAN, CLEAN], {}, "separate runs.*'a/theta'"),
+        ([CLEAN, CLEAN], {}, "'a/theta' or 'b/theta'.*separate runs"),
         ([ENCODER, COMMAND.assign(time=TIME + 100)], {}, "'torque' begins 98 s after 'theta'"),
         ([pd.concat([ENCODER, ENCODER]), COMMAND], {}, "a.csv, line 43: the clock steps back"),
         ([ENCODER, COMMAND[::2]], {"time": False}, "41 and 21 rows"),
