@@ -28,6 +28,8 @@ from .rollout.forecast import Forecast as Forecast
 from .studies import LearningCurve as LearningCurve
 from .studies import evaluate as evaluate
 from .studies import study as study
+from .system.behaviour import Behaviour as Behaviour
+from .system.body import FreeBody as FreeBody
 from .system.costs import QuadraticCost as QuadraticCost
 from .system.costs import SaturatingCost as SaturatingCost
 from .system.episode import Episode as Episode

@@ -110,7 +110,7 @@ class Targets:
     def _drifts(self, predictor: Predictor, points: Array) -> bool:
         """Whether the model moves away from any of `points` (k, n + m)."""
         drift, _ = self._equilibria.drift(predictor.step, points)
-        return bool((abs(drift) > STILL * predictor.scale[: self._spec.n_states]).any())
+        return bool((abs(drift) > STILL * predictor.scale[: drift.shape[1]]).any())
 
     def _hold(self, predictor: Predictor, wanted: Array, free: np.ndarray) -> Array:
         """The equilibria (k, n + m) at `wanted`, from the last step's if those are near."""

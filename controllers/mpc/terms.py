@@ -51,7 +51,7 @@ class GoalTerms:
         return min(distance, 1.0) if self.saturating else distance
 
     def values(self, paths: Array) -> Array:
-        return self._of(paths - self.targets)
+        return self._of(self.predictor.space.aligned(paths, self.targets) - self.targets)
 
     def _of(self, errors: Array) -> Array:
         distances = (self.predictor.space.chord(errors) ** 2 * self.weights).sum(-1)
@@ -59,7 +59,7 @@ class GoalTerms:
 
     def expand(self, path: Array) -> Quadratic:
         space = self.predictor.space
-        errors = space.difference(path, self.targets)
+        errors = space.difference(path, space.aligned(self.targets, path))
         values = self._of(errors)
         slopes = (1 - values[:, None]) if self.saturating else 2.0
         sinc = np.divide(np.sin(errors), errors, out=np.ones_like(errors), where=errors != 0)

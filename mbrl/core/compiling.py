@@ -12,8 +12,9 @@ from numba.core.caching import FunctionCache
 from mbrl.core.progress import report
 
 # numba notices a change only in a function's own file, not in the files of what that calls.
-_CALLED = "core/simd.py", "rollout/step_kernel.py", "models/mechanics/equations.py"
-_SOURCE = b"".join((Path(__file__).parents[1] / name).read_bytes() for name in _CALLED)
+_CALLED = "*/simd.py", "*/step_kernel.py", "*/mechanics/equations.py", "*/mechanics/*/terms.py"
+_PATHS = [path for name in _CALLED for path in sorted(Path(__file__).parents[1].glob(name))]
+_SOURCE = b"".join(path.read_bytes() for path in _PATHS)
 _VERSION = hashlib.sha256(_SOURCE).hexdigest()[:8]
 
 

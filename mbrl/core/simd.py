@@ -21,6 +21,7 @@ from mbrl.core.errors import Array
 
 WIDTH = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_MASK = ir.IntType(WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 
 # Vectors have no Python form, so the functions that take them get no Python wrapper.
@@ -121,6 +122,17 @@ def sqrt(_: Any, x: Any) -> Any:
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
     return _vector_type(_vector_type), emit
+
+
+@intrinsic
+def any_above(_: Any, x: Any, level: Any) -> Any:
+    """Whether some lane is above the number `level`, or NaN."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        above = builder.fcmp_unordered(">", args[0], _spread(builder, args[1]))
+        return builder.icmp_unsigned("!=", builder.bitcast(above, _MASK), _MASK(0))
+
+    return types.boolean(_vector_type, types.float64), emit
 
 
 @intrinsic

@@ -8,6 +8,8 @@ _ENVIRONMENTS = {
     "PendulumSwingUp-v0": "pendulum:PendulumSwingUp",
     "FurutaSwingUp-v0": "furuta:FurutaSwingUp",
     "CartDoublePendulumSwingUp-v0": "cart_double_pendulum:CartDoublePendulumSwingUp",
+    "Swimmer-v0": "swimmer:Swimmer",
+    "Quadrotor-v0": "quadrotor:Quadrotor",
     "BulletCartPoleSwingUp-v0": "bullet.cart_pole:BulletCartPoleSwingUp",
     "ArmTracking-v0": "bullet.arm_tracking:ArmTracking",
     "CarFollowing-v0": "bullet.car_following:CarFollowing",

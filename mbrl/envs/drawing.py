@@ -1,4 +1,4 @@
-"""Side views of carts and links."""
+"""Side views of carts and links, and views of bodies in space."""
 
 from collections.abc import Sequence
 
@@ -72,3 +72,34 @@ class Sketch:
     def _at(self, point: Point) -> Point:
         width, height = self._image.size
         return width / 2 + self._zoom * (point[0] - self.centre), height / 2 - self._zoom * point[1]
+
+
+class Scene(Sketch):
+    """A view from aslant and above of the space round `centre` (3,), whose z axis is `up` (±1)."""
+
+    def __init__(self, reach: float, centre: np.ndarray, up: int) -> None:
+        super().__init__(reach)
+        (side, ahead), (rise, level) = ((np.sin(a), np.cos(a)) for a in (0.5, 0.4))
+        across, away = np.array([ahead, side * up, 0]), np.array([-side, ahead * up, 0])
+        above = np.array([0, 0, up])
+        self._middle = centre
+        self._axes = np.array([across, level * above + rise * away, level * away - rise * above])
+
+    def grid(self, spacing: float, colour: str) -> None:
+        """The plane z = 0."""
+        corner = spacing * np.round(self._middle[:2] / spacing)
+        for offset in spacing * np.arange(-3, 4):
+            line = np.array([(offset, -3 * spacing), (offset, 3 * spacing)])
+            for ends in line, line[:, ::-1]:
+                self.path(np.pad(corner + ends, [(0, 0), (0, 1)]), colour, 0.006)
+
+    def path(self, points: np.ndarray, colour: str, width: float) -> None:
+        self._pen.line(self._flat(points), colour, round(width * self.reach * self._zoom))
+
+    def faces(self, faces: Sequence[tuple[np.ndarray, str]]) -> None:
+        """Polygons (k, 3) with their colours. The nearer hide the further."""
+        for points, colour in sorted(faces, key=lambda face: -face[0].mean(0) @ self._axes[2]):
+            self._pen.polygon(self._flat(points), colour, INK, FINE // 2)
+
+    def _flat(self, points: np.ndarray) -> list[Point]:
+        return [self._at((x, y)) for x, y, _ in (points - self._middle) @ self._axes.T]

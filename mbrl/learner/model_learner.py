@@ -36,7 +36,7 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
     ) -> None:
         super().__init__(spec, cost, seed)
         check_stoppable(self._limited)
-        self.model = copy.copy(model) if model else Dynamics(spec)
+        self.model = copy.copy(model) if model else Dynamics(spec, rigid_body=rigid_body)
         self.model.rigid_body &= rigid_body
         if not discovers and self.model.spec != spec:
             raise InputError("The model was made for another spec than the learner's.")

@@ -13,7 +13,7 @@ from mbrl.learner.history import Trial
 from mbrl.learner.interaction import check_env
 from mbrl.learner.outcome import Outcome
 from mbrl.learner.screening import check_consistent
-from mbrl.models.response import fit_responses
+from mbrl.models.response import braked_limits, fit_responses
 from mbrl.policies.base import Policy
 from mbrl.policies.explorer import Explorer, noise_correlation
 from mbrl.policies.limit_guard import CautiousExplorer, LimitGuard
@@ -76,10 +76,10 @@ class StateLearner(Learner, kind="StateLearner"):
         """`policy` with `noise` of this size on it, kept inside the limits."""
         spec = self._limited
         guard: dict[str, Any] = {"fallback": fallback, "rate_limits": rate_limits}
-        responses = fit_responses(spec, self.episodes, spec.state_limits)
+        responses = fit_responses(spec, self.episodes, limits := braked_limits(spec))
         if noise:
             policy = Explorer(policy, noise, self._seed("explore"), noise_correlation(spec.dt))
-            if spec.state_limits and len(responses) < len(spec.state_limits) + (not guided):
+            if limits and len(responses) < len(limits) + (not guided):
                 policy = CautiousExplorer(policy, spec, responses, **guard, guided=guided)
         if spec.state_limits and not isinstance(policy, CautiousExplorer):
             policy = LimitGuard(policy, spec, responses, **guard)

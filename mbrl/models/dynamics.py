@@ -62,6 +62,11 @@ class Dynamics(Saveable, kind="Dynamics"):
             raise InputError("Wrap your equations: physics=mbrl.Physics(equations, parameters).")
         if isinstance(regressor, type) or not isinstance(regressor, Regressor | None):
             raise InputError("A regressor is an object with `fit(x, y)` and `predict(x)`.")
+        if spec.body and (memory or physics or regressor or rigid_body is False):
+            raise InputError(
+                "A free body's model is always its equations of motion, which keep the attitude a "
+                "rotation. It takes no regressor, memory, physics or `rigid_body=False`."
+            )
         if rigid_body is None:
             rigid_body = regressor is None and memory is None and physics is None
         self.spec, self.rigid_body = spec, rigid_body
@@ -128,6 +133,9 @@ class Dynamics(Saveable, kind="Dynamics"):
         """
         steps, former = self._transitions(episodes), self._core if keep_form else None
         residual = GaussianProcess(100, zero_mean=True)
+        if self.spec.body:
+            self._core = GreyBox.of(MechanismFit.fit(steps, residual))
+            return self
         grey = MechanismFit.attempt(steps, residual) if self.rigid_body else None
         if grey is not None:
             proven = CLEAR * former.error_share if isinstance(former, GreyBox) else 0

@@ -52,11 +52,12 @@ class GreyBox(FittedModel, kind="GreyBox"):
         n, form, error = spec.n_states, fit.posterior.mean.form, fit.model_error
         step = MechanismStep(fit.posterior.mean, memory)
         push = np.maximum(error, LEAST_PUSH * fit.residuals.usual * (fit.filter is not None))
-        process_sd = np.zeros(n)
-        process_sd[form.velocities] = push * np.sqrt(fit.residuals.duration * spec.dt)
-        sensor_sd = np.sqrt(fit.residuals.sensor)
+        push = fit.pooled(push) * np.sqrt(fit.residuals.duration * spec.dt)
+        process_sd = np.bincount(form.velocities, push, n)[:n]
+        sensor_sd = np.sqrt(fit.residuals.sensor[:n])
         states, actions = fit.states[steps.rows], steps.actions[steps.rows]
         origin, sd = states.mean(0), states.std(0)
+        sd = spec.places.pooled(sd) if spec.places else sd
         scale = memory.space.select(1.0, np.where(sd <= 1e-12 * abs(origin), 1.0, sd))
         x, _, commands = step.split(np.c_[states, actions])
         episodes = [
@@ -75,7 +76,7 @@ class GreyBox(FittedModel, kind="GreyBox"):
             np.zeros(n),
             fit.outliers,
             fit.posterior.delay,
-            fit_responses(spec, episodes, spec.states),
+            fit_responses(spec, episodes, [*spec.states, *spec.outputs]),
         )
         stride = fit.planning_stride
         fine, coarse = (
@@ -89,6 +90,8 @@ class GreyBox(FittedModel, kind="GreyBox"):
             robust_sd(steps.after[steps.rows] - model._next_reading(start, actions, readings)) ** 2
             for start in (states, memory.at_rest(readings, actions))
         )
+        if spec.places:
+            informed, blind = (spec.places.pooled(part**0.5) ** 2 for part in (informed, blind))
         fitted.noise, fitted.unknown_past = informed, (blind - informed).clip(min=0)
         return model
 
@@ -111,10 +114,8 @@ class GreyBox(FittedModel, kind="GreyBox"):
         x, outputs, commands = step.split(rows.reshape(-1, rows.shape[-1]))
         variance = self.mechanism.variance(np.c_[x, outputs], commands)[:, :n]
         if isinstance(self.residual, Uncertain):
-            inputs = self.spec.space.extended(self.spec.n_actions).features(np.c_[x, commands])
-            variance += (
-                self.residual.variance(torch.tensor(inputs)).numpy() @ step.residual_effect.T**2
-            )
+            inputs = torch.tensor(step.residual_space.features(np.c_[x, commands]))
+            variance += self.residual.variance(inputs).numpy() @ step.residual_effect[:n].T ** 2
         return np.sqrt(variance).reshape(*rows.shape[:-1], n)
 
     def estimate(self, episode: Episode) -> Array:

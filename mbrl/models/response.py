@@ -153,8 +153,9 @@ def fit_responses(
 def fit_runs(
     spec: SystemSpec, runs: Sequence[Mapping[str, Channel]], names: Iterable[str]
 ) -> dict[str, Response]:
+    positions = {*spec.velocities, *spec.outputs, *(spec.body.position if spec.body else ())}
     fits = {
-        name: Response.fit([run[name] for run in runs], spec.dt, inertial=name in spec.velocities)
+        name: Response.fit([run[name] for run in runs], spec.dt, inertial=name in positions)
         for name in names
     }
     return {name: response for name, response in fits.items() if response is not None}
@@ -163,10 +164,38 @@ def fit_runs(
 def channels(
     spec: SystemSpec, states: Array, actions: Array, derived: Sequence[str]
 ) -> dict[str, Channel]:
-    """Each state's run, from states (T + 1, n) and actions (T, m)."""
+    """Each state's and each output's run, from states (T + 1, n) and actions (T, m)."""
     columns = dict(zip(spec.states, states.T, strict=True))
     rates = {p: columns[v] for p, v in spec.velocities.items() if v not in derived}
-    return {name: Channel(columns[name], rates.get(name), actions) for name in spec.states}
+    if body := spec.body:
+        columns |= {name: output.function(states)[:, 0] for name, output in spec.outputs.items()}
+        rates |= {
+            "roll": columns[body.angular_velocity[0]],
+            "pitch": columns[body.angular_velocity[1]],
+        }
+        if body.velocity_frame == "world":
+            rates |= {
+                p: columns[v]
+                for p, v in zip(body.position[::-1], body.velocity[::-1], strict=False)
+            }
+    return {name: Channel(values, rates.get(name), actions) for name, values in columns.items()}
+
+
+def braked_limits(spec: SystemSpec) -> dict[str, tuple[float, float]]:
+    """The state limits, on things that an action always pushes the same way.
+
+    A body's tilt isn't one, and nor are its quaternion's x and y. Its roll and pitch stand in.
+    """
+    limits = dict(spec.state_limits)
+    if spec.body and {"roll", "pitch"} <= {*spec.outputs}:
+        parts = [limits.pop(name, (-1, 1)) for name in spec.body.attitude[1:3]]
+        tilt = min(
+            2 * np.arcsin(min(abs(np.array(parts)).min(), 1)), limits.pop("tilt", (0, np.pi))[1]
+        )
+        for name in ("roll", "pitch") * int(tilt < np.pi):
+            low, high = limits.get(name, (-np.inf, np.inf))
+            limits[name] = max(low, -tilt / 2**0.5), min(high, tilt / 2**0.5)
+    return limits
 
 
 def _inverse(x: Array) -> Array:

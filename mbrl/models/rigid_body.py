@@ -6,17 +6,17 @@ from typing import Self
 from mbrl.core.errors import InputError
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.grey_box import GreyBox
-from mbrl.models.mechanics.form import MOST_JOINTS, is_mechanism
+from mbrl.models.mechanics.lagrangian.terms import MOST_JOINTS, is_mechanism
 from mbrl.models.selection.mechanism import MechanismFit
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
 
 class RigidBody(Dynamics, kind="RigidBody"):
-    """`Dynamics` that is always a mechanism of up to four joints, and has no residual."""
+    """`Dynamics` that is always a mechanism of up to four joints or a free body, and has no residual."""
 
     def __init__(self, spec: SystemSpec) -> None:
-        if not is_mechanism(spec):
+        if not (spec.body or is_mechanism(spec)):
             raise InputError(
                 f"A rigid-body model needs a spec of up to {MOST_JOINTS} positions, each with its "
                 "velocity in `velocities`, and no other state. Use Dynamics for this one."

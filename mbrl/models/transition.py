@@ -13,17 +13,22 @@ from mbrl.system.space import StateSpace
 
 @dataclass(frozen=True)
 class Transition:
-    """s′ = carry (s, u) + effect function(features(s, u)), for extended states s and actions u."""
+    """s′ = carry (s, u) + effect function(features(s, u)), for extended states s and actions u.
+
+    Unless it `embeds` them, the function takes (s, u) as they are.
+    """
 
     carry: Tensor  # (size, size + m)
     effect: Tensor  # (size, o)
     space: StateSpace  # of (s, u)
     function: Callable[[Tensor], Tensor]
+    embeds: bool = True
 
     def __call__(self, states: Tensor, actions: Tensor) -> Tensor:
         """(..., size) and (..., m) to (..., size)."""
         both = torch.cat([states, actions], dim=-1)
-        return both @ self.carry.T + self.function(self.space.features(both)) @ self.effect.T
+        inputs = self.space.features(both) if self.embeds else both
+        return both @ self.carry.T + self.function(inputs) @ self.effect.T
 
     def to(self, device: torch.device | str) -> Self:
         function = self.function

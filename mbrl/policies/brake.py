@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mbrl.core.errors import Array
-from mbrl.models.response import LONGEST, Channel, Response, channels, fit_runs
+from mbrl.models.response import LONGEST, Channel, Response, braked_limits, channels, fit_runs
 from mbrl.policies.rates import Rates
 from mbrl.system.spec import SystemSpec
 
@@ -28,13 +28,15 @@ class Brake:
     """Follows one episode, and changes an action as little as it must to stop before each limit.
 
     Attributes:
+        limits: those that it keeps.
         responses: those given, and those that the episode has shown so far.
     """
 
     def __init__(self, spec: SystemSpec, responses: Mapping[str, Response], rates: Rates) -> None:
-        self.spec, self._rates = spec, rates
-        self.responses = {name: responses[name] for name in spec.state_limits if name in responses}
-        self._to_fit = [name for name in spec.state_limits if name not in responses]
+        self.spec, self._rates, self.limits = spec, rates, braked_limits(spec)
+        self.responses = {name: responses[name] for name in self.limits if name in responses}
+        self._to_fit = [name for name in self.limits if name not in responses]
+        self._first: dict[str, float] = {}
         self._states: list[Array] = []
         self._actions: list[Array] = []
         self._derived: list[str] = []
@@ -47,6 +49,7 @@ class Brake:
         self._derived, self._recent = [*lacking, *spec.derived], None
         state = spec.in_turn(spec.widen(np.ravel(observation), lacking))
         self._states.append(spec.derive(np.array([*self._states[-1:], state]), self._derived)[-1])
+        self._first = self._first or {name: run.values[0] for name, run in self._last(1).items()}
         if self._to_fit and self._next_fit <= (steps := len(self._states)) <= LONGEST:
             self._next_fit = steps + steps // 8
             self.responses |= fit_runs(spec, [self._last(steps)], self._to_fit)
@@ -57,22 +60,19 @@ class Brake:
 
     def straying(self, name: str) -> float:
         """The share of its room that a state has used, or 0 if it isn't moving on outwards."""
-        states, column = self._states, self.spec.states.index(name)
-        moved, lately = (states[-1][column] - past[column] for past in (states[0], states[-3:][0]))
+        values = self._last(2)[name].values
+        moved, lately = values[-1] - self._first[name], values[-1] - values[0]
         return abs(moved) * (moved * lately > 0) / max(self.room(name)[int(moved > 0)], 1e-300)
 
     def room(self, name: str) -> tuple[float, float]:
         """From the start to a state's lower limit, and to its upper one."""
-        start, (low, high) = (
-            self._states[0][self.spec.states.index(name)],
-            self.spec.state_limits[name],
-        )
+        start, (low, high) = self._first[name], self.limits[name]
         return max(start - low, 0), max(high - start, 0)
 
     def dangers(self, action: Array, share: float) -> list[Danger]:
         """Where `action` (m,), and a full brake after it, would use over `share` of the room."""
         found = []
-        for name, limits in self.spec.state_limits.items():
+        for name, limits in self.limits.items():
             for side, limit, room in zip((-1, 1), limits, self.room(name), strict=True):
                 # With no brake to apply, a margin would only end trials that were doing no harm.
                 margin = (1 - share) * room if name in self.responses and room < np.inf else 0

@@ -117,7 +117,7 @@ class CautiousExplorer(LimitGuard, kind="CautiousExplorer"):
     def _observe(self, observation: Any) -> None:
         super()._observe(observation)
         brake, explorer, most = self._brake, self.policy, 1.0
-        for name in self.spec.state_limits:
+        for name in brake.limits:
             if (response := brake.responses.get(name)) is not None:
                 # A motor far too strong for the room would only ever be braked.
                 push = explorer.size * abs(response.gain) @ self.actuators.reach
@@ -128,7 +128,7 @@ class CautiousExplorer(LimitGuard, kind="CautiousExplorer"):
         doubling = max(DOUBLING[0], DOUBLING[1] / self.spec.dt)
         explorer.share = min(explorer.share * 2 ** (1 / doubling), most)
         # Taking back each push stops a free mass, whichever way the motor is wired.
-        explorer.recoil = (len(brake.responses) < len(self.spec.state_limits)) / doubling
+        explorer.recoil = (len(brake.responses) < len(brake.limits)) / doubling
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"guided": self.guided}

@@ -7,7 +7,7 @@ import numpy as np
 from mbrl.core.errors import Array
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.grey_box import GreyBox
-from mbrl.models.mechanics.form import is_mechanism
+from mbrl.models.mechanics.lagrangian.terms import is_mechanism
 from mbrl.models.selection.excitation import unexcited
 from mbrl.models.selection.mechanism import LEAST_STEPS
 from mbrl.report.feedback import is_feedback_alone, is_open_loop

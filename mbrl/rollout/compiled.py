@@ -82,6 +82,7 @@ class _Rollout(torch.autograd.Function):
             (steps + 1, size),
             (steps, m),
             (steps, features),
+            (steps, len(policy.origin)),
             (steps, laws),
             (steps, 0 if clip is None else outputs, size + m),
         ]
@@ -131,8 +132,9 @@ class _Rollout(torch.autograd.Function):
 
 def pack(transition: Transition, count: int) -> list[Model]:
     """The kernel's form of a transition, for each block of `count` particles."""
-    f, angles = transition.function, np.array(transition.space.angles, dtype=np.intp)
-    frame = _plain(transition.carry), _plain(transition.effect), angles
+    f, space = transition.function, transition.space
+    geometry = [np.array(places, dtype=np.intp) for places in (space.angles, space.attitude)]
+    frame = _plain(transition.carry), _plain(transition.effect), *geometry
     if isinstance(f, Expansion):
         return _sums(frame, f, count)
     assert isinstance(f, MechanismStep)
@@ -142,7 +144,7 @@ def pack(transition: Transition, count: int) -> list[Model]:
     if isinstance(f.residual, Expansion):
         no_carry = np.zeros((len(f.residual_effect), len(form.scale)))
         residuals = _sums(
-            (no_carry, np.ascontiguousarray(f.residual_effect), angles), f.residual, count
+            (no_carry, np.ascontiguousarray(f.residual_effect), *geometry), f.residual, count
         )
     return [
         Body(*frame, form, own, f.command, rest)
@@ -150,7 +152,7 @@ def pack(transition: Transition, count: int) -> list[Model]:
     ]
 
 
-def _sums(frame: tuple[Array, Array, np.ndarray], f: Expansion, count: int) -> list[Any]:
+def _sums(frame: tuple[np.ndarray, ...], f: Expansion, count: int) -> list[Any]:
     bases = [
         _plain(part)
         for part in (

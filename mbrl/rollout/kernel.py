@@ -11,6 +11,7 @@ import numpy as np
 from mbrl.core.compiling import compiled
 from mbrl.core.errors import Array
 from mbrl.core.simd import (
+    any_above,
     exp,
     higher,
     inlined,
@@ -22,6 +23,8 @@ from mbrl.core.simd import (
     view,
 )
 from mbrl.rollout.step_kernel import Model, advance, distance, dot, embed, scratch_for, unembed
+
+FAINT = 1e-14  # a law with less than this share for every particle is skipped, as most are
 
 
 class Control(NamedTuple):
@@ -43,6 +46,7 @@ class Tape(NamedTuple):
     states: Array  # (T + 1, size, WIDTH); the first row is given
     pre_tanh: Array  # (T, m, WIDTH)
     features: Array  # (T, f, WIDTH): the policy's inputs; any set-points among them are given
+    seen: Array  # (T, size or less, WIDTH): those before the angles and the attitude are embedded
     shares: Array  # (T, k, WIDTH): of each of the policy's laws
     jacobians: Array  # (T, o, size + m, WIDTH): of the model's function; o = 0 if not wanted
 
@@ -59,13 +63,13 @@ def _schedule(control: Control, features: Any, shares: Any, pre_tanh: Any, z: An
         shares[k] = exp(0.5 * (nearest - shares[k]))
         total += shares[k]
     total = 1.0 / total
+    for a in range(len(pre_tanh)):
+        pre_tanh[a] = splat(0.0)
     for k in range(len(shares)):
         shares[k] *= total
-    for a in range(len(pre_tanh)):
-        value = splat(0.0)
-        for k in range(len(shares)):
-            value += shares[k] * dot(control.gains[k, a], features, splat(control.offsets[k, a]))
-        pre_tanh[a] = value
+        for a in range(len(pre_tanh) if any_above(shares[k], FAINT) else 0):
+            law = dot(control.gains[k, a], features, splat(control.offsets[k, a]))
+            pre_tanh[a] += shares[k] * law
 
 
 @compiled
@@ -78,10 +82,9 @@ def forward(
     scratch, both, z = scratch_for(model), vector(size + m), vector(features.shape[1])
     for t in range(len(pre_tanh)):
         for j in range(seen):
-            features[t, j] = (states[t, j] + view(sensor)[t, j] - control.origin[j]) * control.gain[
-                j
-            ]
-        embed(features[t], seen, model.angles)
+            reading = states[t, j] + view(sensor)[t, j]
+            features[t, j] = view(tape.seen)[t, j] = (reading - control.origin[j]) * control.gain[j]
+        embed(features[t], seen, model.angles, model.attitude, z)
         _schedule(control, features[t], view(tape.shares)[t], pre_tanh[t], z)
         for j in range(size):
             both[j] = states[t, j]
@@ -134,7 +137,7 @@ def adjoint(
         _schedule_adjoint(
             control, features, view(tape.shares)[t], pre_tanh[t], push, to_features, to_z, totals
         )
-        unembed(to_features, features, seen, model.angles)
+        unembed(to_features, features, view(tape.seen)[t], model.angles, model.attitude, to_z)
         for j in range(seen):
             back[j] += to_features[j] * control.gain[j]
 
@@ -158,6 +161,8 @@ def _schedule_adjoint(
     for i in range(len(features)):
         to_features[i] = to_z[i] = splat(0.0)
     for k in range(len(shares)):
+        if not any_above(shares[k], FAINT):
+            continue
         to_nearness = splat(0.0)
         for a in range(len(pre_tanh)):
             to_law = shares[k] * push[a]

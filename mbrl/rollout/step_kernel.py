@@ -22,6 +22,8 @@ from mbrl.core.simd import (
 )
 from mbrl.models.mechanics import equations
 from mbrl.models.mechanics.form import Form
+from mbrl.models.mechanics.free_body.terms import rotation_entries
+from mbrl.system.rotations import ENTRIES, TINY
 
 
 class Sum(NamedTuple):
@@ -30,6 +32,7 @@ class Sum(NamedTuple):
     carry: Array
     effect: Array
     angles: np.ndarray  # their places in the extended state
+    attitude: np.ndarray
     origin: Array
     inverse_lengthscale: Array
     centres: Array
@@ -48,6 +51,7 @@ class Body(NamedTuple):
     carry: Array
     effect: Array
     angles: np.ndarray
+    attitude: np.ndarray
     form: Form
     coefficients: Array
     command: int  # where the action that reaches the motors stands in (s, u)
@@ -58,18 +62,48 @@ Model = Sum | Body
 
 
 @inlined
-def embed(values: Any, size: int, angles: np.ndarray) -> None:
-    """In place, as `StateSpace.features` on the first `size` values."""
+def embed(values: Any, size: int, angles: np.ndarray, attitude: np.ndarray, spare: Any) -> None:
+    """In place, as `StateSpace.features` on the first `size` values. `spare` (9,) is scratch."""
     for k in range(len(angles)):
         values[angles[k]], values[size + k] = sincos(values[angles[k]])
+    if len(attitude):
+        rotation_entries(values, attitude, spare)
+        for i in range(9):
+            values[attitude[i] if i < 4 else size + len(angles) + i - 4] = spare[i]
 
 
 @inlined
-def unembed(gradient: Any, embedded: Any, size: int, angles: np.ndarray) -> None:
-    """In place, a gradient in the embedded values to one in the first `size` plain ones."""
+def unembed(
+    gradient: Any, embedded: Any, plain: Any, angles: np.ndarray, attitude: np.ndarray, spare: Any
+) -> None:
+    """In place, a gradient in the `embedded` values to one in the `plain` ones."""
+    size = len(plain)
     for k in range(len(angles)):
         sine, cosine = angles[k], size + k
         gradient[sine] = gradient[sine] * embedded[cosine] - gradient[cosine] * embedded[sine]
+    if len(attitude):
+        _to_quaternion(gradient, embedded, plain, size + len(angles) - 4, attitude, spare)
+
+
+@internal
+def _to_quaternion(
+    gradient: Any, embedded: Any, plain: Any, rest: int, attitude: np.ndarray, spare: Any
+) -> None:
+    """An entry of the matrix is r = qᵀ B q / |q|², whose slope is 2 (B q − r q) / |q|²."""
+    along, square = splat(0.0), splat(TINY)
+    for i in range(9):
+        place = attitude[i] if i < 4 else rest + i
+        spare[i] = gradient[place]
+        along += spare[i] * embedded[place]
+    for place in attitude:
+        square += plain[place] * plain[place]
+    for a in range(4):
+        total = 0.0 - along * plain[attitude[a]]
+        for i in range(9):
+            for b in range(4):
+                if ENTRIES[i, a, b]:
+                    total += ENTRIES[i, a, b] * spare[i] * plain[attitude[b]]
+        gradient[attitude[a]] = 2.0 * total / square
 
 
 @inlined
@@ -129,7 +163,7 @@ def _advance_sum(model: Sum, both: Any, after: Any, jacobian: Any, scratch: Any)
     x, gradient = scratch[:inputs], scratch[inputs : 2 * inputs]
     for i in range(width):
         x[i] = both[i]
-    embed(x, width, model.angles)
+    embed(x, width, model.angles, model.attitude, scratch[2 * inputs :])
     given = inputs - len(model.signs)
     for k in range(len(model.signs)):
         x[given + k] = tanh(dot(model.signs[k], x, splat(0.0)))
@@ -142,7 +176,7 @@ def _advance_sum(model: Sum, both: Any, after: Any, jacobian: Any, scratch: Any)
                 slope = gradient[given + k] * (1.0 - x[given + k] * x[given + k])
                 for i in range(given):
                     gradient[i] += model.signs[k, i] * slope
-            unembed(gradient, x, width, model.angles)
+            unembed(gradient, x, both, model.angles, model.attitude, scratch[2 * inputs :])
             for i in range(width):
                 jacobian[o, i] = gradient[i]
         for j in range(len(after)):
@@ -152,7 +186,7 @@ def _advance_sum(model: Sum, both: Any, after: Any, jacobian: Any, scratch: Any)
 @internal
 def _advance_body(model: Body, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
     """The next state from `both`, and the Jacobian of the change in the state and the motors."""
-    n, width = 2 * len(model.form.positions), len(model.form.scale)
+    n, width = model.form.n_states, len(model.form.scale)
     m, lagging = width - n, model.effect.shape[1] > n
     row, z, moved, own, slopes, for_residual = scratch
     slopes = slopes[: n if len(jacobian) else 0]
@@ -225,7 +259,7 @@ def _choose_scratch(model: Any) -> Any:
         )
 
     def for_body(model: Body) -> Any:
-        n, width = 2 * len(model.form.positions), len(model.form.scale)
+        n, width = model.form.n_states, len(model.form.scale)
         rows = vector(2 * width), vector(width), vector(width), equations.scratch_for(model.form)
         return (*rows, matrix(n, width), _residual_scratch(model.residual))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from mbrl.system.costs import Cost, GoalCost
 from mbrl.system.episode import Episode
 
 Loss = Callable[[Tensor], Tensor]
+IGNORED = 1e6  # times its scale, for a position that a policy is to be blind to
 GUESSES, KEPT = 2048, 8  # points tried for the cost's minimum, and those that are then polished
 
 
@@ -30,6 +32,7 @@ class Goal:
         cost_range: how much more a bad step in the data costs. It is the search's unit of cost.
         curvature: (n,) the cost's second derivative in each state, in that unit.
         free: (n,) positions that must keep moving, because the cost asks for a speed.
+        scale: (size,) of the states, for plans and policies.
     """
 
     state: Array
@@ -39,6 +42,7 @@ class Goal:
     cost_range: float
     curvature: Array
     free: np.ndarray
+    scale: Array
 
 
 def find_goal(
@@ -49,9 +53,8 @@ def find_goal(
     seen = problem.standardise(
         np.vstack([np.hstack([e.observations[:-1], e.actions]) for e in episodes])
     )
-    home = problem.standardise(
-        np.append(episodes[0].observations[0], model.spec.actuators.resting_action)
-    )
+    # Where several actions would do, the middle of their ranges leaves the most room for feedback.
+    home = problem.standardise(np.append(episodes[0].observations[0], model.spec.actuators.middle))
     guesses = np.vstack([home, seen, rng.uniform(-np.pi, np.pi, (GUESSES, len(home)))])
     if isinstance(cost, GoalCost):
         guesses[0] = np.where(cost.weight > 0, problem.standardise(cost.target), home)
@@ -74,14 +77,37 @@ def find_goal(
     z = problem.minimise(lambda z: problem.cost(z) / unit + ridge(z) + drift(z), cheapest[None])
 
     state, action = (part.numpy() for part in problem.split(torch.tensor(z)))
+    z = problem.standardise(np.append(state, action))
     hessian = torch.autograd.functional.hessian(lambda z: problem.cost(z[None])[0], torch.tensor(z))
     curvature = (hessian.diagonal().nan_to_num(0, 0, 0).clamp(min=0).numpy() / problem.scale**2)[
         : len(state)
     ]
     held, floor = problem.cost(torch.tensor(np.array([z, cheapest]))).tolist()
+    curvature, scale = curvature / unit, model.fitted.scale
+    if body := model.spec.places:
+        curvature[body.attitude] = curvature[body.attitude].max()
+        scale = _scale_of_task(model, state, curvature, free, episodes[0].observations[0])
     return Goal(
-        model.memory.at_rest(state, action), action, held, floor, unit, curvature / unit, free
+        model.memory.at_rest(state, action), action, held, floor, unit, curvature, free, scale
     )
+
+
+def _scale_of_task(
+    model: ForwardModel, goal: Array, curvature: Array, free: np.ndarray, start: Array
+) -> Array:
+    """A body's data may span a long fall or a short hover. Neither is the size of its task."""
+    body, scale = model.spec.places, model.fitted.scale.copy()
+    assert body is not None
+    named = [place for place in body.position if curvature[place] > 0]
+    if named:
+        reach = max(np.linalg.norm((goal - start)[named]) / 2, curvature[named].max() ** -0.5)
+        speeds = body.with_velocity(len(goal)).velocity
+        scale[speeds] = (
+            np.sqrt(np.square(scale[speeds]).mean()) * min(reach / scale[named].max(), 1) ** 0.5
+        )
+        scale[body.position] = reach
+    scale[[place for place in body.position if free[place]]] *= IGNORED
+    return scale
 
 
 class _Problem:
@@ -103,7 +129,7 @@ class _Problem:
 
     def split(self, z: Tensor) -> tuple[Tensor, Tensor]:
         both = z * torch.tensor(self.scale) + torch.tensor(self.origin)
-        return both[..., : self.n], both[..., self.n :]
+        return self.model.spec.space.normalised(both[..., : self.n]), both[..., self.n :]
 
     def cost(self, z: Tensor) -> Tensor:
         return self._cost(*self.split(z[None]))[0]
@@ -117,12 +143,20 @@ class _Problem:
 
     def moving_positions(self, z: Array, unit: float) -> np.ndarray:
         spec, free = self.model.spec, np.zeros(self.n, bool)
-        for pair in spec.velocities.items():
-            p, v = spec.index(pair)
-            stopped = z.copy()
-            stopped[v] = -self.origin[v] / self.scale[v]
-            moving, still = self.cost(torch.tensor(np.array([z, stopped]))).tolist()
-            free[p] = still - moving > 0.05 * unit
+
+        def matters(places: list[int], values: Any) -> bool:
+            changed = z.copy()
+            changed[places] = values
+            best, other = self.cost(torch.tensor(np.array([z, changed]))).tolist()
+            return other - best > 0.05 * unit
+
+        pairs = [([p], [v]) for p, v in map(spec.index, spec.velocities.items())]
+        if body := spec.places:
+            unnamed = [p for p in body.position if not matters([p], z[p] + 1e3)]
+            free[unnamed] = True  # nothing depends on them
+            pairs.append((body.attitude, body.spin))
+        for p, v in pairs:
+            free[p] |= matters(v, -self.origin[v] / self.scale[v])
         return free
 
     def drift(self, near: Array, episodes: Sequence[Episode], free: np.ndarray) -> Loss:
@@ -133,11 +167,13 @@ class _Problem:
         x, u = (part.numpy() for part in self.split(torch.tensor(near)))
         variance = model.step(memory.at_rest(x, u), u).variance
         allowed = np.square(changes).mean(0) + 100 * variance
-        weight = torch.tensor(np.divide(~free, allowed, out=np.zeros(self.n), where=allowed > 0))
+        weight = np.divide(~free, allowed, out=np.zeros(self.n), where=allowed > 0)
+        hidden = (0.1 * model.fitted.scale[self.n : self.n + memory.hidden]) ** -2
+        weights = torch.tensor(np.append(weight, hidden))
 
         def drift(z: Tensor) -> Tensor:
             points = torch.cat(self.split(z), -1)
             change = with_slope(*equilibria.drift(linearise, points.numpy(force=True)), points)
-            return (weight * change.square()).sum(-1)
+            return (weights * change.square()).sum(-1)
 
         return drift

@@ -17,29 +17,34 @@ class LimitPenalty:
     """
 
     def __init__(self, spec: SystemSpec, home: Array, scale: Array) -> None:
-        self.spec, self.columns = spec, spec.index(spec.state_limits)
-        self.low, self.high = (bound[self.columns] for bound in spec.state_bounds())
-        values = self.values(torch.tensor(home)).numpy()
+        self.spec, (self.low, self.high) = spec, spec.limit_bounds()
+        values = spec.limited(home)
         room = np.array([values.min(0) - self.low, self.high - values.max(0)])
-        scale = scale[self.columns]
-        self.margins = MARGIN * np.where(np.isfinite(room), np.maximum(room, 0.05 * scale), 1)
+        sizes = dict(zip(spec.states, scale, strict=False))
+        least = 0.05 * np.array([sizes.get(name, 1.0) for name in spec.state_limits])
+        self.margins = MARGIN * np.where(np.isfinite(room), np.maximum(room, least), 1)
 
-    def values(self, states: Tensor) -> Tensor:
-        """The limited states (..., l), with angles in the turn that their limits are in."""
-        plain = states.numpy(force=True)
-        with np.errstate(invalid="ignore"):  # a diverged path
-            turns = (self.spec.in_turn(plain) - plain)[..., self.columns]
-        return states[..., self.columns] + states.new_tensor(turns)
+    def __bool__(self) -> bool:
+        return bool(self.spec.state_limits)
 
     def depth(self, states: Tensor) -> Tensor:
         """How far up its ramp each limited state is, (..., l); negative on the lower one."""
-        values = self.values(states)
+        values = self.spec.limited(states)
         inner = values.new_tensor(
             np.array([self.low + self.margins[0], self.high - self.margins[1]])
         )
         beyond = values - values.clamp(*inner)
         below, above = values.new_tensor(self.margins)
         return beyond / torch.where(beyond < 0, below, above)
+
+    def linearised(self, states: Array) -> tuple[Array, Array]:
+        """The `depth` (k, l) at `states` (k, size), and its slopes (k, l, size)."""
+        copies = torch.tensor(states).repeat(len(self.low), 1, 1).requires_grad_()
+        with torch.enable_grad():
+            depth = self.depth(copies).diagonal(0, 0, 2)
+            (slopes,) = torch.autograd.grad(depth.sum(), copies)
+        depth = depth.numpy(force=True)
+        return depth, slopes.transpose(0, 1).nan_to_num().numpy() * (depth != 0)[..., None]
 
     def loss(self, states: Tensor) -> Tensor:
         """(p,) for paths (p, T, n). Past a limit the trial is over, which must never pay."""

@@ -42,7 +42,7 @@ class Objective:
             loss = torch.where(lost, worst, loss)
         excess = torch.nn.functional.softshrink(pre_tanh, SATURATED).abs().sum((1, 2))
         total = (loss.sum(1) - goal.cost * loss.shape[1]) / goal.cost_range + 0.01 * excess
-        return total + self.limits.loss(states) if self.limits.columns else total
+        return total + self.limits.loss(states) if self.limits else total
 
     def _costs(self, states: Tensor, pre_tanh: Tensor, policy: NetworkPolicy) -> Tensor:
         if policy.setpoints:  # moving the goal is moving the state the other way

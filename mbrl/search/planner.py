@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
@@ -22,9 +21,11 @@ from mbrl.optim.riccati import lqr
 from mbrl.rollout.linearise import MeanStep
 from mbrl.search.goal import Goal
 from mbrl.search.limits import LimitPenalty
+from mbrl.system import rotations
 
 ITERATIONS = 40
 PULL, ARRIVAL, LIMITS, PINNED = 0.05, 300.0, 30.0, 1e6  # weights, with that of d as the unit
+SPIN_UP = 0.1  # the share of a revolution that a plan may take to begin one
 FULL_ACTION = 0.95  # of the action's range: tanh reaches the limit itself only at infinity
 
 
@@ -38,24 +39,38 @@ class Trajectory:
 
 
 class TrajectoryOptimiser:
-    """Its `hold` is the trajectory of staying at the goal, by LQR over `horizon` steps."""
+    """Its `hold` is the trajectory of staying at the goal, by LQR over `horizon` steps.
+
+    Attributes:
+        period: the steps in a revolution of a body whose goal is to keep turning, and else 0.
+    """
 
     def __init__(self, model: ForwardModel, goal: Goal, limits: LimitPenalty, horizon: int) -> None:
         self.step = MeanStep(model.transition()).linearise
         self.limits = limits
         self.actuators = model.spec.actuators
-        self.scale = model.fitted.scale
+        self.scale = goal.scale
         self.size = model.memory.size
         self.space = model.memory.space.extended(model.spec.n_actions)
         self.target = self.rows(goal.state, goal.action)
         n = model.spec.n_states
         self.weights = np.ones(self.size)
         self.weights[:n] = ~goal.free * (1 + np.minimum(goal.curvature * self.scale[:n] ** 2, 100))
-        self.weights[n * (1 + model.memory.changes) :] = 0  # the past actions
+        self.weights[model.memory.motion :] = 0  # the past actions
+        self.period, body = 0, model.spec.places
+        if body and goal.free[body.attitude].any():
+            self._turn = goal.state[body.spin] * model.fitted.stride * model.spec.dt
+            self.period = min(round(2 * np.pi / np.linalg.norm(self._turn)), 2 * horizon)
+            self.weights[body.attitude] = 1 + min(goal.curvature[body.attitude[0]], 100)
         _, jacobian = self._step(self.target[None])
         self.persistence = abs(jacobian[0].diagonal())  # of each state, over a step at the goal
         gains, self._holding_cost = self._lqr(jacobian.repeat(horizon, 0))
         self.hold = self._plan(self.target[None], gains[:1])
+        if self.period:
+            rows = self._orbit(np.tile(self.target, (3 * self.period, 1)), self.target)
+            for turning in self.plans([rows]):
+                middle = slice(self.period // 2, self.period // 2 + self.period)
+                self.hold = Trajectory(*(part[middle] for part in vars(turning).values()))
 
     def rows(self, states: Array, actions: Array) -> Array:
         """Extended states and actions as the planner's variables (..., size + m)."""
@@ -70,7 +85,11 @@ class TrajectoryOptimiser:
         last = self.space.nearest(self.target, first + rng.standard_normal(len(first)))
         time = np.linspace(0, 1, steps + 1)[:, None]
         swing = np.sin(np.pi * time * rng.uniform(1, 5) + rng.uniform(0, 2 * np.pi, len(first)))
-        return first + time**2 * (last - first) + rng.uniform(0.2, 1) * np.sin(np.pi * time) * swing
+        last = self._orbit(np.tile(last, (steps + 1, 1)), first)
+        rows = first + time**2 * (last - first) + rng.uniform(0.2, 1) * np.sin(np.pi * time) * swing
+        if self.period:
+            rows[:, self.space.attitude] = last[:, self.space.attitude]
+        return self.space.normalised(rows)
 
     def plans(self, guesses: Sequence[Array]) -> list[Trajectory]:
         """A plan from each guess's first state, in as many steps. The cheapest come first."""
@@ -79,21 +98,25 @@ class TrajectoryOptimiser:
         start = np.vstack(guesses)
         weights = np.ones_like(start)
         weights[:, :size], weights[ends - 1, :size] = PULL * self.weights, ARRIVAL * self.weights
-        targets = self.space.nearest(self.target, start[ends - 1])[chain]
+        targets = self.space.nearest(np.tile(self.target, (len(ends), 1)), start[ends - 1])[chain]
+        if self.period:
+            parts = zip(np.split(targets, ends[:-1]), guesses, strict=True)
+            targets = np.vstack([self._orbit(rows, guess[0]) for rows, guess in parts])
+            weights[ends - 1] = weights[ends - 2]  # there is no end to arrive at
         weights[ends - lengths, :size] = PINNED
         targets[ends - lengths, :size] = start[ends - lengths, :size]
 
         def links(z: Array) -> Links:
-            depth, slope = self._in_limits(z)
-            cost = (weights * np.square(z - targets) + LIMITS * depth**2).sum(1)
-            gradient = weights * (z - targets) + LIMITS * depth * slope
-            return Links(*self._step(z), cost, gradient, weights + LIMITS * slope**2)
+            depth, slope, curvature = self._in_limits(z)
+            cost = (weights * np.square(z - targets)).sum(1) + LIMITS * depth
+            gradient = weights * (z - targets) + LIMITS * slope
+            return Links(*self._step(z), cost, gradient, weights + LIMITS * curvature)
 
         z, last, values = solve_chains(links, start, chain, ITERATIONS)
-        plans = []
+        plans, terminal = [], None if self.period else self._holding_cost
         for i in np.argsort(values)[: np.isfinite(values).sum()]:
             own = slice(ends[i] - lengths[i], ends[i] - 1)
-            plans.append(self._plan(z[own], self._lqr(last.jacobian[own], self._holding_cost)[0]))
+            plans.append(self._plan(z[own], self._lqr(last.jacobian[own], terminal)[0]))
         return plans
 
     def _step(self, z: Array) -> tuple[Array, Array]:
@@ -107,17 +130,28 @@ class TrajectoryOptimiser:
         jacobian[..., self.size :] *= (reach * (1 - share**2))[:, None]
         return after / self.scale, jacobian
 
-    def _in_limits(self, z: Array) -> tuple[Array, Array]:
-        """How far up the state limits' ramps each entry is, and the slope there."""
-        depth, slope, columns = np.zeros_like(z), np.zeros_like(z), self.limits.columns
-        if columns:
-            inside = self.limits.depth(torch.from_numpy(z[:, : self.size] * self.scale)).numpy()
-            margin = np.where(inside < 0, *self.limits.margins)
-            depth[:, columns], slope[:, columns] = (
-                inside,
-                (inside != 0) * self.scale[columns] / margin,
-            )
-        return depth, slope
+    def _in_limits(self, z: Array) -> tuple[Array, Array, Array]:
+        """The squared depth (n,) in the limits' ramps, half its gradient, and its curvature."""
+        if not self.limits:
+            return np.zeros(len(z)), 0 * z, 0 * z
+        depth, slopes = self.limits.linearised(z[:, : self.size] * self.scale)
+        slopes = np.pad(slopes * self.scale, [(0, 0), (0, 0), (0, len(self.actuators))])
+        # A diagonal that is no less than the Gauss-Newton Hessian, whatever states a limit mixes.
+        curvature = (abs(slopes) * abs(slopes).sum(-1, keepdims=True)).sum(1)
+        return np.square(depth).sum(1), (depth[..., None] * slopes).sum(1), curvature
+
+    def _orbit(self, rows: Array, start: Array) -> Array:
+        """Target `rows` (T, size + m), turning at the goal's rate from its turn nearest `start`."""
+        if self.period == 0:
+            return rows
+        places, rows = list(self.space.attitude), rows.copy()
+        phases = np.arange(self.period)[:, None] * self._turn
+        orbit = rotations.product(rows[0, places], rotations.exp(phases))
+        first = orbit[abs(orbit @ start[places]).argmax()]
+        first *= np.copysign(1, first @ start[places])
+        late = np.arange(len(rows)).clip(min=SPIN_UP * self.period) - SPIN_UP * self.period
+        rows[:, places] = rotations.product(first, rotations.exp(late[:, None] * self._turn))
+        return rows
 
     def _lqr(self, jacobians: Array, terminal: Array | None = None) -> tuple[Array, Array]:
         stage = np.diag(np.append(self.weights, np.ones(len(self.actuators))))

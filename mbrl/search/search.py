@@ -78,7 +78,7 @@ class PolicySearch:
         ]
         rests = [goal.state[: model.spec.n_states] for goal in itertools.chain([self.goal], *ends)]
         spec = replace(model.spec, state_limits=state_limits or model.spec.state_limits)
-        limits = LimitPenalty(spec, np.vstack([self.starts.states, *rests]), model.fitted.scale)  # type: ignore[list-item]
+        limits = LimitPenalty(spec, np.vstack([self.starts.states, *rests]), self.goal.scale)  # type: ignore[list-item]
         self.objective = Objective(model, cost, self.goal, limits)
         self.planner = TrajectoryOptimiser(model, self.goal, limits, horizon)
         self.seeder = Seeder(model, self.planner, goals or {}, ends)
@@ -155,7 +155,7 @@ class PolicySearch:
         return rehearse(
             self.plant,
             policy,
-            self.starts.sample(count, self.rng),
+            self.plant.spec.space.normalised(self.starts.sample(count, self.rng)),
             self.steps,
             self.rng,
             self.engine,
@@ -177,9 +177,9 @@ class PolicySearch:
             near = start[: count // (2 if len(shift) else 8)]
             near[:] = self.goal.state
             near[:, : shift.shape[1]] += former_setpoints[: len(near)] @ shift
-            near[:, :n] += (
-                NEAR_GOAL * self.model.fitted.scale[:n] * self.rng.standard_normal((len(near), n))
-            )
+            spread = NEAR_GOAL * np.minimum(self.goal.scale, self.model.fitted.scale)[:n]
+            near[:, :n] += spread * self.rng.standard_normal((len(near), n))
+        start = self.model.memory.space.normalised(start)
         return Batch(
             Particles.draw(self.model, start, steps or self.horizon, self.rng),
             self.engine,

@@ -31,16 +31,15 @@ class Seeder:
         ends: Sequence[Sequence[Goal]],
     ) -> None:
         self.model, self.hold, self.memory = model, planner.hold, model.memory
+        self.scale = planner.scale
         # A motor that settles within a step only echoes the last action. Feedback on that would
         # act on a time scale that depends on the control rate.
-        n, size = model.spec.n_states, model.memory.size
+        n, size = model.memory.motion, model.memory.size
         if self.memory.motors and planner.persistence[n:].max() < SETTLED:
             self.memory = replace(self.memory, motors=False)
         rows = [[planner.rows(goal.state, goal.action) for goal in pair] for pair in ends]
         slopes = np.diff(np.reshape(rows, (len(goals), 2, len(planner.target))), axis=1)[:, 0] / 2
-        self.setpoints = SetPoints(
-            goals, (slopes[:, :size] * model.fitted.scale)[:, : self.memory.size]
-        )
+        self.setpoints = SetPoints(goals, (slopes[:, :size] * self.scale)[:, : self.memory.size])
         self._on_setpoints = torch.tensor(slopes[:, size:].T)
 
     def follow(self, plans: Sequence[Trajectory]) -> NetworkPolicy:
@@ -55,7 +54,7 @@ class Seeder:
 
     def linear(self) -> NetworkPolicy:
         """A linear policy that holds the goal."""
-        (anchor,), (pre_tanh,), (gain,) = self._laws(self.hold)
+        anchor, pre_tanh, gain = (part[0] for part in self._laws(self.hold))
         return self._policy(LinearNetwork(gain.clone(), pre_tanh - gain @ anchor))
 
     def _policy(self, network: nn.Module) -> NetworkPolicy:
@@ -64,7 +63,7 @@ class Seeder:
             self.memory,
             network,
             fit.origin[:size],
-            fit.scale[:size],
+            self.scale[:size],
             self.setpoints,
             None,
             self.model.estimator,
@@ -73,7 +72,7 @@ class Seeder:
     def _laws(self, plan: Trajectory) -> tuple[Tensor, Tensor, Tensor]:
         """A plan's anchors, pre-tanh actions and gains in a policy's features, thinned."""
         space, fit, size = self.memory.space, self.model.fitted, self.memory.size
-        origin, scale = space.select(0.0, fit.origin[:size]), fit.scale[:size]
+        origin, scale = space.select(0.0, fit.origin[:size]), self.scale[:size]
         states = torch.tensor((plan.states[:, :size] - origin) / scale)
         anchors = nn.functional.pad(space.features(states), (0, len(self.setpoints)))
         gains = space.feature_gains(torch.tensor(plan.gains[..., :size] * scale), states)

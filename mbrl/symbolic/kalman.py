@@ -29,8 +29,11 @@ def filtered(
 
     A step without a reading is predicted at once, and so every step takes the same time.
     """
-    spec, n, m = memory.spec, memory.spec.n_states, memory.spec.n_actions
-    is_measured = np.array([name not in derived for name in spec.states])
+    spec, n, m = memory.spec, len(model.sensor), memory.spec.n_actions
+    is_measured, attitude = model.measured(memory, derived), list(spec.space.attitude)
+    reading = casadi.vertcat(reading, SX.zeros(memory.hidden))
+    if attitude:
+        reading[attitude] /= casadi.norm_2(reading[attitude])
     measured, step = np.flatnonzero(is_measured).tolist(), _Step(model.mechanism)
     sizes = n + m, n * n, m * model.delay, 1
     kept = [registers.add(np.zeros(size)) for size in sizes]
@@ -45,7 +48,12 @@ def filtered(
         mean[i] = reading[i] + casadi.remainder(mean[i] - reading[i], 2 * np.pi)
     cross = covariance[measured, :]
     gain = _solve(cross[:, measured] + np.diag(model.sensor[measured]), cross).T
-    mean[:n] += gain @ (reading - mean[:n])[measured]
+    aligned = SX(reading)
+    if attitude:
+        aligned[attitude] *= 1 - 2 * (casadi.dot(reading[attitude], mean[attitude]) < 0)
+    mean[:n] += gain @ (aligned - mean[:n])[measured]
+    if attitude:
+        mean[attitude] /= casadi.norm_2(mean[attitude])
     covariance -= gain @ cross
     corrected = casadi.vertcat(mean, casadi.vec(covariance + covariance.T) / 2, commands[m:, 0])
 
@@ -76,7 +84,7 @@ class _Step:
 
     def __init__(self, mechanism: Mechanism) -> None:
         form = mechanism.form
-        self._n = n = 2 * len(form.positions)
+        self._n = n = form.n_states
         self._substeps, typical = form.substeps, form.scale / 3
         brief = mechanism.compact().reformed(dt=form.dt / form.substeps, substeps=1)
         self._actuate = from_torch(

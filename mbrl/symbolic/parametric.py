@@ -12,7 +12,8 @@ from torch import Tensor
 from mbrl.core.errors import Array, InputError
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.expansion import Expansion
-from mbrl.models.mechanics.form import Form, Layout, is_mechanism
+from mbrl.models.mechanics.form import Form, Layout
+from mbrl.models.mechanics.lagrangian.terms import Series, is_mechanism, series_form
 from mbrl.models.mechanics.mechanism import MOST_SUBSTEPS, Mechanism
 from mbrl.models.mechanics.step import MechanismStep
 from mbrl.models.transition import Transition
@@ -32,8 +33,12 @@ class ParametricDynamics:
         spec, self._memory = model.spec, model.memory
         self._n_centres = getattr(model.for_spec(spec).regressor, "inducing", 0)
         self._form = None
+        if model.mechanism and not isinstance(model.mechanism.mean.form.terms, Series):
+            raise InputError(
+                "Each fit of this model has terms of its own. Use `dynamics_function`."
+            )
         if model.mechanism is not None or (model.rigid_body and is_mechanism(spec)):
-            self._form = Form.of(spec, np.ones(spec.n_states))
+            self._form = series_form(spec, np.ones(spec.n_states))
         builders: list[Callable[..., Transition]] = [self._black_box, self._grey_box]
         state, action = casadi.MX.sym("s", model.memory.size), casadi.MX.sym("u", spec.n_actions)
         fit = casadi.MX.sym("parameters", len(self.parameters(model)))
@@ -73,7 +78,7 @@ class ParametricDynamics:
             arrays: Any = mean.coefficients, mean.form.scale, [float(mean.form.substeps)]
             inputs = spec.space.extended(spec.n_actions).feature_size
             own = [torch.tensor(array, dtype=torch.float64) for array in arrays]
-            forms.append([*own, *self._padded(residual, n // 2, inputs)])
+            forms.append([*own, *self._padded(residual, len(spec.velocities), inputs)])
         return forms
 
     def _black_box(self, carry: Tensor, effect: Tensor, *regression: Tensor) -> Transition:

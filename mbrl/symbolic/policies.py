@@ -166,11 +166,9 @@ def _difference(spec: SystemSpec, later: SX, earlier: SX) -> SX:
 
 def _is_inside(spec: SystemSpec, state: SX) -> SX:
     """The opposite of `SystemSpec.broken_limit`."""
-    inside = SX(1)
-    for name, (low, high) in spec.state_limits.items():
-        i = spec.states.index(name)
-        value, middle = state[i], (low + high) / 2
-        if i in spec.space.angles and high - low < 2 * np.pi:
-            value -= 2 * np.pi * casadi.floor((value - middle) / (2 * np.pi) + 0.5)
-        inside = casadi.logic_and(inside, casadi.logic_and(low <= value, value <= high))
-    return inside
+    if not spec.state_limits:
+        return SX(1)
+    typical = {"state": spec.space.normalised(spec.space.zero + 0.1)}
+    values = from_torch("limits", spec.limited, typical).expand()(state[: spec.n_states])
+    low, high = spec.limit_bounds()
+    return casadi.logic_all(casadi.logic_and(low <= values, values <= high))

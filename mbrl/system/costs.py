@@ -12,38 +12,49 @@ from torch import Tensor
 from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
 from mbrl.core.storage import Saveable
 from mbrl.system.episode import Episode
+from mbrl.system.outputs import Output
+from mbrl.system.space import ROTATIONS, StateSpace
 from mbrl.system.spec import SystemSpec
 
 Cost = Callable[[Tensor, Tensor], Tensor]
+Goals = Mapping[str, Any]  # numbers, or vectors such as a quaternion
+UNIT = 0.05  # how far the norm of a typed quaternion may be from 1
 
 
 class GoalCost(Saveable, ABC, kind="GoalCost"):
     """A rising function of Σ weightᵢ eᵢ², for the states' and actions' distances eᵢ from a goal.
 
-    For an angle, e is the chord: e² = 2 (1 − cos(θ − goal)). Tensors give a tensor, and NumPy
-    arrays or lists give an array.
+    For an angle, e is the chord: e² = 2 (1 − cos(θ − goal)). For a body's "attitude", whose goal is
+    a quaternion, it is the angle of the rotation between the two. The spec's `outputs` may be named
+    too. Tensors give a tensor, and NumPy arrays or lists give an array.
 
     Attributes:
         names: of the states and then the actions, which is the order of the vectors below.
-        target, weight: (n + m,), zero for the names that weren't given.
+        target, weight: (n + m,), such that the sum is weight · chord(difference)² in the spec's
+            `space`, but for the `outputs`. What wasn't named has the weight 0.
+        outputs: those of the spec that it weighs.
     """
 
-    def __init__(
-        self, spec: SystemSpec, goal: Mapping[str, float], weights: Mapping[str, float]
-    ) -> None:
+    def __init__(self, spec: SystemSpec, goal: Goals, weights: Mapping[str, float]) -> None:
         self.spec, self.names = spec, (*spec.states, *spec.actions)
-        check_names("the cost", weights, self.names)
+        self._quaternion = list(spec.space.attitude)
+        parts = spec.body.attitude if spec.body else ()
+        self._known = [name for name in self.names if name not in parts]
+        self._known += ["attitude"] * bool(parts) + [*spec.outputs]
+        check_names("the cost", weights, self._known)
         if not any(weights.values()):
             raise InputError("The cost weighs nothing. Name at least one state or action in it.")
         self.weights = dict(weights)
         self.weight = self._vector(weights)
+        self.weight[self._quaternion] = 4 * weights.get("attitude", 0)  # they span half the angle
+        self.outputs = {name: spec.outputs[name] for name in weights if name in spec.outputs}
         self._set_goal(goal)
 
     @abstractmethod
     def shape(self, distance: Tensor) -> Tensor:
         """The cost at this weighted squared distance."""
 
-    def with_goal(self, goal: Mapping[str, float]) -> Self:
+    def with_goal(self, goal: Goals) -> Self:
         """A copy with these goals changed, and the others kept."""
         moved = copy.copy(self)
         moved._set_goal({**self.goal, **goal})
@@ -61,24 +72,46 @@ class GoalCost(Saveable, ABC, kind="GoalCost"):
             raise InputError(f"States must have shape (..., {n}), not {tuple(states.shape)}.")
         distance = states.new_zeros(())
         for i in np.flatnonzero(self.weight[: n if actions is None else None]):
-            error = (states[..., i] if i < n else actions[..., i - n]) - self.target[i]
-            error = self.spec.space.coordinate(int(i)).chord(error)
-            distance = torch.addcmul(distance, error, error, value=self.weight[i])
+            if i not in self._quaternion:
+                error = (states[..., i] if i < n else actions[..., i - n]) - self.target[i]
+                error = self.spec.space.coordinate(int(i)).chord(error)
+                distance = torch.addcmul(distance, error, error, value=self.weight[i])
+        for name, (function, space) in self._whole.items():
+            goal = states.new_tensor(self.goal.get(name, space.zero))
+            error = space.chord(space.difference(space.normalised(function(states)), goal))
+            weight = self.weights[name] * (4 if space.attitude else 1)
+            distance = distance + weight * error.square().sum(-1)
         return self.shape(distance)
 
-    def _set_goal(self, goal: Mapping[str, float]) -> None:
-        check_names("the goal", goal, self.names)
+    @property
+    def _whole(self) -> dict[str, Output]:
+        """What isn't measured column by column."""
+        if not (self._quaternion and "attitude" in self.weights):
+            return self.outputs
+        attitude = Output(lambda states: states[..., self._quaternion], ROTATIONS)
+        return self.outputs | {"attitude": attitude}
+
+    def _set_goal(self, goal: Goals) -> None:
+        check_names("the goal", goal, self._known)
         if idle := [name for name in goal if name not in self.weights]:
             raise InputError(
                 f"{idle[0]!r} has a goal, but the cost doesn't measure it. "
                 "Give it a width or a weight too."
             )
-        self.goal = {
-            name: float(as_array(f"The goal of {name!r}", goal[name], ())) for name in goal
-        }
+        self.goal = {name: self._read(name, goal[name]) for name in goal}
         self.target = self._vector(self.goal)
+        if self._quaternion:
+            self.target[self._quaternion] = self.goal.get("attitude", ROTATIONS.zero)
 
-    def _vector(self, values: Mapping[str, float]) -> Array:
+    def _read(self, name: str, value: Any) -> Any:
+        """A number, or a list for a vector."""
+        space = self._whole[name].space if name in self._whole else StateSpace(1)
+        goal = as_array(f"The goal of {name!r}", value, (space.size,) * (space.size > 1))
+        if space.attitude and abs(np.linalg.norm(goal) - 1) > UNIT:
+            raise InputError(f"The goal of {name!r} must be a unit quaternion, not {value}.")
+        return (space.normalised(goal) if abs(np.linalg.norm(goal) - 1) > 1e-12 else goal).tolist()
+
+    def _vector(self, values: Goals) -> Array:
         return np.array([values.get(name, 0.0) for name in self.names])
 
 
@@ -88,7 +121,7 @@ class QuadraticCost(GoalCost, kind="QuadraticCost"):
     def __init__(
         self,
         spec: SystemSpec,
-        goal: Mapping[str, float] | None = None,
+        goal: Goals | None = None,
         weights: Mapping[str, float] | None = None,
     ) -> None:
         weights = dict.fromkeys(goal or {}, 1.0) if weights is None else weights
@@ -114,7 +147,7 @@ class SaturatingCost(GoalCost, kind="SaturatingCost"):
     def __init__(
         self,
         spec: SystemSpec,
-        goal: Mapping[str, float] | None = None,
+        goal: Goals | None = None,
         width: Mapping[str, float] | float = 1.0,
     ) -> None:
         width = width if isinstance(width, Mapping) else dict.fromkeys(goal or {}, width)

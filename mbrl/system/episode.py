@@ -94,6 +94,13 @@ class Episode(Saveable, kind="Episode"):
                     f"{len(names)} columns: {', '.join(names)}. Correct the one or the other."
                 )
             as_array(f"The episode's {what}", rows)  # they may have been edited since
+        if spec.places:
+            norms = np.linalg.norm(self.observations[:, spec.places.attitude], axis=1)
+            if abs((norm := np.median(norms)) - 1) > 0.1 or not norms.all():
+                raise InputError(
+                    f"The episode's attitude has a norm of {norm if norms.all() else 0:.3g}, and a "
+                    "quaternion's is 1. Check the order of the states, and the sensor."
+                )
 
 
 def as_episodes(episodes: Episode | Sequence[Episode], spec: SystemSpec) -> list[Episode]:

@@ -15,12 +15,12 @@ from mbrl.system.spec import SystemSpec
 class Memory(Saveable, kind="Memory"):
     """The layout of the *extended state*, which is all that a model or a policy sees:
 
-        s_t = (x_t,  x_t − x_{t−1}, …,  a_t,  u_{t−1}, …)
+        s_t = (x_t,  x_t − x_{t−1}, …,  h_t,  a_t,  u_{t−1}, …)
 
     It holds the observation x, the last `changes` changes of x, and the last `actions` actions.
-    With `motors` it holds the outputs a of motors that lag, which only a filter can find; here the
-    last action stands in for them. With no memory, s is x. Rollouts, planners and exports work on
-    s and need no history.
+    Only a filter can find the `hidden` velocities h that the spec doesn't name, and with `motors`
+    the outputs a of motors that lag; here zeros and the last action stand in for them. With no
+    memory, s is x. Rollouts, planners and exports work on s and need no history.
 
     A policy computes the `derived` velocities in x by itself, as `SystemSpec.derive` does.
     """
@@ -30,6 +30,7 @@ class Memory(Saveable, kind="Memory"):
     actions: int = 0
     derived: Sequence[str] = ()
     motors: bool = False
+    hidden: int = 0
 
     def __post_init__(self) -> None:
         self.changes = as_count("changes", self.changes, 0)
@@ -38,9 +39,12 @@ class Memory(Saveable, kind="Memory"):
 
     @property
     def size(self) -> int:
-        return self.spec.n_states * (1 + self.changes) + self.spec.n_actions * (
-            self.motors + self.actions
-        )
+        return self.motion + self.spec.n_actions * (self.motors + self.actions)
+
+    @property
+    def motion(self) -> int:
+        """The size of s without the motors and the past actions."""
+        return self.spec.n_states * (1 + self.changes) + self.hidden
 
     @property
     def depth(self) -> int:
@@ -65,6 +69,7 @@ class Memory(Saveable, kind="Memory"):
         parts = [
             observations,
             *(_delay(changes, lag, still) for lag in range(1, self.changes + 1)),
+            np.zeros((*observations.shape[:-1], self.hidden)),
             *[_delay(actions, 1, before)] * self.motors,
             *(_delay(actions, lag, before) for lag in range(1, self.actions + 1)),
         ]
@@ -87,9 +92,8 @@ class Memory(Saveable, kind="Memory"):
         if self.changes:
             enter[n : 2 * n] = np.eye(n)
             carry[2 * n : past, n : past - n] = np.eye(past - 2 * n)
-        if self.motors:
-            carry[past : past + m, past : past + m] = np.eye(m)
-            past += m
+        kept = np.arange(past, past := self.motion + m * self.motors)
+        carry[kept, kept] = 1
         if self.actions:
             carry[past : past + m, size:] = np.eye(m)
             carry[past + m :, past : size - m] = np.eye(size - past - m)

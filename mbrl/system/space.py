@@ -1,125 +1,181 @@
-"""The geometry of states. Nothing else needs to know which of them are angles."""
+"""The geometry of states. Nothing else needs to know which of them are angles or a quaternion."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
 from mbrl.core.errors import Array
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from mbrl.system import rotations
+from mbrl.system.rotations import Values, like, module_of
 
 TURN = 2 * np.pi
 SINE_SD = 0.7  # of a sine or a cosine over a whole turn
-Values = TypeVar("Values", Array, "Tensor")
 
 
 @dataclass(frozen=True)
 class StateSpace:
-    """A product of lines and circles, whose points are (..., size).
+    """A product of lines, circles and at most one rotation, whose points are (..., size).
 
-    A change of a point is a vector (..., tangent_size), and `features` embeds the points in
-    (..., feature_size) without a seam. Methods take NumPy arrays or torch tensors alike.
+    A change of a point has the same shape. A quaternion's is a chord of the unit sphere, which for
+    a small turn is a tangent, half as long as the angle. Its sign is like an angle's whole turns:
+    it means nothing. `features` embeds the points in (..., feature_size) without a seam. Methods
+    take NumPy arrays or torch tensors alike.
 
     Attributes:
-        angles: the places of the coordinates that are angles [rad]. Only compiled and generated
-            code, which can't call these methods, should need them.
+        angles, attitude: the places of the angles [rad], and of the quaternion, scalar first. Only
+            compiled and generated code, which can't call these methods, should need them.
     """
 
     size: int
     angles: tuple[int, ...] = ()
-
-    @property
-    def tangent_size(self) -> int:
-        return self.size
+    attitude: tuple[int, ...] = ()
 
     @property
     def feature_size(self) -> int:
-        return self.size + len(self.angles)
+        return self.size + len(self.angles) + 5 * bool(self.attitude)
+
+    @property
+    def zero(self) -> Array:
+        """The point of zeros, but for a quaternion that doesn't turn."""
+        return 1.0 * self._mask(self.attitude[:1])
 
     def extended(self, count: int) -> Self:
         """With `count` plain numbers after the state, such as a memory or an action."""
-        return type(self)(self.size + count, self.angles)
+        return replace(self, size=self.size + count)
 
     def coordinate(self, place: int) -> Self:
-        """The space of one coordinate alone, for a column of its values."""
+        """The space of one line or circle alone, for a column of its values."""
         return type(self)(1, (0,) * (place in self.angles))
 
     def difference(self, later: Values, earlier: Any) -> Values:
         """The shortest change from `earlier` to `later`."""
-        return self.wrap(later - earlier)
+        return self.wrap(self.aligned(later, earlier) - earlier)
 
     def retract(self, points: Values, change: Any) -> Values:
         """`points`, moved by `change`. Angles continue unwrapped."""
-        return points + change
+        return self.normalised(points + change)
 
     def wrap(self, change: Values) -> Values:
         """A change without its whole turns."""
-        return change - self.select(TURN * (change / TURN).round(), 0.0)
+        return change - self._turns(change)
 
     def nearest(self, points: Values, reference: Any) -> Values:
-        """`points`, written in the turn that is nearest to `reference`."""
-        return points - self.select(TURN * ((points - reference) / TURN).round(), 0.0)
+        """`points`, written in the turn and with the sign that is nearest to `reference`."""
+        return self.aligned(points, reference) - self._turns(points - reference)
+
+    def aligned(self, points: Values, reference: Any) -> Values:
+        """`points`, with the quaternion's sign that is nearest to `reference`."""
+        if not self.attitude:
+            return points
+        products = (points * like(points, reference))[..., list(self.attitude)].sum(-1)
+        return self._scaled(points, 1 - 2.0 * (products < 0))
+
+    def normalised(self, points: Values) -> Values:
+        """`points`, with a quaternion of unit norm."""
+        return self._scaled(points, self._square(points) ** -0.5) if self.attitude else points
 
     def unwrap(self, path: Array) -> Array:
-        """A sequence of points (T, size), with the jumps of a whole turn taken out."""
-        return self.select(np.unwrap(path, axis=0), path)
+        """A sequence of points (T, size), without jumps of a whole turn or of a sign."""
+        if self.attitude:
+            flips = (path[1:] * path[:-1])[:, list(self.attitude)].sum(1) < 0
+            path = self._scaled(path, (-1.0) ** np.cumsum(np.append(0, flips))[: len(path)])
+        return np.where(self._mask(self.angles), np.unwrap(path, axis=0), path)
 
     def chord(self, change: Values) -> Values:
-        """The straight distance that each coordinate of `change` spans: 2 sin(Δ/2) on a circle."""
+        """What a cost measures of a `difference`: 2 sin(Δ/2) on a circle.
+
+        A quaternion's four entries get the length of half the angle between the two attitudes.
+        """
+        if self.attitude:
+            length = self._square(change) ** 0.5
+            arc = 2 * module_of(change).arcsin((length / 2).clip(max=0.999))
+            change = self._scaled(change, arc / length)
         if len(self.angles) in (0, self.size):  # a cost's single columns: spare the selection
-            return 2 * _module(change).sin(change / 2) if self.angles else change
+            return 2 * module_of(change).sin(change / 2) if self.angles else change
         if not isinstance(change, np.ndarray):
-            return self.select(2 * (change / 2).sin(), change)
+            return self._where(self.angles, 2 * (change / 2).sin(), change)
         chords, angles = change.astype(float), list(self.angles)  # MPC's samples: few sines
         chords[..., angles] = 2 * np.sin(chords[..., angles] / 2)
         return chords
 
     def features(self, points: Values) -> Values:
-        """Each angle's sine in its place, and the cosines at the end."""
-        xp = _module(points)
+        """Each angle's sine in its place, and the cosines at the end.
+
+        A quaternion gives way to its rotation matrix: four entries in its places, and five last.
+        """
+        xp = module_of(points)
         cosines = xp.cos(points[..., list(self.angles)])
-        return xp.concatenate([self.select(xp.sin(points), points), cosines], -1)
+        parts = [self._where(self.angles, xp.sin(points), points), cosines]
+        if self.attitude:
+            parts.append(rotations.entries(points[..., list(self.attitude)]))
+        return self._arranged(parts)
 
     def from_features(self, features: Values) -> Values:
-        """The inverse of `features`, with the angles wrapped."""
+        """The inverse of `features` for a space without a quaternion, with the angles wrapped."""
         angles, points = list(self.angles), features[..., : self.size] * 1
-        points[..., angles] = _module(points).arctan2(
+        points[..., angles] = module_of(points).arctan2(
             features[..., angles], features[..., self.size :]
         )
         return points
 
     def feature_gains(self, gains: Values, points: Values) -> Values:
-        """Slopes (..., k, tangent_size) at `points`, as the least slopes in the features.
+        """Slopes (..., k, size) at `points`, as the least slopes in the features.
 
-        Near an angle a, θ − a ≈ cos a (sin θ − sin a) − sin a (cos θ − cos a).
+        Near an angle a, θ − a ≈ cos a (sin θ − sin a) − sin a (cos θ − cos a). A rotation matrix's
+        Jacobian J in its quaternion has JᵀJ = 8 on the tangents, so its inverse is Jᵀ / 8.
         """
-        xp, at = _module(points), points[..., None, :]
+        xp, at = module_of(points), points[..., None, :]
         on_cosines = (-xp.sin(at) * gains)[..., list(self.angles)]
-        return xp.concatenate([self.select(xp.cos(at) * gains, gains), on_cosines], -1)
+        parts = [self._where(self.angles, xp.cos(at) * gains, gains), on_cosines]
+        if self.attitude:
+            q = rotations.unit(at[..., list(self.attitude)])
+            slopes = (like(q, rotations.ENTRIES) * q[..., None, :]).sum(-1)
+            slopes = slopes - rotations.entries(q).swapaxes(-1, -2) * q
+            parts.append(gains[..., list(self.attitude)] @ slopes.swapaxes(-1, -2) / 4)
+        return self._arranged(parts)
 
     def feature_scale(self, scale: Any = np.nan) -> Array:
         """The features' natural sizes, from the `scale` of the coordinates that have none."""
         own = self.select(SINE_SD, np.broadcast_to(scale, self.size))
-        return np.pad(own, (0, len(self.angles)), constant_values=SINE_SD)
+        return np.pad(own, (0, self.feature_size - self.size), constant_values=SINE_SD)
 
     def select(self, periodic: Any, plain: Any) -> Any:
         """`periodic` for each coordinate (..., size) that comes round again, and else `plain`."""
-        for value in (periodic, plain):
-            if (xp := _module(value)) is not np:
-                return xp.where(xp.as_tensor(self._periodic, device=value.device), periodic, plain)
-        return np.where(self._periodic, periodic, plain)
+        return self._where(self.angles + self.attitude, periodic, plain)
+
+    def _turns(self, change: Values) -> Values:
+        return self._where(self.angles, TURN * (change / TURN).round(), 0.0)
+
+    def _square(self, values: Values) -> Values:
+        return (values[..., list(self.attitude)] ** 2).sum(-1) + rotations.TINY
+
+    def _scaled(self, values: Values, factor: Any) -> Values:
+        return self._where(self.attitude, values * factor[..., None], values)
+
+    def _arranged(self, parts: list[Any]) -> Any:
+        joined = module_of(parts[0]).concatenate(parts, -1)
+        return joined[..., self._order] if self.attitude else joined
 
     @cached_property
-    def _periodic(self) -> np.ndarray:
-        return np.isin(np.arange(self.size), self.angles)
+    def _order(self) -> list[int]:
+        first = self.size + len(self.angles)
+        order = np.r_[:first, first + 4 : first + 9]
+        order[list(self.attitude)] = first + np.arange(4)
+        return order.tolist()
+
+    def _where(self, places: tuple[int, ...], chosen: Any, other: Any) -> Any:
+        for value in (chosen, other):
+            if (xp := module_of(value)) is not np:
+                mask = xp.as_tensor(self._mask(places), device=value.device)
+                return xp.where(mask, chosen, other)
+        return np.where(self._mask(places), chosen, other)
+
+    def _mask(self, places: tuple[int, ...]) -> np.ndarray:
+        mask = np.zeros(self.size, bool)
+        mask[list(places)] = True
+        return mask
 
 
-def _module(values: Any) -> Any:
-    if not type(values).__module__.startswith("torch"):
-        return np
-    import torch  # the spec must import quickly
-
-    return torch
+ROTATIONS = StateSpace(4, (), (0, 1, 2, 3))

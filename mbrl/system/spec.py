@@ -10,6 +10,9 @@ import numpy as np
 from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
 from mbrl.core.storage import Saveable
 from mbrl.system.actuators import Actuators, Limits, SafeAction
+from mbrl.system.body import FreeBody, Places
+from mbrl.system.outputs import Output
+from mbrl.system.rotations import Values, module_of
 from mbrl.system.space import TURN, StateSpace
 
 
@@ -24,9 +27,12 @@ class SystemSpec(Saveable, kind="SystemSpec"):
         angles: the states that are angles [rad], wrapped or not.
         velocities: for a position, the state that is its rate of change.
         state_limits: (low, high) by name; one side may be infinite. Leaving them ends a trial.
+            They may name `outputs` too.
         safe_action: what to send when something is wrong, by name or in order.
         derived: the velocities that the rig doesn't measure, and that are taken from differences
             of their positions. Observations that lack all of the velocities needn't say so.
+        body: the states that are a free body's attitude, position and velocities.
+        context: the states that no action moves, such as an outside temperature or a goal.
     """
 
     states: Sequence[str]
@@ -37,6 +43,8 @@ class SystemSpec(Saveable, kind="SystemSpec"):
     state_limits: Limits = field(default_factory=dict)
     safe_action: SafeAction | None = None
     derived: Sequence[str] = ()
+    body: FreeBody | None = None
+    context: Sequence[str] = ()
     actuators: Actuators = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -56,6 +64,15 @@ class SystemSpec(Saveable, kind="SystemSpec"):
         check_names("velocities", paired, self.states)
         if rates := set(self.angles) & set(self.velocities.values()):
             raise InputError(f"{min(rates)!r} is a velocity, so it can't be among the angles.")
+        self.context = _read_names("context", self.context or ())
+        check_names("context", self.context, self.states)
+        if self.body is not None:
+            if not isinstance(self.body, FreeBody):
+                raise InputError("`body` takes an mbrl.FreeBody(attitude, angular_velocity, ...).")
+            named = _read_names("the body and angles", [*self.body.names, *self.angles])
+            check_names("the body", named, self.states)
+        if moved := {*self.context} & {*paired, *(self.body.names if self.body else ())}:
+            raise InputError(f"{min(moved)!r} is a part of the motion, so it can't be context.")
         self.state_limits = self.read_limits(self.state_limits or {})
         self.derived = self.read_derived(self.derived or ())
 
@@ -75,7 +92,21 @@ class SystemSpec(Saveable, kind="SystemSpec"):
     @cached_property
     def space(self) -> StateSpace:
         """The geometry of the states."""
-        return StateSpace(self.n_states, tuple(sorted(self.index(self.angles))))
+        attitude = tuple(self.places.attitude) if self.places else ()
+        return StateSpace(self.n_states, tuple(sorted(self.index(self.angles))), attitude)
+
+    @cached_property
+    def places(self) -> Places | None:
+        """Those of the body's states, if there is a body."""
+        return self.body.among(self.states) if self.body else None
+
+    @cached_property
+    def outputs(self) -> dict[str, Output]:
+        """What a cost or a limit may name beside the states: a body's tilt and Euler angles."""
+        outputs = self.places.outputs() if self.places else {}
+        return {
+            name: outputs[name] for name in outputs if name not in (*self.states, *self.actions)
+        }
 
     def index(self, names: Iterable[str]) -> list[int]:
         """Where the named states stand in an observation."""
@@ -86,7 +117,7 @@ class SystemSpec(Saveable, kind="SystemSpec"):
         return self.space.difference(later, earlier)
 
     def unwrap(self, states: Array) -> Array:
-        """A sequence of states (T, n), with the 2π jumps taken out of its angles."""
+        """A sequence of states (T, n), without jumps of 2π or of a quaternion's sign."""
         return self.space.unwrap(states)
 
     def read_derived(self, names: Iterable[str]) -> tuple[str, ...]:
@@ -135,13 +166,15 @@ class SystemSpec(Saveable, kind="SystemSpec"):
 
     def read_limits(self, limits: Limits) -> dict[str, tuple[float, float]]:
         """Check limits on states, given by name."""
-        check_names("state_limits", limits, self.states)
+        scalars = [name for name, output in self.outputs.items() if output.space.size == 1]
+        check_names("state_limits", limits, [*self.states, *scalars])
         checked = {}
         for name, pair in limits.items():
             low, high = as_array(f"The limits of {name!r}", pair, (2,), finite=False).tolist()
             if not low < high:
                 raise InputError(f"The limits of {name!r} must be (low, high), not {pair}.")
-            checked[name] = (low, high)
+            # A tilt can't fall below 0, so that is no limit to keep away from.
+            checked[name] = (-np.inf if name == "tilt" in self.outputs and low <= 0 else low, high)
         return checked
 
     def state_bounds(self) -> tuple[Array, Array]:
@@ -154,20 +187,44 @@ class SystemSpec(Saveable, kind="SystemSpec"):
         """A copy of `states` (..., n or more), with each angle in the turn of its limits.
 
         An angle whose limits span less than a turn may be wrapped in any way. Wider limits count
-        turns, so they need an unwrapped angle.
+        turns, so they need an unwrapped angle. A quaternion is left as it is.
         """
         states = np.array(states, dtype=np.float64)
         own, (low, high) = states[..., : self.n_states], self.state_bounds()
         narrow = high - low < TURN
         middle = np.where(narrow, low, 0) / 2 + np.where(narrow, high, 0) / 2
-        own[...] = np.where(narrow, self.space.nearest(own, middle), own)
+        turned = StateSpace(self.n_states, self.space.angles).nearest(own, middle)
+        own[...] = np.where(narrow, turned, own)
         return states
+
+    def limited(self, states: Values) -> Values:
+        """What `state_limits` name, (..., l), at `states` (..., n or more), as they measure it.
+
+        Angles are in the turn of their limits, and a quaternion has a positive scalar.
+        """
+        own = states[..., : self.n_states]
+        if self.places:
+            own = self.space.aligned(own, self.space.zero)
+        columns = [own[..., :0]]
+        for name, (low, high) in self.state_limits.items():
+            if name in self.outputs:
+                value, space = self.outputs[name].function(own), self.outputs[name].space
+            else:
+                place = self.states.index(name)
+                value, space = own[..., place : place + 1], self.space.coordinate(place)
+            turning = space.angles and high - low < TURN
+            columns.append(space.nearest(value, (low + high) / 2) if turning else value)
+        return module_of(states).concatenate(columns, -1)
+
+    def limit_bounds(self) -> Array:
+        """(2, l): the lower and the upper limits of what is `limited`."""
+        return np.reshape([*self.state_limits.values()], (-1, 2)).T
 
     def broken_limit(self, state: Array) -> str | None:
         """A sentence on the first state limit that `state` (n,) is outside of, if there is one."""
-        state = self.in_turn(state) if self.state_limits else state
-        for name, (low, high) in self.state_limits.items():
-            if not low <= (value := state[self.states.index(name)]) <= high:
+        values = self.limited(np.asarray(state, float)) if self.state_limits else ()
+        for (name, (low, high)), value in zip(self.state_limits.items(), values, strict=True):
+            if not low <= value <= high:
                 return f"{name} = {value:.4g} is outside its limits ({low:g}, {high:g})"
         return None
 

@@ -28,13 +28,16 @@ def _with_friction_and_motors(record: Record) -> None:
     record.state = {"spec": regressor["spec"]}
     if fitted is not None:
         fit = regressor["_fit"].state
-        joints, width = len(fit["form"][0]), len(fit["form"][5])
-        added = 0, joints + 3 * (width - 2 * joints)
-        mean = {"form": fit["form"], "coefficients": np.pad(fit["coefficients"], added)[None]}
+        names = "positions", "velocities", "harmonics", "dt", "substeps", "scale"
+        form, joints = dict(zip(names, fit["form"], strict=True)), len(fit["form"][0])
+        form["terms"] = {"series": {"harmonics": form.pop("harmonics")}}
+        form |= {"n_states": 2 * joints, "attitude": form["positions"][:0], "least_inertia": 1e-4}
+        added = 0, joints + 3 * (len(form["scale"]) - 2 * joints)
+        mean = {"form": form, "coefficients": np.pad(fit["coefficients"], added)[None]}
         root = np.pad(fit["root"], [added, (0, 0)])
         posterior = {"mean": Record("Mechanism", mean), "root": root, "wide_root": root}
         core = {"fitted": fitted, "mechanism": Record("MechanismPosterior", posterior)}
-        core["coarse"] = [1, fit["form"][4]]
+        core["coarse"] = [1, form["substeps"]]
         record.state["_core"] = Record("GreyBox", core)
 
 

@@ -1,10 +1,9 @@
-"""Lagrange's equations with unknown coefficients: a model for any small rigid mechanism.
+"""Equations of motion with unknown coefficients, their identification, and a Kalman filter on them.
 
-    d/dt (M(q) q̇) − ∂/∂q (½ q̇ᵀ M(q) q̇ − V(q)) = F · (q, q̇, a, 1) − dry · sign(q̇)
+    M(x) v̇ = forces(x, a) − dry · sign(v)
     lag · ȧ = dead_zone(saturation(u, `delay` steps late)) − a
 
-The inertia M and the potential V are short Fourier series in the angles. F holds springs, viscous
-friction, and the gains and offsets of the motors, whose outputs are a. Nothing about the mechanism
-is given but which states are positions, angles and velocities. Where the form fits, it extrapolates
-as no kernel does.
+v are the velocities in the state x, and a the outputs of the motors. Each folder holds one kind of
+mechanism: its `Terms`, which give M and the forces, and a `Proposal` of where their fit begins.
+Where the form fits, it extrapolates as no kernel does.
 """

@@ -1,52 +1,59 @@
-"""One control period of Lagrange's equations, compiled, with coefficients for each lane."""
+"""One control period of a mechanism, compiled, with coefficients for each lane."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba.extending import overload
 
 from mbrl.core.compiling import compiled
 from mbrl.core.errors import Array
-from mbrl.core.simd import exp, higher, inlined, internal, lower, sincos, splat, sqrt, vector, view
+from mbrl.core.simd import (
+    INTERNAL,
+    exp,
+    higher,
+    inlined,
+    internal,
+    lower,
+    splat,
+    sqrt,
+    vector,
+    view,
+)
 from mbrl.models.mechanics.form import Form
 
 NUDGE = 1e-7  # of a finite difference, in the inputs' scale
 SLIP = 0.01  # dry friction changes its sign within this share of a velocity's scale
 TINY = 1e-100
+ROOM = 16
 
 
-@internal
-def _forces(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any) -> None:
-    """At the state and action `z`: q̇ and M q̈ in `rate` (2k,), and M's lower triangle (k²,)."""
-    q, v, k, at = form.positions, form.velocities, len(form.positions), 0
-    for i in range(k):
-        rate[q[i]], rate[v[i]] = z[v[i]], splat(0.0)
-        for j in range(i + 1):
-            inertia[i * k + j] = coefficients[at]
-            at += 1
-    for h in range(len(form.harmonics)):
-        phase, turning = splat(0.0), splat(0.0)
-        for i in range(k):
-            phase += form.harmonics[h, i] * z[q[i]]
-            turning += form.harmonics[h, i] * z[v[i]]
-        sine, cosine = sincos(phase)
-        along_phase = coefficients[at] * sine - coefficients[at + 1] * cosine  # ∂(T − V)/∂phase
-        at += 2
-        for i in range(k):
-            for j in range(i + 1):
-                inertia[i * k + j] += coefficients[at] * cosine + coefficients[at + 1] * sine
-                slope = coefficients[at + 1] * cosine - coefficients[at] * sine
-                at += 2
-                rate[v[i]] -= turning * slope * z[v[j]]
-                if j < i:
-                    rate[v[j]] -= turning * slope * z[v[i]]
-                along_phase += (1.0 if j < i else 0.5) * slope * z[v[i]] * z[v[j]]
-        for i in range(k):
-            rate[v[i]] += form.harmonics[h, i] * along_phase
-    for i in range(k):
-        for j in range(len(z)):
-            rate[v[i]] += coefficients[at + j] * z[j]
-        rate[v[i]] += coefficients[at + len(z)]
-        at += len(z) + 1
+def forces(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any, scratch: Any) -> None:
+    """At the state and the motors' outputs `z`: ẋ in `rate` (n,), with M v̇ in place of v̇, and M's
+    lower triangle in `inertia` (k²,). `scratch` holds `ROOM` numbers for each entry of `z`.
+    """
+
+
+def forces_of(kind: type) -> Callable[[Any], Any]:
+    """A decorator for the `forces` of one kind of `Terms`. Each kind compiles when first used."""
+
+    def register(function: Any) -> Any:
+        @overload(forces, jit_options=INTERNAL, strict=False)
+        def choose(form: Any, coefficients: Any, z: Any, rate: Any, inertia: Any, room: Any) -> Any:
+            return function if form[0].instance_class is kind else None
+
+        return function
+
+    return register
+
+
+@inlined
+def _with_friction(
+    form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any, scratch: Any
+) -> None:
+    forces(form, coefficients, z, rate, inertia, scratch)
+    v, k = form.velocities, len(form.velocities)
+    at = len(coefficients) - 3 * (len(z) - form.n_states) - k
     for i in range(k):
         dry = coefficients[at + i]
         # No narrower than friction's effect in one substep, or the integration would chatter.
@@ -56,12 +63,13 @@ def _forces(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any) -> N
 
 
 @inlined
-def _solve(matrix: Any, x: Any, places: np.ndarray, scale: Array) -> None:
-    """x[places] ← M⁻¹ x[places] by elimination. M's lower triangle in `matrix` is used up."""
-    k = len(places)
+def _solve(form: Form, matrix: Any, x: Any) -> None:
+    """x ← M⁻¹ x at the velocities, by elimination. M's lower triangle in `matrix` is used up."""
+    places, k = form.velocities, len(form.velocities)
     for j in range(k):
         # An inertia that isn't positive gives a wild but finite step, which a fit then refuses.
-        matrix[j * k + j] = 1.0 / higher(matrix[j * k + j], 1e-4 / scale[places[j]] ** 2)
+        least = form.least_inertia / form.scale[places[j]] ** 2
+        matrix[j * k + j] = 1.0 / higher(matrix[j * k + j], least)
         for i in range(j + 1, k):
             factor = matrix[i * k + j] * matrix[j * k + j]
             x[places[i]] -= factor * x[places[j]]
@@ -74,25 +82,38 @@ def _solve(matrix: Any, x: Any, places: np.ndarray, scale: Array) -> None:
 
 
 @inlined
+def _normalise(x: Any, places: np.ndarray) -> None:
+    square = splat(TINY)
+    for place in places:
+        square += x[place] * x[place]
+    shrink = 1.0 / sqrt(square)
+    for place in places:
+        x[place] *= shrink
+
+
+@inlined
 def scratch_for(form: Form) -> Any:
-    return vector(8 * len(form.scale) + len(form.positions) ** 2)
+    return vector((8 + ROOM) * len(form.scale) + len(form.velocities) ** 2)
 
 
 @internal
 def _integrate(form: Form, coefficients: Any, both: Any, after: Any, scratch: Any) -> None:
     width, n, h = len(both), len(after), form.dt / form.substeps
     z, rate, total = scratch[:width], scratch[width : 2 * width], scratch[2 * width :]
+    room, inertia = scratch[5 * width :], scratch[(5 + ROOM) * width :]
     for j in range(width):
         z[j] = both[j]
     for _ in range(form.substeps):
         for j in range(n):
             total[j] = after[j] = z[j]
         for weight, ahead in ((1 / 6, 0.5), (1 / 3, 0.5), (1 / 3, 1.0), (1 / 6, 0.0)):
-            _forces(form, coefficients, z, rate, scratch[5 * width :])
-            _solve(scratch[5 * width :], rate, form.velocities, form.scale)
+            _with_friction(form, coefficients, z, rate, inertia, room)
+            _solve(form, inertia, rate)
             for j in range(n):
                 total[j] += (h * weight) * rate[j]
                 z[j] = after[j] + (h * ahead) * rate[j]
+        if len(form.attitude):
+            _normalise(total, form.attitude)
         for j in range(n):
             after[j] = z[j] = total[j]
 
@@ -127,7 +148,7 @@ def actuate(form: Form, coefficients: Any, i: int, command: Any, motor: Any, tim
     Returns its mean output, its last, the slope of its set-point in the command, and the shares
     of the first output that are left in the mean and in the last.
     """
-    m = len(form.scale) - 2 * len(form.positions)
+    m = len(form.scale) - form.n_states
     at = len(coefficients) - 3 * m + i
     dead, most = coefficients[at], 1.0 / higher(coefficients[at + m], TINY)
     nudge = NUDGE * form.scale[len(form.scale) - m + i]
@@ -149,13 +170,13 @@ def _set_point(command: Any, dead: Any, most: Any, softness: float) -> Any:
 def advance(
     form: Form, coefficients: Any, row: Any, z: Any, after: Any, slopes: Any, scratch: Any
 ) -> None:
-    """From a `row` of the state, the motors' outputs and their commands (2k + 2m,), to the first
+    """From a `row` of the state, the motors' outputs and their commands (n + 2m,), to the first
     two `after` a step.
 
     It leaves the state and the mean outputs in `z`, the state's Jacobian in those in `slopes`
-    (2k, 2k + m) unless that has no rows, and the motors' own slopes at the end of `scratch`.
+    (n, n + m) unless that has no rows, and the motors' own slopes at the end of `scratch`.
     """
-    n = 2 * len(form.positions)
+    n = form.n_states
     m, own = len(z) - n, scratch[len(scratch) - 3 * (len(z) - n) :]
     for j in range(n):
         z[j] = row[j]
@@ -167,8 +188,8 @@ def advance(
 
 @compiled
 def run(form: Form, coefficients: Array, states: Array, commands: Array, slopes: Array) -> None:
-    """Step `states` (b, 2k + m, WIDTH), with the motors' outputs, through `commands` (b, T, m,
-    WIDTH) in place. `slopes` (b, 2k or 0, 2k + m, WIDTH) are the last step's, as in `advance`.
+    """Step `states` (b, n + m, WIDTH), with the motors' outputs, through `commands` (b, T, m,
+    WIDTH) in place. `slopes` (b, n or 0, n + m, WIDTH) are the last step's, as in `advance`.
     """
     width, m = states.shape[1], commands.shape[2]
     scratch, row, z = scratch_for(form), vector(width + m), vector(width)
@@ -216,14 +237,14 @@ def shoot(form: Form, coefficients: Array, starts: Array, commands: Array, paths
 
 @compiled
 def imbalance(form: Form, coefficients: Array, rows: Array, pushes: Array, out: Array) -> None:
-    """M q̈ less the forces, (b, rows, k, WIDTH), at `rows` (rows, 2k + m) with these q̈ (rows, k)."""
+    """M v̇ less the forces, (b, rows, k, WIDTH), at `rows` (rows, n + m) with these v̇ (rows, k)."""
     k, z = len(form.positions), vector(rows.shape[1])
-    rate, inertia = vector(2 * k), vector(k * k)
+    rate, inertia, room = vector(form.n_states), vector(k * k), vector(ROOM * len(z))
     for block in range(len(coefficients)):
         for t in range(len(rows)):
             for j in range(len(z)):
                 z[j] = splat(rows[t, j])
-            _forces(form, view(coefficients)[block], z, rate, inertia)
+            _with_friction(form, view(coefficients)[block], z, rate, inertia, room)
             for i in range(k):
                 total = 0.0 - rate[form.velocities[i]]
                 for j in range(k):

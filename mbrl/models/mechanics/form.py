@@ -1,46 +1,73 @@
 """The shape of a mechanism's equations: which terms they have, and where each coefficient is."""
 
-import itertools
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
+from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.system.spec import SystemSpec
 
-MOST_JOINTS = 4
+Forces = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""From states (..., n) and the motors' outputs (..., m) to ẋ, with M v̇ in place of v̇, and M."""
+
+
+class Terms(Protocol):
+    """What is particular to one kind of mechanism.
+
+    It is a NamedTuple of numbers and arrays, and its module gives `equations.forces` its compiled
+    form. Its own coefficients come first.
+    """
+
+    def size(self, form: "Form") -> int:
+        """The number of those."""
+
+    def compact(self, form: "Form", used: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The terms that the `used` ones (size,) need, and a mask of those that they keep."""
+
+    def forces(self, form: "Form", coefficients: Tensor) -> Forces:
+        """In torch, for coefficients (size,) or (p, size)."""
+
+    def drift(self, form: "Form") -> Array:
+        """(n, n): about how fast each velocity moves each of the other states."""
+
+    def parameters(self, form: "Form", spec: SystemSpec, sets: Array) -> dict[str, Array]:
+        """Physical terms by name, (p,) for sets of all the coefficients (p, c)."""
 
 
 class Form(NamedTuple):
-    """For k joints and m actions. It holds only what compiled code can take."""
+    """For n states, k of them velocities, and m actions. It holds only what compiled code can take.
 
-    positions: np.ndarray  # (k,): their places in the state
+    The states are the spec's, and then any hidden velocities. Context states stay as they are.
+    """
+
+    terms: Terms
+    n_states: int
+    positions: np.ndarray  # (k,): the place of the state that each velocity is the rate of, or −1
     velocities: np.ndarray  # (k,)
-    harmonics: Array  # (h, k): how many times each angle counts
+    attitude: np.ndarray  # (4,): a quaternion's places, or (0,)
     dt: float  # [s]
     substeps: int  # of the classical Runge-Kutta method
-    scale: Array  # (2k + m,): of the state and the action
+    scale: Array  # (n + m,): of the state and the action
+    least_inertia: float  # the smallest pivot of M, in the velocities' scales
     softness: float = 1.0  # above 1, friction and dead zones are rounded off, for linearising
 
-    @classmethod
-    def of(cls, spec: SystemSpec, spread: Array) -> Self:
-        """For a plant whose states vary by `spread` (2k,)."""
-        positions, velocities = (
-            np.array(spec.index(names)) for names in zip(*spec.velocities.items(), strict=True)
-        )
-        angles = np.eye(len(positions))[np.isin(positions, spec.space.angles)]
-        scale = np.append(spec.space.select(1.0, spread), spec.actuators.reach)
-        harmonics = np.reshape(_harmonics(angles), (-1, len(positions)))
-        return cls(positions, velocities, harmonics, spec.dt, 1, np.where(scale > 0, scale, 1))
+    @property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions whose rate is a state, and those rates."""
+        return self.positions[self.positions >= 0], self.velocities[self.positions >= 0]
+
+    def compact(self, used: np.ndarray) -> tuple["Form", np.ndarray]:
+        """The form that the `used` coefficients (c,) need, and the places of those it keeps."""
+        size = self.terms.size(self)
+        terms, kept = self.terms.compact(self, used[:size])
+        return self._replace(terms=terms), np.r_[np.flatnonzero(kept), size : len(used)]
 
 
 class Layout(NamedTuple):
-    """The places of a `Form`'s coefficients, which follow each other in this order."""
+    """The places of the coefficients that every mechanism has, after those of its `Terms`."""
 
-    inertia: np.ndarray  # (k, k): M's constant term, stored as its lower triangle
-    potential: np.ndarray  # (h, 2): V's cosine and sine of each harmonic, each followed by
-    series: np.ndarray  # (h, 2, k, k): M's
-    forces: np.ndarray  # (k, 2k + m + 1): F
     dry: np.ndarray  # (k,): Coulomb friction
     dead_zone: np.ndarray  # (m,)
     saturation: np.ndarray  # (m,): 1 / the largest action that counts, or 0
@@ -48,43 +75,24 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, form: Form) -> Self:
-        (h, k), width = form.harmonics.shape, len(form.scale)
-        entries, m = k * (k + 1) // 2, width - 2 * k
-        sizes = [entries, 2 * h * (1 + entries), k * (width + 1), k, m, m, m]
-        _, waves, forces, *rest = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
-        high, low = np.maximum.outer(range(k), range(k)), np.minimum.outer(range(k), range(k))
-        inertia, waves = high * (high + 1) // 2 + low, waves.reshape(h, 1 + entries, 2).mT
-        return cls(inertia, waves[..., 0], waves[..., 1 + inertia], forces.reshape(k, -1), *rest)
+        k, m = len(form.velocities), len(form.scale) - form.n_states
+        places = form.terms.size(form) + np.arange(k + 3 * m)
+        return cls(places[:k], *places[k:].reshape(3, m))
 
     @property
     def size(self) -> int:
         return int(self.lag[-1]) + 1
 
 
-def is_mechanism(spec: SystemSpec) -> bool:
-    """Whether the states are a few positions, each with its velocity, measured or not."""
-    return 2 * len(spec.velocities) == spec.n_states <= 2 * MOST_JOINTS
+def scale_of(spec: SystemSpec, spread: Array) -> Array:
+    """A `Form.scale`, for a plant whose states vary by `spread` (n,)."""
+    space = spec.space.extended(len(spread) - spec.n_states)
+    scale = np.append(space.select(1.0, spread), spec.actuators.reach)
+    return np.where(scale > 0, scale, 1)
 
 
-def without_idle_harmonics(form: Form, used: np.ndarray) -> tuple[Form, np.ndarray]:
-    """The form that the `used` coefficients (c,) need, and the places of those that it keeps."""
-    layout, kept = Layout.of(form), np.ones(len(used), bool)
-    needed = used[layout.potential].any(1) | used[layout.series].any((1, 2, 3))
-    kept[layout.potential[~needed]] = kept[layout.series[~needed]] = False
-    return form._replace(harmonics=form.harmonics[needed]), np.flatnonzero(kept)
-
-
-def _harmonics(angles: Array) -> list[Array]:
-    """All that a planar chain produces, in absolute or relative angles, and one on a turntable.
-
-    Those are each run of neighbouring angles, twice each run, and the sums and differences of two
-    angles, or of two runs from one joint.
-    """
-    spans = list(itertools.combinations(range(len(angles) + 1), 2))
-    runs = {span: angles[slice(*span)].sum(0) for span in spans}
-    pairs = [a + sign * b for a, b in itertools.combinations(angles, 2) for sign in (1, -1)]
-    found = [*angles, *pairs, *runs.values(), *2 * angles]
-    if len(angles) > 2:
-        later = [span for span in spans if span[0] == 1]
-        found += [runs[a] + runs[b] for a, b in itertools.combinations_with_replacement(later, 2)]
-    return [np.array(row) for row in dict.fromkeys(map(tuple, found))]
+def paired_drift(form: Form) -> Array:
+    """The `Terms.drift` of the form's `pairs`."""
+    drift = np.zeros((form.n_states,) * 2)
+    drift[form.pairs] = 1
+    return drift

@@ -16,21 +16,17 @@ from mbrl.core.progress import report
 from mbrl.core.simd import WIDTH
 from mbrl.models.coverage import representative
 from mbrl.models.mechanics.form import Form, Layout
-from mbrl.models.mechanics.prior import Prior
+from mbrl.models.mechanics.prior import SMALL, Guess, Prior, Proposal
 from mbrl.models.mechanics.segments import Record, Segments
 from mbrl.models.mechanics.sparse import BROAD, posterior_root, relevance
-from mbrl.models.mechanics.weak_form import first_guess
 
 SHORT, LONG = 0.6, 2.0  # [rad] of the fastest motion in a segment: at first, and in the end
 MOST_STEPS = 1500  # of the segments together, for two joints
-LONGEST_DELAY = 6, 0.15  # steps or seconds, whichever is longer
 TAILS = 4.0  # the degrees of freedom of the errors' Student distribution
 HEAVY = 0.7  # its scale understates the variance of Gaussian errors by about this factor
 CLEAR = 6.0  # [nats] by which a longer delay, or saturation, must improve the fit
 DAMPINGS = np.r_[0, np.geomspace(0.3, 1e7, WIDTH - 6), np.zeros(5)][:, None]
 LENGTHS = np.r_[np.ones(WIDTH - 5), 0.7, 0.5, 0.25, 0.1, 0][:, None]
-SMALL = 100  # terms that a fit can begin with, knowing nothing
-FAST = 0.25  # [rad] of the fastest motion, in a substep
 
 
 @dataclass
@@ -169,36 +165,34 @@ class Normal:
         return dropped - slope / (curvatures + DAMPINGS) @ axes.T
 
 
-def identify(record: Record) -> Estimate:
+def identify(record: Record, proposal: Proposal) -> Estimate:
     """The most probable mechanism for `record`."""
-    spec, states = record.spec, np.vstack(record.paths)
-    form = Form.of(spec, states.std(0))
-    turn = record.rate * record.stride * spec.dt
-    form = form._replace(substeps=int(np.clip(np.ceil(turn / FAST), 1, 4)))
-    prior, layout = Prior.of(form, record), Layout.of(form)
-    longest = int(max(LONGEST_DELAY[0], LONGEST_DELAY[1] / spec.dt))
-    longest = min(longest, max(map(len, record.sent)) // 4)
-    least = 1 if record.measured.all() else 4
-    short, long = (_segments(record, max(round(a / turn), least), longest) for a in (SHORT, LONG))
+    form, prior, guesses, lengths = proposal
+    turn, layout = record.rate * record.stride * record.spec.dt, Layout.of(form)
+    longest, least = record.longest_delay, 1 if record.measured.all() else 4
+    short, long = (
+        _segments(record, max(round(angle / turn), least, length), longest)
+        for angle, length in zip((SHORT, LONG), lengths, strict=True)
+    )
 
     changes = np.diff(short.seen, axis=1)[short.valid[:, 1:]]
-    usual = np.maximum(np.square(changes).mean(0), 1e-18 * form.scale[: spec.n_states] ** 2)
+    usual = np.maximum(np.square(changes).mean(0), 1e-18 * form.scale[: form.n_states] ** 2)
     floor = np.maximum(1e-8 * usual, record.resolution() ** 2 / 24)[record.measured]
     usual = usual[record.measured]
 
-    def begin(weights: Array, variance: Array, delay: int, shares: Array) -> Estimate:
+    def begin(guess: Guess) -> Estimate:
         report("Identifying the mechanism", 0.1)
-        segments = replace(short, delay=delay)
-        fit = Estimate(form, prior, segments, weights, variance, short.seen[:, 0], usual)
+        segments = replace(short, delay=guess.delay)
+        fit = Estimate(form, prior, segments, *guess[:2], short.seen[:, 0], usual)
         # If the noise fell at once to that of the calm steps, the violent would pass for outliers.
-        for share in shares:
+        for share in np.geomspace(1, 1e-4, 10) if guess.blind else np.geomspace(0.1, 1e-4, 5):
             fit.step(np.maximum(share * usual, floor))
         return fit
 
-    fits = [begin(*first_guess(form, prior, record, longest), np.geomspace(0.1, 1e-4, 5))]
-    if small := prior.core.sum() < SMALL:  # on a slow clock, differences may be too coarse for that
-        fits.append(begin(0 * prior.mean, 1.0 * prior.core, 0, np.geomspace(1, 1e-4, 10)))
-    fit = min(fits, key=lambda fit: np.log(fit.noise).sum())
+    fit, small = (
+        min(map(begin, guesses), key=lambda fit: np.log(fit.noise).sum()),
+        prior.core.sum() < SMALL,
+    )
     for stage in range(3):
         report("Identifying the mechanism", (stage + 1) / 4)
         if stage == 1:
@@ -223,17 +217,18 @@ def _segments(record: Record, length: int, longest_delay: int) -> Segments:
     if len(segments) <= most:
         return segments
     # A long balance mustn't crowd the swings out.
-    middles = record.spec.space.features(segments.seen[:, length // 2])
+    middles = record.space.features(segments.seen[:, length // 2])
     order = representative(middles / np.maximum(middles.std(0), 1e-300), most // 2)
     return segments.take(np.sort(order[:most]))
 
 
 def _with_best_delay(fit: Estimate, layout: Layout, longest: int) -> Estimate:
     """Trade delay against the motors' lag, for as long as that helps."""
-    dt, unit = fit.segments.record.spec.dt, fit.prior.basis[layout.lag, layout.lag]
+    lags = layout.lag[fit.prior.basis[layout.lag, layout.lag] > 0]  # motors may share one
+    dt, unit = fit.segments.record.spec.dt, fit.prior.basis[lags, lags]
     fit = copy.copy(fit)
     fit.variance = fit.variance.copy()
-    fit.variance[layout.lag] = 1
+    fit.variance[lags] = 1
     fit, tried = fit.rival(1), {fit.segments.delay}
     jump = max(fit.segments.record.stride // 2, 1)
     while jump:
@@ -242,7 +237,7 @@ def _with_best_delay(fit: Estimate, layout: Layout, longest: int) -> Estimate:
                 continue
             tried.add(delay)
             weights = fit.weights.copy()
-            weights[layout.lag] = (weights[layout.lag] - change * dt / unit).clip(min=0)
+            weights[lags] = (weights[lags] - change * dt / unit).clip(min=0)
             rival = fit.rival(3, weights=weights, segments=replace(fit.segments, delay=delay))
             if rival.loss < fit.loss - np.sign(change):
                 fit = rival
@@ -256,7 +251,7 @@ def _with_saturation(fit: Estimate, layout: Layout) -> Estimate:
     """A fit in which each motor saturates, if that is clearly better."""
     fit = fit.rival(1)
     for i, most in enumerate(abs(fit.segments.commands).max((0, 1, 2))):
-        if most > 0:
+        if most > 0 and fit.prior.switches[layout.saturation[i]]:
             place, weights, variance = layout.saturation[i], fit.weights.copy(), fit.variance.copy()
             weights[place] = 1 / (0.75 * most * fit.prior.basis[place, place])
             variance[place] = 10 * weights[place] ** 2

@@ -4,7 +4,7 @@ The motors' outputs follow from the commands, so only the plant's own state has 
 Reference: Simon, "Optimal State Estimation", 2006, section 13.2.3.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,11 +42,19 @@ class KalmanFilter(Saveable, kind="KalmanFilter"):
     @cached_property
     def process(self) -> Array:
         """Q (n, n), of white noise on the accelerations."""
-        form, process = self.mechanism.form, np.zeros((len(self.sensor),) * 2)
-        q, v, dt = form.positions, form.velocities, form.dt
-        process[q, q], process[v, v] = self.disturbance * dt**3 / 3, self.disturbance * dt
-        process[q, v] = process[v, q] = self.disturbance * dt**2 / 2
+        form, density = self.mechanism.form, np.zeros(len(self.sensor))
+        (q, v), dt, drift = form.pairs, form.dt, form.terms.drift(form)
+        density[form.velocities] = self.disturbance
+        variance = density * dt + drift**2 @ density * dt**3 / 3
+        # Nothing in the model moves context, which follows its readings.
+        context = ~drift.any(1) & ~np.isin(np.arange(len(drift)), form.velocities)
+        process = np.diag(np.where(context, form.scale[: len(drift)] ** 2, variance))
+        process[q, v] = process[v, q] = density[v] * dt**2 / 2
         return process
+
+    def measured(self, memory: Memory, derived: Collection[str]) -> np.ndarray:
+        """(n,): which of the mechanism's states a reading shows."""
+        return np.pad([name not in derived for name in memory.spec.states], (0, memory.hidden))
 
     def first_variance(self, measured: np.ndarray) -> Array:
         """(n,), given which states are `measured`."""
@@ -80,9 +88,9 @@ class KalmanFilter(Saveable, kind="KalmanFilter"):
 
     def steady_sd(self, memory: Memory) -> Array:
         """(n,): of its error once it has settled, for joints that drift freely."""
-        form, measured = self.mechanism.form, ~np.isin(memory.spec.states, memory.derived)
-        drift, read = np.eye(len(measured)), np.eye(len(measured))[:, measured]
-        drift[form.positions, form.velocities] = form.dt
+        form, measured = self.mechanism.form, self.measured(memory, memory.derived)
+        drift = np.eye(len(measured)) + form.dt * form.terms.drift(form)
+        read = np.eye(len(measured))[:, measured]
         unit = np.outer(*[np.sqrt(self.first_variance(measured))] * 2)  # for the solver's sake
         scaled = drift * unit[0] / unit[:, :1]
         noise = np.eye(measured.sum())
@@ -94,7 +102,7 @@ class KalmanFilter(Saveable, kind="KalmanFilter"):
         ) * unit
         for _ in range(self.delay * (not memory.actions)):
             covariance = drift @ covariance @ drift.T + self.process
-        return np.sqrt(covariance.diagonal())
+        return np.sqrt(covariance.diagonal())[: memory.spec.n_states]
 
 
 class Belief:
@@ -106,13 +114,16 @@ class Belief:
 
     def __init__(self, model: KalmanFilter, memory: Memory) -> None:
         self._model, self._memory, self._spec = model, memory, memory.spec
+        self._space = memory.spec.space.extended(memory.hidden)
         self._sent: list[Array] = []  # the `delay` actions before the last reading, and those since
         self._steps: int | None = None  # since the last reading
 
     def observe(self, reading: Array, derived: Sequence[str]) -> Array:
-        spec, model, n = self._spec, self._model, self._spec.n_states
-        measured = np.array([name not in derived for name in spec.states])
-        readings = np.where(measured, reading, 0).reshape(-1, n)
+        spec, model, n = self._spec, self._model, len(self._model.sensor)
+        measured = model.measured(self._memory, derived)
+        readings = np.zeros((reading.size // spec.n_states, n))
+        readings[:, : spec.n_states] = reading.reshape(len(readings), -1)
+        readings = self._space.normalised(np.where(measured, readings, 0))
         if self._steps is None or self._steps > LONGEST_GAP or not self._follow(readings, measured):
             resting = np.tile(spec.actuators.resting_action, (len(readings), 1))
             self.mean, self._sent = np.c_[readings, resting], [resting] * model.delay
@@ -120,7 +131,8 @@ class Belief:
                 np.diag(model.first_variance(measured)), (len(readings), 1, 1)
             )
         self._steps = 1
-        self.present = np.where(measured, readings, self.mean[:, :n]).reshape(reading.shape)
+        present = np.where(measured, readings, self.mean[:, :n])
+        self.present = present[:, : spec.n_states].reshape(reading.shape)
         state, pending = self.mean, self._sent[: -self._memory.actions - 1 : -1]
         if self._sent and not pending:
             state = model.mechanism.run(state, np.stack(self._sent, 1))
@@ -138,17 +150,18 @@ class Belief:
     @np.errstate(all="ignore")
     def _follow(self, readings: Array, measured: np.ndarray) -> bool:
         """Predict up to the `readings` (b, n), and correct. False, if wild ones derailed it."""
-        model, n, space = self._model, self._spec.n_states, self._spec.space
+        model, n, space = self._model, len(measured), self._space
         mean, covariance = self.mean, self.covariance
         while len(self._sent) > model.delay:
             mean, slopes = model.mechanism.linearise(mean, self._sent.pop(0))
             covariance = slopes @ covariance @ slopes.mT + model.process
+        readings = space.aligned(readings, mean[:, :n])  # the covariance holds for the mean's sign
         mean[:, :n] = space.nearest(mean[:, :n], readings)
         cross = covariance[:, measured]
         if not abs(cross).max() < DERAILED:
             return False
         gain = np.linalg.solve(cross[..., measured] + np.diag(model.sensor[measured]), cross).mT
         mean[:, :n] += (gain @ (readings - mean[:, :n])[:, measured, None])[..., 0]
-        covariance = covariance - gain @ cross
+        mean[:, :n], covariance = space.normalised(mean[:, :n]), covariance - gain @ cross
         self.mean, self.covariance = mean, (covariance + covariance.mT) / 2
         return bool(np.isfinite(mean).all())

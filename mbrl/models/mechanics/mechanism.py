@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,8 +13,12 @@ from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.core.storage import Saveable
 from mbrl.models.mechanics import equations
 from mbrl.models.mechanics.equations import SLIP, TINY
-from mbrl.models.mechanics.form import Form, Layout, without_idle_harmonics
+from mbrl.models.mechanics.form import Form, Layout
+from mbrl.models.mechanics.free_body.terms import Products
+from mbrl.models.mechanics.lagrangian.terms import Series
+from mbrl.system.space import StateSpace
 
+KINDS: dict[str, Any] = {"series": Series, "products": Products}  # of `Terms`, as files name them
 MOST_SUBSTEPS = 4
 INTEGRATION_ERROR = 0.003  # as a share of the usual change in a step
 
@@ -29,16 +33,13 @@ class Mechanism(Saveable, kind="Mechanism"):
     form: Form
     coefficients: Array
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "form", Form(*self.form))  # a file holds a plain list
-
     @cached_property
     def layout(self) -> Layout:
         return Layout.of(self.form)
 
     def compact(self) -> Self:
-        """The same, without the harmonics that none of them has."""
-        form, kept = without_idle_harmonics(self.form, self.coefficients.any(0))
+        """The same, without the terms that none of them has."""
+        form, kept = self.form.compact(self.coefficients.any(0))
         return type(self)(form, self.coefficients[:, kept])
 
     def reformed(self, **changes: float) -> Self:
@@ -50,7 +51,7 @@ class Mechanism(Saveable, kind="Mechanism"):
 
     def linearise(self, states: Array, commands: Array) -> tuple[Array, Array]:
         """The states after `commands` (b, m), and the Jacobians (b, n, n) of the plant's own."""
-        n = 2 * len(self.form.positions)
+        n = self.form.n_states
         after, slopes = self._run(states, commands[:, None], n)
         return after, from_blocks(slopes, len(states))[..., :n] + np.eye(n)
 
@@ -60,8 +61,9 @@ class Mechanism(Saveable, kind="Mechanism"):
         still[:, form.velocities] = 0
         brief = self._frictionless().reformed(dt=form.dt / 100)
         slopes = brief.linearise(still, still[:, poses.shape[1] :])[1] / brief.form.dt
-        stiffness = np.nan_to_num(slopes[:, form.velocities][..., form.positions])
-        return float(np.quantile(abs(np.linalg.eigvals(stiffness)).max(1), 0.9) ** 0.5)
+        q, v = form.pairs
+        rates = abs(np.linalg.eigvals(np.nan_to_num(slopes[:, v][..., q])))
+        return float(np.quantile(rates.max(1, initial=0), 0.9) ** 0.5)
 
     def substeps_for(self, states: Array, commands: Array, dt: float) -> int:
         """The fewest that serve for steps of `dt` [s], from `states` (b, n) under `commands`."""
@@ -107,53 +109,46 @@ class Mechanism(Saveable, kind="Mechanism"):
 
     def integrate(self, x: Tensor, outputs: Tensor) -> Tensor:
         """The plant's states (..., p, n) a step after `x`, under the motors' mean `outputs`."""
-        terms = [self._part(part).to(x) for part in self.layout[:5]]
-        h = self.form.dt / self.form.substeps
-        for _ in range(self.form.substeps):
-            a = self._rate(x, outputs, *terms)
-            b = self._rate(x + h / 2 * a, outputs, *terms)
-            c = self._rate(x + h / 2 * b, outputs, *terms)
-            x = x + h / 6 * (a + 2 * (b + c) + self._rate(x + h * c, outputs, *terms))
+        form, h = self.form, self.form.dt / self.form.substeps
+        forces = form.terms.forces(form, self._part(np.arange(self.layout.dry[0])).to(x))
+        dry, v = self._part(self.layout.dry).to(x), form.velocities.tolist()
+        scale, placed = torch.as_tensor(form.scale[v]).to(x), x.new_tensor(np.eye(form.n_states)[v])
+        space = StateSpace(form.n_states, (), tuple(form.attitude.tolist()))
+
+        def rate(x: Tensor) -> Tensor:
+            rates, inertia = forces(x, outputs)
+            width = dry * h / inertia.diagonal(0, -2, -1).clamp(min=TINY)
+            width = width + SLIP * form.softness**2 * scale
+            force = rates[..., v] - dry * x[..., v] / (x[..., v] ** 2 + width * width).sqrt()
+            pushes = _solve(inertia, force, form.least_inertia / scale**2)
+            return torch.where(placed.sum(0) > 0, pushes @ placed, rates)
+
+        for _ in range(form.substeps):
+            a = rate(x)
+            b = rate(x + h / 2 * a)
+            c = rate(x + h / 2 * b)
+            x = space.normalised(x + h / 6 * (a + 2 * (b + c) + rate(x + h * c)))
         return x
 
     def _part(self, places: np.ndarray) -> Tensor:
         part = torch.as_tensor(self.coefficients[:, places])
         return part[0] if len(part) == 1 else part
 
-    def _rate(
-        self,
-        x: Tensor,
-        u: Tensor,
-        constant: Tensor,
-        potential: Tensor,
-        series: Tensor,
-        forces: Tensor,
-        dry: Tensor,
-    ) -> Tensor:
-        """M q̈ = F · (x, u, 1) − dry sign(q̇) + ∂(T − V)/∂q − Ṁ q̇."""
-        form = self.form
-        places, harmonics = (
-            (form.positions.tolist(), form.velocities.tolist()),
-            x.new_tensor(form.harmonics),
-        )
-        q, v = x[..., places[0]], x[..., places[1]]
-        sine, cosine = (q @ harmonics.T).sin(), (q @ harmonics.T).cos()
-        terms, slopes = torch.stack([cosine, sine], -1), torch.stack([-sine, cosine], -1)
-        inertia = constant + (terms[..., None, None] * series).sum((-4, -3))
-        momenta = ((slopes[..., None, None] * series).sum(-3) * v[..., None, None, :]).sum(-1)
-        along_phase = (momenta * v[..., None, :]).sum(-1) / 2 - (slopes * potential).sum(-1)
-        force = (forces[..., :-1] * torch.cat([x, u], -1)[..., None, :]).sum(-1) + forces[..., -1]
-        force = force + along_phase @ harmonics - ((v @ harmonics.T)[..., None] * momenta).sum(-2)
-        width = dry * (form.dt / form.substeps) / inertia.diagonal(0, -2, -1).clamp(min=TINY)
-        width = width + SLIP * form.softness**2 * torch.as_tensor(form.scale[places[1]]).to(x)
-        force = force - dry * v / (v * v + width * width).sqrt()
-        acceleration = _solve(inertia, force, 1e-4 / form.scale[form.velocities] ** 2)
-        return torch.cat([v, acceleration], -1)[..., np.argsort(np.ravel(places)).tolist()]
+    def state(self) -> dict[str, Any]:
+        terms: Any = self.form.terms
+        (kind,) = (name for name in KINDS if isinstance(terms, KINDS[name]))
+        form = self.form._asdict() | {"terms": {kind: terms._asdict()}}
+        return {"form": form, "coefficients": self.coefficients}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        ((kind, terms),) = state["form"]["terms"].items()
+        return cls(Form(**state["form"] | {"terms": KINDS[kind](**terms)}), state["coefficients"])
 
 
-def _solve(matrix: Tensor, right: Tensor, least: Array) -> Tensor:
+def _solve(matrix: Tensor, right: Tensor, least: Tensor) -> Tensor:
     """matrix⁻¹ right by elimination, with the same `least` pivots as the compiled step."""
-    pivot = matrix[..., :1, 0].clamp(min=least[0])
+    pivot = torch.maximum(matrix[..., :1, 0], least[0])
     if len(least) == 1:
         return right / pivot
     factors = matrix[..., 1:, 0] / pivot

@@ -81,31 +81,11 @@ class MechanismPosterior(Saveable, kind="MechanismPosterior"):
     def parameters(self, spec: SystemSpec) -> dict[str, Parameter]:
         """The terms that were found, by name, such as "x: dry friction" or "force: dead zone".
 
-        Forces are in the unit of the action with the largest effect, and the inertias follow: for a
-        force in N and a position in m, they are in kg. An inertia is its mean over a turn.
+        Their units are as the `parameters` of the form's `Terms` say.
         """
-        layout, form, n = self.mean.layout, self.mean.form, spec.n_states
+        layout, form = self.mean.layout, self.mean.form
         sets = self.mean.coefficients + NUDGE * np.pad(self.root.T, [(1, 0), (0, 0)])
-        gains = layout.forces[:, n:-1]
-        effects = abs(sets[0, gains]) * form.scale[n:] * form.scale[form.velocities, None]
-        scaled = sets / (abs(sets[:, [gains.flat[effects.argmax()]]]) if effects.any() else 1)
-        joints, found = list(spec.velocities), {}
-        angles = [_angle(harmonic, joints) for harmonic in form.harmonics]
-        for i, joint in enumerate(joints):
-            for j, other in enumerate(joints[: i + 1]):
-                name = f"{joint}: inertia" if i == j else f"{other} and {joint}: coupled inertia"
-                found[name] = scaled[:, layout.inertia[i, j]]
-                for angle, places in zip(angles, layout.series[..., i, j], strict=True):
-                    found[f"{name}, swing with {angle}"] = np.hypot(*scaled[:, places].T)
-            forces = scaled[:, layout.forces[i]].T
-            found[f"{joint}: viscous friction"] = -forces[form.velocities[i]]
-            found[f"{joint}: dry friction"] = scaled[:, layout.dry[i]]
-            found[f"{joint}: spring"] = -forces[form.positions[i]]
-            found[f"{joint}: constant force"] = forces[-1]
-            for action, gain in zip(spec.actions, forces[n:-1], strict=True):
-                found[f"{joint}: gain of {action}"] = gain
-        for angle, places in zip(angles, layout.potential, strict=True):
-            found[f"gravity torque on {angle}"] = np.hypot(*scaled[:, places].T)
+        found = form.terms.parameters(form, spec, sets)
         for i, action in enumerate(spec.actions):
             dead, inverse, lag = (sets[:, places[i]] for places in layout[-3:])
             found[f"{action}: dead zone"], found[f"{action}: lag [s]"] = dead, lag
@@ -117,11 +97,3 @@ class MechanismPosterior(Saveable, kind="MechanismPosterior"):
             sd = np.linalg.norm(np.array(nudged) - value) / NUDGE
             terms[name] = Parameter(float(value), float(np.hypot(sd, bias)))
         return {name: term for name, term in terms.items() if term.value}
-
-
-def _angle(harmonic: Array, joints: list[str]) -> str:
-    signs = {1: "+ ", -1: "− ", 2: "+ 2 "}
-    terms = [
-        signs[int(count)] + name for count, name in zip(harmonic, joints, strict=True) if count
-    ]
-    return " ".join(terms).removeprefix("+ ")

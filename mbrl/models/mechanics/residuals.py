@@ -53,7 +53,9 @@ class Residuals:
         t, one = step * np.arange(length + 1), np.ones(length + 1)
         design, missed, noise = np.r_[np.c_[one, t, t**2 / 2], np.c_[0 * t, one, t]], [], []
         for q, v in zip(form.positions, form.velocities, strict=True):
-            weights = np.repeat(measured[[q, v]] / np.sqrt(sensor[[q, v]].clip(1e-300)), len(t))
+            weights = np.repeat(
+                (measured[[q, v]] & [q >= 0, True]) / np.sqrt(sensor[[q, v]].clip(1e-300)), len(t)
+            )
             row = np.linalg.pinv(weights[:, None] * design)[2]
             missed.append(np.c_[errors[..., q], errors[..., v]] @ (row * weights))
             noise.append(row @ row)
@@ -61,6 +63,13 @@ class Residuals:
         middle = (paths[:, length // 2] + paths[:, (length + 1) // 2]) / 2
         rows = np.c_[middle, windows.commands[:, -length:].mean((1, 2))]
         usual = np.sqrt(np.square(pushes).mean((0, 1)))
+        if body := record.spec.places:  # an axis that hardly moves is no measure of its errors
+            sensor, axes = body.pooled(sensor**0.5) ** 2, body.with_velocity(record.spec.n_states)
+            for group in (
+                np.isin(form.velocities, axes.spin),
+                np.isin(form.velocities, axes.velocity),
+            ):
+                usual[group] = usual[group].max(initial=0)
         found = np.transpose(missed), np.array(noise), usual, sensor, length * step
         return cls(np.nan_to_num(rows), windows.steps, *found)
 

@@ -14,11 +14,14 @@ import scipy.signal
 from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.models.mechanics.equations import shoot
-from mbrl.models.mechanics.form import Form, without_idle_harmonics
+from mbrl.models.mechanics.form import Form
+from mbrl.system.space import StateSpace
 from mbrl.system.spec import SystemSpec
 
 RESOLVED = 0.08  # [rad] of the data's fastest motion: a faster clock is thinned to this a step
 MOTOR_MEMORY = 0.1  # [s] of commands before a segment, for a motor's lag
+LONGEST_DELAY = 6, 0.15  # steps or seconds, whichever is longer
+FAST = 0.25  # [rad] of the fastest motion, in a substep
 NUDGE = 1e-6
 WILD = 1e3  # in the states' scales
 
@@ -26,6 +29,8 @@ WILD = 1e3  # in the states' scales
 @dataclass(frozen=True)
 class Record:
     """Runs of unwrapped states (T + 1, n), with smoothed velocities where none were measured.
+
+    A body's runs all start at one place and heading, and its hidden velocities follow the states.
 
     Attributes:
         sent: each run's actions (T, m).
@@ -51,18 +56,20 @@ class Record:
         repeats: np.ndarray,
     ) -> Self:
         q, v = spec.index(spec.velocities), spec.index(spec.velocities.values())
-        # Differences over ever more steps, until the noise no longer passes for motion.
-        spread = spec.space.select(1.0, np.inf).clip(max=np.vstack(paths).std(0))[q]
-        spread, lag, rate = np.where(spread > 0, spread, np.inf), 1, np.inf
-        while lag < max(map(len, sent)) / 4 or lag == 1:
-            moved = np.vstack([path[lag:, q] - path[:-lag, q] for path in paths if len(path) > lag])
-            rate = min(rate, (np.sqrt(np.square(moved).mean(0)) / spread).max() / (lag * spec.dt))
-            if rate * lag * spec.dt > 0.3:
-                break
-            lag *= 2
-        measured, smooth = ~np.isin(spec.states, derived), [path.copy() for path in paths]
+        groups, measured = [[place] for place in q], ~np.isin(spec.states, derived)
+        if body := spec.places:
+            hidden = body.with_velocity(spec.n_states).velocity * (not body.velocity)
+            q, v, groups = q + body.position * bool(hidden), v + hidden, [body.spin]
+            groups += filter(None, [body.velocity or body.position])
+            measured = np.pad(measured, (0, len(hidden)))
+            paths = [body.seen_from(body.frame(path[0]), path) for path in paths]
+            paths = [spec.space.unwrap(spec.space.aligned(path, spec.space.zero)) for path in paths]
+        else:  # runs may count their turns from different places
+            paths = [path + spec.space.nearest(path[0], paths[0][0]) - path[0] for path in paths]
+        rate = _rate(spec, paths, groups)
+        smooth = [np.pad(path, [(0, 0), (0, len(measured) - spec.n_states)]) for path in paths]
         half = int(np.clip(0.3 / max(rate * spec.dt, 1e-3), 2, 50))
-        for path in smooth:
+        for path in smooth if q else ():
             window = min(2 * half + 1, len(path))
             rates = scipy.signal.savgol_filter(
                 path[:, q], window, min(3, window - 1), 1, spec.dt, 0
@@ -71,8 +78,23 @@ class Record:
         return cls(spec, smooth, sent, measured, repeats, max(rate, 1e-3 / spec.dt))
 
     @property
+    def space(self) -> StateSpace:
+        return self.spec.space.extended(len(self.measured) - self.spec.n_states)
+
+    @property
     def stride(self) -> int:
         return max(int(RESOLVED / (self.rate * self.spec.dt)), 1)
+
+    @property
+    def substeps(self) -> int:
+        """For the integration of a stride."""
+        return int(np.clip(np.ceil(self.rate * self.stride * self.spec.dt / FAST), 1, 4))
+
+    @property
+    def longest_delay(self) -> int:
+        """[steps] that is worth looking for."""
+        longest = int(max(LONGEST_DELAY[0], LONGEST_DELAY[1] / self.spec.dt))
+        return min(longest, max(map(len, self.sent)) // 4)
 
     def resolution(self) -> Array:
         """(n,): one count of each state's encoder, or 0 where the readings are continuous."""
@@ -136,7 +158,7 @@ class Segments:
 
     def simulate(self, form: Form, coefficients: Array, starts: Array) -> Array:
         """Paths (sets, S, T + 1, n), for sets of coefficients (sets, c) and starts (sets, S, n)."""
-        form, kept = without_idle_harmonics(form, coefficients.any(0))
+        form, kept = form.compact(coefficients.any(0))
         blocks, (_, points, n) = to_blocks(coefficients[:, kept]), self.seen.shape
         paths = np.empty((len(blocks), len(self), points - 1, n, WIDTH))
         form = form._replace(dt=self.record.stride * self.record.spec.dt)
@@ -162,6 +184,22 @@ class Segments:
         errors = self.errors(form, sets, starts + nudges[:, None])
         slopes = np.moveaxis(errors[1:] - errors[0], 0, -1) / NUDGE
         return errors[0], slopes[..., :d], slopes[..., d:]
+
+
+def _rate(spec: SystemSpec, paths: Sequence[Array], groups: list[list[int]]) -> float:
+    """[rad/s] of the fastest of these groups of states: its usual speed, over its spread."""
+    member = np.array([np.isin(np.arange(spec.n_states), group) for group in groups])
+    spread = spec.space.select(1.0, np.inf).clip(max=np.vstack(paths).std(0)) ** 2 @ member.T
+    spread, lag, rate = np.where(spread > 0, spread, np.inf), 1, np.inf
+    # Differences over ever more steps, until the noise no longer passes for motion.
+    while lag < (max(map(len, paths)) - 1) / 4 or lag == 1:
+        moved = np.vstack([path[lag:] - path[:-lag] for path in paths if len(path) > lag])
+        shares = np.square(moved).mean(0) @ member.T / spread
+        rate = min(rate, shares.max() ** 0.5 / (lag * spec.dt))
+        if rate * lag * spec.dt > 0.3:
+            break
+        lag *= 2
+    return rate
 
 
 def _warm_up(record: Record) -> int:

@@ -1,6 +1,6 @@
 """A first guess at a mechanism, by linear regression.
 
-Lagrange's equations are linear in the coefficients. Differences give the accelerations, and a
+The equations are linear in the coefficients. Differences give the accelerations, and a
 smooth window over each equation averages their noise out again: the weak form.
 """
 
@@ -13,7 +13,7 @@ from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.models.mechanics.equations import imbalance
 from mbrl.models.mechanics.form import Form, Layout
-from mbrl.models.mechanics.prior import Prior
+from mbrl.models.mechanics.prior import Guess, Prior
 from mbrl.models.mechanics.segments import NUDGE, Record, Segments
 from mbrl.models.mechanics.sparse import posterior_root, relevance
 
@@ -22,8 +22,8 @@ MOST_STEPS = 1500
 ROUNDS = 5
 
 
-def first_guess(form: Form, prior: Prior, record: Record, longest: int) -> tuple[Array, Array, int]:
-    """Weights (c,) in the `prior`'s basis, their prior variances, and a delay up to `longest`."""
+def first_guess(form: Form, prior: Prior, record: Record) -> Guess:
+    longest = record.longest_delay
     steps, time = Segments.cut(record, 1, longest), record.stride * record.spec.dt
     steps = steps.take(np.flatnonzero(steps.valid[:, 1])[:MOST_STEPS])
     states, pushes = steps.seen.mean(1), np.diff(steps.seen, axis=1)[:, 0, form.velocities] / time
@@ -50,12 +50,12 @@ def first_guess(form: Form, prior: Prior, record: Record, longest: int) -> tuple
         noise = np.maximum(np.square(error.T + slopes @ found).mean(1), noise / 10)
     weights, variances = np.zeros(len(live)), 1.0 * prior.core
     weights[live], variances[live] = found, variance
-    return np.where(prior.positive, weights.clip(min=0), weights), variances, delay
+    return Guess(np.where(prior.positive, weights.clip(min=0), weights), variances, delay)
 
 
 def _delay(steps: Segments, states: Array, pushes: Array, longest: int) -> int:
     """The shift of the actions at which a linear model best explains the accelerations."""
-    known = np.c_[steps.record.spec.space.features(states), np.ones(len(states))]
+    known = np.c_[steps.record.space.features(states), np.ones(len(states))]
 
     def loss(delay: int) -> float:
         x = np.c_[known, replace(steps, delay=delay).commands[:, -1].mean(1)]

@@ -1,6 +1,7 @@
 """A mechanism fitted to some steps, with a residual where that predicts held-out steps better."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,13 +9,16 @@ from typing import Self
 import numpy as np
 import torch
 
-from mbrl.core.errors import Array, NumericalError
+from mbrl.core.errors import Array, InputError, NumericalError
 from mbrl.core.progress import report
 from mbrl.models.base import Bayesian, InputHints
-from mbrl.models.mechanics.form import is_mechanism
+from mbrl.models.mechanics.free_body import proposal as free_body
 from mbrl.models.mechanics.identification import Estimate, identify
 from mbrl.models.mechanics.kalman import KalmanFilter
+from mbrl.models.mechanics.lagrangian import proposal as lagrangian
+from mbrl.models.mechanics.lagrangian.terms import is_mechanism
 from mbrl.models.mechanics.posterior import MechanismPosterior
+from mbrl.models.mechanics.prior import Proposal
 from mbrl.models.mechanics.residuals import Residuals
 from mbrl.models.mechanics.segments import Record
 from mbrl.models.mechanics.step import MechanismStep
@@ -44,9 +48,18 @@ class MechanismFit:
     residual: Bayesian | None = None
 
     @classmethod
-    def fit(cls, steps: Transitions, regressor: Bayesian | None) -> Self:
-        """With a copy of `regressor` as the residual, if one is given and helps."""
+    def fit(
+        cls,
+        steps: Transitions,
+        regressor: Bayesian | None,
+        propose: Callable[[Record], Proposal] | None = None,
+    ) -> Self:
+        """With a copy of `regressor` as the residual, if one is given and helps.
+
+        Unless `propose` is given, the spec decides the kind of mechanism.
+        """
         spec, derived = steps.memory.spec, steps.memory.derived
+        propose = propose or (free_body if spec.body else lagrangian).propose
         if not steps.rms_change[spec.index(spec.velocities)].all():
             raise NumericalError(
                 "A mechanism can't be identified while one of its joints is still."
@@ -54,13 +67,15 @@ class MechanismFit:
         record = Record.of(spec, steps.mended_paths(), steps.sent, derived, steps.repeats)
         try:
             with np.errstate(all="ignore"):  # a wild trial step is refused like any other bad one
-                estimate = identify(record)
+                estimate = identify(record, propose(record))
                 plain = cls(
                     steps, estimate, MechanismPosterior.of(estimate), Residuals.of(estimate)
                 )
                 sound = (
                     np.isfinite(plain.states).all() and np.isfinite(plain.posterior.wide_root).all()
                 )
+        except InputError:
+            raise
         except (np.linalg.LinAlgError, ValueError) as error:
             raise NumericalError(f"No mechanism fits the data ({error}).") from error
         if not sound:
@@ -86,7 +101,8 @@ class MechanismFit:
     @cached_property
     def memory(self) -> Memory:
         found, memory = self.posterior, self.steps.memory
-        return Memory(memory.spec, 0, found.delay, memory.derived, motors=found.has_lag)
+        hidden = found.mean.form.n_states - memory.spec.n_states
+        return Memory(memory.spec, 0, found.delay, memory.derived, found.has_lag, hidden)
 
     @cached_property
     def model_error(self) -> Array:
@@ -97,6 +113,14 @@ class MechanismFit:
         by_fold = self._held_out_residuals(x[:, None].expand(-1, FOLDS, -1)).numpy()
         blocks = blocks_of(self.steps)[self.residuals.steps]
         return self.residuals.model_error(by_fold[np.arange(len(x)), blocks])
+
+    def pooled(self, pushes: Array) -> Array:
+        """Sizes of accelerations (k,), made the same for any heading of a body."""
+        form, spec = self.posterior.mean.form, self.memory.spec
+        if not spec.places:
+            return pushes
+        sizes = np.bincount(form.velocities, pushes, form.n_states)
+        return spec.places.with_velocity(spec.n_states).pooled(sizes)[form.velocities]
 
     @property
     def error_share(self) -> float:
@@ -113,8 +137,8 @@ class MechanismFit:
         """None, if the readings are the whole state and a filter couldn't improve on them much."""
         left, memory = self.residuals, self.memory  # the filter runs on the mechanism alone
         push = np.maximum(left.model_error(), LEAST_DISTURBANCE * left.usual)
-        mechanism = self.posterior.mean.compact()
-        found = KalmanFilter(mechanism, self.posterior.delay, left.sensor, push**2 * left.duration)
+        mechanism, density = self.posterior.mean.compact(), self.pooled(push) ** 2 * left.duration
+        found = KalmanFilter(mechanism, self.posterior.delay, left.sensor, density)
         if memory.derived or memory.size > memory.spec.n_states:
             return found
         gains = (found.steady_sd(memory) ** 2 / left.sensor)[mechanism.form.velocities]
@@ -138,7 +162,7 @@ class MechanismFit:
     @property
     def planning_stride(self) -> int:
         """The control steps in a step of a plan, from the plant's own time scales."""
-        n, dt = self.memory.spec.n_states, self.memory.spec.dt
+        n, dt = self.memory.motion, self.memory.spec.dt
         poses = self.states[:: 1 + len(self.states) // 64, :n]
         rate = max(self.posterior.mean.natural_rate(poses), self.estimate.segments.record.rate)
         return max(int(PLAN_TURN / (rate * dt)), 1)
@@ -173,11 +197,19 @@ class MechanismFit:
         return (missed > np.maximum(CONFIRMED * robust_sd(missed), self.residuals.usual / 3)).any(1)
 
     def _training_rows(self, some: np.ndarray | slice) -> tuple[torch.Tensor, torch.Tensor]:
-        spec, left = self.memory.spec, self.residuals
-        inputs = spec.space.extended(spec.n_actions).features(left.rows[some])
-        return torch.tensor(inputs), torch.tensor(left.missed[some])
+        step, left = MechanismStep(self.posterior.mean, self.memory), self.residuals
+        inputs = step.residual_space.features(left.rows[some])
+        return torch.tensor(inputs), torch.tensor(left.missed[some] * step.residual_effect.any(0))
 
     def _fit_residual(self, regressor: Bayesian) -> Bayesian:
-        hints = self.steps.remembering(0, 0).hints()
-        regressor = hinted(copy.deepcopy(regressor), InputHints(hints.scale, hints.doubted | True))
+        spec, space = (
+            self.memory.spec,
+            MechanismStep(self.posterior.mean, self.memory).residual_space,
+        )
+        scale = space.feature_scale()
+        scale[self.memory.motion : space.size] = spec.actuators.reach / 2
+        if spec.places:  # it mustn't see the place or the heading: only the matrix's last row
+            body = spec.places.with_velocity(spec.n_states)
+            scale[np.r_[body.attitude, body.position, *body.horizontal, -5, -4].astype(int)] = 0
+        regressor = hinted(copy.deepcopy(regressor), InputHints(scale, np.ones(len(scale), bool)))
         return regressor.fit(*self._training_rows(~self._pushed))

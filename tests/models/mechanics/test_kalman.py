@@ -3,8 +3,9 @@ import pytest
 import scipy.linalg
 
 import mbrl
-from mbrl.models.mechanics.form import Form, Layout
+from mbrl.models.mechanics.form import Layout
 from mbrl.models.mechanics.kalman import KalmanFilter
+from mbrl.models.mechanics.lagrangian.terms import series_form
 from mbrl.models.mechanics.mechanism import Mechanism
 from tests.models.mechanics.rough import SPEC, crane, identified
 
@@ -14,9 +15,9 @@ A, B = STEP[:2, :2], STEP[:2, 2]
 
 
 def spring_filter(delay):
-    form = Form.of(SPRING, np.ones(2))
-    layout = Layout.of(form)
-    coefficients = np.zeros((1, layout.size))
+    form = series_form(SPRING, np.ones(2))
+    layout = form.terms.places(form)
+    coefficients = np.zeros((1, Layout.of(form).size))
     coefficients[0, layout.inertia], coefficients[0, layout.forces] = 2, [-8, -0.6, 3, 0]
     return KalmanFilter(Mechanism(form, coefficients), delay, np.array([1e-4, 0]), np.array([0.5]))
 
