@@ -42,6 +42,9 @@ class FreeBodyEnv(gym.Env, ABC):
     UP: int  # along the world's z axis
     motion: Array
     motors: Array
+    _trail: list[Array]
+    _step: int
+    _held: int
 
     def __init__(
         self,

@@ -41,7 +41,7 @@ class BlackBox(FittedModel, kind="BlackBox"):
     @classmethod
     def of(cls, chosen: Selection, physics: Physics | None) -> Self:
         steps, regressor = chosen.steps, chosen.regressor
-        mean = physics and physics.mean
+        mean = physics.mean if physics else None
         advance = through(steps.memory, steps.kinematics, mean_function(regressor), mean)
         online = chosen.surrogate is None or isinstance(regressor, Updatable)
         surrogates = [] if online else [chosen.surrogate]
@@ -91,7 +91,7 @@ class BlackBox(FittedModel, kind="BlackBox"):
             def function(x: Tensor) -> Tensor:
                 return own(x) + new.predict(x) - old.predict(x)
 
-        mean = self.physics and self.physics.mean
+        mean = self.physics.mean if self.physics else None
         return through(self.memory, self.fitted.kinematics, function, mean)
 
     def state(self) -> dict[str, Any]:

@@ -150,7 +150,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         if physics is not None:
             physics = physics.fit(steps, LONGEST_DELAY if self._memory is None else memory.actions)
             steps = steps.remembering(memory.changes, max(steps.memory.actions, physics.delay))
-        mean = physics and physics.mean
+        mean = physics.mean if physics else None
         kept = None
         if isinstance(former, BlackBox):
             actions = max(former.memory.actions, steps.memory.actions)

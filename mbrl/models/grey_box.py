@@ -53,7 +53,7 @@ class GreyBox(FittedModel, kind="GreyBox"):
         step = MechanismStep(fit.posterior.mean, memory)
         push = np.maximum(error, LEAST_PUSH * fit.residuals.usual * (fit.filter is not None))
         push = fit.pooled(push) * np.sqrt(fit.residuals.duration * spec.dt)
-        process_sd = np.bincount(form.velocities, push, n)[:n]
+        process_sd = form.on_states(push)[:n]
         sensor_sd = np.sqrt(fit.residuals.sensor[:n])
         states, actions = fit.states[steps.rows], steps.actions[steps.rows]
         origin, sd = states.mean(0), states.std(0)
@@ -154,7 +154,9 @@ class GreyBox(FittedModel, kind="GreyBox"):
     @cached_property
     def _mean_step(self) -> MechanismStep:
         mean = self.mechanism.mean.reformed(softness=self.softness).compact()
-        return MechanismStep(mean, self.memory, self.residual and mean_function(self.residual))
+        return MechanismStep(
+            mean, self.memory, mean_function(self.residual) if self.residual else None
+        )
 
     @torch.no_grad()
     def _next_reading(self, states: Array, actions: Array, last: Array) -> Array:

@@ -133,8 +133,8 @@ class _Rollout(torch.autograd.Function):
 def pack(transition: Transition, count: int) -> list[Model]:
     """The kernel's form of a transition, for each block of `count` particles."""
     f, space = transition.function, transition.space
-    geometry = [np.array(places, dtype=np.intp) for places in (space.angles, space.attitude)]
-    frame = _plain(transition.carry), _plain(transition.effect), *geometry
+    angles, attitude = (np.array(places, np.intp) for places in (space.angles, space.attitude))
+    frame = _plain(transition.carry), _plain(transition.effect), angles, attitude
     if isinstance(f, Expansion):
         return _sums(frame, f, count)
     assert isinstance(f, MechanismStep)
@@ -144,7 +144,7 @@ def pack(transition: Transition, count: int) -> list[Model]:
     if isinstance(f.residual, Expansion):
         no_carry = np.zeros((len(f.residual_effect), len(form.scale)))
         residuals = _sums(
-            (no_carry, np.ascontiguousarray(f.residual_effect), *geometry), f.residual, count
+            (no_carry, np.ascontiguousarray(f.residual_effect), angles, attitude), f.residual, count
         )
     return [
         Body(*frame, form, own, f.command, rest)

@@ -43,8 +43,7 @@ class LimitPenalty:
         with torch.enable_grad():
             depth = self.depth(copies).diagonal(0, 0, 2)
             (slopes,) = torch.autograd.grad(depth.sum(), copies)
-        depth = depth.numpy(force=True)
-        return depth, slopes.transpose(0, 1).nan_to_num().numpy() * (depth != 0)[..., None]
+        return depth.numpy(force=True), slopes.transpose(0, 1).nan_to_num().numpy()
 
     def loss(self, states: Tensor) -> Tensor:
         """(p,) for paths (p, T, n). Past a limit the trial is over, which must never pay."""

@@ -64,7 +64,7 @@ class MomentSearch:
         """The expected cost, in the units of the particles' `Objective`."""
         objective, (path, _) = self.search.objective, self._run(policy)
         total = self.simulate.costs(path, objective.cost)[0].sum() / objective.goal.cost_range
-        if objective.limits.columns:
+        if objective.limits:
             total = total + objective.limits.loss(self.simulate.cubature(path)[0]).mean()
         return total
 

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import itertools
 
@@ -11,7 +12,6 @@ from hypothesis import strategies as st
 import mbrl
 from mbrl.core import simd
 from mbrl.core.simd import view
-from mbrl.models.transition import Transition
 from mbrl.optim.base import TorchObjective
 from mbrl.policies.setpoints import SetPoints
 from mbrl.rollout.compiled import CompiledSimulator
@@ -108,7 +108,7 @@ def test_threads_change_nothing(monkeypatch):
 def test_the_compiled_jacobian_equals_autograds(name):
     model = MODELS[name]()
     step, states = model.transition(), problem(model, "rbf")[1].start
-    opaque = Transition(step.carry, step.effect, step.space, lambda x: step.function(x))
+    opaque = dataclasses.replace(step, function=lambda x: step.function(x))
     actions = np.full((len(states), model.spec.n_actions), 0.4)
     results = (MeanStep(transition).linearise(states, actions) for transition in (step, opaque))
     for found, expected in zip(*results, strict=True):

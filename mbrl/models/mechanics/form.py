@@ -58,9 +58,13 @@ class Form(NamedTuple):
         """The positions whose rate is a state, and those rates."""
         return self.positions[self.positions >= 0], self.velocities[self.positions >= 0]
 
-    def compact(self, used: np.ndarray) -> tuple["Form", np.ndarray]:
-        """The form that the `used` coefficients (c,) need, and the places of those it keeps."""
-        size = self.terms.size(self)
+    def on_states(self, values: Array) -> Array:
+        """`values` (k,) in the velocities' places, among zeros (n,)."""
+        return np.eye(self.n_states)[:, self.velocities] @ values
+
+    def compact(self, coefficients: Array) -> tuple["Form", np.ndarray]:
+        """The form that these `coefficients` (p, c) need, and the places of those it keeps."""
+        size, used = self.terms.size(self), np.count_nonzero(coefficients, axis=0) > 0
         terms, kept = self.terms.compact(self, used[:size])
         return self._replace(terms=terms), np.r_[np.flatnonzero(kept), size : len(used)]
 

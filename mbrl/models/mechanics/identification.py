@@ -204,7 +204,9 @@ def identify(record: Record, proposal: Proposal) -> Estimate:
             fit.step(floor, prune=prune)
         if stage < 2:
             fit = _with_best_delay(_with_saturation(fit, layout) if stage else fit, layout, longest)
-    fit.variance = BROAD * (fit.variance > 0)  # the terms that are left need no shrinking
+    fit.variance = np.where(
+        fit.variance > 0, BROAD, 0.0
+    )  # the terms that are left need no shrinking
     for _ in range(2):
         fit.step(floor)
     return fit

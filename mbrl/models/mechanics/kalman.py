@@ -42,9 +42,9 @@ class KalmanFilter(Saveable, kind="KalmanFilter"):
     @cached_property
     def process(self) -> Array:
         """Q (n, n), of white noise on the accelerations."""
-        form, density = self.mechanism.form, np.zeros(len(self.sensor))
+        form = self.mechanism.form
         (q, v), dt, drift = form.pairs, form.dt, form.terms.drift(form)
-        density[form.velocities] = self.disturbance
+        density = form.on_states(self.disturbance)
         variance = density * dt + drift**2 @ density * dt**3 / 3
         # Nothing in the model moves context, which follows its readings.
         context = ~drift.any(1) & ~np.isin(np.arange(len(drift)), form.velocities)

@@ -39,7 +39,7 @@ class Mechanism(Saveable, kind="Mechanism"):
 
     def compact(self) -> Self:
         """The same, without the terms that none of them has."""
-        form, kept = self.form.compact(self.coefficients.any(0))
+        form, kept = self.form.compact(self.coefficients)
         return type(self)(form, self.coefficients[:, kept])
 
     def reformed(self, **changes: float) -> Self:

@@ -128,18 +128,20 @@ class Segments:
         """Segments of `length` steps that start every `spacing` steps; by default end to end."""
         stride, resting = record.stride, record.spec.actuators.resting_action
         padding = np.tile(resting, (longest_delay + (_warm_up(record) + length) * stride, 1))
-        seen, valid, rows, steps, actions, passed = [], [], [], [], [padding], 0
+        parts: list[tuple[np.ndarray, ...]] = []
+        actions, passed = [padding], 0
         for path, sent in zip(record.paths, record.sent, strict=True):
             last = max(len(sent) - length * stride // 2, 1)
             starts = np.arange(0, last, (spacing or length + (length > 3)) * stride)
             index = starts[:, None] + stride * np.arange(length + 1)
-            seen.append(path[index.clip(max=len(sent))])
-            valid.append(index <= len(sent))
-            rows.append(passed + len(padding) * (len(rows) + 1) + starts)
-            steps.append(passed + starts)
+            rows = passed + len(padding) * (len(parts) + 1) + starts
+            parts.append(
+                (path[index.clip(max=len(sent))], index <= len(sent), rows, passed + starts)
+            )
             actions += [sent, padding]
             passed += len(sent)
-        segments = cls(record, *map(np.concatenate, (seen, valid, rows, steps, actions)))
+        seen, valid, rows, steps = map(np.concatenate, zip(*parts, strict=True))
+        segments = cls(record, seen, valid, rows, steps, np.vstack(actions))
         return segments.take(np.flatnonzero(~record.repeats[segments.steps]))
 
     def __len__(self) -> int:
@@ -158,7 +160,7 @@ class Segments:
 
     def simulate(self, form: Form, coefficients: Array, starts: Array) -> Array:
         """Paths (sets, S, T + 1, n), for sets of coefficients (sets, c) and starts (sets, S, n)."""
-        form, kept = form.compact(coefficients.any(0))
+        form, kept = form.compact(coefficients)
         blocks, (_, points, n) = to_blocks(coefficients[:, kept]), self.seen.shape
         paths = np.empty((len(blocks), len(self), points - 1, n, WIDTH))
         form = form._replace(dt=self.record.stride * self.record.spec.dt)

@@ -119,7 +119,7 @@ class MechanismFit:
         form, spec = self.posterior.mean.form, self.memory.spec
         if not spec.places:
             return pushes
-        sizes = np.bincount(form.velocities, pushes, form.n_states)
+        sizes = form.on_states(pushes)
         return spec.places.with_velocity(spec.n_states).pooled(sizes)[form.velocities]
 
     @property
@@ -171,7 +171,9 @@ class MechanismFit:
         """As `CrossValidated.rollout_errors`."""
         steps, spec, n = self.steps, self.memory.spec, self.memory.spec.n_states
         mechanisms = replace(self.posterior.mean, coefficients=self._held_out_means).compact()
-        step = MechanismStep(mechanisms, self.memory, self.residual and self._held_out_residuals)
+        step = MechanismStep(
+            mechanisms, self.memory, self._held_out_residuals if self.residual else None
+        )
         rows = starts + np.arange(horizon)[:, None, None]
         path = open_loop(step.transition(), self.states[starts], steps.actions[rows])[..., :n]
         return spec.as_read(path, steps.states[starts, :n], self.memory.derived) - steps.after[rows]
@@ -194,7 +196,8 @@ class MechanismFit:
     @cached_property
     def _pushed(self) -> np.ndarray:
         missed = abs(self.residuals.missed)
-        return (missed > np.maximum(CONFIRMED * robust_sd(missed), self.residuals.usual / 3)).any(1)
+        limit = np.maximum(CONFIRMED * robust_sd(missed), self.residuals.usual / 3)
+        return np.count_nonzero(missed > limit, axis=1) > 0
 
     def _training_rows(self, some: np.ndarray | slice) -> tuple[torch.Tensor, torch.Tensor]:
         step, left = MechanismStep(self.posterior.mean, self.memory), self.residuals

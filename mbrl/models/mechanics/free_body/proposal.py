@@ -14,6 +14,7 @@ from mbrl.models.mechanics.prior import POSSIBLE, UNUSUAL, USUAL, Guess, Prior, 
 from mbrl.models.mechanics.segments import Record
 from mbrl.system import rotations
 
+Prices = dict[tuple[int, int], float]  # of the products of two signals
 MOST_STEPS = 3000
 LENGTHS = 4, 16  # [steps] of a segment at least: the slow axes show their forces only so
 LAGS = 0.0, 0.5, 1.0, 2.0, 4.0, 8.0  # [steps] that are tried for the motors
@@ -54,79 +55,61 @@ class _Steps:
 
 
 def propose(record: Record) -> Proposal:
-    steps = _Steps.of(record)
+    steps, spec = _Steps.of(record), record.spec
     terms, form = _bare_form(record, steps)
     usual, candidates = _candidates(terms, form)
-    signals, turn = terms.signals(form, steps.with_motors(0, 0))
-    targets = _accelerations(terms, steps, signals, turn)
-    motors = len(terms.inputs) - record.spec.n_actions + np.arange(record.spec.n_actions)
+    targets = _accelerations(terms, steps, *terms.signals(form, steps.with_motors(0, 0)))
+    motors = range(len(terms.inputs) - spec.n_actions, len(terms.inputs))
     plain = [(ONE, POWERS + 3 * j + power) for j in motors for power in (0, 1)]
 
-    def rows_for(signals: Array, pairs: list[tuple[int, int]]) -> list[Row]:
-        return [
-            Row.of(_products(signals, [*usual[row], *pairs]), target, steps.kept)
-            for row, target in targets.items()
-        ]
+    def rows(signals: Array) -> list[Row]:
+        """With the usual terms, and each motor's simplest."""
+        inputs = (_products(signals, [*usual[row], *plain]) for row in targets)
+        return [Row.of(x, y, steps.kept) for x, y in zip(inputs, targets.values(), strict=True)]
 
     def misfit(slow: tuple[int, float]) -> float:
-        return sum(
-            row.misfit for row in rows_for(terms.signals(form, steps.with_motors(*slow))[0], plain)
-        )
+        return sum(row.misfit for row in rows(terms.signals(form, steps.with_motors(*slow))[0]))
 
     delays = range(0, record.longest_delay + 1, max(record.stride // 2, 1))
     delay, lag = min(itertools.product(delays, LAGS), key=misfit)
     signals = terms.signals(form, steps.with_motors(delay, lag))[0]
-    gravity = _gravity(targets, rows_for(signals, plain))
+    gravity = _gravity(targets, rows(signals))
     for row in {3, 4, 5} & {*targets}:
         targets[row] = targets[row] - gravity * signals[:, UP + row - 3]
 
-    prices = np.array([price for _, price in candidates])
-    pairs = [pair for pair, _ in candidates]
-    chosen = select(
-        rows_for(signals, plain),
-        [len(usual[row]) for row in targets],
-        _products(signals, pairs),
-        prices,
-    )
-    factors, values, sizes, price = [], [gravity], [abs(gravity)], [USUAL]
+    pairs, prices = [*candidates], np.array([*candidates.values()])
+    given = [len(usual[row]) for row in targets]
+    chosen = select(rows(signals), given, _products(signals, pairs), prices)
+    factors, table = [], [(gravity, 0.0, USUAL)]
     for (row, target), (picked, found) in zip(targets.items(), chosen, strict=True):
         own = dict(zip([*usual[row], *(pairs[i] for i in picked)], found, strict=True))
         for pair in own | dict.fromkeys(plain[::2]):  # any motor may yet matter to any row
+            size = target.std() / (np.sqrt(np.square(_products(signals, [pair])).mean()) or np.inf)
             factors.append((row, *pair))
-            values.append(own.get(pair, 0.0))
-            spread = np.sqrt(np.square(_products(signals, [pair])).mean())
-            sizes.append(target.std() / spread if spread else 0.0)
-            price.append(usual[row].get(pair, POSSIBLE))
+            table.append((own.get(pair, 0.0), size, usual[row].get(pair, POSSIBLE)))
     form = form._replace(terms=terms._replace(factors=np.array(factors)))
-    prior, guess = _prior(form, record, np.array(values), np.array(sizes), np.array(price))
-    guess.weights[Layout.of(form).lag[0]] = (
-        lag * record.spec.dt / prior.basis[-record.spec.n_actions, -1]
-    )
-    return Proposal(form, prior, [guess._replace(delay=delay)], LENGTHS)
+    prior, weights = _prior(form, record, np.array(table), lag * spec.dt)
+    return Proposal(form, prior, [Guess(weights, 1.0 * prior.core, delay)], LENGTHS)
 
 
-def _prior(
-    form: Form, record: Record, values: Array, sizes: Array, price: Array
-) -> tuple[Prior, Guess]:
-    """The motors share one lag, and the products stand in for dead zones and saturation."""
-    layout, own = Layout.of(form), slice(len(values))
+def _prior(form: Form, record: Record, table: Array, lag: float) -> tuple[Prior, Array]:
+    """And the weights, from a `table` (t + 1, 3) of each term's value, usual size and price.
+
+    The motors share one `lag` [s], and the products stand in for dead zones and saturation.
+    """
+    layout = Layout.of(form)
+    values, sizes, prices = np.pad(table, [(0, layout.size - len(table)), (0, 0)]).T
     row, left, right = form.terms.factors.T  # type: ignore[attr-defined]
     drag = 1 + np.flatnonzero((row < 6) & (left == ONE) & np.isin(right - POWERS - 3 * row, (0, 1)))
-    values[drag] = values[drag].clip(max=0)  # or the model could run away
-    sd, prices, weights = (
-        np.zeros(layout.size),
-        np.full(layout.size, UNUSUAL),
-        np.zeros(layout.size),
-    )
-    sd[own], prices[own] = np.maximum(sizes, abs(values)), price
-    sd[drag] *= -1
-    weights[own] = np.divide(values, sd[own], out=0 * values, where=sd[own] != 0)
-    basis = np.diag(sd)
-    basis[layout.lag[0], layout.lag] = max(record.spec.dt, 0.2 / record.rate)
-    positive, core = np.arange(layout.size) >= layout.dry[0], weights != 0
-    positive[drag] = core[drag] = core[layout.lag[0]] = True
-    prior = Prior(0 * sd, basis, prices, positive, np.zeros(layout.size, bool), core)
-    return prior, Guess(weights, 1.0 * core, 0)
+    shared, sd = layout.lag[0], np.maximum(sizes, abs(values))
+    values[drag], sd[drag] = values[drag].clip(max=0), -sd[drag]  # or the model could run away
+    values[shared], prices[shared] = lag, UNUSUAL
+    sd[shared] = max(record.spec.dt, 0.2 / record.rate)
+    basis, weights = np.diag(sd), np.divide(values, sd, out=0 * sd, where=sd != 0)
+    basis[shared, layout.lag] = sd[shared]
+    positive = np.isin(np.arange(layout.size), [*drag, shared])
+    core = (weights != 0) | (positive & (sd != 0))
+    return Prior(0 * sd, basis, prices, positive, np.zeros(layout.size, bool), core), weights
 
 
 def _bare_form(record: Record, steps: _Steps) -> tuple[Products, Form]:
@@ -199,7 +182,7 @@ def _accelerations(terms: Products, steps: _Steps, signals: Array, turn: Array) 
     if terms.in_world:
         rates[:, 3:6] = (turn.mT @ rates[:, 3:6, None])[..., 0]
     else:
-        rates[:, 3:6] += np.cross(*np.hsplit(signals[:, POWERS : POWERS + 18 : 3], 2))
+        rates[:, 3:6] += np.cross(steps.states[:, inputs[:3]], steps.states[:, inputs[3:6]])
     shown = ~np.isin(inputs, spec.index(spec.context))
     shown[3:6] = inputs[5] >= 0
     return {int(row): rates[:, row] for row in np.flatnonzero(shown)}
@@ -212,13 +195,11 @@ def _gravity(targets: dict[int, Array], rows: list[Row]) -> float:
     return float((values / variances).sum() / (1 / variances).sum()) if found else 0.0
 
 
-def _candidates(
-    terms: Products, form: Form
-) -> tuple[list[dict[tuple[int, int], float]], list[tuple[tuple[int, int], float]]]:
+def _candidates(terms: Products, form: Form) -> tuple[list[Prices], Prices]:
     """For each row the products that a rigid body has, and then all others, with their prices."""
     first = POWERS + 3 * np.arange(len(terms.inputs))
     count = len(first) - len(form.scale) + form.n_states
-    usual: list[dict[tuple[int, int], float]] = []
+    usual: list[Prices] = []
     for row in range(count):
         own = {(ONE, first[row]): USUAL, (ONE, ONE): POSSIBLE}
         if row < 6:
@@ -245,7 +226,7 @@ def _candidates(
         if len({(s - POWERS) // 3 for s in pair}) == 2
     )
     pairs |= dict.fromkeys([*on_fins, *together], 2 * UNUSUAL)
-    return usual, list(pairs.items())
+    return usual, pairs
 
 
 def _pair(signals: np.ndarray) -> tuple[int, int]:
