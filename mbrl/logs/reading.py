@@ -13,7 +13,7 @@ from mbrl.logs.columns import Header, Time, Wanted
 from mbrl.logs.conversion import Conversion, Units
 from mbrl.logs.formats import Source, open_sheets, source_names
 from mbrl.logs.recording import Recording
-from mbrl.logs.resampling import held, measured, overlap, resample
+from mbrl.logs.resampling import held, is_sampled, measured, overlap, resample
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
@@ -90,15 +90,18 @@ def read_log(
     sheets = open_sheets(source, wanted, encoding)
     recording = Recording.of(sheets, wanted, conversion, period or spec.dt)
     signals, dt = recording.signals, spec.dt
-    for name in (states := [name for name in spec.states if name in signals]):
+    logged = [name for name in spec.states if name in signals]
+    sampled = [name for name in logged if is_sampled(name, signals[name], spec)]
+    for name in sampled:
         check_rate(name, signals[name], dt)
     check_motion(signals, spec)
 
-    spans = {name: measured(signals[name], dt) for name in states}
+    spans = {name: measured(signals[name], dt) for name in sampled}
     seen = overlap(spans.values())
-    for name in spec.actions if len(seen) else ():
-        spans[name] = held(signals[name], dt, seen, recording.restarts, hold)
-    episodes, covered = resample(signals, spec, overlap(spans.values()))
+    for name in signals.keys() - sampled if len(seen) else ():
+        longest = hold if name in spec.actions else np.inf
+        spans[name] = held(signals[name], dt, seen, recording.restarts, longest)
+    episodes, covered = resample(signals, sampled, spec, overlap(spans.values()))
     if not episodes:
         raise account.no_step(recording, dt)
 

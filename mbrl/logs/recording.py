@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from mbrl.logs.columns import Column, Wanted
 from mbrl.logs.conversion import Conversion
 from mbrl.logs.sheet import Sheet, check_size
 from mbrl.logs.signals import Signal, Table
+from mbrl.system.space import ROTATIONS
 from mbrl.system.spec import SystemSpec
 
 
@@ -60,6 +62,8 @@ class Recording:
                     f"{first.sheet.where(first.lines[0])}: the column for {name!r} is empty "
                     "throughout."
                 )
+        if spec.body:
+            signals |= _attitude({name: signals[name] for name in spec.body.attitude})
         return cls(signals, tables, restarts)
 
 
@@ -161,3 +165,25 @@ def _signal(name: str, tables: Sequence[Table], columns: Sequence[Column]) -> Si
             "in `columns` or, if they are separate runs, read each by itself."
         )
     return Signal(time, values, columns[0].unit, tables) if len(time) else None
+
+
+def _attitude(parts: Mapping[str, Signal]) -> dict[str, Signal]:
+    """A quaternion's four signals without flips of their sign, which interpolation would cross."""
+    first, names = next(iter(parts.values())), ", ".join(parts)
+    time = reduce(np.intersect1d, (part.time for part in parts.values()))
+    if len(time) < 0.5 * len(first.time):
+        raise InputError(f"{first.where(0)}: {names} are one quaternion, but not logged together.")
+    q = np.transpose([part.values[np.searchsorted(part.time, time)] for part in parts.values()])
+    norms = np.linalg.norm(q, axis=1)
+    ready = norms > 0  # a sensor sends zeros until it has an estimate
+    if (wrong := (abs(norms - 1) > 0.1) & (ready | ~ready.any())).any():
+        raise InputError(
+            f"{first.where(np.searchsorted(first.time, time[wrong.argmax()]))}: {names} have a "
+            f"norm of {norms[wrong.argmax()]:.3g}, and a quaternion's is 1. Check `columns`."
+        )
+    q = ROTATIONS.unwrap(ROTATIONS.normalised(q[ready]))
+    q *= -1 if q[0, 0] < 0 else 1
+    return {
+        name: replace(part, time=time[ready], values=values)
+        for (name, part), values in zip(parts.items(), q.T, strict=True)
+    }

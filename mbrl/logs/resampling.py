@@ -4,7 +4,7 @@ A state is known between readings that are close enough, and an action while its
 Each span of time in which all are known becomes an episode. Spans are arrays (k, 2) [s].
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -21,6 +21,12 @@ ON_GRID = 1e-4  # [steps] nearer than this is the rounding of a printed time
 def longest_interval(signal: Signal, dt: float) -> float:
     """[s] between samples that still follow each other."""
     return GAP * max(dt, signal.period)
+
+
+def is_sampled(name: str, state: Signal, spec: SystemSpec) -> bool:
+    """Whether a state is interpolated. Context that is logged seldom, such as a goal, is held."""
+    steady = len(state.time) > 1 and np.diff(state.time).max() <= GAP * spec.dt
+    return steady or name not in spec.context or len(spec.context) == spec.n_states
 
 
 def measured(state: Signal, dt: float) -> Array:
@@ -76,27 +82,28 @@ def within(time: Array, spans: Array, margin: float = 0.0) -> np.ndarray:
 
 
 def resample(
-    signals: Mapping[str, Signal], spec: SystemSpec, spans: Array
+    signals: Mapping[str, Signal], sampled: Sequence[str], spec: SystemSpec, spans: Array
 ) -> tuple[list[Episode], Array]:
     """An episode for each span that is long enough, and the spans that they cover."""
     derived = [name for name in spec.states if name not in signals]
     # The grid starts on a reading of the slowest state, which interpolation would blur the most.
-    slowest = max((signals[n] for n in spec.states if n in signals), key=lambda s: s.period)
+    slowest = max((signals[name] for name in sampled), key=lambda signal: signal.period)
     firsts = np.searchsorted(slowest.time, spans[:, 0] - ON_GRID * spec.dt)
     episodes, covered = [], []
     for start, end in zip(np.append(slowest.time, np.inf)[firsts], spans[:, 1], strict=True):
         if (steps := int(max((end - start) / spec.dt + ON_GRID, 0))) == 0:
             continue
-        states, actions = np.zeros((steps + 1, spec.n_states)), []
+        grid, states, actions = np.arange(steps + 1), np.zeros((steps + 1, spec.n_states)), []
         for place, name in enumerate(spec.states):
             if name in signals:
                 clock, values = _cut(signals[name], start, steps, spec.dt)
                 path = spec.space.coordinate(place).unwrap(values)[:, 0]
-                states[:, place] = np.interp(np.arange(steps + 1), clock, path)
+                latest = path[np.searchsorted(clock, grid, side="right") - 1]
+                states[:, place] = np.interp(grid, clock, path) if name in sampled else latest
         for name in spec.actions:
             clock, values = _cut(signals[name], start, steps, spec.dt)
             actions.append(step_means(np.append(0, clock[1:]), values, steps))
-        states = spec.derive(states, derived)
+        states = spec.derive(spec.space.normalised(states), derived)
         halted = spec.broken_limit(states[-1]) is not None
         episodes.append(Episode(states, np.hstack(actions), terminated=halted, derived=derived))
         covered.append((start, start + steps * spec.dt))

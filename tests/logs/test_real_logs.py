@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import pyulog
 import scipy.io
+from scipy.spatial.transform import Rotation
 
 import mbrl
 from mbrl.logs.survey import survey
@@ -68,3 +69,15 @@ def test_a_flight_log():
     assert episode.observations[:, 0] == pytest.approx(expected, abs=1e-4)
     found = {signal.name: signal for signal in survey(FOLDER / "px4/sample.ulg").signals}
     assert found["sensor_combined/gyro_rad[0]"].period == pytest.approx(0.004)
+
+
+def test_a_flight_logs_attitude():
+    body = mbrl.FreeBody([*"wxyz"], ["roll", "pitch", "yaw"])
+    spec = mbrl.SystemSpec(body.names, {"u": (-1, 1)}, 0.05, body=body)
+    columns = {name: f"vehicle_attitude/q[{i}]" for i, name in enumerate(body.attitude)}
+    columns |= {name: f"vehicle_attitude/{name}speed" for name in body.angular_velocity}
+    columns["u"] = "actuator_controls_0/control[0]"
+    (episode,) = mbrl.read_log(FOLDER / "px4/sample.ulg", spec, columns=columns)
+    attitudes = Rotation.from_quat(episode.observations[:, :4], scalar_first=True)
+    turned, spin = (attitudes[:-1].inv() * attitudes[1:]).as_rotvec(), episode.observations[:, 4:]
+    assert np.std(turned / 0.05 - (spin[1:] + spin[:-1]) / 2) < 0.15 * spin.std()

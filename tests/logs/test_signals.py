@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 import mbrl
 from tests.logs.samples import CLEAN, NANOSECONDS, SPEC, THETA, TIME, TORQUE, assert_clean
@@ -227,3 +228,34 @@ def test_only_what_looks_like_a_rollover_is_taken_for_one():
     tick = 2 * np.pi / 65_000  # it wraps with the turn, a little before 16 bits do
     (episode,) = mbrl.read_log(CLEAN.assign(theta=counts % 65_000), SPEC, units={"theta": tick})
     assert episode.observations[:, 0] == pytest.approx(tick * counts)
+
+
+def test_context_that_is_logged_seldom_is_held_and_never_known_early():
+    spec = mbrl.SystemSpec(["goal", "theta"], {"torque": (-2, 2)}, 0.05, context=["goal"])
+    goals = pd.DataFrame({"time": [-3, 0.51, 1.5], "goal": [1, 2, 3]})
+    (episode,) = mbrl.read_log([goals, CLEAN], spec)
+    assert episode.observations[:, 0] == pytest.approx(np.repeat([1, 2, 3], [11, 19, 11]))
+    assert episode.observations[:, 1] == pytest.approx(THETA)
+
+
+def test_a_quaternion_reads_alike_with_flips_of_its_sign():
+    def attitude(time):
+        return Rotation.from_rotvec(np.outer(0.3 + 4 * time, [0.6, 0, 0.8]))
+
+    def read(q):
+        frame = pd.DataFrame({"t": time, "q": list(q), "p": 2.4, "q_rate": 0, "r": 3.2, "u": 0})
+        return mbrl.read_log(frame, spec, columns={n: f"q[{i}]" for i, n in enumerate("wxyz")})[0]
+
+    body = mbrl.FreeBody([*"wxyz"], ["p", "q_rate", "r"])
+    spec = mbrl.SystemSpec(["p", *"wxyz", "q_rate", "r"], {"u": (-1, 1)}, 0.05, body=body)
+    time = 0.037 * np.arange(60)
+    q = attitude(time).as_quat(scalar_first=True)
+    episode = read(q * np.resize([-1, 1, 1], (60, 1)))
+    assert episode.observations == pytest.approx(read(q).observations, abs=1e-12)
+    found = episode.observations[:, 1:5]
+    assert np.linalg.norm(found, axis=1) == pytest.approx(1, abs=1e-9)
+    exact = attitude(0.05 * np.arange(len(found)))
+    assert (Rotation.from_quat(found, scalar_first=True) * exact.inv()).magnitude().max() < 1e-4
+    assert len(read(q * (time > 0.1)[:, None])) == 41
+    with pytest.raises(mbrl.InputError, match="row 0: w, x, y, z have a norm of 2"):
+        read(2 * q)
