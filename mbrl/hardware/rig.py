@@ -15,6 +15,7 @@ from mbrl.core.storage import PathLike
 from mbrl.logs.reading import Log, read_log
 from mbrl.policies.explorer import first_exploration
 from mbrl.search.starts import Starts
+from mbrl.system.body import FreeBody
 from mbrl.system.costs import GoalCost, QuadraticCost, SaturatingCost
 from mbrl.system.spec import SystemSpec
 
@@ -56,6 +57,9 @@ def read_rig(path: PathLike) -> Rig:
             _check_table(f"[{name}]", table, keys)
         if missing := [key for key in ("states", "actions", "dt") if key not in settings]:
             raise InputError(f"`{missing[0]}` is missing. Plain keys go above the first [table].")
+        if "body" in settings:
+            _check_table("[body]", settings["body"], [f.name for f in dataclasses.fields(FreeBody)])
+            settings["body"] = FreeBody(**settings["body"])
         spec = SystemSpec(**settings)
         rig = Rig(spec, _cost(spec, cost), log, learner)
         _check_angle_limits(spec)

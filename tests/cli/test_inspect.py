@@ -94,3 +94,15 @@ hold = inf
     assert not command("add", "rig", "encoder.parquet+u.csv")
     assert_clean(load("rig/learner.mbrl").episodes)
     assert "named twice" in command("fit", "encoder.parquet+u.csv", "u.csv", "--spec", "rig.toml")
+
+
+def test_the_rigs_file_may_describe_a_body():
+    flips = np.resize([1, -1], len(TIME))
+    signals = dict.fromkeys("xyzpqru", 0) | {"t": TIME, "w": flips}
+    pd.DataFrame(signals).to_csv("a.csv", index=False)
+    Path("rig.toml").write_text(
+        f"states = {[*'wxyzpqr']}\nactions = {{ u = [-1, 1] }}\ndt = 0.075\n"
+        f"[body]\nattitude = {[*'wxyz']}\nangular_velocity = {[*'pqr']}\n"
+    )
+    (episode,) = mbrl.read_rig("rig.toml").read_log("a.csv")
+    assert episode.observations[:, 0] == pytest.approx(1)
