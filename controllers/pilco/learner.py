@@ -1,7 +1,7 @@
 """The PILCO learner (after Deisenroth and Rasmussen, ICML 2011)."""
 
 import copy
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import gymnasium as gym
@@ -11,15 +11,16 @@ from controllers.pilco.diagnosis import diagnose, has_stalled
 from controllers.pilco.improvement import by_moments, by_particles
 from controllers.pilco.settings import Settings
 from mbrl.core.devices import device_or_cpu
-from mbrl.core.errors import Array, InputError
+from mbrl.core.errors import Array
 from mbrl.learner.history import Trial
-from mbrl.learner.interaction import spec_of, task_of
+from mbrl.learner.learned_cost import LearnedCost
 from mbrl.learner.model_learner import ModelLearner
-from mbrl.learner.rewards import LearnedCost, failures, infer_limits, learn_cost
+from mbrl.learner.problem import Problem
+from mbrl.learner.tasks import longest_repeat
 from mbrl.models.base import ForwardModel
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.base import Policy
-from mbrl.policies.decoded import DecodedPolicy
+from mbrl.policies.decoded import DecodedPolicy, on_observations, on_states
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.tube import InTube
 from mbrl.rollout.closed_loop import rehearse, simulate_policy
@@ -28,7 +29,7 @@ from mbrl.rollout.moments.path import gp_of
 from mbrl.search.search import PolicySearch
 from mbrl.search.starts import Starts
 from mbrl.system.costs import Cost, GoalCost, check_cost, step_costs
-from mbrl.system.decoding import Decoding, below_speed_caps, discover
+from mbrl.system.decoding import Decoding
 from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.spec import SystemSpec
 
@@ -38,6 +39,7 @@ HORIZON_STEPS, HORIZON_TIME, MOST_STEPS = 200, 4.0, 1000
 PARTICLES = 64  # in a forecast
 SHORTEST_GUESS = 60  # [steps] the horizon while every episode has been cut short
 SCARCE = 8  # data is scarce below this many steps for each state and action
+NO_REWARD = "No reward has told one state from another yet, so the next trial seeks new states."
 
 
 class PILCO(ModelLearner, kind="PILCO"):
@@ -80,46 +82,46 @@ class PILCO(ModelLearner, kind="PILCO"):
             check_cost(cost, spec)
         if own.propagation == "moments":
             gp_of(self.model)
-        self.decoding = Decoding.identity(spec)
         self._policy: NetworkPolicy | None = None
         self.forecast: Forecast | None = None
         self.last_forecast: Forecast | None = None
         self._predicts_cost = cost is not None
+        self._learned_cost: Cost | None = None
 
     @classmethod
-    def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
-        """A learner for any environment with Box spaces.
+    def _when_told_nothing(cls, env: gym.Env, settings: dict[str, Any]) -> dict[str, Any]:
+        if settings.get("model") is not None or not isinstance(settings.get("network", ""), str):
+            return {}
+        own_clock = any(settings.get(name) for name in ("first_policy", "horizon"))
+        plain = not settings.get("discover", True)
+        return {"discover": True, "repeat": 1 if own_clock or plain else longest_repeat(env)}
 
-        It takes the environment's `system_spec` and `cost` if it has them. Otherwise the spec
-        comes from the spaces and the data, and the cost from the rewards.
-        """
-        spec, own_cost = task_of(env)
-        if spec is not None:
-            return cls(spec, cost or own_cost, **settings)
-        if isinstance(cost, GoalCost):
-            return cls(cost.spec, cost, **settings)
-        plain = settings.get("model") is None and isinstance(settings.get("network", ""), str)
-        return cls(spec_of(env), cost, **{"discover": plain, **settings})
-
-    def _solution(self) -> NetworkPolicy | DecodedPolicy | None:
-        if self._policy is None or not self.decoding.joins_columns:
-            return self._policy
-        return DecodedPolicy(self.decoding, self._policy)
+    def _solution(self) -> Policy | None:
+        return None if self._policy is None else on_observations(self.decoding, self._policy)
 
     def _policy_of(self, solution: Policy | None) -> Policy:
         return self._first() if solution is None else copy.deepcopy(solution)
 
     def _explore(self, policy: Policy) -> Policy:
         noise = self.settings.exploration or 0.0
-        if self._policy is not None:
+        decoding = policy.decoding if isinstance(policy, DecodedPolicy) else None
+        if self._improvements and self._policy is None:  # no reward has shown the way yet
+            decoding, policy, noise = self.decoding, self._curious(), 0.0
+        elif self._policy is not None:
             self._set_goal_for(policy, len(self.history) + 1)
             size = self.spec.n_states + self.spec.n_actions
             scarce = sum(map(len, self.episodes)) < SCARCE * size
             noise *= (scarce or self.history[-1].stalled == "search") / 4
+        elif (repeat := self.settings.repeat) > 1:
+            decoding = replace(Decoding.identity(self.spec), repeat=repeat)
         if isinstance(policy, NetworkPolicy) and self.spec.state_limits:
             policy = self._watched(policy)
-        guided = self._policy is not None or self.first_policy is not None
-        return self._guarded(policy, noise, guided=guided, fallback=self.fallback)
+        guided = bool(self._improvements) or self.first_policy is not None
+        guard: dict[str, Any] = {"guided": guided, "fallback": self.fallback}
+        policy = self._guarded(
+            on_states(policy), noise, **guard, repeat=decoding.repeat if decoding else 1
+        )
+        return on_observations(decoding, policy) if decoding else policy
 
     def _watched(self, policy: NetworkPolicy) -> Policy:
         """`policy` in the tube that the model forecasts for it, which the limit guard respects."""
@@ -146,28 +148,38 @@ class PILCO(ModelLearner, kind="PILCO"):
         model, decoding = self._planning_model, self.decoding
         episode = simulate_policy(model, policy, start, steps, decoding)
         if self.cost is None:
-            cost = learn_cost(model.spec, [decoding.episode(e) for e in self.episodes])
-            episode.rewards = -step_costs(cost, decoding.episode(episode))
+            if self._learned_cost is None:
+                return None
+            decoded = replace(decoding, repeat=1).episode(episode)
+            episode.rewards = -step_costs(self._learned_cost, decoded)
         return episode
 
     def _assess(self, episode: Episode, trial: Trial) -> None:
         super()._assess(episode, trial)
-        trial.plant_seconds = len(episode) * self.model.spec.dt  # the step may be a discovered one
-        if self.forecast is not None:
+        trial.plant_seconds, repeat = len(episode) * self._plant_step, self.decoding.repeat
+        if self._improvements:
             decoded = self.decoding.episode(episode.completed(self.spec))
             trial.model_error = self._planning_model.error(decoded)
-            if self._predicts_cost and (last := len(episode) - 1) < len(self.forecast.cost):
-                trial.predicted_cost = float(self.forecast.cost[last])
-                trial.predicted_spread = float(self.forecast.spread[last])
+            forecast, last = self.forecast, len(decoded) - 1
+            if forecast and self._predicts_cost and last < len(forecast.cost):
+                trial.predicted_cost = repeat * float(forecast.cost[last])
+                trial.predicted_spread = repeat * float(forecast.spread[last])
+
+    @property
+    def _plant_step(self) -> float:
+        """[s], which may have been discovered."""
+        return self.model.spec.dt / self.decoding.repeat
 
     def _improve(self, rng: np.random.Generator) -> None:
-        settings, episodes = self.settings, as_episodes(self.episodes, self.spec)
-        failed = failures(episodes, [self._step_costs(e, i) for i, e in enumerate(episodes, 1)])
-        decoding = discover(self.spec, episodes) if settings.discover else self.decoding
-        episodes = [decoding.episode(episode) for episode in episodes]
-        smooth = below_speed_caps(decoding.spec, episodes) if settings.discover else episodes
-        model, body = self._fit(decoding.spec, smooth)
-        search = self._search(body or model, decoding, episodes, failed, rng)
+        settings, problem = self.settings, self._problem(self.settings.repeat)
+        decoding, trial = problem.decoding, self.history[-1]
+        model, body = self._fit(problem.spec, problem.smooth)
+        if problem.cost is None:
+            self.model, self.rigid_body, self.decoding = model, body, decoding
+            self._policy, trial.plant_seconds = None, trial.steps * self._plant_step
+            trial.remark(NO_REWARD)
+            return
+        search = self._search(body or model, problem, rng)
         if settings.propagation == "moments":
             policy, forecast = by_moments(search, self._networks())
         else:
@@ -188,38 +200,27 @@ class PILCO(ModelLearner, kind="PILCO"):
         same_states = decoding.spec.states == self.decoding.spec.states
         self.model, self.rigid_body, self.decoding, self._policy = model, body, decoding, policy
         self.forecast, self.last_forecast = forecast, promised if same_states else None
-        self._predicts_cost = self.cost is not None or isinstance(
-            search.objective.cost, LearnedCost
-        )
-        trial = self.history[-1]
-        trial.plant_seconds = trial.steps * model.spec.dt
+        predicts = isinstance(problem.cost, LearnedCost) and problem.cost.form != "shaped"
+        self._learned_cost = problem.cost if predicts else None
+        self._predicts_cost = self.cost is not None or predicts
+        trial.plant_seconds = trial.steps * self._plant_step
         if stalled and not trial.stalled:
             trial.stalled = stalled
             trial.remark(advice)
 
     def _networks(self) -> list[NetworkPolicy]:
         """Where a search may start: from the proven policy, and from the newest."""
-        proven = self.policy if self._incumbent else None
-        proven = proven.policy if isinstance(proven, DecodedPolicy) else proven
+        proven = on_states(self.policy) if self._incumbent else None
         return [p for p in (proven, self._policy) if isinstance(p, NetworkPolicy)]
 
     def _search(
-        self,
-        model: ForwardModel,
-        decoding: Decoding,
-        episodes: Sequence[Episode],
-        failed: Sequence[bool],
-        rng: np.random.Generator,
+        self, model: ForwardModel, problem: Problem, rng: np.random.Generator
     ) -> PolicySearch:
         """The search problem, in the model's states."""
-        settings, own = self.settings, self.cost
-        starts, cost = Starts.read(self.spec, settings.start, settings.start_spread), own
-        if own is None:
-            cost = learn_cost(model.spec, episodes)
-        elif decoding.joins_columns:
-            cost = lambda states, actions: own(decoding.encode(states), actions)  # noqa: E731
-        elif isinstance(own, GoalCost):
-            cost = own.with_goal(settings.middle_goal)
+        settings, decoding, episodes = self.settings, problem.decoding, problem.episodes
+        starts, cost = Starts.read(self.spec, settings.start, settings.start_spread), problem.cost
+        if isinstance(cost, GoalCost):
+            cost = cost.with_goal(settings.middle_goal)
         assert cost is not None
         starts = Starts(
             None if starts.states is None else decoding.decode(starts.states),
@@ -228,9 +229,8 @@ class PILCO(ModelLearner, kind="PILCO"):
         longest = max(map(len, episodes))
         stride = model.for_control().fitted.stride
         timed = min(round(HORIZON_TIME / model.spec.dt), MOST_STEPS * stride)
-        horizon = max(2 * longest, SHORTEST_GUESS * stride) if all(failed) else longest
+        horizon = max(2 * longest, SHORTEST_GUESS * stride) if all(problem.failed) else longest
         horizon = min(horizon, max(HORIZON_STEPS * stride, timed))
-        limits = infer_limits(model.spec, episodes, failed)
         return PolicySearch(
             model,
             cost,
@@ -239,7 +239,7 @@ class PILCO(ModelLearner, kind="PILCO"):
             rng,
             starts,
             settings.engine,
-            limits,
+            problem.stops | problem.limits,
             settings.goals,
         )
 
@@ -253,14 +253,10 @@ class PILCO(ModelLearner, kind="PILCO"):
     def _step_costs(self, episode: Episode, trial: int) -> Array:
         if isinstance(self.cost, GoalCost):
             return step_costs(self.cost.with_goal(self.settings.goal_of_trial(trial)), episode)
-        if self.cost is not None:
-            return step_costs(self.cost, episode)
-        if episode.rewards is None:
-            raise InputError("The episode has no rewards, and the learner no cost. Give either.")
-        return -episode.rewards
+        return super()._step_costs(episode, trial)
 
     def state(self) -> dict[str, Any]:
-        learned = "_policy", "decoding", "forecast", "last_forecast", "_predicts_cost"
+        learned = "_policy", "forecast", "last_forecast", "_predicts_cost", "_learned_cost"
         return self._state(self.settings.state(), *learned)
 
     @classmethod

@@ -36,7 +36,9 @@ class Settings:
         start, start_spread: the state (or several) that episodes start in, and the standard
             deviation round it, by name or in order. By default both come from the episodes.
         goals: (low, high) for states whose goal the policy's `set_goal` may then move.
-        discover: whether to look for angles and velocities that the spec doesn't name.
+        discover: whether to look for angles, velocities, context and entries that follow from
+            others, which the spec doesn't name.
+        repeat: with `discover`, the most steps for which an action may be held.
         rigid_body: whether the model may be a mechanism. Moment matching always uses the GP.
         network: "rbf", "linear", or a torch module as `NetworkPolicy` describes it.
         propagation: "particles", or "moments" for the original PILCO's moment matching.
@@ -52,6 +54,7 @@ class Settings:
     start_spread: ByName | None = None
     goals: Limits | None = None
     discover: bool = False
+    repeat: int = 1
     rigid_body: bool = True
     network: Network = "rbf"
     propagation: Literal["particles", "moments"] = "particles"
@@ -96,6 +99,9 @@ class Settings:
             raise InputError(
                 "`discover` is for a spec without angles, velocities, limits or `goals`."
             )
+        own.repeat = as_count("repeat", own.repeat)
+        if own.repeat > 1 and not own.discover:
+            raise InputError("`repeat` needs `discover`. A spec's own `dt` is the control period.")
         own.rigid_body = own.rigid_body and own.propagation == "particles"
         own.device = check_device(own.device)
         own.particles = as_count("particles", own.particles, 2)

@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +11,7 @@ from mbrl.core.errors import Array, InputError, as_array, as_count
 from mbrl.learner.tasks import action_space, check_env, spec_of, task_of
 from mbrl.policies.trained import as_function
 from mbrl.system.episode import Episode
+from mbrl.system.observations import has_parts, parts_of
 
 __all__ = ["action_space", "check_env", "run_episode", "spec_of", "task_of"]
 
@@ -66,5 +66,5 @@ def _cast(action: Any, space: gym.spaces.Box) -> Array:
 
 
 def _is_finite(observation: Any) -> bool:
-    parts = observation.values() if isinstance(observation, Mapping) else [observation]
+    parts = parts_of(observation).values() if has_parts(observation) else [observation]
     return all(np.isfinite(part).all() for part in parts)

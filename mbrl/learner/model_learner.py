@@ -2,17 +2,25 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
 
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import given
+from mbrl.learner.curiosity import Curious
+from mbrl.learner.endings import failures
+from mbrl.learner.problem import Problem
 from mbrl.learner.state_learner import StateLearner, check_stoppable
+from mbrl.learner.tasks import spec_of, task_of
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.rigid_body import RigidBody
 from mbrl.policies.base import Policy
 from mbrl.policies.function import FunctionPolicy
-from mbrl.system.costs import Cost
-from mbrl.system.episode import Episode
+from mbrl.system.costs import Cost, GoalCost, step_costs
+from mbrl.system.decoding import Decoding
+from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.spec import SystemSpec
 
 
@@ -20,6 +28,10 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
     """Holds the user's `first_policy` and `fallback`, the model, and a rigid body beside it.
 
     With `discovers`, the model's spec is found from the data, so it may differ from `spec`.
+    Without a cost, that comes from the rewards.
+
+    Attributes:
+        decoding: from observations to the model's states, as last found.
     """
 
     def __init__(
@@ -41,10 +53,50 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
         if not discovers and self.model.spec != spec:
             raise InputError("The model was made for another spec than the learner's.")
         self.rigid_body: Dynamics | None = None
+        self.decoding, self._discovers = Decoding.identity(spec), discovers
         self._tries_rigid_body = rigid_body
         # Wrapping them checks them.
         self.first_policy = FunctionPolicy(spec, first_policy, "first_policy").function
         self.fallback = FunctionPolicy(spec, fallback, "fallback").function
+
+    @classmethod
+    def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
+        """A learner for any environment with continuous actions, and a Box or Dict of readings.
+
+        It takes the environment's `system_spec` and `cost` if it has them. Otherwise the spec
+        comes from the spaces and the data, and the cost from the rewards.
+        """
+        spec, own_cost = task_of(env)
+        if spec is not None:
+            return cls(spec, cost or own_cost, **settings)
+        if isinstance(cost, GoalCost):
+            return cls(cost.spec, cost, **settings)
+        return cls(spec_of(env), cost, **cls._when_told_nothing(env, settings) | settings)
+
+    @classmethod
+    def _when_told_nothing(cls, env: gym.Env, settings: dict[str, Any]) -> dict[str, Any]:
+        """The settings' defaults for an environment without a spec."""
+        return {"discover": settings.get("model") is None}
+
+    def _problem(self, repeat: int = 1) -> Problem:
+        """What the episodes say of the plant and the task. An action may be held for `repeat`."""
+        episodes = as_episodes(self.episodes, self.spec)
+        failed = failures(episodes, [self._step_costs(e, i) for i, e in enumerate(episodes, 1)])
+        return Problem.of(self.spec, episodes, failed, self.cost, self._discovers, repeat)
+
+    def _curious(self) -> Policy:
+        """A policy on the model's states that seeks those where no episode has been."""
+        seen = [
+            self.decoding.episode(e).observations for e in as_episodes(self.episodes, self.spec)
+        ]
+        return Curious(self._planning_model, np.vstack(seen), self._seed("curious"))
+
+    def _step_costs(self, episode: Episode, trial: int) -> Array:
+        if self.cost is not None:
+            return step_costs(self.cost, episode)
+        if episode.rewards is None:
+            raise InputError("The episode has no rewards, and the learner no cost. Give either.")
+        return -episode.rewards
 
     @property
     def _planning_model(self) -> Dynamics:
@@ -67,4 +119,4 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
         code = {"cost": self.cost, "first_policy": first, "fallback": self.fallback}
         own = {"spec": self.spec, "model": self.model, "rigid_body": self._tries_rigid_body}
         own |= {name: given(name, value) for name, value in code.items()}
-        return super()._state(settings | own, "rigid_body", *learned)
+        return super()._state(settings | own, "rigid_body", "decoding", *learned)

@@ -1,5 +1,6 @@
 """A weighted sum of squared distances: the form that most hand-written rewards have."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,19 +9,23 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
+from mbrl.core.storage import Saveable
 from mbrl.system.space import StateSpace
 
 NEWTON_STEPS = 8
 
 
 @dataclass(frozen=True)
-class DiagonalQuadratic:
-    """f(x) = floor + Σ weight · (x − centre)², where an angle's distance is the shorter arc."""
+class DiagonalQuadratic(Saveable, kind="DiagonalQuadratic"):
+    """f(x) = floor + Σ weight · (x − centre)², for gaps that may be `angles`.
 
-    space: StateSpace
+    An angle's distance is the shorter arc.
+    """
+
     centre: Array  # (i,)
     weight: Array  # (i,)
     floor: float
+    angles: Sequence[int] = ()
 
     @classmethod
     def fit(cls, x: Array, y: Array, space: StateSpace) -> Self:
@@ -50,9 +55,11 @@ class DiagonalQuadratic:
             centre = centre + scale * shift
         weight = np.divide(curvature, scale**2, out=np.zeros_like(slope), where=counts)
         floor = np.mean(y - space.difference(x, centre) ** 2 @ weight)
-        return cls(space, centre, weight, float(floor))
+        return cls(centre, weight, float(floor), space.angles)
 
     def __call__(self, x: Tensor) -> Tensor:
         """(..., i) to (...,)."""
-        gaps = self.space.difference(x, x.new_tensor(self.centre))
+        gaps = StateSpace(len(self.centre), tuple(self.angles)).difference(
+            x, x.new_tensor(self.centre)
+        )
         return self.floor + gaps.square() @ x.new_tensor(self.weight)

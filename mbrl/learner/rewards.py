@@ -1,139 +1,248 @@
-"""What an environment's rewards and endings say of the task, where nobody has stated it."""
+"""The cost that an environment's rewards imply, where nobody has stated one.
 
-from collections.abc import Callable, Sequence
+A formula holds beyond the data, and for goals not yet seen, so formulas are tried first.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from mbrl.core.errors import Array
+from mbrl.learner.distance import ROUNDED, Distance, DistanceFit, Gap, Steps
+from mbrl.learner.endings import failures
+from mbrl.learner.learned_cost import LearnedCost, Regression, spanning
 from mbrl.learner.quadratic import DiagonalQuadratic
-from mbrl.models.regressors.gp import GaussianProcess
-from mbrl.models.transition import Transition
-from mbrl.rollout.linearise import MeanStep, with_slope
 from mbrl.system.costs import Cost, QuadraticCost
+from mbrl.system.decoding import Decoding
 from mbrl.system.episode import Episode
-from mbrl.system.space import StateSpace
 from mbrl.system.spec import SystemSpec
 
-TRUSTED = 0.25  # how far past the data's range a learned cost keeps its slope, as a share of it
 EXACT = 0.01  # a formula is the reward's own if it errs by less than this share of their spread
+ROUGH = 0.5  # the same share, for a distance that the rewards mostly follow
+ENOUGH = 20  # steps, or rewarded steps, for a match not to be chance
+BRIEF = 25  # steps for each state: while all episodes fail within these, the task is to last
+BEYOND = 0.05  # the share of a state's range by which to aim past a finish line
 
 
-class LearnedCost:
-    """A function of states and actions side by side, as a cost."""
+def learn_cost(decoding: Decoding | SystemSpec, episodes: Sequence[Episode]) -> Cost | None:
+    """The cost of a step of the plant, on the decoded states. `episodes` hold raw observations.
 
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
-        self.function = function
-
-    def __call__(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self.function(torch.cat([states, actions], dim=-1))
-
-
-class _GPCost:
-    """A GP from rows (n, i) to their costs (n,).
-
-    It levels off a little outside the data's range, so no search gains by running away.
+    Where the rewards pay only for staying alive, it is the distance from the usual start. It is
+    None while nothing tells one state from another.
     """
+    if isinstance(decoding, SystemSpec):
+        decoding = Decoding.identity(decoding)
+    table = _Rewards(decoding, episodes)
+    steps, size = len(table.steps.costs), decoding.spec.n_states
+    if steps and not table.flat and (formula := table.quadratic()):
+        return formula
+    brief = all(table.failed) and steps < BRIEF * size
+    if any(table.failed) and (table.flat or brief) and not table.arrived.any():
+        return table.staying()
+    if table.flat and not table.arrived.any():
+        return table.shaped(table.named, table.effort) if table.named else None
+    return table.fitted()
 
-    def __init__(self, rows: Array, costs: Array, space: StateSpace) -> None:
-        room = space.select(np.inf, TRUSTED * np.ptp(rows, axis=0))
-        self.bounds = np.array([rows.min(0) - room, rows.max(0) + room])
-        gp = GaussianProcess(inducing=100).fit(
-            space.features(torch.tensor(rows)), torch.tensor(costs[:, None])
+
+class _Rewards:
+    """All steps, by the entries that a reward may read: the states, and then their dependents."""
+
+    def __init__(self, decoding: Decoding, episodes: Sequence[Episode]) -> None:
+        self.spec, self.dependents = spec, dependents = decoding.spec, decoding.dependents
+        costs = [-np.asarray(episode.rewards) for episode in episodes]
+        self.failed, self.longest = failures(episodes, costs), max(map(len, episodes))
+        outputs = np.zeros(0, int) if dependents is None else dependents.columns
+        self.paths = [
+            np.c_[decoding.decode(e.observations), e.observations[:, outputs]] for e in episodes
+        ]
+        parts = []
+        for i, (episode, path, failed) in enumerate(
+            zip(episodes, self.paths, self.failed, strict=True)
+        ):
+            last = (np.arange(len(episode)) == len(episode) - 1) & episode.terminated
+            columns = path[:-1], path[1:], episode.actions, costs[i], last, np.full(len(episode), i)
+            # A penalty for failing is the state limits' business.
+            parts.append([column[: len(episode) - failed] for column in columns])
+        self.before, after, self.actions, labels, self.arrived, self.episode = map(
+            np.concatenate, zip(*parts, strict=True)
         )
-        one = torch.ones(1, 1, dtype=torch.float64)
-        self.function = Transition(one.new_zeros(1, space.size), one, space, gp.expansion())
-        self._compiled = MeanStep(self.function)
+        self.steps = Steps(after, np.square(self.actions).sum(1), labels, spec.space.angles)
+        self.space = spec.space.extended(len(outputs) + spec.n_actions)
+        self.context = spec.index(spec.context)
+        still = [*self.context, *spec.index(spec.velocities.values())]
+        self.moving = np.flatnonzero(np.ptp(np.vstack(self.paths), axis=0) > 0).tolist()
+        self.positions = [place for place in self.moving if place not in still]
+        self.named = _named_goal(decoding, [*decoding.columns, *outputs])
+        self.effort, self.flat = self._effort()
 
-    def __call__(self, both: Tensor) -> Tensor:
-        both = both.clamp(*both.new_tensor(self.bounds))
-        if both[..., 0].numel() < 100 or both.device.type != "cpu":
-            return self.function.to(both.device)(both[..., :1], both[..., 1:])[..., 0]
-        # On whole rollouts the compiled kernel is much faster, though it has no second derivative.
-        rows = both.flatten(0, -2)
-        linearised = self._compiled.linearise(*np.hsplit(rows.numpy(force=True), [1]))
-        return with_slope(*linearised, rows).reshape(both.shape[:-1])
+    def quadratic(self, ties: Sequence[Gap] = ()) -> LearnedCost | None:
+        """It may be of a step's first state or of its last."""
+        some = spanning(self.steps.costs, 2000)
+        for entries in (self.before, self.steps.entries):
+            rows, costs = np.c_[entries, self.actions][some], self.steps.costs[some]
+            mix = self._tying(ties or self._centres_in_context(entries))
+            if len(rows) > 3 * np.count_nonzero(np.ptp(rows @ mix, axis=0)) + ENOUGH // 2:
+                formula = DiagonalQuadratic.fit(rows @ mix, costs, self.space)
+                if formula.error(rows @ mix, costs) < EXACT * (costs - self._efforts[some]).std():
+                    return LearnedCost(formula, mix, self.dependents, "formula")
+        return None
+
+    def fitted(self) -> LearnedCost:
+        """A distance if one explains the rewards, or else a regression."""
+        steps, own = self.steps, self.steps.costs - self._efforts
+        best = own < own.min() + 0.5 * np.ptp(own)
+        sparse = self.flat or np.mean(own > own.max() - 0.05 * np.ptp(own)) > 0.5
+        few = (best.sum() if sparse else len(own)) < ENOUGH
+        guesses = [guess for guess in self._guesses(own.argmin()) if guess]
+        fit = DistanceFit.search(steps, guesses, [] if few else [*self._gaps(best)], self.effort)
+        ties = [gap for gap in fit.gaps if gap.partner in self.context and fit.error < ROUGH]
+        if ties and not sparse and (formula := self.quadratic(ties)):
+            return formula
+        if fit.gaps and fit.error < (ROUGH if sparse and not few else 3 * EXACT):
+            return self._cone(fit) or self.shaped(fit.gaps, fit.effort)
+        if self.flat or (sparse and few):
+            return self._arrival(self.arrived if self.arrived.any() else best)
+        rows, mix = np.c_[self.before, self.actions], self._tying(ties)
+        costs = steps.costs
+        if self.arrived.any():  # the goal itself is better than any step to it
+            rows = np.r_[rows, np.c_[steps.entries, self.actions][self.arrived]]
+            costs = np.r_[costs, np.full(self.arrived.sum(), costs.min() - np.ptp(costs))]
+        regression = Regression.fit(rows @ mix, costs, self.space)
+        return LearnedCost(regression, mix, self.dependents, "regression")
+
+    def shaped(self, gaps: Sequence[Gap], effort: float) -> LearnedCost:
+        """The distance, priced so that the usual one costs what missing the reward does."""
+        usual = np.sqrt(self.steps.squares(gaps).mean()) or 1.0
+        own = self.steps.costs - effort * self.steps.efforts
+        worth = np.ptp(own[~self.arrived]) if not self.flat else abs(np.median(own))
+        worth = max(worth, np.ptp(own) / self.longest) or effort or 1.0
+        return self._distance(gaps, worth / usual, effort, max(own.min(), -worth), "shaped")
+
+    def staying(self) -> QuadraticCost:
+        spec, paths = self.spec, [path[:, : self.spec.n_states] for path in self.paths]
+        starts = np.array([path[0] for path in paths])
+        home = starts[0] + spec.difference(starts, starts[0]).mean(0)
+        spread = np.vstack([spec.difference(path, home) for path in paths]).std(0)
+        weights = np.divide(1, spread**2, out=np.ones_like(spread), where=spread > 0)
+        weights[self.context] = 0
+        return QuadraticCost(
+            spec, *(dict(zip(spec.states, part, strict=True)) for part in (home, weights))
+        )
+
+    @property
+    def _efforts(self) -> Array:
+        return self.effort * self.steps.efforts
+
+    def _effort(self) -> tuple[float, bool]:
+        """The weight of the squared action, and whether ordinary steps' costs follow from that."""
+        steps, u = self.steps.some(~self.arrived), self.actions[~self.arrived]
+        if not len(u) or not np.ptp(steps.costs):
+            return 0.0, True
+        alone = np.c_[np.ones(len(u)), u**2, abs(u)]
+        left = steps.costs - alone @ np.linalg.lstsq(alone, steps.costs)[0]
+        flat = len(u) > 2 * alone.shape[1] and left.std() < 1e-3 * steps.costs.std()
+        x = steps.entries - steps.entries.mean(0)
+        terms = np.c_[steps.efforts, np.ones(len(u)), x, x**2]
+        terms = terms[:, :2] if flat or len(u) < 1.5 * terms.shape[1] else terms
+        effort = float(np.linalg.lstsq(terms, steps.costs)[0][0])
+        return effort * bool(effort * steps.efforts.std() > EXACT * steps.costs.std()), bool(flat)
+
+    def _centres_in_context(self, entries: Array) -> list[Gap]:
+        """Within one episode, a quadratic's centre gives a goal away by having its value."""
+        own = self.episode == np.bincount(self.episode).argmax()
+        if not self.context:
+            return []
+        rows = np.c_[entries, self.actions][own]
+        formula = DiagonalQuadratic.fit(rows, self.steps.costs[own], self.space)
+        weighed = formula.weight * rows.var(0) > 1e-4 * self.steps.costs[own].std()
+        return [
+            Gap(i, j)
+            for i, j in itertools.product(self.positions, self.context)
+            if weighed[i]
+            and abs(self.space.coordinate(i).wrap(formula.centre[[i]] - rows[0, j])[0])
+            < 1e-3 * rows[:, i].std()
+        ]
+
+    def _guesses(self, best: int) -> Iterator[list[Gap]]:
+        """The goal that the spaces name; offsets from context; what was near it at `best`."""
+        yield self.named
+        if self.dependents is not None:
+            offsets = np.flatnonzero(self.dependents.slopes[self.context].any(0))
+            yield [Gap(place) for place in offsets + self.spec.n_states if place in self.positions]
+        row, gaps = self.steps.entries[best], list[Gap]()
+        pairs = itertools.product(self.positions, self.context)
+        for i, j in sorted(pairs, key=lambda pair: abs(row[pair[0]] - row[pair[1]])):
+            if all(i != gap.place and j != gap.partner for gap in gaps):
+                gaps.append(Gap(i, j))
+        yield gaps
+
+    def _gaps(self, best: np.ndarray) -> Iterator[Gap]:
+        x = self.steps.entries[best]
+        middle = self.space.difference(np.c_[x, self.actions[best]], np.r_[x[0], self.actions[0]])
+        middle = x[0] + (middle.min(0) + middle.max(0))[: x.shape[1]] / 2
+        yield from map(Gap, self.positions)
+        yield from itertools.starmap(Gap, itertools.product(self.positions, self.context))
+        low, high = np.quantile(self.steps.entries, [0, 1], axis=0)
+        for i in sorted(
+            {*self.moving} - {*self.context, *self.space.angles}
+        ):  # the more the better
+            yield from (
+                Gap(i, -1, end[i]) for end in (1.25 * low - high / 4, 1.25 * high - low / 4)
+            )
+        if best.mean() < 0.5:
+            yield from (Gap(i, -1, middle[i]) for i in self.positions)
+            for i, j in itertools.combinations(self.positions, 2):
+                yield Gap(i, j, float(np.median(x[:, i] - x[:, j])))
+
+    def _cone(self, fit: DistanceFit) -> LearnedCost | None:
+        """If the cost is in proportion to the distance."""
+        steps = self.steps
+        terms = np.c_[np.sqrt(steps.squares(fit.gaps)), steps.efforts, np.ones(len(steps.costs))]
+        slope, effort, floor = weights = np.linalg.lstsq(terms, steps.costs)[0]
+        if (steps.costs - terms @ weights).std() >= EXACT * slope * terms[:, 0].std():
+            return None
+        return self._distance(fit.gaps, slope, max(effort, 0), floor, "formula")
+
+    def _arrival(self, there: np.ndarray) -> LearnedCost:
+        """From a few rewarded steps: past a line that no other has crossed, or else near them."""
+        x, spread = self.steps.entries, np.ptp(np.vstack(self.paths), axis=0)
+        others = np.vstack([x[~there], self.before[~there], [path[0] for path in self.paths]])
+        speeds = self.spec.index(self.spec.velocities.values())
+        for i, side in itertools.product([*self.positions, *speeds], (1, -1)):
+            if (line := (side * x[there, i]).min()) > (side * others[:, i]).max():
+                cost = self.shaped([Gap(i, -1, side * (line + BEYOND * spread[i]))], self.effort)
+                if self.arrived.any():
+                    cost.finish = side * np.eye(cost.mix.shape[1])[0], float(line)
+                return cost
+        gaps = [Gap(i, -1, x[there][-1, i]) for i in self.positions if i < self.spec.n_states]
+        return self.shaped(gaps, self.effort)
+
+    def _distance(
+        self, gaps: Sequence[Gap], slope: float, effort: float, floor: float, form: str
+    ) -> LearnedCost:
+        identity = np.eye(self.space.size)
+        columns = [identity[gap.place] - (gap.partner >= 0) * identity[gap.partner] for gap in gaps]
+        mix = np.vstack([columns, identity[-self.spec.n_actions :]]).T
+        angles = [k for k, gap in enumerate(gaps) if gap.place in self.space.angles]
+        rounding = ROUNDED * np.sqrt(self.steps.squares(gaps).mean()) or 1e-3
+        centre = np.array([gap.centre for gap in gaps])
+        distance = Distance(centre, angles, rounding, slope, effort, floor)
+        return LearnedCost(distance, mix, self.dependents, form)  # type: ignore[arg-type]
+
+    def _tying(self, ties: Sequence[Gap]) -> Array:
+        """The mix that takes entries relative to their goals, and leaves those goals out."""
+        mix = np.eye(self.space.size)
+        for place, partner, _ in ties:
+            mix[partner, place], mix[partner, partner] = -1, 0
+        return mix
 
 
-def failures(episodes: Sequence[Episode], costs: Sequence[Array]) -> list[bool]:
-    """Which episodes the plant ended as failures, given each one's step costs.
-
-    An end is a success if its step is cheaper than every ordinary one, or if each step costs the
-    same and more than nothing: then the task is to finish soon.
-    """
-    ordinary = np.concatenate(
-        [c[:-1] if e.terminated else c for e, c in zip(episodes, costs, strict=True)]
-    )
-    if not len(ordinary):
-        return [True] * len(episodes)
-    hurry = np.ptp(ordinary) == 0 and ordinary[0] > 0
+def _named_goal(decoding: Decoding, columns: Sequence[int]) -> list[Gap]:
+    """The gaps between gymnasium's `achieved_goal` and `desired_goal`, if the spaces have them."""
+    places = {decoding.raw.states[column]: place for place, column in enumerate(columns)}
     return [
-        e.terminated and not (c[-1] < ordinary.min() or (hurry and c[-1] <= ordinary[0]))
-        for e, c in zip(episodes, costs, strict=True)
+        Gap(place, places[wanted])
+        for name, place in places.items()
+        if (wanted := name.replace("achieved_goal", "desired_goal")) != name and wanted in places
     ]
-
-
-def learn_cost(spec: SystemSpec, episodes: Sequence[Episode]) -> Cost:
-    """The cost that the episodes' rewards imply.
-
-    Where they reward nothing but staying alive, it is the distance from the usual start.
-    """
-    costs = [-np.asarray(episode.rewards) for episode in episodes]
-    before, after, labels = [], [], []
-    for episode, cost, failed in zip(episodes, costs, failures(episodes, costs), strict=True):
-        steps = len(episode) - failed  # a penalty for failing is the state limits' business
-        before.append(np.hstack([episode.observations[:-1], episode.actions])[:steps])
-        after.append(np.hstack([episode.observations[1:], episode.actions])[:steps])
-        labels.append(cost[:steps])
-        if episode.terminated and not failed:  # the goal itself is better than any step to it
-            before.append(after[-1][-1:])
-            after.append(after[-1][-1:])
-            labels.append(cost.min(keepdims=True) - (np.ptp(cost) or 1))
-    if len(known := np.concatenate(labels)) and np.ptp(known) > 0:
-        space = spec.space.extended(spec.n_actions)
-        # A formula is exact beyond the data too. It may be of a step's first state or of its last.
-        if len(known) > 8 * space.size:
-            for rows in map(np.vstack, (before, after)):
-                formula = DiagonalQuadratic.fit(rows, known, space)
-                if formula.error(rows, known) < EXACT * known.std():
-                    return LearnedCost(formula)
-        return LearnedCost(_GPCost(np.vstack(before), known, space))
-    starts = np.array([episode.observations[0] for episode in episodes])
-    home = starts[0] + spec.difference(starts, starts[0]).mean(0)
-    spread = np.vstack([spec.difference(episode.observations, home) for episode in episodes]).std(0)
-    weights = np.divide(1, spread**2, out=np.ones_like(spread), where=spread > 0)
-    return QuadraticCost(
-        spec, *(dict(zip(spec.states, part, strict=True)) for part in (home, weights))
-    )
-
-
-def infer_limits(
-    spec: SystemSpec, episodes: Sequence[Episode], failed: Sequence[bool]
-) -> dict[str, tuple[float, float]]:
-    """The spec's state limits, and as few more as explain why the `failed` episodes ended.
-
-    A new limit stands at the furthest value that any episode has survived.
-    """
-    alive = np.vstack(
-        [e.observations[: len(e) + 1 - lost] for e, lost in zip(episodes, failed, strict=True)]
-    )
-    ends = [e.observations[-2:] for e, lost in zip(episodes, failed, strict=True) if lost]
-    last = np.reshape(
-        [end[-1] for end in ends if not any(map(spec.broken_limit, end))], (-1, spec.n_states)
-    )
-    edges, limits = np.array([alive.min(0), alive.max(0)]), dict(spec.state_limits)
-    beyond = np.stack([edges[0] - last, last - edges[1]], axis=1) / np.maximum(
-        np.ptp(alive, axis=0), 1e-300
-    )
-    # Whatever falls over is also at its fastest, so a position is the likelier cause.
-    likely = np.array([0.5 if name in spec.velocities.values() else 1 for name in spec.states])
-    while (beyond > 0).any():
-        votes = likely * ((beyond > 0).sum(0) + 0.1 * np.tanh(beyond.clip(min=0)).mean(0))
-        side, column = np.unravel_index(votes.argmax(), votes.shape)
-        pair = list(limits.get(spec.states[column], (-np.inf, np.inf)))
-        pair[side] = edges[side, column]
-        if pair[0] < pair[1]:
-            limits[spec.states[column]] = pair[0], pair[1]
-        beyond = beyond[beyond[:, side, column] <= 0]
-    return limits

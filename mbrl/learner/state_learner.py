@@ -72,13 +72,19 @@ class StateLearner(Learner, kind="StateLearner"):
         guided: bool = True,
         fallback: Callable[[Array], Any] | None = None,
         rate_limits: Mapping[str, float] | None = None,
+        repeat: int = 1,
     ) -> Policy:
-        """`policy` with `noise` of this size on it, kept inside the limits."""
+        """`policy` with `noise` of this size on it, kept inside the limits.
+
+        It will be asked for an action once in `repeat` steps.
+        """
         spec = self._limited
         guard: dict[str, Any] = {"fallback": fallback, "rate_limits": rate_limits}
         responses = fit_responses(spec, self.episodes, limits := braked_limits(spec))
         if noise:
-            policy = Explorer(policy, noise, self._seed("explore"), noise_correlation(spec.dt))
+            policy = Explorer(
+                policy, noise, self._seed("explore"), noise_correlation(repeat * spec.dt)
+            )
             if limits and len(responses) < len(limits) + (not guided):
                 policy = CautiousExplorer(policy, spec, responses, **guard, guided=guided)
         if spec.state_limits and not isinstance(policy, CautiousExplorer):

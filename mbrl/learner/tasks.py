@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import Array, InputError
+from mbrl.core.errors import Array, InputError, check_names
 from mbrl.learner.wrappers import (
     keeps_observations,
     keeps_rewards,
@@ -18,7 +18,10 @@ from mbrl.learner.wrappers import (
 )
 from mbrl.system.actuators import Actuators, Limits
 from mbrl.system.costs import Cost, GoalCost
+from mbrl.system.observations import entry_names, parts_of
 from mbrl.system.spec import SystemSpec
+
+LONGEST_HOLD, FEWEST_DECISIONS = 0.04, 200  # [s], and in an episode
 
 
 def action_space(env: gym.Env) -> gym.spaces.Box:
@@ -43,7 +46,11 @@ def action_space(env: gym.Env) -> gym.spaces.Box:
 def check_env(env: gym.Env, spec: SystemSpec) -> None:
     """Refuse an environment whose spaces or wrappers don't fit `spec`."""
     _check_steady(env)
-    actions, observations = action_space(env).shape, _observation_shape(env)
+    entries = _entries(env)
+    if not isinstance(env.observation_space, gym.spaces.Box):  # its parts are read by name
+        check_names("the spec's states", spec.states, entries)
+        entries = list(spec.states)
+    actions, observations = action_space(env).shape, (len(entries),)
     for what, shape, names, fits in [
         ("actions", actions, spec.actions, np.prod(actions) == spec.n_actions),
         ("observations", observations, spec.states, spec.lacking(observations[0]) is not None),
@@ -59,15 +66,15 @@ def check_env(env: gym.Env, spec: SystemSpec) -> None:
 def spec_of(env: gym.Env) -> SystemSpec:
     """The environment's own `system_spec`, or else one from its spaces: x0, x1, ..., u0, ...
 
-    It describes the outermost environment, as `task_of` explains.
+    A `Dict` gives its own names, such as velocity[0]. It describes the outermost environment, as
+    `task_of` explains.
     """
     actions = Actuators(_limits(action_space(env))).limits
     task = _Task.of(env)
     if task.spec is not None:
         return task.spec
-    states = [f"x{i}" for i in range(_observation_shape(env)[0])]
     safe = None if task.actuators is None else task.actuators.stated_safe_action
-    return SystemSpec(states, actions, task.dt or 1.0, safe_action=_listed(safe))
+    return SystemSpec(_entries(env), actions, task.dt or 1.0, safe_action=_listed(safe))
 
 
 def task_of(env: gym.Env) -> tuple[SystemSpec | None, Cost | None]:
@@ -79,6 +86,12 @@ def task_of(env: gym.Env) -> tuple[SystemSpec | None, Cost | None]:
     """
     task = _Task.of(env)
     return task.spec, task.cost
+
+
+def longest_repeat(env: gym.Env) -> int:
+    """For how many steps an action may be held, where episodes are long and the clock is fast."""
+    steps = (env.spec and env.spec.max_episode_steps) or np.inf
+    return int(max(min(round(LONGEST_HOLD / spec_of(env).dt), steps / FEWEST_DECISIONS), 1))
 
 
 @dataclass(frozen=True)
@@ -233,11 +246,31 @@ def _is_continuous(space: gym.Space) -> bool:
     return isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating)
 
 
-def _observation_shape(env: gym.Env) -> tuple[int, ...]:
+def _entries(env: gym.Env) -> list[str]:
+    """The names of an observation's numbers."""
     space = env.observation_space
-    if not isinstance(space, gym.spaces.Box) or len(space.shape) != 1:
+    if isinstance(space, gym.spaces.Box) and len(space.shape) == 1:
+        return [f"x{i}" for i in range(space.shape[0])]
+    if not isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         raise InputError(
             f"The observation space is {space}, but this method needs a vector of numbers. "
             "Wrap the environment in gymnasium.wrappers.FlattenObservation, or use VisualServo."
         )
-    return space.shape
+    names = []
+    for key, part in parts_of(_nested(space)).items():
+        if not isinstance(part, gym.spaces.Box) or len(part.shape) > 2 or part.dtype == np.uint8:
+            raise InputError(
+                f"The observation's {key!r} is {part}, but this method needs vectors of numbers. "
+                "Leave it out with gymnasium.wrappers.FilterObservation, or use VisualServo."
+            )
+        names += entry_names(key, part.low.size)
+    return names
+
+
+def _nested(space: gym.Space) -> Any:
+    """Plain dicts in the place of `Dict` and `Tuple` spaces."""
+    if isinstance(space, gym.spaces.Tuple):
+        return dict(enumerate(map(_nested, space)))
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _nested(part) for key, part in space.items()}
+    return space

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mbrl.core.errors import Array, InputError, as_array
+from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import Saveable
 from mbrl.models.estimator import Estimator, tracker_of
 from mbrl.system.actuators import Actuators
 from mbrl.system.memory import Memory
+from mbrl.system.observations import as_vector
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class StatePolicy(Policy, kind="StatePolicy"):
 
     def _read(self, observation: Any) -> tuple[Array, list[str]]:
         """The state (n,), with zeros for the velocities to derive, and their names."""
-        spec, given = self.spec, as_array("An observation", observation, finite=False)
+        spec, given = self.spec, as_vector(observation, self.spec.states)
         lacking = spec.lacking(given.size, self.memory.derived)
         if given.ndim > 1 or lacking is None:
             raise InputError(

@@ -22,17 +22,18 @@ def simulate_policy(
 ) -> Episode:
     """From rest at `start`. It is `terminated` where the policy halts or the path diverges.
 
-    With a `decoding`, the start and the observations are raw ones.
+    With a `decoding`, the start, the observations and the steps are raw ones.
     """
     step, fit, n = MeanStep(model.transition()), model.fitted, model.spec.n_states
     decoding = decoding or Decoding.identity(model.spec)
     state, seen, actions = model.memory.at_rest(decoding.decode(start)), [start], []
     policy.reset()
-    for _ in range(steps):
+    for t in range(1, steps + 1):
         actions.append(policy(seen[-1]))
-        state = step(state[None], actions[-1][None])[0]
+        if t % decoding.repeat == 0:
+            state = step(state[None], actions[-1][None])[0]
         sound = (abs(state - fit.origin) < FAR * fit.scale)[:n].all()
-        seen.append(decoding.encode(torch.tensor(state[:n])).numpy() if sound else seen[-1])
+        seen.append(decoding.encode(state[:n]) if sound else seen[-1])
         if policy.status.halt or not sound:
             return Episode(seen, actions, terminated=True)
     return Episode(seen, actions)

@@ -78,14 +78,30 @@ def _network(policy: NetworkPolicy, observation: SX, registers: Registers, safe:
 
 @translate.register
 def _decoded(policy: DecodedPolicy, observation: SX, registers: Registers, safe: Array) -> Decision:
-    def state(column: int, cosine: int) -> SX:
-        if cosine < 0:
-            return observation[column]
-        pair = observation[[column, cosine]]
-        return casadi.if_else(is_finite(pair), casadi.atan2(pair[0], pair[1]), np.inf)
-
-    states = map(state, policy.decoding.columns.tolist(), policy.decoding.cosines.tolist())
-    return translate(policy.policy, casadi.vertcat(*states), registers, safe)
+    decoding, actuators = policy.decoding, policy.actuators
+    pairs = zip(decoding.columns.tolist(), decoding.cosines.tolist(), strict=True)
+    state = casadi.vertcat(
+        *(
+            observation[i] if c < 0 else casadi.atan2(observation[i], observation[c])
+            for i, c in pairs
+        )
+    )
+    if decoding.dependents is not None and decoding.implied:
+        typical = {"state": np.zeros(decoding.spec.n_states)}
+        explained = from_torch("dependents", decoding.dependents, typical).expand()(state)
+        for place, entry in decoding.implied:
+            state[place] = 2 * state[place] - explained[entry]
+    state = casadi.if_else(is_finite(observation), state, np.inf)
+    if decoding.repeat == 1:
+        return translate(policy.policy, state, registers, safe)
+    held, left = registers.add(actuators.resting_action), registers.add(0)
+    asks = casadi.logic_or(left.before == 0, casadi.logic_not(is_finite(observation)))
+    fresh = translate(policy.policy, state, registers.only_if(asks), safe)
+    action, code = casadi.if_else(asks, fresh.action, held.before), asks * fresh.code
+    registers.write(held, action)
+    wait = (decoding.repeat - 1) * (code == Code.OK)
+    registers.write(left, casadi.if_else(asks, wait, left.before - 1))
+    return Decision(action, code, fresh.applied, fresh.goal)
 
 
 def guarded(

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from mbrl.core.errors import Array, InputError, as_array
 from mbrl.core.storage import Saveable
+from mbrl.system.observations import as_vector, has_parts, parts_of
 from mbrl.system.spec import SystemSpec
 
 
@@ -18,8 +19,8 @@ class Episode(Saveable, kind="Episode"):
     """T steps on a plant. Action t was sent after observation t, and earned reward t.
 
     Args:
-        observations: (T + 1, n). Camera observations are T + 1 dicts of arrays, or one dict of
-            arrays with T + 1 rows, which is how they are kept.
+        observations: (T + 1, n). Camera and `Dict` observations are T + 1 dicts of arrays, or one
+            dict of arrays with T + 1 rows, which is how they are kept.
         actions: (T, m).
         rewards: (T,), if there are any.
         terminated: whether the plant or a limit ended the episode, rather than the clock.
@@ -64,11 +65,15 @@ class Episode(Saveable, kind="Episode"):
     def completed(self, spec: SystemSpec, derived: Sequence[str] = ()) -> "Episode":
         """The episode, checked, with the velocities that it lacks and the `derived` ones derived.
 
-        Where there is nothing to derive this is the episode itself.
+        Dicts become vectors of the spec's states. With nothing to do, this is the episode itself.
         """
+        episode = self
+        if self.has_images and all(part.ndim <= 3 for part in self.observations.values()):
+            episode = copy.copy(self)
+            episode.observations = as_vector(self.observations, spec.states, (len(self) + 1,))
+            return episode.completed(spec, derived)
         width = spec.n_states if self.has_images else self.observations.shape[1]
         lacking = spec.lacking(width, derived) or ()
-        episode = self
         if missing := {*lacking, *derived, *spec.derived} - {*self.derived}:
             episode = copy.copy(self)
             episode.derived = spec.read_derived({*missing, *self.derived})
@@ -129,8 +134,9 @@ def _read_rows(what: str, rows: Any) -> Array:
 
 
 def _read_observations(observations: Any) -> Array | dict[str, np.ndarray]:
-    if isinstance(observations, Sequence) and observations and isinstance(observations[0], Mapping):
-        observations = {key: [row.get(key) for row in observations] for key in observations[0]}
+    if isinstance(observations, Sequence) and observations and has_parts(observations[0]):
+        rows = [parts_of(row) for row in observations]
+        observations = {key: [row.get(key) for row in rows] for key in rows[0]}
     if not isinstance(observations, Mapping):
         return _read_rows("An episode's observations", observations)
     try:

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 import mbrl
 from controllers import PILCO, load
-from mbrl.learner.rewards import failures, infer_limits, learn_cost
-from mbrl.system.decoding import below_speed_caps, discover
+from mbrl.learner.endings import failures, infer_limits
+from mbrl.learner.rewards import learn_cost
+from mbrl.system.discovery import discover
+from mbrl.system.stops import smooth_pieces
 from tests.support import CART_POLE, Sled, explore, tensor
 
 
@@ -92,7 +94,7 @@ def test_steps_into_a_speed_cap_are_left_out():
     spec = mbrl.SystemSpec(["x", "v"], {"u": (0, 9)}, 1, velocities={"x": "v"})
     speeds = [0, 1, 2, 3, 3, 2, -3, 0, 1]
     episode = mbrl.Episode(np.column_stack([np.cumsum(speeds), speeds]), np.arange(8))
-    pieces = below_speed_caps(spec, [episode])
+    pieces = smooth_pieces(spec, [episode])
     assert [piece.actions[:, 0].tolist() for piece in pieces] == [[0, 1], [4], [6, 7]]
     assert pieces[1].observations[:, 1].tolist() == [3, 2]
 

@@ -1,0 +1,59 @@
+"""What the ends of episodes say of the task: which were failures, and what caused them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mbrl.core.errors import Array
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
+
+
+def failures(episodes: Sequence[Episode], costs: Sequence[Array]) -> list[bool]:
+    """Which episodes the plant ended as failures, given each one's step costs.
+
+    An end is a success if its step is cheaper than every ordinary one, or if each step costs the
+    same and more than nothing: then the task is to finish soon.
+    """
+    ordinary = np.concatenate(
+        [c[:-1] if e.terminated else c for e, c in zip(episodes, costs, strict=True)]
+    )
+    if not len(ordinary):
+        return [True] * len(episodes)
+    hurry = np.ptp(ordinary) == 0 and ordinary[0] > 0
+    return [
+        e.terminated and not (c[-1] < ordinary.min() or (hurry and c[-1] <= ordinary[0]))
+        for e, c in zip(episodes, costs, strict=True)
+    ]
+
+
+def infer_limits(
+    spec: SystemSpec, episodes: Sequence[Episode], failed: Sequence[bool]
+) -> dict[str, tuple[float, float]]:
+    """The spec's state limits, and as few more as explain why the `failed` episodes ended.
+
+    A new limit stands at the furthest value that any episode has survived.
+    """
+    alive = np.vstack(
+        [e.observations[: len(e) + 1 - lost] for e, lost in zip(episodes, failed, strict=True)]
+    )
+    ends = [e.observations[-2:] for e, lost in zip(episodes, failed, strict=True) if lost]
+    last = np.reshape(
+        [end[-1] for end in ends if not any(map(spec.broken_limit, end))], (-1, spec.n_states)
+    )
+    edges, limits = np.array([alive.min(0), alive.max(0)]), dict(spec.state_limits)
+    beyond = np.stack([edges[0] - last, last - edges[1]], axis=1) / np.maximum(
+        np.ptp(alive, axis=0), 1e-300
+    )
+    # Whatever falls over is also at its fastest, so a position is the likelier cause.
+    likely = np.array([0.5 if name in spec.velocities.values() else 1 for name in spec.states])
+    beyond[..., spec.index(spec.context)] = 0
+    while (beyond > 0).any():
+        votes = likely * ((beyond > 0).sum(0) + 0.1 * np.tanh(beyond.clip(min=0)).mean(0))
+        side, column = np.unravel_index(votes.argmax(), votes.shape)
+        pair = list(limits.get(spec.states[column], (-np.inf, np.inf)))
+        pair[side] = edges[side, column]
+        if pair[0] < pair[1]:
+            limits[spec.states[column]] = pair[0], pair[1]
+        beyond = beyond[beyond[:, side, column] <= 0]
+    return limits
