@@ -9,7 +9,6 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.models.estimator import Estimator
-from mbrl.models.expansion import Expansion
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.scaling import no_signs
 from mbrl.models.transition import Transition
@@ -54,8 +53,8 @@ class Drawable(Protocol):
 class Expandable(Protocol):
     """A regressor whose mean is a sum of basis functions, and so can be compiled and exported."""
 
-    def expansion(self) -> Expansion:
-        """The same function as `predict`."""
+    def expansion(self) -> Callable[[Tensor], Tensor]:
+        """The same function as `predict`: an `Expansion`, or `Networks`."""
 
 
 def mean_function(regressor: Regressor) -> Callable[[Tensor], Tensor]:
@@ -69,6 +68,14 @@ class Updatable(Protocol):
 
     def updated(self, x: Tensor, y: Tensor) -> Self:
         """A copy that has also learned the input (i,) and its target (o,)."""
+
+
+@runtime_checkable
+class Refittable(Protocol):
+    """A regressor that can start from its last fit, at a cost that doesn't grow with the data."""
+
+    def refitted(self, x: Tensor, y: Tensor) -> Self:
+        """A copy that has gone on to learn all of these rows, in the same layout as before."""
 
 
 class Prior(Protocol):

@@ -19,14 +19,17 @@ from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.models.expansion import Expansion
 from mbrl.models.mechanics.step import MechanismStep
+from mbrl.models.regressors.networks import Networks
+from mbrl.models.scaling import Scaling
 from mbrl.models.transition import Transition
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.networks import ScheduledNetwork
 from mbrl.rollout import kernel
+from mbrl.rollout.network_kernel import Net
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.rollout.step_kernel import Body, Model, Sum
 
-Compilable = Expansion | MechanismStep
+Compilable = Expansion | MechanismStep | Networks
 
 
 def can_compile(transition: Transition, policy: NetworkPolicy) -> bool:
@@ -137,6 +140,8 @@ def pack(transition: Transition, count: int) -> list[Model]:
     frame = _plain(transition.carry), _plain(transition.effect), angles, attitude
     if isinstance(f, Expansion):
         return _sums(frame, f, count)
+    if isinstance(f, Networks):
+        return _nets(frame, f, count)
     assert isinstance(f, MechanismStep)
     form, coefficients = f.mechanism.form, f.mechanism.coefficients
     blocks = to_blocks(np.broadcast_to(coefficients, (count, coefficients.shape[1])))
@@ -170,6 +175,19 @@ def _sums(frame: tuple[np.ndarray, ...], f: Expansion, count: int) -> list[Any]:
         for w in (f.slopes, f.rbf_weights, f.fourier_weights)
     )
     return [Sum(*frame, *bases, *own) for own in zip(*weights, strict=True)]
+
+
+def _nets(frame: tuple[np.ndarray, ...], f: Networks, count: int) -> list[Any]:
+    plain = (
+        Scaling(0 * own.mean, torch.ones_like(own.sd)) for own in (f.fit.inputs, f.fit.targets)
+    )
+    fit, o = f.fit.rescaled(*plain), len(f.fit.noise)
+    first, *hidden, last, shortcut = (weight.mT for weight in fit.weights)
+    k, width, _ = first.shape
+    inner = torch.stack(hidden, 1) if hidden else first.new_zeros(k, 0, width, width)
+    biases, offset = torch.cat(fit.biases[:-1], 1), fit.biases[-1][:, 0, :o]
+    layers = [_plain(part) for part in (first, inner, biases, last[:, :o], shortcut, offset)]
+    return [Net(*frame, *layers, own) for own in to_blocks(f.shares.expand(count, -1).numpy())]
 
 
 def _plain(tensor: Tensor) -> Array:

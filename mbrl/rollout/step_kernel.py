@@ -23,6 +23,7 @@ from mbrl.core.simd import (
 from mbrl.models.mechanics import equations
 from mbrl.models.mechanics.form import Form
 from mbrl.models.mechanics.free_body.terms import rotation_entries
+from mbrl.rollout.network_kernel import Net, evaluate, network_scratch
 from mbrl.system.rotations import ENTRIES, TINY
 
 
@@ -58,7 +59,7 @@ class Body(NamedTuple):
     residual: Sum | None  # whose carry is 0
 
 
-Model = Sum | Body
+Model = Sum | Body | Net
 
 
 @inlined
@@ -184,6 +185,23 @@ def _advance_sum(model: Sum, both: Any, after: Any, jacobian: Any, scratch: Any)
 
 
 @internal
+def _advance_net(model: Net, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
+    """The next state from `both`, and the networks' Jacobian."""
+    x, values, slopes, room = scratch
+    for i in range(len(both)):
+        x[i] = both[i]
+    embed(x, len(both), model.angles, model.attitude, room)
+    evaluate(model, x, values, slopes[: len(jacobian) * len(x)], room)
+    for j in range(len(after)):
+        after[j] = dot(model.effect[j], values, dot(model.carry[j], both, splat(0.0)))
+    for o in range(len(jacobian)):
+        gradient = slopes[o * len(x) :]
+        unembed(gradient, x, both, model.angles, model.attitude, room)
+        for i in range(len(both)):
+            jacobian[o, i] = gradient[i]
+
+
+@internal
 def _advance_body(model: Body, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
     """The next state from `both`, and the Jacobian of the change in the state and the motors."""
     n, width = model.form.n_states, len(model.form.scale)
@@ -233,7 +251,7 @@ def _choose_residual(residual: Any, z: Any, moved: Any, slopes: Any, scratch: An
 
 
 def advance(model: Model, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
-    """One step of either kind of model. Each kind compiles separately, when it is first used."""
+    """One step of any kind of model. Each kind compiles separately, when it is first used."""
 
 
 def scratch_for(model: Model) -> Any:
@@ -242,17 +260,14 @@ def scratch_for(model: Model) -> Any:
 
 @overload(advance, jit_options=INTERNAL, strict=False)
 def _choose_advance(model: Any, both: Any, after: Any, jacobian: Any, scratch: Any) -> Any:
-    if model.instance_class is Sum:
-        return lambda model, both, after, jacobian, scratch: _advance_sum(
-            model, both, after, jacobian, scratch
-        )
-    return lambda model, both, after, jacobian, scratch: _advance_body(
-        model, both, after, jacobian, scratch
-    )
+    own = {Sum: _advance_sum, Body: _advance_body, Net: _advance_net}[model.instance_class]
+    return lambda model, both, after, jacobian, scratch: own(model, both, after, jacobian, scratch)
 
 
 @overload(scratch_for, jit_options=INTERNAL, strict=False)
 def _choose_scratch(model: Any) -> Any:
+    if model.instance_class is Net:
+        return lambda model: network_scratch(model)
     if model.instance_class is Sum:
         return lambda model: vector(
             3 * len(model.origin) + model.rbf_weights.shape[1] + model.fourier_weights.shape[1]

@@ -23,7 +23,7 @@ from tests.support import CART_POLE, fitted, tensor
 
 
 @functools.cache
-def odd_model():
+def odd_model(networks=False):
     """Two motors with uneven limits, two angles, and a memory."""
     spec = mbrl.SystemSpec(["a", "b", "c"], {"u": (0, 3), "w": (-2, 1)}, 0.1, angles=["a", "c"])
     actions = np.random.default_rng(0).uniform([0, -2], [3, 1], (40, 2))
@@ -32,7 +32,9 @@ def odd_model():
         return x + 0.2 * np.sin([x[1] + u[0], u[1] - x[2], x[0] * u[1]])
 
     states = list(itertools.accumulate(actions, step, initial=np.zeros(3)))
-    return mbrl.Dynamics(spec, memory=mbrl.Memory(spec, 1, 2)).fit(mbrl.Episode(states, actions))
+    regressor = mbrl.Ensemble(3, 7, 3, steps=40) if networks else None
+    model = mbrl.Dynamics(spec, regressor, mbrl.Memory(spec, 1, 2))
+    return model.fit(mbrl.Episode(states, actions))
 
 
 MODELS = {
@@ -40,6 +42,7 @@ MODELS = {
     "rigid body": lambda: fitted(CART_POLE, mbrl.RigidBody)[0],
     "linear": lambda: mbrl.Dynamics(fitted()[0].spec, mbrl.LinearRegressor()).fit(fitted()[1]),
     "odd sizes": odd_model,
+    "ensemble": lambda: odd_model(networks=True),
     "dry friction": lambda: rubbing()[0],
 }
 

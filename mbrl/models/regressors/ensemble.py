@@ -1,8 +1,8 @@
 """An ensemble of probabilistic networks (Chua et al., NeurIPS 2018), for large data."""
 
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,46 +13,19 @@ from mbrl.core.devices import check_device, device_or_cpu
 from mbrl.core.errors import NotReadyError, as_count
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
+from mbrl.models.regressors.networks import EnsembleFit, Networks
 from mbrl.models.scaling import Scaling, training_pair
 
 BATCH = 128
-LEAST_LOG_VARIANCE = -12.0  # of standardised targets
-
-
-@dataclass
-class EnsembleFit(Saveable, kind="EnsembleFit"):
-    """k networks, side by side in each tensor."""
-
-    inputs: Scaling
-    targets: Scaling
-    weights: list[Tensor]  # (k, in, out) for each layer, and last the linear shortcut's
-    biases: list[Tensor]  # (k, 1, out) for each layer
-    noise: Tensor  # (o,)
-
-    def heads(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """Each member's mean and log variance (k, n, o) at its standardised inputs (k, n, i)."""
-        *layers, shortcut = (weight.to(z) for weight in self.weights)
-        hidden = z
-        for depth, (weight, bias) in enumerate(zip(layers, self.biases, strict=True)):
-            hidden = torch.baddbmm(
-                bias.to(z), torch.nn.functional.silu(hidden) if depth else z, weight
-            )
-        mean, raw = hidden.chunk(2, dim=-1)
-        return mean + z @ shortcut, LEAST_LOG_VARIANCE + torch.nn.functional.softplus(
-            raw - LEAST_LOG_VARIANCE
-        )
-
-    def means(self, x: Tensor) -> Tensor:
-        """(k, n, i) to (k, n, o), in the data's units."""
-        z = (x - self.inputs.mean.to(x)) * self.inputs.gain.to(x)
-        return self.heads(z)[0] * self.targets.sd.to(x) + self.targets.mean.to(x)
+WARM_STEPS = 1000  # the most minibatches in a refit
+RATE, WEIGHT_DECAY = 0.01, 0.05
 
 
 @dataclass
 class Ensemble(Saveable, kind="Ensemble"):
     """Networks that each predict a mean and a noise, and whose disagreement is the uncertainty.
 
-    A fit takes `steps` minibatches, however much data there is.
+    A fit takes `steps` minibatches, and a refit at most 1,000, however much data there is.
 
     Args:
         members, width, depth: the number of networks, and the size of their hidden layers.
@@ -77,35 +50,19 @@ class Ensemble(Saveable, kind="Ensemble"):
     def restore(cls, state: dict[str, Any]) -> Self:
         return super().restore(state | {"device": device_or_cpu(state["device"])})
 
-    @torch.inference_mode(False)
-    @torch.enable_grad()
-    def fit(self, x: Tensor, y: Tensor) -> Self:
+    def fit(self, x: Tensor, y: Tensor, rows: Sequence[np.ndarray] | None = None) -> Self:
+        """Learn from inputs (n, i) and targets (n, o). Member k sees `rows[k]` only, if given."""
         x, y = training_pair(x, y)
         rng = np.random.default_rng(self.seed)
-        fit = self._untrained(x, y, rng)
-        z, target = (
-            part.to(self.device, torch.float32) for part in (fit.inputs(x), fit.targets(y))
-        )
-        optimiser = torch.optim.AdamW([*fit.weights, *fit.biases], weight_decay=0.01, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, self.steps, pct_start=0.1)
-        for step in range(self.steps):
-            report("Fitting the model", step / self.steps)
-            rows = torch.from_numpy(rng.integers(len(x), size=(self.members, BATCH)))
-            mean, log_variance = fit.heads(z[rows])
-            likelihood = (mean - target[rows]).square() * torch.exp(-log_variance) + log_variance
-            # Unweighted, hard regions are written off as noise (Seitzer et al., ICLR 2022).
-            loss = (likelihood * torch.exp(log_variance.detach() / 2)).mean()
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            schedule.step()
-        fit.weights, fit.biases = (
-            [p.detach().cpu().double() for p in part] for part in (fit.weights, fit.biases)
-        )
-        some = fit.inputs(x[rng.permutation(len(x))[:4096]]).expand(self.members, -1, -1)
-        fit.noise = fit.heads(some)[1].exp().mean((0, 1)) * fit.targets.sd**2
-        self._fit = fit
+        self._fit = self._trained(self._untrained(x, y, rng), x, y, self.steps, rng, rows)
         return self
+
+    def refitted(self, x: Tensor, y: Tensor) -> Self:
+        """A copy that has gone on from these weights, with old and new rows alike."""
+        x, y = training_pair(x, y)
+        start = self.fitted.rescaled(Scaling.of(x), Scaling.of(y))
+        rng = np.random.default_rng([self.seed, len(x)])
+        return replace(self, _fit=self._trained(start, x, y, min(self.steps, WARM_STEPS), rng))
 
     @property
     def fitted(self) -> EnsembleFit:
@@ -118,33 +75,68 @@ class Ensemble(Saveable, kind="Ensemble"):
         return self.fitted.noise
 
     def predict(self, x: Tensor) -> Tensor:
-        return self._all(x).mean(0)
+        return self.fitted.means(x).mean(0)
 
     def variance(self, x: Tensor) -> Tensor:
-        return self._all(x).var(0, correction=0)
+        return self.fitted.means(x).var(0, correction=0)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
-        """Each row keeps to one member, and the members share the rows evenly."""
-        fit, each = self.fitted, -(-count // self.members)
-        seats = torch.from_numpy(rng.permutation(self.members * each))
+    def expansion(self) -> Networks:
+        shares = torch.full((1, self.members), 1 / self.members, dtype=torch.float64)
+        return Networks(self.fitted, shares)
 
-        def function(x: Tensor) -> Tensor:
-            seated = x[seats % count].unflatten(0, (self.members, each))
-            return fit.means(seated).flatten(0, 1)[seats.argsort()[:count]]
+    def draw(self, count: int, rng: np.random.Generator) -> Networks:
+        """Each row keeps to one member, and the members share the rows evenly.
 
-        return function
-
-    def _all(self, x: Tensor) -> Tensor:
-        rows = x.reshape(1, -1, x.shape[-1]).expand(self.members, -1, -1)
-        return self.fitted.means(rows).reshape(self.members, *x.shape[:-1], len(self.noise))
+        Neighbours have the same one, so that a SIMD vector of particles needs few of them.
+        """
+        seats = rng.permutation(self.members)[np.arange(count) * self.members // count]
+        return Networks(self.fitted, torch.eye(self.members, dtype=torch.float64)[seats])
 
     def _untrained(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> EnsembleFit:
         def random(rows: int, columns: int, sd: float) -> Tensor:
-            values = sd * rng.standard_normal((self.members, rows, columns))
-            return torch.tensor(values, dtype=torch.float32, device=self.device, requires_grad=True)
+            return torch.tensor(sd * rng.standard_normal((self.members, rows, columns)))
 
         sizes = [x.shape[1], *[self.width] * self.depth, 2 * y.shape[1]]
         weights = [random(a, b, a**-0.5) for a, b in itertools.pairwise(sizes)]
         weights.append(random(x.shape[1], y.shape[1], 0))
         biases = [random(1, size, 0.1) for size in sizes[1:]]
         return EnsembleFit(Scaling.of(x), Scaling.of(y), weights, biases, y.new_zeros(y.shape[1]))
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def _trained(
+        self,
+        start: EnsembleFit,
+        x: Tensor,
+        y: Tensor,
+        steps: int,
+        rng: np.random.Generator,
+        rows: Sequence[np.ndarray] | None = None,
+    ) -> EnsembleFit:
+        def single(part: Tensor) -> Tensor:
+            return part.to(self.device, torch.float32, copy=True)
+
+        weights, biases = (
+            [single(p).requires_grad_() for p in part] for part in (start.weights, start.biases)
+        )
+        fit = replace(start, weights=weights, biases=biases)
+        z, target = single(fit.inputs(x)), single(fit.targets(y))
+        batches = [rng.choice(own, (steps, BATCH)) for own in rows or [len(x)] * self.members]
+        optimiser = torch.optim.AdamW([*weights, *biases], weight_decay=WEIGHT_DECAY, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, steps, pct_start=0.1)
+        for step, batch in enumerate(torch.from_numpy(np.stack(batches, axis=1))):
+            report("Fitting the model", step / steps)
+            mean, log_variance = fit.heads(z[batch])
+            likelihood = (mean - target[batch]).square() * torch.exp(-log_variance) + log_variance
+            # Unweighted, hard regions are written off as noise (Seitzer et al., ICLR 2022).
+            loss = (likelihood * torch.exp(log_variance.detach() / 2)).mean()
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+        fit.weights, fit.biases = (
+            [p.detach().cpu().double() for p in part] for part in (weights, biases)
+        )
+        some = fit.inputs(x[rng.permutation(len(x))[:4096]]).expand(self.members, -1, -1)
+        fit.noise = fit.heads(some)[1].exp().mean((0, 1)) * fit.targets.sd**2
+        return fit

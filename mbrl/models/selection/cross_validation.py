@@ -13,12 +13,13 @@ from mbrl.core.errors import Array
 from mbrl.models.base import Bayesian, Hintable, InputHints, Prior, Regressor, Semiparametric
 from mbrl.models.open_loop import open_loop
 from mbrl.models.steps import Mean, Transitions, through
+from mbrl.models.transition import Transition
 from mbrl.models.weights import Regression
 
 FOLDS = 5  # blocks of consecutive steps; a step's neighbours would give it away
 STARTS = 24  # rollouts in each block
 
-Form = Literal["regressor", "linear", "linear + GP"]
+Form = Literal["regressor", "linear", "linear + GP", "networks"]
 AnyRegressor = TypeVar("AnyRegressor", bound=Regressor)
 
 
@@ -125,9 +126,16 @@ class CrossValidated:
         weights = self._held_out[0] if self.fold_weights is None else self.fold_weights
         steps, learned = self.steps, self.regressor.expand(weights)
         advance = through(steps.memory, steps.kinematics, learned, self.mean)
-        rows = starts + np.arange(horizon)[:, None, None]
-        path = open_loop(advance, steps.states[starts], steps.actions[rows])
-        return path[..., : steps.after.shape[1]] - steps.after[rows]
+        return rollout_errors(steps, advance, starts, horizon)
+
+
+def rollout_errors(
+    steps: Transitions, advance: Transition, starts: np.ndarray, horizon: int
+) -> Array:
+    """As `Candidate.rollout_errors`, for a step that has a function for each fold."""
+    rows = starts + np.arange(horizon)[:, None, None]
+    path = open_loop(advance, steps.states[starts], steps.actions[rows])
+    return path[..., : steps.after.shape[1]] - steps.after[rows]
 
 
 def hinted(regressor: AnyRegressor, hints: InputHints) -> AnyRegressor:
