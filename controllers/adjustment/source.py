@@ -16,6 +16,7 @@ from mbrl.core.storage import Saveable, given
 from mbrl.models.inverse import transitions
 from mbrl.policies.base import Policy, Status
 from mbrl.policies.function import FunctionPolicy
+from mbrl.policies.light import LightPolicy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.trained import as_function
 from mbrl.system.episode import Episode, as_episodes
@@ -44,6 +45,7 @@ class Source(Saveable, kind="Source"):
     dtype: str = "float64"
 
     def __post_init__(self) -> None:
+        self.policy = self.policy.full if isinstance(self.policy, LightPolicy) else self.policy
         self._act = as_function("source_policy", self.policy)
 
     @classmethod

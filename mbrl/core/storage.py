@@ -5,6 +5,7 @@ and all else into the header. Loading builds only registered classes, so it runs
 the file. docs/file-format.md describes the format.
 """
 
+import contextlib
 import copy
 import dataclasses
 import hashlib
@@ -13,7 +14,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -56,12 +57,18 @@ class Saveable:
         """The inverse of `state`. Tuples come back as lists."""
         return cls(**state)
 
+    def companions(self) -> dict[str, Any]:
+        """Other forms of it, by name, which its own file holds too. They load without it."""
+        return {}
+
     def save(self, path: PathLike) -> None:
         """Write one file. An older file at `path` stays whole until the new one is complete."""
         arrays: dict[str, np.ndarray] = {}
         root = json.dumps(_encode(self, arrays))
         _parse(root)  # what `read` would refuse mustn't replace a good file
         header = {"format": "mbrl-control", "version": str(FORMAT_VERSION), "root": root}
+        if '{"given": ' not in root:  # nothing may stand in for a user's own code
+            header |= {key: json.dumps(_encode(x, arrays)) for key, x in self.companions().items()}
         header["sha256"] = _checksum(header, arrays)
         write_atomically(path, safetensors.numpy.save(arrays, header))
 
@@ -104,20 +111,41 @@ def write_atomically(path: PathLike, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: PathLike, packages: Sequence[str], code: Mapping[str, Any]) -> Any:
-    """The object in a file. Its classes are sought behind the public names of `packages`."""
-    if not Path(path).is_file():
-        raise InputError(f"There is no file {path}.")
+@dataclasses.dataclass(frozen=True)
+class SavedFile:
+    """All that a file held when it was read, checked but not yet built."""
+
+    path: str
+    header: dict[str, str]
+    arrays: dict[str, np.ndarray]
+    packages: Sequence[str]  # whose public names lead to its classes
+
+    @classmethod
+    def read(cls, path: PathLike, packages: Sequence[str]) -> Self:
+        if not Path(path).is_file():
+            raise InputError(f"There is no file {path}.")
+        with blamed_on(path):
+            with safetensors.safe_open(path, "numpy") as file:
+                header = file.metadata() or {}
+                _check_header(header)
+                arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            _check_intact(header, arrays)
+        return cls(str(path), header, arrays, packages)
+
+    def build(self, code: Mapping[str, Any], key: str = "root") -> Any:
+        """The saved object, or one of its companions."""
+        with blamed_on(self.path):
+            root = _decode(_parse(self.header[key]), self.arrays)
+            for version in range(int(self.header["version"]), FORMAT_VERSION):
+                migrate(root, version)
+            return _Builder(self.packages, code).build(root)
+
+
+@contextlib.contextmanager
+def blamed_on(path: PathLike) -> Iterator[None]:
+    """Turn what goes wrong with a file's contents into one sentence that names it."""
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header = file.metadata() or {}
-            _check_header(header)
-            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        _check_intact(header, arrays)
-        root = _decode(_parse(header["root"]), arrays)
-        for version in range(int(header["version"]), FORMAT_VERSION):
-            migrate(root, version)
-        return _Builder(packages, code).build(root)
+        yield
     except InputError as error:
         raise InputError(f"Can't load {path}: {error}") from error
     except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
@@ -202,14 +230,14 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     """The inverse of `_encode`, up to the objects: those are left as `Record`s and `_Given`s."""
-    import torch
-
     match node:
         case {"kind": kind, "state": state}:
             return Record(kind, _decode(state, arrays))
         case {"given": keyword, "weights": weights}:
             return _Given(keyword, _decode(weights, arrays))
         case {"tensor": array}:
+            import torch
+
             return torch.tensor(_decode(array, arrays))
         case {"array": key}:
             return arrays[key]

@@ -1,8 +1,11 @@
 """Writing tables."""
 
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from mbrl.core.storage import PathLike, write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def defuse(cell: object) -> object:
@@ -10,5 +13,5 @@ def defuse(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
-def save_csv(path: PathLike, table: pd.DataFrame) -> None:
+def save_csv(path: PathLike, table: "pd.DataFrame") -> None:
     write_atomically(path, table.map(defuse).rename(columns=defuse).to_csv(index=False).encode())

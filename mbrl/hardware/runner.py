@@ -20,7 +20,6 @@ from mbrl.core.tables import defuse
 from mbrl.hardware.frozen import FreezeDetector
 from mbrl.hardware.recorder import Recorder
 from mbrl.hardware.watchdog import Watchdog
-from mbrl.logs.reading import read_log
 from mbrl.policies.base import Policy, Status
 from mbrl.policies.function import FunctionPolicy
 from mbrl.system.episode import Episode
@@ -57,6 +56,8 @@ class HardwareRun:
 
     def episodes(self) -> list[Episode]:
         """The log, as `read_log` reads it."""
+        from mbrl.logs.reading import read_log  # a robot that only runs needs no readers
+
         units = dict.fromkeys(self.spec.angles, "rad")
         episodes = read_log(self.log, self.spec, time=_clock_header(self.spec), units=units)
         episodes[-1].terminated = bool(self.halted)

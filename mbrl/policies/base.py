@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +25,10 @@ class Status:
     non_finite: bool = field(default=False, kw_only=True)  # the wanted action was NaN or infinite
 
 
+UNREADABLE = Status(False, "the observation holds a NaN or an infinity")
+NON_FINITE = Status(False, "the policy computed a non-finite action", non_finite=True)
+
+
 class NoDecision(Exception):
     """Raised inside a policy to send the safe action, with this status."""
 
@@ -43,8 +48,7 @@ class Policy(Saveable, ABC, kind="Policy"):
         try:
             action = np.asarray(self.decide(observation), dtype=np.float64)
             if not np.isfinite(action).all():
-                reason = "the policy computed a non-finite action"
-                raise NoDecision(Status(False, reason, non_finite=True))
+                raise NoDecision(NON_FINITE)
         except NoDecision as refusal:
             self.status = refusal.status
             action = self.actuators.safe_action(f"The policy must stop ({self.status.reason})")
@@ -62,6 +66,10 @@ class Policy(Saveable, ABC, kind="Policy"):
 
     def applied(self, action: Array) -> None:
         """Learn what the plant really got. A wrapper that changes the action calls this again."""
+
+    def companions(self) -> dict[str, Any]:
+        """Its light form, if it has one. The layer that makes it needs torch, and lies above."""
+        return dict(import_module("mbrl.symbolic.recording").light_form(self))
 
     @property
     def overrides(self) -> int:
@@ -101,7 +109,7 @@ class StatePolicy(Policy, kind="StatePolicy"):
         self._missed = not np.isfinite(state).all()
         if self._missed:
             self._tracker.miss()
-            raise NoDecision(Status(False, "the observation holds a NaN or an infinity"))
+            raise NoDecision(UNREADABLE)
         extended = self._tracker.observe(state, derived)
         if self.halts_at_limits and (broken := self.spec.broken_limit(self._tracker.present)):
             raise NoDecision(Status(False, broken, halt=True))

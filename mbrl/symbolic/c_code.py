@@ -4,16 +4,14 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import casadi
 import numpy as np
 
-from mbrl.core.errors import InputError
+from mbrl.core.errors import Array, InputError, check_names
 from mbrl.core.storage import PathLike, write_atomically
-from mbrl.policies.base import Policy, StatePolicy
-from mbrl.policies.decoded import DecodedPolicy
-from mbrl.policies.network import NetworkPolicy
-from mbrl.symbolic.policies import Code, translate
-from mbrl.symbolic.registers import Register, Registers
+from mbrl.policies.base import Policy
+from mbrl.policies.light import Code
+from mbrl.symbolic.c_text import Generated
+from mbrl.symbolic.program import Program
 from mbrl.system.actuators import Actuators, SafeAction
 
 HEADER = """\
@@ -37,16 +35,17 @@ extern "C" {{
 /* What a step returns. With any but OK the action is the safe one. */
 enum {{ {codes} }};
 
-typedef struct {{ double values[{size}]; }} {name}_memory;
+/* All that it remembers, and its working space. */
+typedef struct {{ {real} values[{size}]; }} {name}_memory;
 
 /* Call this before the first step, and before each new run. */
 void {name}_reset({name}_memory *memory);
 
 /* One control step. The action is finite and inside its limits, whatever the observation. */
-int {name}_step({name}_memory *memory, const double observation[{n}], double action[{m}]);
+int {name}_step({name}_memory *memory, const {real} observation[{n}], {real} action[{m}]);
 
 /* If the motors got another action than the last step's, say so before the next. */
-void {name}_applied({name}_memory *memory, const double action[{m}]);
+void {name}_applied({name}_memory *memory, const {real} action[{m}]);
 {goal}
 #ifdef __cplusplus
 }}
@@ -59,7 +58,7 @@ GOAL_HEADER = """
 /* Move the goals until the next reset: {goals}.
  * Outside those ranges it changes nothing, and returns 0. */
 #define {NAME}_GOALS {g}
-int {name}_set_goal({name}_memory *memory, const double goal[{g}]);
+int {name}_set_goal({name}_memory *memory, const {real} goal[{g}]);
 """
 
 SOURCE = """\
@@ -70,30 +69,33 @@ SOURCE = """\
 #error "Compile this file without -ffast-math, which removes the checks for NaN."
 #endif
 
-{generated}
+{generated.text}
 void {name}_reset({name}_memory *memory) {{
-  static const {name}_memory first = {{{{{first}}}}};
-  *memory = first;
+  static const {real} first[{kept}] = {{{first}}};
+  for (int i = 0; i < {kept}; i++) memory->values[i] = first[i];
 }}
 
-int {name}_step({name}_memory *memory, const double observation[{n}], double action[{m}]) {{
-  {name}_memory next;
-  double code, work[{work}];
-  const double *inputs[{inputs}] = {{observation, memory->values}};
-  double *outputs[{outputs}] = {{action, &code, next.values}};
-  {name}_law(inputs, outputs, 0, work, 0);
-  *memory = next;
+int {name}_step({name}_memory *memory, const {real} observation[{n}], {real} action[{m}]) {{
+  static const {real} low[] = {{{low}}}, high[] = {{{high}}};
+  {real} code, wanted[{m}], *next = memory->values + {kept};
+  int integers[{generated.integers}];
+  const {real} *inputs[{generated.inputs}] = {{observation, memory->values}};
+  {real} *outputs[{generated.outputs}] = {{wanted, &code, next}};
+  {name}_law(inputs, outputs, integers, next + {kept}, 0);
+  for (int i = 0; i < {kept}; i++) memory->values[i] = next[i];
+  for (int i = 0; i < {m}; i++)  /* rounding must not carry it past a limit */
+    action[i] = wanted[i] < low[i] ? low[i] : wanted[i] > high[i] ? high[i] : wanted[i];
   return (int)code;
 }}
 
-void {name}_applied({name}_memory *memory, const double action[{m}]) {{
+void {name}_applied({name}_memory *memory, const {real} action[{m}]) {{
   for (int i = 0; i < {m}; i++) memory->values[{applied} + i] = action[i];
 }}
 {goal}"""
 
 GOAL_SOURCE = """
-int {name}_set_goal({name}_memory *memory, const double goal[{g}]) {{
-  static const double low[] = {{{low}}}, high[] = {{{high}}};
+int {name}_set_goal({name}_memory *memory, const {real} goal[{g}]) {{
+  static const {real} low[] = {{{low}}}, high[] = {{{high}}};
   for (int i = 0; i < {g}; i++) if (!(low[i] <= goal[i] && goal[i] <= high[i])) return 0;
   for (int i = 0; i < {g}; i++) memory->values[{start} + i] = goal[i];
   return 1;
@@ -111,18 +113,20 @@ _SYSTEM_HEADERS = re.compile(
 )
 
 
-def write_c(policy: Policy, path: PathLike, safe_action: SafeAction | None = None) -> None:
+def write_c(policy: Policy, path: PathLike, safe_action: SafeAction | None, real: str) -> None:
     """Write `path`, which is NAME.c, and NAME.h beside it. Every C name starts with NAME.
 
-    `safe_action` replaces the spec's, and is needed where that has none.
+    `safe_action` replaces the spec's, and is needed where that has none. `real` is the C type of
+    the numbers.
     """
+    check_names("precision", [real], ["double", "float"])
     path = Path(path)
     if path.suffix != ".c" or path.stem != c_name(path.stem):
         raise InputError(
             f"{path.name} must end with .c, and be a name in C that no system header has, with "
             f"underscores only singly and inside it, such as {c_name(path.stem)}.c."
         )
-    header, source = _program(policy, path.stem, safe_action)
+    header, source = _program(policy, path.stem, safe_action, real)
     write_atomically(path.with_suffix(".h"), header.encode())
     write_atomically(path, source.encode())
 
@@ -133,71 +137,57 @@ def c_name(text: str) -> str:
     return f"policy_{name}" if name[0].isdigit() or _SYSTEM_HEADERS.fullmatch(name) else name
 
 
-def _program(policy: Policy, name: str, safe_action: SafeAction | None) -> tuple[str, str]:
+def _program(
+    policy: Policy, name: str, safe_action: SafeAction | None, real: str
+) -> tuple[str, str]:
     """The texts of the header and of the source."""
     actuators = policy.actuators
     if safe_action is not None:
         actuators = Actuators(actuators.limits, safe_action)
-    observed = _observed(policy)
-    observation, registers = casadi.SX.sym("observation", len(observed)), Registers()
-    decision = translate(policy, observation, registers, actuators.resting_action)
+    program = Program.of(policy, actuators.resting_action)
     safe = actuators.safe_action("The C code must answer a NaN")
-    before, after = (
-        casadi.vertcat(*(getattr(part, when) for part in registers.parts))
-        for when in ("before", "after")
-    )
-    outputs = [casadi.densify(part) for part in (decision.action, decision.code, after)]
-    law = casadi.Function(f"{name}_law", [observation, before], outputs, {"cse": True})
-    generator = casadi.CodeGenerator(f"{name}_law", {"with_export": False, "casadi_int": "int"})
-    generator.add(law)
-
-    def start(register: Register) -> int:
-        place = [part is register for part in registers.parts].index(True)
-        return sum(len(part.first) for part in registers.parts[:place])
-
-    words = {"name": name, "NAME": name.upper(), "n": len(observed), "m": len(actuators)}
+    generated, first = Generated.of(program.law(f"{name}_law"), real), program.first
+    words = {"name": name, "NAME": name.upper(), "real": real}
+    words |= {"n": str(len(program.observed)), "m": str(len(actuators))}
     goal_header = goal_source = ""
-    if decision.goal is not None:
-        network = policy.policy if isinstance(policy, DecodedPolicy) else policy
-        assert isinstance(network, NetworkPolicy)
-        ranges = network.setpoints.ranges
-        low, high = map(_numbers, zip(*ranges.values(), strict=True))
-        goal_header = GOAL_HEADER.format(**words, g=len(ranges), goals=_ranges(ranges))
+    if (goal := program.decision.goal) is not None:
+        low, high = (_numbers(side, real) for side in zip(*goal.ranges.values(), strict=True))
+        goal_header = GOAL_HEADER.format(**words, g=len(goal.ranges), goals=_ranges(goal.ranges))
         goal_source = GOAL_SOURCE.format(
-            **words, g=len(ranges), low=low, high=high, start=start(decision.goal)
+            **words, g=len(goal.ranges), low=low, high=high, start=program.start(goal)
         )
     header = HEADER.format(
         **words,
-        observations=", ".join(map(_comment, observed)),
+        observations=", ".join(map(_comment, program.observed)),
         actions=_ranges(actuators.limits),
         safe=_numbers(safe),
         dt=policy.spec.dt,  # type: ignore[attr-defined]
         codes=", ".join(f"{name.upper()}_{code.name}" for code in Code),
-        size=before.numel(),
+        size=2 * len(first) + generated.reals,
         goal=goal_header,
     )
     source = SOURCE.format(
         **words,
-        generated=generator.dump(),
-        first=_numbers(np.concatenate([part.first for part in registers.parts])),
-        work=law.sz_w(),
-        inputs=law.sz_arg(),
-        outputs=law.sz_res(),
-        applied=start(decision.applied),
+        generated=generated,
+        first=_numbers(np.trim_zeros(first, "b") if first.any() else [0], real),
+        kept=len(first),
+        low=_numbers(_inwards(actuators.low, 1, real), real),
+        high=_numbers(_inwards(actuators.high, -1, real), real),
+        applied=program.start(program.decision.applied),
         goal=goal_source,
     )
     return header, source
 
 
-def _observed(policy: Policy) -> list[str]:
-    """The names of what the rig measures."""
-    if isinstance(policy, StatePolicy):
-        return [name for name in policy.spec.states if name not in policy.memory.derived]
-    return list(policy.spec.states) if isinstance(policy, DecodedPolicy) else []
+def _inwards(limits: Array, side: int, real: str) -> Array:
+    """The nearest numbers of the type `real` that lie on this `side` (±1) of `limits`."""
+    rounded = limits.astype(np.float32 if real == "float" else np.float64)
+    return np.where(side * (rounded - limits) < 0, np.nextafter(rounded, side * np.inf), rounded)
 
 
-def _numbers(values: Iterable[float]) -> str:
-    return ", ".join(repr(float(value)) for value in values)
+def _numbers(values: Iterable[float], real: str = "double") -> str:
+    suffix = "f" * (real == "float")
+    return ", ".join(f"{float(value)!r}{suffix}" for value in values)
 
 
 def _ranges(ranges: Mapping[str, tuple[float, float]]) -> str:

@@ -1,14 +1,16 @@
 """Policies as CasADi expressions, with the memory and the guards that they have in Python.
 
 A policy's step becomes a pure function from (observation, memory) to (action, status, memory).
-`translate` has one rule for each kind of policy, and a method may register rules for its own.
+`translate` has one rule for each kind of policy. A method keeps the rules for its own in a module
+`symbolic` beside them, which is imported when one is first needed.
 """
 
 import copy
 import functools
+import importlib.util
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 import casadi
@@ -21,20 +23,12 @@ from mbrl.core.errors import Array, InputError
 from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.policies.base import Policy, StatePolicy
 from mbrl.policies.decoded import DecodedPolicy
+from mbrl.policies.light import Code, LightPolicy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.symbolic.kalman import filtered
 from mbrl.symbolic.registers import Register, Registers, is_finite
 from mbrl.symbolic.tracing import from_torch
 from mbrl.system.spec import SystemSpec
-
-
-class Code(IntEnum):
-    """How a step went. With any but `OK`, the action is the safe one."""
-
-    OK = 0
-    BAD_OBSERVATION = 1
-    OUTSIDE_LIMITS = 2
-    BAD_ACTION = 3
 
 
 @dataclass(frozen=True)
@@ -50,16 +44,26 @@ class Decision:
 @functools.singledispatch
 def translate(policy: Policy, observation: SX, registers: Registers, safe: Array) -> Decision:
     """One call of `policy`, which sends `safe` (m,) when something is wrong."""
+    rules = ".".join([*type(policy).__module__.split(".")[:2], "symbolic"])
+    ours = rules.startswith("controllers.")
+    if ours and rules not in sys.modules and importlib.util.find_spec(rules):
+        importlib.import_module(rules)
+        return translate(policy, observation, registers, safe)
     raise InputError(
-        f"A {type(policy).__name__} can't be exported as C. Only a policy that PILCO learned, or "
-        "an adjusted one, can: the others run an optimiser, a random generator or Python code."
+        f"A {type(policy).__name__} can't be exported as C. A network policy, an adjusted one, "
+        "MPC and the safety filter can; the others draw random numbers, see images or run Python."
     )
+
+
+@translate.register
+def _light(policy: LightPolicy, observation: SX, registers: Registers, safe: Array) -> Decision:
+    return translate(policy.full, observation, registers, safe)
 
 
 @translate.register
 def _network(policy: NetworkPolicy, observation: SX, registers: Registers, safe: Array) -> Decision:
     low, high = np.reshape([*policy.setpoints.ranges.values()], (-1, 2)).T
-    goal = registers.add((low + high + policy.aims * (high - low)) / 2)
+    goal = registers.add((low + high + policy.aims * (high - low)) / 2, policy.setpoints.ranges)
     centred = copy.copy(policy)
     centred.aims = np.zeros_like(policy.aims)
 
@@ -130,6 +134,7 @@ def guarded(
         raise InputError(f"This policy's estimator, a {type(estimator).__name__}, has no C form.")
     code = casadi.if_else(_is_inside(spec, present), Code.OK, Code.OUTSIDE_LIMITS)
     code = casadi.if_else(readable, code, Code.BAD_OBSERVATION)
+    registers.watch(spec, present[: spec.n_states])
     wanted, own_code = act(extended, registers.only_if(code == Code.OK))
     for later in (own_code, casadi.if_else(is_finite(wanted), Code.OK, Code.BAD_ACTION)):
         code = casadi.if_else(code == Code.OK, later, code)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import mbrl
-from controllers import MPC, PILCO, PolicyAdjustment, export_c
+from controllers import PILCO, PolicyAdjustment, export_c
 from controllers.adjustment.policy import AdjustedPolicy
 from controllers.cli.app import app
 from mbrl.policies.classic import ClassicNetwork
@@ -33,7 +33,7 @@ SPEC = mbrl.SystemSpec(
     state_limits={"x": (-2.0, np.inf), "theta": (0.5, 6.0)},
     safe_action=[0.25, 0.5],
 )
-STRICT = ["cc", "-std=c99", "-pedantic", "-Wall", "-Werror"]
+STRICT = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wdouble-promotion", "-Werror"]
 REASONS = ["", "NaN", "outside its limits", "non-finite"]
 
 
@@ -47,15 +47,17 @@ class Compiled:
             check=True,
         )
         self._library, self._name = ctypes.CDLL(library), source.stem
-        self._memory = np.full(int(re.search(r"values\[(\d+)]", header)[1]), np.nan)
+        real, size = re.search(r"(\w+) values\[(\d+)]", header).groups()
+        self._type = {"float": np.float32, "double": np.float64}[real]
+        self._memory = np.full(int(size), np.nan, self._type)
         self._actions = int(re.search(r"_ACTIONS (\d+)", header)[1])
 
     def call(self, function, *arrays):
-        arrays = [self._memory, *(np.ascontiguousarray(array, float) for array in arrays)]
+        arrays = [self._memory, *(np.ascontiguousarray(array, self._type) for array in arrays)]
         return getattr(self._library, f"{self._name}_{function}")(*(a.ctypes for a in arrays))
 
     def __call__(self, observation):
-        action = np.empty(self._actions)
+        action = np.empty(self._actions, self._type)
         return self.call("step", observation, action), action
 
 
@@ -141,6 +143,16 @@ def test_memory_and_derived_velocities_are_pythons_through_lost_readings(build, 
     assert_same(build(policy), policy, readings(4 - len(memory.get("derived", ()))))
 
 
+def test_in_float_nothing_is_double_and_the_limits_hold_exactly(build, tmp_path):
+    actions = {"force": (-0.1, 0.3), "torque": (0.7, 0.9)}  # the nearest floats lie outside
+    spec = dataclasses.replace(SPEC, actions=actions, safe_action=[0.3, 0.7])
+    policy = network_policy(memory={"derived": ["spin"], "actions": 1}, spec=spec)
+    assert assert_same(build(policy, precision="float"), policy, readings(3), 1e-4) == {0, 1, 2}
+    assert "double" not in (tmp_path / "pilot.c").read_text()
+    used = subprocess.check_output(["nm", "-Du", tmp_path / "pilot.so"], text=True)
+    assert all(name.endswith("f") for name in re.findall(r" U ([a-z]\w*)", used))
+
+
 def test_a_goal_moves_within_its_range(build):
     setpoints = SetPoints({"x": (-1.0, 3.0), "theta": (2.0, 4.0)}, np.eye(4)[[0, 2]])
     policy, state = network_policy(setpoints=setpoints), [0.1, 0.2, 3.0, 0.4]
@@ -223,7 +235,6 @@ def test_two_policies_with_odd_names_link_into_one_program(tmp_path):
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: MPC(sled_model(), COST), "MPC can't be exported"),
         (sled_model, "Dynamics can't be exported"),
         (lambda: mbrl.Explorer(network_policy(), 0.1, 0), "Explorer can't be exported"),
         (lambda: PILCO(COST.spec, COST), "no policy to export yet"),
@@ -247,6 +258,8 @@ def test_the_command_names_the_files_and_overwrites_only_by_force(tmp_path):
     assert "--force" in str(export().exception)
     assert export("--force", "--safe-action", "0", "--safe-action", "0.2").exit_code == 0
     assert "safe action: 0.0, 0.2" in (tmp_path / "policy_2nd_try.h").read_text()
+    assert export("--force", "--float").exit_code == 0
+    assert "float observation[4]" in (tmp_path / "policy_2nd_try.h").read_text()
     assert "such as a_b.c" in str(export("--out", str(tmp_path / "a-b.c")).exception)
 
 

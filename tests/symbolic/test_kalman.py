@@ -29,8 +29,8 @@ def balancer(memory, estimator):
     return policy
 
 
-def compiled(policy, folder):
-    export_c(policy, folder / "pilot.c")
+def compiled(policy, folder, **options):
+    export_c(policy, folder / "pilot.c", **options)
     return Compiled(folder / "pilot.c")
 
 
@@ -43,7 +43,7 @@ def pair(tmp_path_factory):
     return program, policy
 
 
-def balance(program, policy, lost=()):
+def balance(program, policy, lost=(), tolerance=TOLERANCE):
     """Let the C drive the rig while Python looks on. Returns the readings."""
     env, readings = rough_cart_pole(), []
     seen, _ = env.reset(options={"state": START})
@@ -53,7 +53,7 @@ def balance(program, policy, lost=()):
         readings.append(seen + (np.nan if t in lost else 0))
         code, action = program(readings[-1])
         assert code == (t in lost)
-        assert action == pytest.approx(policy(readings[-1]), abs=TOLERANCE)
+        assert action == pytest.approx(policy(readings[-1]), abs=tolerance)
         seen, _, _, _, info = env.step(action)
         assert abs(info["state"][2] - np.pi) < 0.2
     return np.array(readings)
@@ -61,6 +61,11 @@ def balance(program, policy, lost=()):
 
 def test_c_balances_a_rough_rig_with_pythons_actions_through_lost_readings(pair):
     balance(*pair, lost={0, 30, 60, 61, 62, 63, 100, 102})
+
+
+def test_it_balances_in_float_too(pair, tmp_path):
+    policy = pair[1]
+    balance(compiled(policy, tmp_path, precision="float"), policy, {0, 30, 60, 61, 62}, 0.01)
 
 
 @pytest.mark.parametrize("gap", [LONGEST_GAP - 1, LONGEST_GAP])
