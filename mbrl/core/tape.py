@@ -5,6 +5,7 @@ the operations below, and has no loop.
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import casadi
@@ -87,7 +88,7 @@ def replay(tape: Tape, *, callable_only: bool = False) -> casadi.Function:
             outputs[a][b] = values[result]
         else:
             values[result] = inputs[a][b]
-    sides = [[sum(side, [])] if callable_only else side for side in (inputs, outputs)]
+    sides = [[[*chain(*side)]] if callable_only else side for side in (inputs, outputs)]
     columns = ([_column(part) for part in side] for side in sides)
     return casadi.Function("replayed", *columns, {"never_inline": True})
 

@@ -11,6 +11,7 @@ from mbrl.core.storage import PathLike, SavedFile, blamed_on
 from mbrl.core.tape import replay
 from mbrl.policies.base import NON_FINITE, UNREADABLE, Policy, Status
 from mbrl.policies.setpoints import SetPoints
+from mbrl.system.observations import as_vector
 from mbrl.system.spec import SystemSpec
 
 FINE = Status()
@@ -105,7 +106,7 @@ class LightPolicy(Policy, kind="LightPolicy"):
     def _read(self, observation: Any) -> bool:
         """Whether the observation is laid out as the recorded step can take it."""
         try:
-            values = np.asarray(observation, np.float64)
+            values = np.asarray(as_vector(observation, self.spec.states), np.float64)
             self._observation[:] = values.take(self._columns[values.shape or (1,)])
         except (KeyError, TypeError, ValueError):
             return False

@@ -128,7 +128,8 @@ def test_what_has_no_light_form_says_so(lighten, make):
 
 def test_a_file_of_format_1_gets_one_when_it_is_saved_again(lighten):
     policy = load(FOLDER / "policy-with-goals.mbrl")
-    assert isinstance(light := lighten(policy), LightPolicy)
+    light = lighten(policy)
+    assert isinstance(light, LightPolicy)
     assert_alike(light, policy, readings(policy.spec.n_states))
 
 
