@@ -93,6 +93,7 @@ class _Rewards:
         steps, own = self.steps, self.steps.costs - self._efforts
         best = own < own.min() + 0.5 * np.ptp(own)
         sparse = self.flat or np.mean(own > own.max() - 0.05 * np.ptp(own)) > 0.5
+        stepped = bool((abs(own - own.min() - np.ptp(own) / 2) > 0.45 * np.ptp(own)).all())
         few = (best.sum() if sparse else len(own)) < ENOUGH
         guesses = [guess for guess in self._guesses(own.argmin()) if guess]
         fit = DistanceFit.search(steps, guesses, [] if few else [*self._gaps(best)], self.effort)
@@ -100,8 +101,11 @@ class _Rewards:
         if ties and not sparse and (formula := self.quadratic(ties)):
             return formula
         if fit.gaps and fit.error < (ROUGH if sparse and not few else 3 * EXACT):
-            return self._cone(fit) or self.shaped(fit.gaps, fit.effort)
-        if self.flat or (sparse and few):
+            if cone := self._cone(fit):
+                return cone
+            if stepped or self.context:  # a regression follows no step, and serves no new goal
+                return self.shaped(fit.gaps, fit.effort)
+        if self.flat or (stepped and few):
             return self._arrival(self.arrived if self.arrived.any() else best)
         rows, mix = np.c_[self.before, self.actions], self._tying(ties)
         costs = steps.costs
@@ -184,12 +188,9 @@ class _Rewards:
         yield from map(Gap, self.positions)
         yield from itertools.starmap(Gap, itertools.product(self.positions, self.context))
         low, high = np.quantile(self.steps.entries, [0, 1], axis=0)
-        for i in sorted(
-            {*self.moving} - {*self.context, *self.space.angles}
-        ):  # the more the better
-            yield from (
-                Gap(i, -1, end[i]) for end in (1.25 * low - high / 4, 1.25 * high - low / 4)
-            )
+        low, high = low - (high - low) / 4, high + (high - low) / 4  # for "the more, the better"
+        for i in sorted({*self.moving} - {*self.context, *self.space.angles}):
+            yield from (Gap(i, -1, low[i]), Gap(i, -1, high[i]))
         if best.mean() < 0.5:
             yield from (Gap(i, -1, middle[i]) for i in self.positions)
             for i, j in itertools.combinations(self.positions, 2):
@@ -210,7 +211,8 @@ class _Rewards:
         others = np.vstack([x[~there], self.before[~there], [path[0] for path in self.paths]])
         speeds = self.spec.index(self.spec.velocities.values())
         for i, side in itertools.product([*self.positions, *speeds], (1, -1)):
-            if (line := (side * x[there, i]).min()) > (side * others[:, i]).max():
+            line, turns = (side * x[there, i]).min(), i in self.space.angles and spread[i] > np.pi
+            if line > (side * others[:, i]).max() and not turns:
                 cost = self.shaped([Gap(i, -1, side * (line + BEYOND * spread[i]))], self.effort)
                 if self.arrived.any():
                     cost.finish = side * np.eye(cost.mix.shape[1])[0], float(line)

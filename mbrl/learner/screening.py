@@ -141,6 +141,7 @@ def _transitions(spec: SystemSpec, episode: Episode) -> tuple[Array, Array, Arra
     # Row 0 is left out, since a derived velocity isn't known there.
     recent = np.arange(1, len(episode) - LAGS + 1)[:, None] + np.arange(LAGS)
     changes = spec.space.difference(states[LAGS + 1 :], states[LAGS:-1])
+    changes[:, spec.index(spec.context)] = 0
     return spec.space.features(states)[recent], (episode.actions - zero)[recent], changes
 
 

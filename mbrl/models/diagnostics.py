@@ -22,10 +22,12 @@ def measure_fit(selection: Selection, advance: Transition) -> DynamicsFit:
     memory, kinematics, n = steps.memory, steps.kinematics, steps.memory.spec.n_states
     states, actions = steps.states[steps.rows], steps.actions[steps.rows]
 
+    is_context = np.isin(memory.spec.states, memory.spec.context)
+
     def misses(start: Array) -> Array:
         with torch.no_grad():
             predicted = advance(torch.tensor(start), torch.tensor(actions))
-        return steps.after[steps.rows] - predicted[:, :n].numpy()
+        return (steps.after[steps.rows] - predicted[:, :n].numpy()) * ~is_context
 
     errors = misses(states)
     unknown_past, calibration = np.zeros(n), np.ones(n)

@@ -220,6 +220,7 @@ class Dynamics(Saveable, kind="Dynamics"):
             np.linalg.norm(self.spec.space.difference(after, guess), axis=0)
             for guess in (self.predict_episode(episode).mean, before)
         )
+        change[self.spec.index(self.spec.context)] = 0
         return float(np.mean(error[change > 0] / change[change > 0])) if change.any() else 0.0
 
     # The rest of the `ForwardModel` protocol.

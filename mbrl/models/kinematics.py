@@ -19,7 +19,8 @@ class Kinematics(Saveable, kind="Kinematics"):
 
     A position changes by dt (v + β Δv). β is ½, the trapezoid rule, unless the data clearly shows
     a simulator's Euler step (0), or its semi-implicit one or a velocity from differences (1).
-    y holds the changes of all other states, and the rule's error where that is more than noise.
+    Context stays as it is. y holds the changes of all other states, and the rule's error where
+    that is more than noise.
     """
 
     drift: Array  # (n, n)
@@ -31,6 +32,7 @@ class Kinematics(Saveable, kind="Kinematics"):
         """From each episode's states (T + 1, n), with unwrapped angles."""
         n = spec.n_states
         drift, coupling, learned = np.zeros((n, n)), np.eye(n), np.ones(n, bool)
+        learned[spec.index(spec.context)] = False
         for pair in spec.velocities.items():
             p, v = spec.index(pair)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
+from mbrl.system.memory import Memory
 
 
 @torch.no_grad()
@@ -34,3 +35,14 @@ def open_loop(
             state = state.clamp(*torch.tensor(bounds))
         path[t] = state.numpy()
     return path
+
+
+def context_changes(memory: Memory, first: Array, later: Array) -> Array:
+    """The disturbances (H, ..., size) that make a rollout's context follow the readings.
+
+    Those are `first` (..., n or more) and then `later` (H, ..., n). No model foresees context.
+    """
+    spec = memory.spec
+    places = spec.index(spec.context)
+    readings = np.concatenate([first[None, ..., places], later[..., places]])
+    return np.diff(readings, axis=0) @ memory.shift()[1].T[places]

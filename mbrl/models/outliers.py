@@ -30,14 +30,17 @@ def find_spikes(
     for slip, x in zip(slips, paths, strict=True):
         slip[:, p] = x[:, p] - cumulative_trapezoid(x[:, v], dx=spec.dt, axis=0, initial=0)
     usual = _usual_change(paths)
+    usual[spec.index(spec.context)] = np.inf  # it may jump as it likes
     slip_limit = np.maximum(SPIKE * _usual_change(slips), usual)
     spikes = []
     for path, slip, actions in zip(paths, slips, sent, strict=True):
         found = _leaps(path, SPIKE * usual, spec.space)
         found |= _leaps(slip, slip_limit, spec.space)
+        if spec.context:  # a pulse in it may cause one in a state
+            actions = np.c_[actions, path[:-1, spec.index(spec.context)]]
         if found.any() and len(actions) > 2:
             quiet = np.quantile(abs(np.diff(actions, axis=0)), 1 - 2 * RARE, axis=0)
-            pulses = _leaps(actions, SPIKE * quiet, StateSpace(spec.n_actions))
+            pulses = _leaps(actions, SPIKE * quiet, StateSpace(len(quiet)))
             found &= np.convolve(pulses, np.ones(ECHO))[: len(found)] == 0
         spikes.append(found)
     rare = np.concatenate(spikes).mean() <= RARE

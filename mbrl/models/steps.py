@@ -12,6 +12,7 @@ from torch import Tensor
 from mbrl.core.errors import Array
 from mbrl.models.base import InputHints
 from mbrl.models.kinematics import Kinematics
+from mbrl.models.open_loop import context_changes
 from mbrl.models.outliers import find_repeats, find_spikes
 from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode
@@ -125,9 +126,14 @@ class Transitions:
 
     @cached_property
     def rms_change(self) -> Array:
-        """(n,): the RMS change of each state in a step."""
+        """(n,): the RMS change of each state in a step; 0 for context."""
         changes = self.after[self.rows] - self.states[self.rows, : self.after.shape[1]]
+        changes[:, self.memory.spec.index(self.memory.spec.context)] = 0
         return np.sqrt(np.square(changes).mean(0))
+
+    def context_changes(self, rows: np.ndarray, memory: Memory | None = None) -> Array:
+        """The disturbances for rollouts over the steps `rows` (H, ...), in a `memory`'s layout."""
+        return context_changes(memory or self.memory, self.states[rows[0]], self.after[rows])
 
     @property
     def horizon(self) -> int:
@@ -193,6 +199,7 @@ class Transitions:
         # Scarce data covers a short arc, on which the cosine could pass for the sine.
         doubted[: space.size] = space.select(periodic=False, plain=True)
         repeated = [p for p, v in spec.velocities.items() if not linear or v in memory.derived]
+        repeated += [] if linear else spec.context
         for lag in range(1, memory.changes + 1):
             scale[[lag * spec.n_states + p for p in spec.index(repeated)]] = 0
         actions = slice(memory.size - memory.actions * spec.n_actions, memory.size + spec.n_actions)

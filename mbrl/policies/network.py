@@ -31,6 +31,8 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
         setpoints, aims: movable goals, and where they are now: (g,), or (p, g) for p particles.
             They are the last features.
         estimator: finds the state from the readings, where a stack of them doesn't show it.
+        shift: (size, size) how far the origin moves with each state that is context, such as a
+            goal. The features are then errors from that goal.
     """
 
     def __init__(
@@ -42,9 +44,10 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
         setpoints: SetPoints | None = None,
         aims: Array | None = None,
         estimator: Estimator | None = None,
+        shift: Array | None = None,
     ) -> None:
         super().__init__(memory if isinstance(memory, Memory) else Memory(memory), estimator)
-        self.network, self._space = network, self.memory.space
+        self.network, self._space, self.shift = network, self.memory.space, shift
         self.origin = self._space.select(0.0, 0.0 if origin is None else origin)
         self.scale = self._space.select(1.0, 1.0 if scale is None else scale)
         self.setpoints = setpoints or SetPoints({}, np.zeros((0, self.memory.size)))
@@ -65,6 +68,8 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
     def features(self, states: Tensor) -> Tensor:
         """(..., size) to (..., f). A policy without memory takes any extended state."""
         own, origin = states[..., : len(self.scale)], self.origin + self.aims @ self.setpoints.shift
+        if self.shift is not None:
+            own = own - (own - own.new_tensor(self.origin)) @ own.new_tensor(self.shift)
         features = self._space.features((own - own.new_tensor(origin)) / own.new_tensor(self.scale))
         if not self.setpoints:
             return features
@@ -84,7 +89,7 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
             return self.squash(self.drive(torch.tensor(state[None])))[0].numpy()
 
     def state(self) -> dict[str, Any]:
-        names = "memory", "origin", "scale", "setpoints", "aims", "estimator"
+        names = "memory", "origin", "scale", "setpoints", "aims", "estimator", "shift"
         plain = {name: getattr(self, name) for name in names}
         return {**plain, "network": given("network", self.network)}
 

@@ -37,6 +37,7 @@ class ARX:
             inputs.append(np.c_[memory.extend(path, episode.actions)[:-1], episode.actions][rows])
             changes.append(np.diff(path, axis=0)[rows])
         x, y = np.vstack(inputs), np.vstack(changes)
+        y[:, spec.index(spec.context)] = 0
         if not len(x):
             return cls(memory, np.zeros((x.shape[1] + 1, spec.n_states)))
         sd = np.where(np.ptp(x, axis=0) > 0, x.std(0), np.inf)
@@ -81,4 +82,7 @@ class ARX:
     def _loss(self, episodes: Sequence[Episode], horizon: int, skip: int) -> float:
         """The log of the error, averaged over the states and horizons."""
         windows = Windows.of(episodes, self, horizon, skip).thinned(MOST_STARTS)
-        return float(np.log(windows.error(windows.by_model(self)) + 1e-300).mean())
+        errors = np.delete(
+            windows.error(windows.by_model(self)), self.spec.index(self.spec.context), 1
+        )
+        return float(np.log(errors + 1e-300).mean())

@@ -23,7 +23,8 @@ class ModelReport:
 
     Attributes:
         table: a row for each horizon and state: the RMS errors of the `model`, of `hold` and of a
-            tuned `linear` (ARX) model, and the 90% interval's `coverage`.
+            tuned `linear` (ARX) model, and the 90% interval's `coverage`. Context has no rows: the
+            predictions are told it.
         parameters: what was found in physical terms, as a table of each `value` and its `sd`.
         verdict: sentences, the judgement first.
         trusted: whether the model predicts well, and knows what each action does.
@@ -54,7 +55,7 @@ class ModelReport:
         columns = {name: getattr(self.measures, name).ravel() for name in names}
         table = pd.DataFrame(columns, rows).reset_index()
         table.insert(1, "seconds", table.steps * spec.dt)
-        return table
+        return table[~table.state.isin(spec.context)].reset_index(drop=True)
 
     @property
     def parameters(self) -> pd.DataFrame:

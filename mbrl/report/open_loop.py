@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
-from mbrl.models.open_loop import open_loop
+from mbrl.models.open_loop import context_changes, open_loop
 from mbrl.rollout.particles import Particles
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
@@ -107,8 +107,13 @@ class Windows:
         return np.broadcast_to(self.last, self.measured.shape)
 
     def by_model(self, model: Predictor) -> Array:
-        """(H, k, n): the model's mean, step after step."""
-        return model.as_read(open_loop(model.transition(), self.starts, self.actions), self.last)
+        """(H, k, n): the model's mean, step after step. It is told the context."""
+        path = open_loop(model.transition(), self.starts, self.actions, self._context)
+        return model.as_read(path, self.last)
+
+    @property
+    def _context(self) -> Array:
+        return context_changes(self.memory, self.starts, self.measured)
 
     def spread(self, model: ForwardModel) -> Array:
         """The standard deviation (H, k, n) that the model expects of its own errors."""
@@ -119,7 +124,7 @@ class Windows:
             particles.transition,
             starts + particles.sensor[:, -1],
             np.repeat(self.actions, PARTICLES, axis=1),
-            particles.process.swapaxes(0, 1),
+            particles.process.swapaxes(0, 1)[:horizon] + self._context.repeat(PARTICLES, axis=1),
             particles.bounds,
         )
         read = model.as_read(path, np.repeat(self.last, PARTICLES, axis=0))

@@ -38,6 +38,10 @@ def plot_report(
             )
             overlay.margins(y=0.2)
             overlay.set(ylabel=spec.states[j], ylim=overlay.get_ylim())
+            if spec.states[j] in spec.context:
+                errors.text(0.5, 0.5, "context: given", ha="center", transform=errors.transAxes)
+                errors.set_yticks([])
+                continue
             for t, mean, reach in zip(times.T, predicted[..., j].T, margin[..., j].T, strict=True):
                 overlay.fill_between(t, mean - reach, mean + reach, color=BLUE, alpha=0.2, lw=0)
                 overlay.plot(t, mean, "o-", color=BLUE, ms=3.5, markevery=[0])
@@ -53,5 +57,7 @@ def plot_report(
         axes[0, 1].set_title("RMS error")
         axes[-1, 0].set_xlabel("time [s]")
         axes[-1, 1].set_xlabel("horizon [s]")
-        handles = [line for ax in axes[0] for line in ax.get_legend_handles_labels()[0]]
+        rows = zip(axes, spec.states, strict=True)
+        full = next(row for row, name in rows if name not in spec.context)
+        handles = [line for ax in full for line in ax.get_legend_handles_labels()[0]]
         canvas.legend(handles=handles, loc="outside lower center", ncols=4)

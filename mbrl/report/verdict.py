@@ -39,8 +39,9 @@ class Verdict:
         self._training = training
         self._states = np.vstack([model.spec.space.unwrap(e.observations)[:-1] for e in training])
         self._actions = np.vstack([episode.actions for episode in training])
-        self._idle = self._idle_states()
-        self._judged = ~self._idle & (measures.hold > 0).all(0)
+        context = np.isin(self._spec.states, self._spec.context)
+        self._idle = self._idle_states() & ~context
+        self._judged = ~self._idle & ~context & (measures.hold > 0).all(0)
         self._shares = measures.model[:, self._judged] / measures.hold[:, self._judged]
         good = np.flatnonzero(self._shares.sum(1) < GOOD * self._judged.sum())
         self.horizon = int(good[-1]) + 1 if len(good) else 0
@@ -145,6 +146,9 @@ class Verdict:
                 "The states don't tell all: the model also uses their changes over the last "
                 f"{self._span(memory.changes)}."
             )
+        for name in self._spec.context:
+            if not np.ptp(self._states[:, self._spec.states.index(name)]):
+                yield f"{name} had one value throughout, so the model holds only for that value."
         if count := len(self._model.fitted.outliers):
             yield f"{count} of {len(self._states)} training steps were left out as outliers."
         if not judged.any():

@@ -100,6 +100,10 @@ class _Rollout(torch.autograd.Function):
             sensor[:, :, : len(policy.origin)] -= to_blocks(setpoints @ policy.setpoints.shift)[
                 :, None
             ]
+        if policy.shift is not None:  # so does the context, which stays as it starts
+            seen, sensor = len(policy.origin), sensor.copy()
+            offsets = simulator.start[:, :seen] - policy.origin[:, None]
+            sensor[:, :, :seen] -= (policy.shift.T @ offsets)[:, None]
         tapes = [kernel.Tape(*parts) for parts in zip(*tape, strict=True)]
 
         def run(b: int) -> None:

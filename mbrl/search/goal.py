@@ -46,10 +46,19 @@ class Goal:
 
 
 def find_goal(
-    model: ForwardModel, cost: Cost, episodes: Sequence[Episode], rng: np.random.Generator
+    model: ForwardModel,
+    cost: Cost,
+    episodes: Sequence[Episode],
+    rng: np.random.Generator,
+    context: tuple[Array, Array] | None = None,
 ) -> Goal:
-    """Minimise the cost alone, and from there the cost together with the state's drift."""
-    problem = _Problem(model, cost)
+    """Minimise the cost alone, and from there the cost together with the state's drift.
+
+    `context` gives the value (c,) at which that is held, and its spread.
+    """
+    problem, places = _Problem(model, cost), model.spec.index(model.spec.context)
+    value, spread = context or (episodes[0].observations[0, places], np.zeros(len(places)))
+    problem.hold(value)
     seen = problem.standardise(
         np.vstack([np.hstack([e.observations[:-1], e.actions]) for e in episodes])
     )
@@ -87,9 +96,51 @@ def find_goal(
     if body := model.spec.places:
         curvature[body.attitude] = curvature[body.attitude].max()
         scale = _scale_of_task(model, state, curvature, free, episodes[0].observations[0])
+    scale = scale.copy()
+    scale[places] = np.where(spread > 0, spread, scale[places])
     return Goal(
         model.memory.at_rest(state, action), action, held, floor, unit, curvature, free, scale
     )
+
+
+def goals_under(
+    contexts: Array,
+    goal: Goal,
+    model: ForwardModel,
+    cost: Cost,
+    episodes: Sequence[Episode],
+    rng: np.random.Generator | None = None,
+) -> tuple[Array, Array]:
+    """The extended states (J, size) and actions (J, m) to rest in under `contexts` (J, c).
+
+    They are those that `goal` moves into. With `rng` they are those nearest the start, which may
+    lie on other branches, as an arm's elbow may bend either way.
+    """
+    problem, unit = _Problem(model, cost), goal.cost_range
+    near = problem.standardise(np.append(goal.state[: problem.n], goal.action))
+    drift = problem.drift(near, episodes, goal.free)
+    problem.hold(contexts)
+    starts = np.clip(near, *problem.bounds)
+    if rng is not None:
+        space = model.spec.space.extended(model.spec.n_actions)
+        home = problem.standardise(np.append(episodes[0].observations[0], goal.action))
+        moves = rng.uniform(-np.pi, np.pi, (GUESSES // 4, 1, len(near)))
+        moves[..., problem.n :] = moves[..., model.spec.index(model.spec.velocities.values())] = 0
+        posed = np.where(moves != 0, home + moves, near)
+        guesses = np.clip(posed, *problem.bounds)
+        with torch.no_grad():
+            values = problem.cost(torch.tensor(guesses)).nan_to_num(np.inf).numpy()
+        values = (values - values.min(0)) / values.std(0).clip(min=1e-300)
+        best = (values + 0.03 * np.square(space.wrap(moves)).sum(-1)).argmin(0)
+        starts = guesses[best, np.arange(len(contexts))]
+
+    def loss(z: Tensor) -> Tensor:
+        return (
+            problem.cost(z) / unit + 1e-5 * (z - torch.tensor(starts)).square().sum(-1) + drift(z)
+        )
+
+    states, actions = (part.numpy() for part in problem.split(problem.minima(loss, starts, 200)))
+    return model.memory.at_rest(states, actions), actions
 
 
 def _scale_of_task(
@@ -124,6 +175,13 @@ class _Problem:
             self.standardise(np.append(high, actuators.high)),
         )
 
+    def hold(self, context: Array) -> None:
+        """Fix the context (..., c), by its bounds."""
+        places = self.model.spec.index(self.model.spec.context)
+        low, high = (np.tile(bound, (*context.shape[:-1], 1)) for bound in self.bounds)
+        low[..., places] = high[..., places] = (context - self.origin[places]) / self.scale[places]
+        self.bounds = low, high
+
     def standardise(self, both: Array) -> Array:
         return (both - self.origin) / self.scale
 
@@ -136,10 +194,14 @@ class _Problem:
 
     def minimise(self, loss: Loss, starts: Array) -> Array:
         """The best of the minima found from `starts` (k, n + m)."""
-        z = torch.tensor(starts, requires_grad=True)
-        low, high = (np.tile(bound, len(starts)) for bound in self.bounds)
-        TorchObjective(lambda: loss(z).sum(), [z]).minimize(LBFGS(60, 1e-10), (low, high))
+        z = self.minima(loss, starts)
         return z[loss(z).nan_to_num(np.inf).argmin()].numpy(force=True)
+
+    def minima(self, loss: Loss, starts: Array, iterations: int = 60) -> Tensor:
+        z = torch.tensor(starts, requires_grad=True)
+        low, high = (np.broadcast_to(bound, starts.shape).ravel() for bound in self.bounds)
+        TorchObjective(lambda: loss(z).sum(), [z]).minimize(LBFGS(iterations, 1e-10), (low, high))
+        return z.detach()
 
     def moving_positions(self, z: Array, unit: float) -> np.ndarray:
         spec, free = self.model.spec, np.zeros(self.n, bool)
@@ -168,6 +230,7 @@ class _Problem:
         variance = model.step(memory.at_rest(x, u), u).variance
         allowed = np.square(changes).mean(0) + 100 * variance
         weight = np.divide(~free, allowed, out=np.zeros(self.n), where=allowed > 0)
+        weight[model.spec.index(model.spec.context)] = 0
         hidden = (0.1 * model.fitted.scale[self.n : self.n + memory.hidden]) ** -2
         weights = torch.tensor(np.append(weight, hidden))
 

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mbrl.learner.learned_cost import LearnedCost
 from mbrl.models.base import ForwardModel
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.particles import Rollout
@@ -40,6 +41,10 @@ class Objective:
             loss = self._costs(states, pre_tanh, policy)
             worst = loss.detach().nan_to_num(goal.cost, goal.cost).max() + 10 * goal.cost_range
             loss = torch.where(lost, worst, loss)
+        if isinstance(self.cost, LearnedCost) and self.cost.finish:  # nothing counts after that
+            over = self.cost.finished(states, policy.squash(pre_tanh)).cumsum(1).bool()
+            loss = torch.where(over, goal.cost, loss)
+            states = torch.where(over[..., None], torch.tensor(goal.state[: self.n]), states)
         excess = torch.nn.functional.softshrink(pre_tanh, SATURATED).abs().sum((1, 2))
         total = (loss.sum(1) - goal.cost * loss.shape[1]) / goal.cost_range + 0.01 * excess
         return total + self.limits.loss(states) if self.limits else total

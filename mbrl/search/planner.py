@@ -57,6 +57,8 @@ class TrajectoryOptimiser:
         self.weights = np.ones(self.size)
         self.weights[:n] = ~goal.free * (1 + np.minimum(goal.curvature * self.scale[:n] ** 2, 100))
         self.weights[model.memory.motion :] = 0  # the past actions
+        self.context, self.horizon = model.spec.index(model.spec.context), horizon
+        self.weights[self.context] = 0
         self.period, body = 0, model.spec.places
         if body and goal.free[body.attitude].any():
             self._turn = goal.state[body.spin] * model.fitted.stride * model.spec.dt
@@ -78,6 +80,11 @@ class TrajectoryOptimiser:
         pre_tanh = np.arctanh(np.clip(share, -FULL_ACTION, FULL_ACTION))
         return np.concatenate([states / self.scale, pre_tanh], axis=-1)
 
+    def holds(self, rows: Array, effort: float = 1.0) -> Trajectory:
+        """A step for each of these goals (J, size + m), with that weight on the action."""
+        jacobians = self._step(rows)[1][:, None].repeat(self.horizon, 1)
+        return self._plan(rows, np.array([self._lqr(j, effort=effort)[0][0] for j in jacobians]))
+
     def guess(self, start: Array, steps: int, rng: np.random.Generator) -> Array:
         """Rows (steps + 1, size + m) that swing about on their way from `start` to the goal."""
         first = np.append(start / self.scale, self.target[self.size :])
@@ -96,6 +103,7 @@ class TrajectoryOptimiser:
         lengths, size = [len(guess) for guess in guesses], self.size
         chain, ends = np.repeat(np.arange(len(guesses)), lengths), np.cumsum(lengths)
         start = np.vstack(guesses)
+        start[:, self.context] = self.target[self.context]
         weights = np.ones_like(start)
         weights[:, :size], weights[ends - 1, :size] = PULL * self.weights, ARRIVAL * self.weights
         targets = self.space.nearest(np.tile(self.target, (len(ends), 1)), start[ends - 1])[chain]
@@ -153,8 +161,10 @@ class TrajectoryOptimiser:
         rows[:, places] = rotations.product(first, rotations.exp(late[:, None] * self._turn))
         return rows
 
-    def _lqr(self, jacobians: Array, terminal: Array | None = None) -> tuple[Array, Array]:
-        stage = np.diag(np.append(self.weights, np.ones(len(self.actuators))))
+    def _lqr(
+        self, jacobians: Array, terminal: Array | None = None, effort: float = 1.0
+    ) -> tuple[Array, Array]:
+        stage = np.diag(np.append(self.weights, np.full(len(self.actuators), effort)))
         gains, value = lqr(jacobians, stage, terminal)
         return np.nan_to_num(gains, posinf=0, neginf=0), value
 

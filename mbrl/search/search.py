@@ -20,7 +20,8 @@ from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.closed_loop import rehearse
 from mbrl.rollout.engine import Batch, Engine
 from mbrl.rollout.particles import Particles, Rollout
-from mbrl.search.goal import find_goal
+from mbrl.search.context import MovingGoal
+from mbrl.search.goal import find_goal, goals_under
 from mbrl.search.limits import LimitPenalty
 from mbrl.search.objective import Objective
 from mbrl.search.planner import Trajectory, TrajectoryOptimiser
@@ -38,6 +39,9 @@ REDRAW = 5  # gradient steps on one set of particles
 FINE = 1 / 3  # the particles' step, as a share of that of a plan
 HOLDING = 30  # [steps of a plan] that are refined after the goal is reached
 NEAR_GOAL = 0.05  # the spread of the particles that start at the goal, in the states' scale
+# For a goal that moves nonlinearly: LQR's weights on the action, and the widths, that are tried;
+# and the factor on the particles.
+EFFORTS, WIDTHS, SCHEDULED = (1.0, 10.0, 100.0, 1000.0), (0.25, 0.6), 4
 
 
 class PolicySearch:
@@ -71,17 +75,35 @@ class PolicySearch:
         self.steps, self.horizon = horizon, -(-horizon // self.model.fitted.stride)
         self.episodes = episodes = [_thinned(e, model.fitted.stride) for e in episodes]
         horizon = -(-horizon // model.fitted.stride)
-        self.goal = find_goal(model, cost, episodes, rng)
+        context = self.starts.usual_context(model.spec)
+        self.goal = find_goal(model, cost, episodes, rng, context)
         ends = [
-            [find_goal(model, cost.with_goal({name: end}), episodes, rng) for end in pair]  # type: ignore[attr-defined]
+            [find_goal(model, cost.with_goal({name: end}), episodes, rng, context) for end in pair]  # type: ignore[attr-defined]
             for name, pair in (goals or {}).items()
         ]
         rests = [goal.state[: model.spec.n_states] for goal in itertools.chain([self.goal], *ends)]
+        moved = []  # the states and actions at the goal under many contexts, on each branch
+        if context[1].any():
+            contexts = MovingGoal.contexts(model, self.goal, self.starts.sample(512, rng))
+            moved = [
+                goals_under(contexts, self.goal, model, cost, episodes, own) for own in (None, rng)
+            ]
+            rests += list(moved[0][0][:, : model.spec.n_states])
         spec = replace(model.spec, state_limits=state_limits or model.spec.state_limits)
         limits = LimitPenalty(spec, np.vstack([self.starts.states, *rests]), self.goal.scale)  # type: ignore[list-item]
         self.objective = Objective(model, cost, self.goal, limits)
         self.planner = TrajectoryOptimiser(model, self.goal, limits, horizon)
-        self.seeder = Seeder(model, self.planner, goals or {}, ends)
+        planner = self.planner
+        self._moving = [
+            MovingGoal(planner.rows(*at), planner.context, planner.space) for at in moved
+        ]
+        self._rests = moved[0][0] if moved else self.goal.state[None]
+        line = self._moving[0].line(planner.target) if moved else None
+        if line is not None:
+            self._moving = []
+        elif moved:  # each of many laws needs particles of its own
+            self.engine = replace(self.engine, particles=SCHEDULED * self.engine.particles)
+        self.seeder = Seeder(model, planner, goals or {}, ends, line)
 
     def improve(self, candidates: Sequence[NetworkPolicy]) -> NetworkPolicy:
         """Give each candidate a little refinement, and the best one the rest. They aren't changed.
@@ -110,7 +132,13 @@ class PolicySearch:
             if not scores.min() < score - 0.03 * abs(score):
                 break
             team, score = [*team, plans[scores.argmin()]], scores.min()
-        return [follow(group) for group in [team, *ranked[1:FINALISTS]]]
+        seeds = [follow(group) for group in [team, *ranked[1:FINALISTS]]]
+        for goal in self._moving:
+            tried = [
+                self.seeder.scheduled(goal, *pair) for pair in itertools.product(EFFORTS, WIDTHS)
+            ]
+            seeds = [tried[int(self.scores(tried, batch).argmin())], *seeds[: FINALISTS - 2]]
+        return seeds
 
     def refine(
         self, policy: NetworkPolicy, iterations: int, steps: int | None = None
@@ -175,9 +203,10 @@ class PolicySearch:
         setpoints, former_setpoints = self.rng.uniform(-1.1, 1.1, (2, count, len(shift)))
         if holding:  # at another goal than their own, if it can move
             near = start[: count // (2 if len(shift) else 8)]
-            near[:] = self.goal.state
+            near[:] = np.resize(self._rests, near.shape)
             near[:, : shift.shape[1]] += former_setpoints[: len(near)] @ shift
             spread = NEAR_GOAL * np.minimum(self.goal.scale, self.model.fitted.scale)[:n]
+            spread[self.planner.context] = 0
             near[:, :n] += spread * self.rng.standard_normal((len(near), n))
         start = self.model.memory.space.normalised(start)
         return Batch(

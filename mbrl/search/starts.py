@@ -56,8 +56,23 @@ class Starts:
             if wide.any():
                 seen = np.vstack([spec.difference(e.observations, first[0]) for e in episodes])
                 ranges = np.where(wide, first[0] + [seen.min(0), seen.max(0)], np.nan)
+        if places := spec.index(spec.context):
+            spread = spread.copy()
+            spread[places] = _spread_of_context([e.observations[:, places] for e in episodes])
+            if ranges is not None:
+                ranges[:, places] = np.nan
         states = first if self.states is None else self.states
         return Starts(states, spread if self.spread is None else self.spread, ranges)
+
+    def usual_context(self, spec: SystemSpec) -> tuple[Array, Array]:
+        """The most central of the starts' contexts (c,), and their standard deviation."""
+        assert self.states is not None and self.spread is not None
+        values, spread = (
+            part[..., spec.index(spec.context)] for part in (self.states, self.spread)
+        )
+        spread = np.hypot(spread, values.std(0))
+        offsets = (values - values.mean(0)) / np.where(spread > 0, spread, 1)
+        return values[np.square(offsets).sum(1).argmin()], spread
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """(count, n), round each of the states in turn, and some anywhere in the `ranges`."""
@@ -71,6 +86,16 @@ class Starts:
             anywhere = low + (high - low) * rng.random((len(some), len(low)))
             starts[some] = np.where(np.isnan(anywhere), starts[some], anywhere)
         return starts
+
+
+def _spread_of_context(runs: Sequence[Array]) -> Array:
+    """(c,). As wide as all values seen. One value alone shows only how large they are."""
+    values = np.vstack(runs)
+    if np.ptp(values, axis=0).any():
+        means = np.array([run.mean(0) for run in runs])
+        between = means.var(0, ddof=1) if len(runs) > 1 else 0
+        return np.sqrt(between + np.mean([run.var(0) for run in runs], axis=0))
+    return np.full(values.shape[1], np.sqrt(np.square(values).mean()) / 2 * (len(runs) == 1))
 
 
 def _in_order(spec: SystemSpec, values: ByName) -> ArrayLike:

@@ -102,6 +102,7 @@ class Record:
         least = np.where(changes > 1e-9 * changes.max(0), changes, np.inf).min(0)
         counts = changes / least
         whole = (abs(counts - counts.round()) < 0.05).mean(0) > 0.9
+        whole[self.spec.index(self.spec.context)] = False
         return np.where(whole & np.isfinite(least), least, 0)
 
 
@@ -161,11 +162,19 @@ class Segments:
     def simulate(self, form: Form, coefficients: Array, starts: Array) -> Array:
         """Paths (sets, S, T + 1, n), for sets of coefficients (sets, c) and starts (sets, S, n)."""
         form, kept = form.compact(coefficients)
-        blocks, (_, points, n) = to_blocks(coefficients[:, kept]), self.seen.shape
-        paths = np.empty((len(blocks), len(self), points - 1, n, WIDTH))
-        form = form._replace(dt=self.record.stride * self.record.spec.dt)
-        shoot(form, blocks, to_blocks(starts), self.commands, paths)
-        return np.concatenate([starts[:, :, None], from_blocks(paths, len(starts))], axis=2)
+        blocks, commands = to_blocks(coefficients[:, kept]), self.commands
+        spec, steps = self.record.spec, self.seen.shape[1] - 1
+        form, context = form._replace(dt=self.record.stride * spec.dt), spec.index(spec.context)
+        # Context follows its readings. Where those change, the steps are taken one by one.
+        changes, warm_up = np.diff(self.seen[..., context], axis=1), commands.shape[1] - steps
+        length, parts = 1 if changes.any() else steps, [starts[:, :, None]]
+        for t in range(0, steps, length):
+            paths = np.empty((len(blocks), len(self), length, self.seen.shape[2], WIDTH))
+            sent = np.ascontiguousarray(commands[:, t : t + warm_up + length])
+            shoot(form, blocks, to_blocks(parts[-1][:, :, -1]), sent, paths)
+            parts.append(from_blocks(paths, len(starts)))
+            parts[-1][:, :, -1, context] += changes[:, t]
+        return np.concatenate(parts, axis=2)
 
     def errors(self, form: Form, coefficients: Array, starts: Array) -> Array:
         """Those of `simulate` in the measured states, (sets, S, T + 1, measured), bounded."""

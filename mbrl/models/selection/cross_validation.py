@@ -134,7 +134,8 @@ def rollout_errors(
 ) -> Array:
     """As `Candidate.rollout_errors`, for a step that has a function for each fold."""
     rows = starts + np.arange(horizon)[:, None, None]
-    path = open_loop(advance, steps.states[starts], steps.actions[rows])
+    known = steps.actions[rows], steps.context_changes(rows)
+    path = open_loop(advance, steps.states[starts], *known)
     return path[..., : steps.after.shape[1]] - steps.after[rows]
 
 
@@ -165,7 +166,7 @@ def held_out_losses(
     whole = first[blocks[first] == blocks[first + horizon - 1]]
     choices = [whole[blocks[whole] == k] for k in range(FOLDS)]
     used = np.array([len(choice) > 0 for choice in choices])
-    spread = steps.after[steps.rows].var(0)
+    spread = steps.after[steps.rows].var(0) * (steps.rms_change > 0)
     if used.sum() < 3 or not spread.any():
         return None
     filled = [choice if len(choice) else first for choice in choices]

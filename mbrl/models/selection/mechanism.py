@@ -175,7 +175,8 @@ class MechanismFit:
             mechanisms, self.memory, self._held_out_residuals if self.residual else None
         )
         rows = starts + np.arange(horizon)[:, None, None]
-        path = open_loop(step.transition(), self.states[starts], steps.actions[rows])[..., :n]
+        known = steps.actions[rows], steps.context_changes(rows, self.memory)
+        path = open_loop(step.transition(), self.states[starts], *known)[..., :n]
         return spec.as_read(path, steps.states[starts, :n], self.memory.derived) - steps.after[rows]
 
     @cached_property

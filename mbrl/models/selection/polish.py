@@ -77,6 +77,7 @@ class Stretches:
     def __init__(self, model: CrossValidated, rows: np.ndarray) -> None:
         self.model, steps = model, model.steps
         self.start, self.actions = steps.states[rows[0]], steps.actions[rows]
+        self.context = steps.context_changes(rows)
         self.moving = np.flatnonzero(steps.rms_change > 0)
         self.seen = steps.after[rows][..., self.moving]
         self.floor = 1e-12 * steps.rms_change[self.moving] ** 2
@@ -127,7 +128,7 @@ class Stretches:
         return through(steps.memory, steps.kinematics, learned, model.mean)
 
     def _path(self, weights: Array) -> Array:
-        return open_loop(self._advance(weights), self.start, self.actions)
+        return open_loop(self._advance(weights), self.start, self.actions, self.context)
 
 
 def _gradient(output: Tensor, states: Tensor) -> Array:
