@@ -58,8 +58,6 @@ def test_a_mechanism_feels_context_as_a_force(kind):
     found = model.mechanism.parameters(SAIL)
     wind, motor = (found[f"angle: gain of {name}"][0] for name in ("wind", "u"))
     assert wind / motor == pytest.approx(1.5, 0.03)
-        1.5, 0.03
-    )
     after = model.predict([0.3, 0.8, -1], [1]).mean
     assert after == pytest.approx(np.insert(swing([0.3, -1], 0.8, 1), 1, 0.8), abs=0.005)
     assert model.form == "mechanism" and len(model.fitted.outliers) < 5
