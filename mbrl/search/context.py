@@ -35,13 +35,17 @@ class MovingGoal:
         values = starts[:, places]
         return values[representative(values / goal.scale[places], CONTEXTS)[:CONTEXTS]]
 
-    def line(self, centre: Array) -> Array | None:
-        """The slopes (c, size + m) of the rows in the context, if they lie on a line."""
+    def line(self, centre: Array, weighed: Array) -> Array | None:
+        """The slopes (c, size + m) of the rows in the context, if they lie on a line.
+
+        Only the states that the cost has `weighed` (n,) must.
+        """
         gaps = self.space.difference(self.rows, centre)
         slopes = np.linalg.lstsq(gaps[:, self.places], gaps)[0]
-        moved = np.delete(gaps, self.places, axis=1)
-        missed = np.square(gaps - gaps[:, self.places] @ slopes).sum()
-        return slopes if missed < LINEAR * (np.square(moved).sum() + 0.1 * len(gaps)) else None
+        weights = np.pad(weighed / (weighed.max() or 1), (0, gaps.shape[1] - len(weighed)))
+        weights[self.places] = 0
+        missed = np.square(gaps - gaps[:, self.places] @ slopes).mean(0) @ weights
+        return slopes if missed < LINEAR * (np.square(gaps).mean(0) @ weights + 0.1) else None
 
     def local_slopes(self) -> Array:
         """(J, c, size + m), each from its nearest neighbours. Those on another branch are far."""

@@ -98,7 +98,8 @@ class PolicySearch:
             MovingGoal(planner.rows(*at), planner.context, planner.space) for at in moved
         ]
         self._rests = moved[0][0] if moved else self.goal.state[None]
-        line = self._moving[0].line(planner.target) if moved else None
+        weighed = self.goal.curvature * self.goal.scale[: spec.n_states] ** 2
+        line = self._moving[0].line(planner.target, weighed) if moved else None
         if line is not None:
             self._moving = []
         elif moved:  # each of many laws needs particles of its own

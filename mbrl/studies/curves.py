@@ -1,7 +1,7 @@
 """The usual experiment: a learner's score after each trial."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,22 +41,25 @@ class LearningCurve:
         learner: makes one from `(env, seed=..., **setting)`, as `PILCO.from_env` does.
         env: a gymnasium id, or a function that makes the environment.
         episodes: how many each evaluation runs. They never reach the learner.
+        tested: the numbers of the trials to evaluate after, if not all.
     """
 
     learner: Callable[..., Learner]
     env: str | Callable[[], gym.Env]
     trials: int = 5
     episodes: int = 20
+    tested: Sequence[int] | None = None
 
     def __call__(self, seed: int, **setting: Any) -> list[dict[str, Any]]:
         """A row for each trial: its history, its scores, and the CPU time [s] that it took."""
         with self._make() as env, self._make() as test_env:
             learner, rows = self.learner(env, seed=seed, **setting), []
-            for _ in range(self.trials):
+            for trial in range(1, self.trials + 1):
                 started = time.process_time()
                 learner.learn(env, 1, progress=False)
                 cpu = {"cpu_seconds": time.process_time() - started}
-                scores = evaluate(test_env, learner.policy, self.episodes, seed)
+                due = self.tested is None or trial in self.tested
+                scores = evaluate(test_env, learner.policy, self.episodes, seed) if due else {}
                 rows.append(learner.history[-1].row() | scores | cpu)
         return rows
 
