@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mbrl.core.errors import Array, InputError, NotReadyError, as_array
-from mbrl.core.storage import Saveable, given
+from mbrl.core.storage import PathLike, Saveable, given
 from mbrl.models.base import Prediction, Regressor
 from mbrl.models.black_box import BlackBox
 from mbrl.models.estimator import Estimator
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.grey_box import GreyBox
+from mbrl.models.mechanics.arm.proposal import check_arm
 from mbrl.models.mechanics.posterior import MechanismPosterior
 from mbrl.models.open_loop import open_loop
 from mbrl.models.physics import LONGEST_DELAY, Physics
@@ -47,6 +48,8 @@ class Dynamics(Saveable, kind="Dynamics"):
         physics: equations of motion to start from. The regressor then learns only what they miss.
         rigid_body: whether to try a mechanism as the mean. By default it is tried unless one of the
             three above is given.
+        urdf: an arm's file, if the spec doesn't name it. The mean is then that arm, with its
+            inertias, payload, friction and delay identified. `spec` becomes a copy that holds it.
     """
 
     def __init__(
@@ -57,6 +60,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         physics: Physics | None = None,
         *,
         rigid_body: bool | None = None,
+        urdf: PathLike | None = None,
     ) -> None:
         if not isinstance(physics, Physics | None):
             raise InputError("Wrap your equations: physics=mbrl.Physics(equations, parameters).")
@@ -69,6 +73,15 @@ class Dynamics(Saveable, kind="Dynamics"):
             )
         if rigid_body is None:
             rigid_body = regressor is None and memory is None and physics is None
+        if urdf is not None:
+            if not rigid_body or memory or physics or regressor:
+                raise InputError(
+                    "With a `urdf`, the model is that arm's equations of motion. It takes no "
+                    "regressor, memory, physics or `rigid_body=False`."
+                )
+            spec = replace(spec, urdf=urdf)
+        if spec.tree and rigid_body:
+            check_arm(spec)
         self.spec, self.rigid_body = spec, rigid_body
         self._memory, self._physics = memory, physics
         self._regressor = GaussianProcess() if regressor is None else regressor
@@ -123,6 +136,8 @@ class Dynamics(Saveable, kind="Dynamics"):
 
     def for_spec(self, spec: SystemSpec) -> "Dynamics":
         """An unfitted model of another spec, with the same settings."""
+        if self.spec.tree and not spec.tree and spec.velocities == self.spec.velocities:
+            spec = replace(spec, urdf=self.spec.tree)
         memory = self._memory and Memory(spec, self._memory.changes, self._memory.actions)
         return Dynamics(spec, self._regressor, memory, self._physics, rigid_body=self.rigid_body)
 
@@ -133,7 +148,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         """
         steps, former = self._transitions(episodes), self._core if keep_form else None
         residual = GaussianProcess(100, zero_mean=True)
-        if self.spec.body:
+        if self.spec.body or (self.spec.tree and self.rigid_body):
             self._core = GreyBox.of(MechanismFit.fit(steps, residual))
             return self
         grey = MechanismFit.attempt(steps, residual) if self.rigid_body else None
@@ -265,7 +280,7 @@ class Dynamics(Saveable, kind="Dynamics"):
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
-        model = cls(state["spec"])
+        model = cls.__new__(cls)
         vars(model).update(state)
         if isinstance(core := model._core, BlackBox):
             model._regressor, model._physics = core.regressor, core.physics

@@ -17,8 +17,9 @@ from mbrl.models.kinematics import Kinematics
 from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.models.mechanics.posterior import MechanismPosterior
 from mbrl.models.mechanics.step import MechanismStep
+from mbrl.models.open_loop import open_loop
 from mbrl.models.outliers import robust_sd
-from mbrl.models.response import fit_responses
+from mbrl.models.response import fit_responses, watched_outputs
 from mbrl.models.selection.mechanism import MechanismFit
 from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode
@@ -58,6 +59,9 @@ class GreyBox(FittedModel, kind="GreyBox"):
         states, actions = fit.states[steps.rows], steps.actions[steps.rows]
         origin, sd = states.mean(0), states.std(0)
         sd = spec.places.pooled(sd) if spec.places else sd
+        if spec.tree:  # its model holds far beyond the small moves that identified it
+            for places in form.pairs:
+                sd[places] = np.maximum(sd[places], spec.tree.moves)
         scale = memory.space.select(1.0, np.where(sd <= 1e-12 * abs(origin), 1.0, sd))
         x, _, commands = step.split(np.c_[states, actions])
         episodes = [
@@ -76,7 +80,7 @@ class GreyBox(FittedModel, kind="GreyBox"):
             np.zeros(n),
             fit.outliers,
             fit.posterior.delay,
-            fit_responses(spec, episodes, [*spec.states, *spec.outputs]),
+            fit_responses(spec, episodes, [*spec.states, *watched_outputs(spec)]),
         )
         stride = fit.planning_stride
         fine, coarse = (
@@ -158,10 +162,8 @@ class GreyBox(FittedModel, kind="GreyBox"):
             mean, self.memory, mean_function(self.residual) if self.residual else None
         )
 
-    @torch.no_grad()
     def _next_reading(self, states: Array, actions: Array, last: Array) -> Array:
-        after = self.transition()(torch.tensor(states), torch.tensor(actions)).numpy()
-        return self.as_read(after[None], last)[0]
+        return self.as_read(open_loop(self.transition(), states, actions[None]), last)[0]
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"residual": given("regressor", self.residual)}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
+from mbrl.models.transition import Hastenable
 from mbrl.system.memory import Memory
 
 
@@ -26,6 +27,8 @@ def open_loop(
         disturbances: (H, ..., size), added after each step.
         bounds: (2, size), the lowest and highest states, to which each step is clipped.
     """
+    if isinstance(advance, Hastenable):
+        advance = advance.without_gradient()
     state, path = torch.tensor(starts), np.empty((len(actions), *starts.shape))
     for t, action in enumerate(torch.tensor(actions)):
         state = advance(state, action.expand(*starts.shape[:-1], -1))

@@ -13,10 +13,10 @@ from mbrl.system.spec import SystemSpec
 
 
 class RigidBody(Dynamics, kind="RigidBody"):
-    """`Dynamics` that is always a mechanism of up to four joints or a free body, and has no residual."""
+    """`Dynamics` without a residual: up to four joints, a URDF's arm, or a free body."""
 
     def __init__(self, spec: SystemSpec) -> None:
-        if not (spec.body or is_mechanism(spec)):
+        if not (spec.body or spec.tree or is_mechanism(spec)):
             raise InputError(
                 f"A rigid-body model needs a spec of up to {MOST_JOINTS} positions, each with its "
                 "velocity in `velocities`, and no other state. Use Dynamics for this one."

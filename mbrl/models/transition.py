@@ -2,13 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
 
 from mbrl.models.expansion import Expansion
 from mbrl.system.space import StateSpace
+
+
+@runtime_checkable
+class Hastenable(Protocol):
+    """A function that is faster where no gradient is needed."""
+
+    def without_gradient(self) -> Callable[[Tensor], Tensor]: ...
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,12 @@ class Transition:
         both = torch.cat([states, actions], dim=-1)
         inputs = self.space.features(both) if self.embeds else both
         return both @ self.carry.T + self.function(inputs) @ self.effect.T
+
+    def without_gradient(self) -> Self:
+        """The same values, by compiled code where there is some."""
+        if not isinstance(self.function, Hastenable):
+            return self
+        return replace(self, function=self.function.without_gradient())
 
     def to(self, device: torch.device | str) -> Self:
         function = self.function

@@ -1,6 +1,6 @@
 """Which of a plant's states describe a body that swims, flies or floats."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -9,9 +9,8 @@ import numpy as np
 from mbrl.core.errors import Array, InputError, check_names
 from mbrl.core.storage import Saveable
 from mbrl.system import rotations
-from mbrl.system.outputs import Output
+from mbrl.system.outputs import Output, attitude_angles
 from mbrl.system.rotations import Values, like, module_of
-from mbrl.system.space import StateSpace
 
 
 @dataclass
@@ -102,10 +101,4 @@ class Places(NamedTuple):
         return moved
 
     def outputs(self) -> dict[str, Output]:
-        def of_states(angle: Callable[[Any], Any]) -> Callable[[Any], Any]:
-            return lambda states: angle(states[..., self.attitude])[..., None]
-
-        return {
-            name: Output(of_states(getattr(rotations, name)), StateSpace(1, (0,) * circle))
-            for name, circle in {"tilt": 0, "roll": 1, "pitch": 0, "heading": 1}.items()
-        }
+        return attitude_angles(lambda states: states[..., self.attitude], self.attitude)

@@ -1,6 +1,7 @@
 """Costs: batched torch callables from states (..., n) and actions (..., m) to a cost (...)."""
 
 import copy
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -60,6 +61,10 @@ class GoalCost(Saveable, ABC, kind="GoalCost"):
         moved._set_goal({**self.goal, **goal})
         return moved
 
+    def space_of(self, name: str) -> StateSpace:
+        """Where this name's goal lies. That of a state or an action is taken as a line."""
+        return self._whole[name].space if name in self._whole else StateSpace(1)
+
     def __call__(self, states: Any, actions: Any = None) -> Any:
         if not isinstance(states, Tensor):
             tensors = [
@@ -76,7 +81,7 @@ class GoalCost(Saveable, ABC, kind="GoalCost"):
                 error = (states[..., i] if i < n else actions[..., i - n]) - self.target[i]
                 error = self.spec.space.coordinate(int(i)).chord(error)
                 distance = torch.addcmul(distance, error, error, value=self.weight[i])
-        for name, (function, space) in self._whole.items():
+        for name, (function, space, _) in self._whole.items():
             goal = states.new_tensor(self.goal.get(name, space.zero))
             error = space.chord(space.difference(space.normalised(function(states)), goal))
             weight = self.weights[name] * (4 if space.attitude else 1)
@@ -88,7 +93,7 @@ class GoalCost(Saveable, ABC, kind="GoalCost"):
         """What isn't measured column by column."""
         if not (self._quaternion and "attitude" in self.weights):
             return self.outputs
-        attitude = Output(lambda states: states[..., self._quaternion], ROTATIONS)
+        attitude = Output(lambda states: states[..., self._quaternion], ROTATIONS, self._quaternion)
         return self.outputs | {"attitude": attitude}
 
     def _set_goal(self, goal: Goals) -> None:
@@ -105,7 +110,7 @@ class GoalCost(Saveable, ABC, kind="GoalCost"):
 
     def _read(self, name: str, value: Any) -> Any:
         """A number, or a list for a vector."""
-        space = self._whole[name].space if name in self._whole else StateSpace(1)
+        space = self.space_of(name)
         goal = as_array(f"The goal of {name!r}", value, (space.size,) * (space.size > 1))
         if space.attitude and abs(np.linalg.norm(goal) - 1) > UNIT:
             raise InputError(f"The goal of {name!r} must be a unit quaternion, not {value}.")
@@ -161,8 +166,32 @@ class SaturatingCost(GoalCost, kind="SaturatingCost"):
         return {"spec": self.spec, "goal": self.goal, "width": self.width}
 
 
-def check_cost(cost: Cost, spec: SystemSpec) -> None:
-    """Try a cost out, so that a mistake in it shows before a trial is spent."""
+def takes_time(cost: Callable[..., Any]) -> bool:
+    """Whether it needs a third argument, which is the seconds since the episode began."""
+    try:
+        parameters = inspect.signature(getattr(cost, "forward", cost)).parameters.values()
+    except (TypeError, ValueError):  # a built-in function may have no signature
+        return False
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) == 3
+
+
+def cost_at(cost: Callable[..., Any], states: Tensor, actions: Tensor, times: Any) -> Tensor:
+    """Any cost, at `times` [s] that broadcast to its shape (...)."""
+    if not takes_time(cost):
+        return cost(states, actions)
+    return cost(states, actions, torch.as_tensor(times).to(states).expand(states.shape[:-1]))
+
+
+def check_cost(cost: Cost, spec: SystemSpec, *, timed: bool = False) -> None:
+    """Try a cost out, so that a mistake in it shows before a trial is spent.
+
+    Only a `timed` one may take the time.
+    """
+    if takes_time(cost) and not timed:
+        raise InputError(
+            "Only MPC's cost may take the time. A policy sees the state alone, so put a clock "
+            "among the states, and name it in the spec's `context`."
+        )
     if isinstance(cost, GoalCost):
         if cost.names != (*spec.states, *spec.actions):
             raise InputError(f"The cost was made for another spec, with {', '.join(cost.names)}.")
@@ -175,7 +204,7 @@ def check_cost(cost: Cost, spec: SystemSpec) -> None:
     actions = torch.tensor(spec.actuators.middle).repeat(2, 3, 1).requires_grad_()
     try:
         with torch.enable_grad():
-            value = cost(states, actions)
+            value = cost_at(cost, states, actions, 0.0)
     except Exception as error:
         raise InputError(f"The cost failed with {error!r}. {contract}") from error
     if not isinstance(value, Tensor) or value.shape != (2, 3) or not value.requires_grad:
@@ -183,11 +212,15 @@ def check_cost(cost: Cost, spec: SystemSpec) -> None:
         raise InputError(f"For a batch of shape (2, 3) the cost returned {found}. {contract}")
 
 
-def step_costs(cost: Cost, episode: Episode) -> Array:
-    """The cost (T,) of each step: of the observation, and the action that answered it."""
+def step_costs(cost: Cost, episode: Episode, dt: float = np.nan) -> Array:
+    """The cost (T,) of each step: of the observation, and the action that answered it.
+
+    A cost that takes the time needs the step `dt` [s].
+    """
     with torch.no_grad():
         states, actions = torch.tensor(episode.observations[:-1]), torch.tensor(episode.actions)
-        return as_array("The cost of each step", cost(states[None], actions[None])[0].numpy())
+        costs = cost_at(cost, states[None], actions[None], dt * np.arange(len(actions)))
+        return as_array("The cost of each step", costs[0].numpy())
 
 
 @torch.no_grad()
@@ -201,7 +234,8 @@ def lowest_cost(cost: Cost, spec: SystemSpec, episodes: Sequence[Episode]) -> fl
     rng, best, lowest = np.random.default_rng(0), (low + high) / 2, np.inf
     for width in np.geomspace(0.5, 0.01, 6):
         points = np.clip(rng.normal(best, width * (high - low), (1, 512, len(low))), low, high)
-        values = cost(*torch.tensor(points).tensor_split([n], -1))[0].nan_to_num(np.inf, np.inf)
+        states, actions = torch.tensor(points).tensor_split([n], -1)
+        values = cost_at(cost, states, actions, 0.0)[0].nan_to_num(np.inf, np.inf)
         if values.min() < lowest:
             best, lowest = points[0, values.argmin()], values.min().item()
     return lowest

@@ -1,5 +1,6 @@
 """The description of a plant that every method starts from."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
-from mbrl.core.storage import Saveable
+from mbrl.core.storage import PathLike, Saveable
 from mbrl.system.actuators import Actuators, Limits, SafeAction
 from mbrl.system.body import FreeBody, Places
+from mbrl.system.keep_out import Sphere, distance_to, read_spheres
 from mbrl.system.outputs import Output
 from mbrl.system.rotations import Values, module_of
 from mbrl.system.space import TURN, StateSpace
+from mbrl.system.tree import Tree
 
 
 @dataclass
@@ -33,6 +36,10 @@ class SystemSpec(Saveable, kind="SystemSpec"):
             of their positions. Observations that lack all of the velocities needn't say so.
         body: the states that are a free body's attitude, position and velocities.
         context: the states that no action moves, such as an outside temperature or a goal.
+        urdf: an arm's file, whose joints are the positions in `velocities`. It is read at once,
+            and the spec then holds its `tree`.
+        keep_out: spheres by name that the arm stays out of, each a dict of a `centre`, a `radius`
+            and perhaps `links`. Each becomes a state limit on the output "<name>.distance".
     """
 
     states: Sequence[str]
@@ -45,6 +52,8 @@ class SystemSpec(Saveable, kind="SystemSpec"):
     derived: Sequence[str] = ()
     body: FreeBody | None = None
     context: Sequence[str] = ()
+    urdf: PathLike | Tree | None = field(default=None, repr=False, compare=False)
+    keep_out: Mapping[str, Sphere] = field(default_factory=dict)
     actuators: Actuators = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -73,7 +82,10 @@ class SystemSpec(Saveable, kind="SystemSpec"):
             check_names("the body", named, self.states)
         if moved := {*self.context} & {*paired, *(self.body.names if self.body else ())}:
             raise InputError(f"{min(moved)!r} is a part of the motion, so it can't be context.")
-        self.state_limits = self.read_limits(self.state_limits or {})
+        self.urdf = None if self.urdf is None else self._read_tree(self.urdf)
+        self.keep_out = read_spheres(self.keep_out, self.tree)
+        outside = {f"{name}.distance": (0.0, np.inf) for name in self.keep_out}
+        self.state_limits = self.read_limits({**outside, **(self.state_limits or {})})
         self.derived = self.read_derived(self.derived or ())
 
     @property
@@ -100,10 +112,24 @@ class SystemSpec(Saveable, kind="SystemSpec"):
         """Those of the body's states, if there is a body."""
         return self.body.among(self.states) if self.body else None
 
+    @property
+    def tree(self) -> Tree | None:
+        """What the `urdf` describes."""
+        return self.urdf if isinstance(self.urdf, Tree) else None
+
     @cached_property
     def outputs(self) -> dict[str, Output]:
-        """What a cost or a limit may name beside the states: a body's tilt and Euler angles."""
+        """What a cost or a limit may name beside the states: a body's tilt and Euler angles.
+
+        An arm has those for each link, as in "tool.tilt", and its "position", "x", "y", "z" and
+        "orientation".
+        """
         outputs = self.places.outputs() if self.places else {}
+        if tree := self.tree:
+            places = np.take(self.index(self.velocities), tree.columns).tolist()
+            outputs |= tree.outputs(places)
+            for name, sphere in self.keep_out.items():
+                outputs[f"{name}.distance"] = distance_to(sphere, tree, places)
         return {
             name: outputs[name] for name in outputs if name not in (*self.states, *self.actions)
         }
@@ -173,8 +199,10 @@ class SystemSpec(Saveable, kind="SystemSpec"):
             low, high = as_array(f"The limits of {name!r}", pair, (2,), finite=False).tolist()
             if not low < high:
                 raise InputError(f"The limits of {name!r} must be (low, high), not {pair}.")
-            # A tilt can't fall below 0, so that is no limit to keep away from.
-            checked[name] = (-np.inf if name == "tilt" in self.outputs and low <= 0 else low, high)
+            if name in self.outputs and name.endswith("tilt"):
+                # It can't leave (0, π), so those are no limits to keep away from.
+                low, high = low if low > 0 else -np.inf, high if high < np.pi else np.inf
+            checked[name] = low, high
         return checked
 
     def state_bounds(self) -> tuple[Array, Array]:
@@ -227,6 +255,19 @@ class SystemSpec(Saveable, kind="SystemSpec"):
             if not low <= value <= high:
                 return f"{name} = {value:.4g} is outside its limits ({low:g}, {high:g})"
         return None
+
+    def _read_tree(self, urdf: PathLike | Tree) -> Tree:
+        if self.body is not None:
+            raise InputError("A `urdf` is for an arm on a fixed base, so it can't go with a `body`.")
+        if isinstance(urdf, str | os.PathLike):
+            from mbrl.system.urdf import read_urdf  # the spec must import quickly
+
+            return read_urdf(urdf, list(self.velocities))
+        if not isinstance(urdf, Tree):
+            raise InputError(f"`urdf` takes the path of a file, not {urdf!r}.")
+        if len(urdf.joints) != len(self.velocities):
+            raise InputError(f"`velocities` needs a position for each of {', '.join(urdf.joints)}.")
+        return urdf
 
 
 def _read_names(what: str, names: Iterable[str]) -> tuple[str, ...]:

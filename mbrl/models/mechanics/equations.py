@@ -25,7 +25,7 @@ from mbrl.models.mechanics.form import Form
 NUDGE = 1e-7  # of a finite difference, in the inputs' scale
 SLIP = 0.01  # dry friction changes its sign within this share of a velocity's scale
 TINY = 1e-100
-ROOM = 16
+ROOM = 24
 
 
 def forces(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any, scratch: Any) -> None:

@@ -12,13 +12,14 @@ from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.core.storage import Saveable
 from mbrl.models.mechanics import equations
-from mbrl.models.mechanics.equations import SLIP, TINY
+from mbrl.models.mechanics.arm.terms import Links
+from mbrl.models.mechanics.equations import NUDGE, SLIP, TINY
 from mbrl.models.mechanics.form import Form, Layout
 from mbrl.models.mechanics.free_body.terms import Products
 from mbrl.models.mechanics.lagrangian.terms import Series
 from mbrl.system.space import StateSpace
 
-KINDS: dict[str, Any] = {"series": Series, "products": Products}  # of `Terms`, as files name them
+KINDS: dict[str, Any] = {"series": Series, "products": Products, "links": Links}  # in files
 MOST_SUBSTEPS = 4
 INTEGRATION_ERROR = 0.003  # as a share of the usual change in a step
 
@@ -52,6 +53,11 @@ class Mechanism(Saveable, kind="Mechanism"):
     def linearise(self, states: Array, commands: Array) -> tuple[Array, Array]:
         """The states after `commands` (b, m), and the Jacobians (b, n, n) of the plant's own."""
         n = self.form.n_states
+        if len(states) < WIDTH and len(self.coefficients) == 1:  # spare lanes take the nudges
+            nudges = NUDGE * self.form.scale[:n]
+            rows = states[:, None] + np.eye(n + 1, states.shape[1], -1) * np.r_[0, nudges][:, None]
+            moved = self.run(np.vstack(rows), commands.repeat(n + 1, 0)[:, None]).reshape(rows.shape)
+            return moved[:, 0], (moved[:, 1:, :n] - moved[:, :1, :n]).mT / nudges
         after, slopes = self._run(states, commands[:, None], n)
         return after, from_blocks(slopes, len(states))[..., :n] + np.eye(n)
 

@@ -75,7 +75,11 @@ class Record:
                 path[:, q], window, min(3, window - 1), 1, spec.dt, 0
             )
             path[:, v] = np.where(measured[v], path[:, v], rates)
-        return cls(spec, smooth, sent, measured, repeats, max(rate, 1e-3 / spec.dt))
+        record = cls(spec, smooth, sent, measured, repeats, max(rate, 1e-3 / spec.dt))
+        if spec.tree:  # before a run, something unknown held the arm up
+            early = np.concatenate([np.arange(len(run)) < record.longest_delay for run in sent])
+            return replace(record, repeats=repeats | early)
+        return record
 
     @property
     def space(self) -> StateSpace:

@@ -12,6 +12,7 @@ import torch
 from mbrl.core.errors import Array, InputError, NumericalError
 from mbrl.core.progress import report
 from mbrl.models.base import Bayesian, InputHints
+from mbrl.models.mechanics.arm import proposal as arm
 from mbrl.models.mechanics.free_body import proposal as free_body
 from mbrl.models.mechanics.identification import Estimate, identify
 from mbrl.models.mechanics.kalman import KalmanFilter
@@ -59,8 +60,8 @@ class MechanismFit:
         Unless `propose` is given, the spec decides the kind of mechanism.
         """
         spec, derived = steps.memory.spec, steps.memory.derived
-        propose = propose or (free_body if spec.body else lagrangian).propose
-        if not steps.rms_change[spec.index(spec.velocities)].all():
+        propose = propose or (free_body if spec.body else arm if spec.tree else lagrangian).propose
+        if not (spec.tree or steps.rms_change[spec.index(spec.velocities)].all()):
             raise NumericalError(
                 "A mechanism can't be identified while one of its joints is still."
             )

@@ -1,0 +1,204 @@
+"""An arm's URDF as the prior, and what its motors and its own controller turn out to do."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from mbrl.core.errors import Array, InputError
+from mbrl.models.mechanics.arm.terms import TRIANGLE, Links
+from mbrl.models.mechanics.form import Form, Layout, scale_of
+from mbrl.models.mechanics.prior import POSSIBLE, UNUSUAL, USUAL, Guess, Prior, Proposal
+from mbrl.models.mechanics.segments import NUDGE, Record
+from mbrl.models.mechanics.weak_form import INDEPENDENT, WeakForm
+from mbrl.system.spec import SystemSpec
+from mbrl.system.tree import Tree
+from mbrl.system.urdf import named_after
+
+GRAVITY = 9.81  # [m/s²]
+# On the links, and compensated: not at all, for the URDF's links, or for the payload too.
+GRAVITIES = (GRAVITY, 0.0), (GRAVITY, GRAVITY), (0.0, 0.0)
+LINK_ERROR, GAIN_ERROR = 0.1, 0.1  # shares: of a link's L, and of a torque constant
+PAYLOAD = 0.1  # a usual one's share of the arm's mass, and of its size
+OTHER_UNITS = 10.0  # [nats] for each action, by which they must fit better than N m and N do
+LEAST_INERTIA = 1e-12
+ROUNDS = 8
+
+
+def check_arm(spec: SystemSpec) -> Tree:
+    """The spec's tree, unless that can't be the model of all its states."""
+    tree = spec.tree
+    assert tree is not None
+    if other := {*spec.states} - {*spec.velocities, *spec.velocities.values(), *spec.context}:
+        raise InputError(
+            f"{min(other)!r} is no joint's position or velocity, so the URDF can't predict it. "
+            "If no action moves it, name it in `context`."
+        )
+    for i, joint in enumerate(tree.joints):
+        if i not in tree.parents and not tree.inertias[i].any():
+            raise InputError(
+                f"Joint {joint!r} moves no mass. Give its link an <inertial>: a rough one will do."
+            )
+    return tree
+
+
+def bare_arm(spec: SystemSpec, spread: Array, driven: np.ndarray) -> tuple[Form, Array]:
+    """The form, and the URDF's coefficients (c,) for actions that push the `driven` joints (m,).
+
+    The states vary by `spread` (n,).
+    """
+    tree, n = check_arm(spec), spec.n_states
+    q, v = (np.array(spec.index(p))[tree.columns] for p in zip(*spec.velocities.items(), strict=True))
+    joints, origins = range(len(q)), tree.origins.copy()
+    origins[tree.parents < 0, :3, 3] -= origins[0, :3, 3]  # moments about a far point lose digits
+    wrists = [i for i in joints if i not in tree.parents and tree.parents[i] >= 0]
+    gears = np.array([(i, tree.parents[i], sign) for i in wrists for sign in (1, -1)], int)
+    inputs = [(joint, n + action) for action, joint in enumerate(driven)]
+    inputs += [(joint, place) for place in (-1, *spec.index(spec.context)) for joint in joints]
+    geometry = tree.parents, tree.sliding, origins, tree.inertias
+    terms, scale = Links(*geometry, gears.reshape(-1, 3), np.array(inputs)), scale_of(spec, spread)
+    form = Form(terms, n, q, v, q[:0], spec.dt, 1, scale, LEAST_INERTIA * scale[v].min() ** 2)
+    places, coefficients = terms.places(form), np.zeros(Layout.of(form).size)
+    coefficients[places.gravity], coefficients[places.gains[: len(driven)]] = GRAVITIES[0], 1
+    coefficients[places.factors] = [_factor(inertia)[TRIANGLE] for inertia in tree.inertias]
+    return form, coefficients
+
+
+class _Trial(NamedTuple):
+    loss: float
+    prior: Prior
+    guess: Guess
+
+
+def propose(record: Record) -> Proposal:
+    """Each way to compensate gravity is tried, with actions in SI units and in any others."""
+    spec, spread = record.spec, np.vstack(record.paths).std(0)
+    form, mean = bare_arm(spec, spread, driven := _driven(record, spread))
+    form = form._replace(substeps=record.substeps)
+    terms, weak, trials = form.terms, WeakForm.of(form, record), []
+    assert isinstance(terms, Links)
+    places = terms.places(form)
+    gains = places.gains[: spec.n_actions]
+    for gravity in GRAVITIES:
+        mean[places.gravity], mean[gains] = gravity, 0
+        found = _gains(weak, mean)[0][driven, np.arange(len(driven))]
+        for units in [1.0, found] if abs(found - 1).max() > 3 * GAIN_ERROR else [1.0]:
+            mean[gains] = units
+            trial = _regress(weak, *_prior(terms, weak, mean.copy()))
+            # Smaller torques all round would have smaller errors, and be no better for it.
+            price = OTHER_UNITS * (mean[gains] != 1) - weak.count * np.log(abs(mean[gains]))
+            trials.append(trial._replace(loss=trial.loss + price.sum()))
+    best = min(trials, key=lambda trial: trial.loss)
+    return Proposal(form, best.prior, [best.guess])
+
+
+def _driven(record: Record, spread: Array) -> np.ndarray:
+    """(m,): each action's joint, by its name, or else its place, or else as the data shows."""
+    spec, tree = record.spec, check_arm(record.spec)
+    for names in tree.joints, np.take(list(spec.velocities), tree.columns).tolist():
+        named = [named_after(action, names) for action in spec.actions]
+        if None not in named:
+            return np.array([names.index(name) for name in named])
+    if spec.n_actions == len(tree.joints):
+        return tree.columns.argsort()
+    form, mean = bare_arm(spec, spread, np.zeros(0, int))
+    return _gains(WeakForm.of(form, record), mean)[1].argmax(0)
+
+
+def _gains(weak: WeakForm, unpowered: Array) -> tuple[Array, Array]:
+    """(k, m): how the URDF's torques follow each command, and the shares of them that do.
+
+    What friction or a constant could explain is taken out of both.
+    """
+    torques, form = weak.errors(unpowered[None])[0], weak.form
+    commands, gains, shares = weak.smoothed(weak.commands(weak.delay)), [], []
+    for torque, speed in zip(torques.T, weak.states[:, form.velocities].T, strict=True):
+        known = weak.smoothed(np.c_[speed, np.sign(speed), np.ones(len(speed))])
+        both = np.c_[torque, commands]
+        both -= known @ np.linalg.lstsq(known, both)[0]
+        products, squares = both[:, 0] @ both[:, 1:], np.square(both).sum(0) + 1e-300
+        shares.append(products**2 / (squares[0] * squares[1:] + 1e-300))
+        gains.append(np.where(shares[-1] > 0.25, products / squares[1:], 1))
+    return np.array(gains), np.array(shares)
+
+
+def _prior(terms: Links, weak: WeakForm, mean: Array) -> tuple[Prior, Array]:
+    """Round this `mean`, and weights to begin with, at which no slope is zero by symmetry."""
+    form, record, spec = weak.form, weak.steps.record, weak.steps.record.spec
+    tree, places, layout, m = check_arm(spec), terms.places(form), Layout.of(form), spec.n_actions
+    sd, price, weights = np.zeros(layout.size), np.full(layout.size, UNUSUAL), np.zeros(layout.size)
+
+    gains, (joints, inputs), speed = mean[places.gains[:m]], terms.inputs.T, form.scale[form.velocities]
+    driving = np.bincount(joints[:m], abs(gains) * weak.commands(0).std(0), len(speed))
+    force = np.maximum(driving, weak.errors(mean[None])[0].std(0))
+    push = np.maximum(weak.smoothed(weak.pushes).std(0), 0.1 * record.rate * speed)
+    sizes = np.c_[force / push, np.maximum(np.c_[force / speed, force / 2], tree.friction)]
+    motors = np.c_[places.motors, layout.dry]
+    sd[motors], price[motors], sd[places.shared] = sizes, POSSIBLE, sizes[terms.gears[:, 0]]
+    weights[motors[:, 1:]] = tree.friction / np.maximum(sizes[:, 1:], 1e-300)
+    sd[places.gains] = force[joints] / 5 / np.append(form.scale, 1)[inputs]
+    sd[places.gains[:m]], price[places.gains[:m]] = GAIN_ERROR * abs(gains), POSSIBLE
+    sd[layout.lag[0]] = max(spec.dt, 0.2 / record.rate)
+    basis = np.diag(sd)
+    basis[layout.lag[0], layout.lag] = sd[layout.lag[0]]  # the motors share it
+
+    # A link's L changes by A δ for a triangular δ, where A Aᵀ is about the link, or a payload.
+    load = PAYLOAD * tree.inertias[:, 3, 3].sum()
+    ball = np.diag([*[(PAYLOAD * tree.size) ** 2] * 3, 1])
+    changes = np.eye(16)[4 * TRIANGLE[0] + TRIANGLE[1]].reshape(10, 4, 4)
+    for own, inertia, leaf in zip(places.factors, tree.inertias, terms.leaves, strict=True):
+        about = _factor(inertia + load * ball * (1 if leaf else 0.01))
+        basis[np.ix_(own, own)] = (about @ changes)[:, *TRIANGLE] * (1 if leaf else LINK_ERROR)
+        price[own[-1]] = POSSIBLE
+        if leaf:
+            price[own], weights[own] = USUAL, 0.3 * np.eye(4)[TRIANGLE]
+    positive = np.isin(np.arange(layout.size), [*motors.flat, *places.shared.flat, layout.lag[0]])
+    return Prior(mean, basis, price, positive, np.zeros(layout.size, bool), basis.any(1)), weights
+
+
+def _regress(weak: WeakForm, prior: Prior, weights: Array) -> _Trial:
+    """Gauss-Newton on the weak form, with the delay that suits each step best.
+
+    The gains stay, or all would shrink to nothing together.
+    """
+    form, terms = weak.form, weak.form.terms
+    assert isinstance(terms, Links)
+    live = prior.core & (np.arange(len(weights)) <= Layout.of(form).dry[-1])
+    gains = terms.places(form).gains[: len(form.scale) - form.n_states]
+    live[gains] = False
+    pushed = prior.mean[gains, None] * np.eye(len(form.velocities))[terms.inputs[: len(gains), 0]]
+    torques = np.array([weak.smoothed(weak.commands(delay)) @ pushed for delay in weak.delays])
+    found, noise, best = weights[live], np.inf, weak.delays.index(weak.delay)
+    nudges, floor = NUDGE * np.pad(prior.basis[live], [(1, 0), (0, 0)]), 1e-300
+    for done in range(ROUNDS):
+        weak = replace(weak, delay=weak.delays[best])
+        error, *nudged = weak.errors(prior.mean + found @ prior.basis[live] + nudges)
+        slopes = np.moveaxis((nudged - error) / NUDGE, 0, -1)  # (rows, k, d)
+        if not done:
+            noise = 1e-2 * np.square(error).mean(0) + floor
+        gain = np.sqrt(INDEPENDENT / noise)
+        rows = (slopes * gain[:, None]).reshape(-1, len(found))
+        targets = (slopes @ found - error - torques[best] + torques) * gain
+        targets = targets.reshape(len(torques), -1)
+        gram, pulls = rows.T @ rows + np.eye(len(found)), targets @ rows
+        fits = np.linalg.solve(gram, pulls.T).T
+        best = int((np.square(targets).sum(1) - (fits * pulls).sum(1)).argmin())
+        found, free = fits[best], np.ones(len(found), bool)
+        while (negative := prior.positive[live] & (found < 0)).any():
+            free &= ~negative
+            found = np.zeros(len(found))
+            found[free] = np.linalg.solve(gram[np.ix_(free, free)], pulls[best, free])
+        left = (rows @ found - targets[best]).reshape(error.shape) / gain
+        noise = np.maximum(np.square(left).mean(0), noise / 10)
+    weights = np.zeros(len(live))
+    weights[live] = found
+    loss = (weak.count * np.log(noise).sum() + found @ found) / 2
+    return _Trial(float(np.nan_to_num(loss, nan=np.inf)), prior, Guess(weights, 1.0 * prior.core, weak.delays[best]))
+
+
+def _factor(inertia: Array) -> Array:
+    """An upper triangular L with L Lᵀ = `inertia` (4, 4), which may be singular."""
+    values, axes = np.linalg.eigh(inertia)
+    factor = scipy.linalg.rq(axes * np.sqrt(values.clip(min=0)), mode="r")
+    return factor * np.where(factor.diagonal() < 0, -1, 1)

@@ -1,0 +1,313 @@
+"""An arm's inertia and forces, all in the world's frame: compiled, and in torch."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mbrl.core.errors import Array
+from mbrl.core.simd import higher, inlined, sincos, splat, sqrt
+from mbrl.models.mechanics.equations import SLIP, TINY, forces_of
+from mbrl.models.mechanics.form import Forces, Form, Layout, paired_drift
+from mbrl.system.spec import SystemSpec
+from mbrl.system.tree import motions_of, poses_of
+
+TRIANGLE = np.tril_indices(4)[::-1]  # the rows and columns of an upper one, column by column
+# A joint that viscous friction would stop more times than this in a substep is given more inertia,
+# or the integration would diverge. Its steady speed stays the same.
+STIFFEST = 1.5
+# Where a body's numbers stand in the scratch. From MOMENTS on, they add up over its descendants.
+AXES, PLACE, VELOCITY, ACCELERATION, SCREW, MOMENTS, FIRST_MOMENT, MASS, WRENCH, BODY = (
+    *(0, 9, 12, 18, 24),
+    *(30, 36, 39, 40, 46),
+)
+
+
+class Places(NamedTuple):
+    """Of the coefficients of `Links`, which follow each other in this order."""
+
+    gravity: np.ndarray  # (2,) [m/s²]: that on the links, and that which the robot compensates
+    factors: np.ndarray  # (k, 10): each L's `TRIANGLE`
+    motors: np.ndarray  # (k, 2): rotor inertia and viscous friction
+    shared: np.ndarray  # (d, 3): the same and dry friction, for each of the `gears`
+    gains: np.ndarray  # (t,): of the `inputs`
+
+
+class Links(NamedTuple):
+    """The `Terms` of a `Tree`, whose order the form's positions and velocities have."""
+
+    parents: np.ndarray
+    sliding: np.ndarray
+    origins: Array
+    nominal: Array  # (k, 4, 4): the pseudo-inertias whose weight the robot may compensate
+    gears: np.ndarray  # (d, 3): i, j < i and ±1, for a motor that turns with qᵢ ± qⱼ
+    inputs: np.ndarray  # (t, 2): a joint, and the place in (x, a) of what pushes it, or −1 for 1
+
+    def places(self, form: Form) -> Places:
+        k = len(self.parents)
+        ends = np.cumsum([2, 10 * k, 2 * k, 3 * len(self.gears)])
+        gravity, factors, motors, shared, gains = np.split(np.arange(self.size(form)), ends)
+        parts = factors.reshape(k, 10), motors.reshape(k, 2), shared.reshape(-1, 3)
+        return Places(gravity, *parts, gains)
+
+    def size(self, form: Form) -> int:
+        return 2 + 12 * len(self.parents) + 3 * len(self.gears) + len(self.inputs)
+
+    def compact(self, form: Form, used: np.ndarray) -> tuple["Links", np.ndarray]:
+        places, kept = self.places(form), np.ones(len(used), bool)
+        gears, inputs = used[places.shared].any(1), used[places.gains]
+        kept[places.shared[~gears]] = kept[places.gains[~inputs]] = False
+        return self._replace(gears=self.gears[gears], inputs=self.inputs[inputs]), kept
+
+    def drift(self, form: Form) -> Array:
+        return paired_drift(form)
+
+    @property
+    def ancestors(self) -> Array:
+        """(k, k): 1 where the column's joint moves the row's body."""
+        moves = np.eye(len(self.parents))
+        for body, parent in enumerate(self.parents):
+            moves[body] += moves[parent] * (parent >= 0)
+        return moves
+
+    @property
+    def leaves(self) -> np.ndarray:
+        """(k,): which bodies carry no other."""
+        return ~np.isin(np.arange(len(self.parents)), self.parents)
+
+    def forces(self, form: Form, coefficients: Tensor) -> Forces:
+        """By 4 × 4 matrices: a body's points r move at W r, and W sums its joints' screws S."""
+        places, k, new = self.places(form), len(self.parents), coefficients.new_tensor
+        gravity, entries, motors, shared, gains = (coefficients[..., at] for at in places)
+        factors = (entries @ new(np.eye(16)[4 * TRIANGLE[0] + TRIANGLE[1]])).unflatten(-1, (4, 4))
+        motors, shared, h = motors.clamp(min=0), shared.clamp(min=0), form.dt / form.substeps
+        (i, j, sign), eye, motions = self.gears.T, np.eye(k), motions_of(self.origins, self.sliding)
+        ratios = new(np.vstack([eye, eye[i] + sign[:, None] * eye[j]]))
+        rotors, viscous = torch.cat([motors, shared[..., :2]], -2).unbind(-1)
+        rotors, viscous = (ratios.T @ (part[..., None] * ratios) for part in (rotors, viscous))
+        slip = new(SLIP * form.softness**2 * form.scale[form.velocities[i]])
+        above, eye, pushed = new(self.ancestors), new(eye), new(eye[self.inputs[:, 0]])
+        placed = new(np.eye(form.n_states)[np.concatenate(form.pairs)])
+        up, sliding = new(np.outer([0, 0, 1], np.eye(4)[3])), new(1.0 * self.sliding[:, None])
+
+        def summed(over: Tensor, matrices: Tensor) -> Tensor:
+            return (over @ matrices.flatten(-2)).unflatten(-1, (-1, 4))
+
+        def forces(x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+            q, v = (x[..., part.tolist()] for part in form.pairs)
+            poses = torch.stack(poses_of(q, motions, self.parents), -3)
+            a, b, axis, place = poses.unbind(-1)
+            turn = b[..., :3, None] * a[..., None, :] - a[..., :3, None] * b[..., None, :]
+            turn = turn * (1 - sliding[..., None])
+            shift = sliding * axis[..., :3] - (turn * place[..., None, :]).sum(-1)
+            screws = turn + shift[..., None] * up[2]  # without their last row of zeros
+            own = screws * v[..., None, None]
+            twists = summed(above, own)
+            pushes = summed(above, twists[..., :3] @ own - own[..., :3] @ twists)
+            pushes = pushes + twists[..., :3] @ twists + gravity[..., 0, None, None, None] * up
+            inertias = (poses @ factors) @ (poses @ factors).mT
+            held = gravity[..., 1, None, None, None] * up @ new(self.nominal) @ poses.mT
+            bias = (screws * summed(above.T, pushes @ inertias - held)).sum((-2, -1))
+            lower = (screws @ summed(above.T, inertias)).flatten(-2) @ screws.flatten(-2).mT * above
+            inertia = lower + lower.mT * (1 - eye) + rotors
+            inertia = inertia + eye * (viscous * (h / STIFFEST) - inertia).clamp(min=0)
+
+            z = torch.cat([x, u, torch.ones_like(x[..., :1])], -1)
+            inputs = z[..., (self.inputs[:, 1] % z.shape[-1]).tolist()]
+            force = (gains * inputs) @ pushed - (viscous * v[..., None, :]).sum(-1) - bias
+            if len(i):
+                dry, speed, alone = shared[..., 2], v @ ratios[k:].T, inertia.diagonal(0, -2, -1)
+                width = dry * h / alone[..., i.tolist()].clamp(min=TINY) + slip
+                force = force - dry * speed / (speed * speed + width * width).sqrt() @ ratios[k:]
+            return torch.cat([v, force], -1) @ placed, inertia
+
+        return forces
+
+    def parameters(self, form: Form, spec: SystemSpec, sets: Array) -> dict[str, Array]:
+        """In SI units. A link's mass has those of the links that are fixed to it, and its load."""
+        places, names = self.places(form), [*spec.states, *spec.actions]
+        joints, masses = [names[i] for i in form.positions], sets[:, places.factors[:, -1]] ** 2
+        found = {"payload": (masses - self.nominal[:, 3, 3])[:, self.leaves].sum(1)}
+        found["gravity"], found["compensated gravity"] = sets[:, places.gravity].T
+        kinds = "rotor inertia", "viscous friction", "dry friction"
+        drives = dict(zip(joints, np.c_[places.motors, Layout.of(form).dry], strict=True))
+        for (i, j, sign), own in zip(self.gears, places.shared, strict=True):
+            drives[f"{joints[i]} {'+' if sign > 0 else '−'} {joints[j]}"] = own
+        found |= {f"{joint}: mass": mass for joint, mass in zip(joints, masses.T, strict=True)}
+        for drive, own in drives.items():
+            found |= {f"{drive}: {kind}": sets[:, at] for kind, at in zip(kinds, own, strict=True)}
+        for (i, place), at in zip(self.inputs, places.gains, strict=True):
+            term = "constant force" if place < 0 else f"gain of {names[place]}"
+            found[f"{joints[i]}: {term}"] = sets[:, at]
+        return found
+
+
+# Vectors in space are tuples of three, which stay in registers.
+
+
+@inlined
+def _load(values: Any, at: int) -> Any:
+    return values[at], values[at + 1], values[at + 2]
+
+
+@inlined
+def _store(values: Any, at: int, a: Any) -> None:
+    values[at], values[at + 1], values[at + 2] = a
+
+
+@inlined
+def _times(s: Any, a: Any) -> Any:
+    return s * a[0], s * a[1], s * a[2]
+
+
+@inlined
+def _plus(total: Any, s: Any, a: Any) -> Any:
+    return total[0] + s * a[0], total[1] + s * a[1], total[2] + s * a[2]
+
+
+@inlined
+def _plus_cross(total: Any, a: Any, b: Any) -> Any:
+    return (
+        total[0] + a[1] * b[2] - a[2] * b[1],
+        total[1] + a[2] * b[0] - a[0] * b[2],
+        total[2] + a[0] * b[1] - a[1] * b[0],
+    )
+
+
+@inlined
+def _along(axes: Any, a: Any) -> Any:
+    """The matrix with these three columns, times `a`."""
+    return _plus(_plus(_times(a[0], axes[0]), a[1], axes[1]), a[2], axes[2])
+
+
+@inlined
+def _power(scratch: Any, at: int, torque: Any, force: Any) -> Any:
+    """Of a wrench, on the screw that stands `at`."""
+    total = splat(0.0)
+    for i in range(3):
+        total += scratch[at + i] * torque[i] + scratch[at + 3 + i] * force[i]
+    return total
+
+
+@inlined
+def _momentum(scratch: Any, at: int, spin: Any, speed: Any) -> Any:
+    """The spatial inertia of the body that stands `at`, times a motion."""
+    (xx, yy, zz), (yz, zx, xy) = _load(scratch, at + MOMENTS), _load(scratch, at + MOMENTS + 3)
+    first = _load(scratch, at + FIRST_MOMENT)
+    angular = _plus_cross(_along(((xx, xy, zx), (xy, yy, yz), (zx, yz, zz)), spin), first, speed)
+    return angular, _plus_cross(_times(scratch[at + MASS], speed), spin, first)
+
+
+@inlined
+def _place_inertia(scratch: Any, at: int, axes: Any, place: Any, factor: Any, first: int) -> None:
+    """Store the inertia whose L begins at `factor[first]`, as seen from the world's origin."""
+    a = _times(factor[first], axes[0])
+    b = _plus(_times(factor[first + 1], axes[0]), factor[first + 2], axes[1])
+    c, root = _along(axes, _load(factor, first + 3)), factor[first + 9]
+    d = _plus(_along(axes, _load(factor, first + 6)), root, place)
+    xx, xy, zx = _plus(_along((a, b, c), (a[0], b[0], c[0])), d[0], d)
+    _, yy, yz = _plus(_along((a, b, c), (a[1], b[1], c[1])), d[1], d)
+    zz = a[2] * a[2] + b[2] * b[2] + c[2] * c[2] + d[2] * d[2]
+    _store(scratch, at + MOMENTS, (yy + zz, zz + xx, xx + yy))
+    _store(scratch, at + MOMENTS + 3, (0.0 - yz, 0.0 - zx, 0.0 - xy))
+    _store(scratch, at + FIRST_MOMENT, _times(root, d))
+    scratch[at + MASS] = root * root
+
+
+@inlined
+def _outwards(terms: Any, coefficients: Any, i: int, q: Any, speed: Any, scratch: Any) -> None:
+    """Newton-Euler: body i's motion from its parent's, and the wrench that keeps q̈ at zero."""
+    at, up, zero, one = BODY * i, BODY * terms.parents[i], splat(0.0), splat(1.0)
+    none, origin = (zero, zero, zero), terms.origins
+    axes, place = ((one, zero, zero), (zero, one, zero), (zero, zero, one)), none
+    spin, travel, turning, push = none, none, none, (zero, zero, coefficients[0])
+    if up >= 0:
+        axes = _load(scratch, up + AXES), _load(scratch, up + AXES + 3), _load(scratch, up + AXES + 6)
+        place, spin = _load(scratch, up + PLACE), _load(scratch, up + VELOCITY)
+        travel, turning = _load(scratch, up + VELOCITY + 3), _load(scratch, up + ACCELERATION)
+        push = _load(scratch, up + ACCELERATION + 3)
+    x = _along(axes, (origin[i, 0, 0], origin[i, 1, 0], origin[i, 2, 0]))
+    y = _along(axes, (origin[i, 0, 1], origin[i, 1, 1], origin[i, 2, 1]))
+    place = _plus(place, 1.0, _along(axes, (origin[i, 0, 3], origin[i, 1, 3], origin[i, 2, 3])))
+    z = _plus_cross(none, x, y)
+    if terms.sliding[i]:
+        place, about, along = _plus(place, q, z), none, z
+    else:
+        sine, cosine = sincos(q)
+        x, y = _plus(_times(cosine, x), sine, y), _plus(_times(cosine, y), 0.0 - sine, x)
+        about, along = z, _plus_cross(none, place, z)
+    turning = _plus(turning, speed, _plus_cross(none, spin, about))
+    push = _plus(push, speed, _plus_cross(_plus_cross(none, spin, along), travel, about))
+    spin, travel = _plus(spin, speed, about), _plus(travel, speed, along)
+    _store(scratch, at + AXES, x)
+    _store(scratch, at + AXES + 3, y)
+    _store(scratch, at + AXES + 6, z)
+    _store(scratch, at + PLACE, place)
+    _store(scratch, at + VELOCITY, spin)
+    _store(scratch, at + VELOCITY + 3, travel)
+    _store(scratch, at + ACCELERATION, turning)
+    _store(scratch, at + ACCELERATION + 3, push)
+    _store(scratch, at + SCREW, about)
+    _store(scratch, at + SCREW + 3, along)
+
+    _place_inertia(scratch, at, (x, y, z), place, coefficients, 2 + 10 * i)
+    angular, linear = _momentum(scratch, at, spin, travel)
+    torque, force = _momentum(scratch, at, turning, push)
+    torque = _plus_cross(_plus_cross(torque, spin, angular), travel, linear)
+    force, known, held = _plus_cross(force, spin, linear), terms.nominal, coefficients[1]
+    first = _along((x, y, z), (known[i, 0, 3], known[i, 1, 3], known[i, 2, 3]))
+    first = _plus(first, known[i, 3, 3], place)
+    _store(scratch, at + WRENCH, (torque[0] - held * first[1], torque[1] + held * first[0], torque[2]))
+    _store(scratch, at + WRENCH + 3, (force[0], force[1], force[2] - held * known[i, 3, 3]))
+
+
+@forces_of(Links)
+def _forces(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any, scratch: Any) -> None:
+    terms: Any = form.terms
+    q, v, k, h = form.positions, form.velocities, len(form.positions), form.dt / form.substeps
+    for i in range(k):
+        _outwards(terms, coefficients, i, z[q[i]], z[v[i]], scratch)
+    for i in range(k - 1, -1, -1):  # inwards, with the composite bodies that give M
+        at, j = BODY * i, i
+        bias = _power(scratch, at + SCREW, _load(scratch, at + WRENCH), _load(scratch, at + WRENCH + 3))
+        viscous = higher(coefficients[3 + 10 * k + 2 * i], 0.0)
+        rate[q[i]], rate[v[i]] = z[v[i]], 0.0 - bias - viscous * z[v[i]]
+        about, along = _load(scratch, at + SCREW), _load(scratch, at + SCREW + 3)
+        torque, force = _momentum(scratch, at, about, along)
+        for other in range(i, -1, -1):
+            if other == j:
+                inertia[i * k + j] = _power(scratch, BODY * j + SCREW, torque, force)
+                j = terms.parents[j]
+            else:
+                inertia[i * k + other] = splat(0.0)
+        inertia[i * k + i] += higher(coefficients[2 + 10 * k + 2 * i], 0.0)
+        scratch[at] = viscous  # the axes have served
+        if terms.parents[i] >= 0:
+            for part in range(MOMENTS, BODY):
+                scratch[BODY * terms.parents[i] + part] += scratch[at + part]
+
+    first = 2 + 12 * k
+    for d in range(len(terms.gears)):
+        i, j, sign = terms.gears[d, 0], terms.gears[d, 1], 1.0 * terms.gears[d, 2]
+        rotor = higher(coefficients[first + 3 * d], 0.0)
+        viscous = higher(coefficients[first + 3 * d + 1], 0.0)
+        inertia[i * k + j] += sign * rotor
+        for end in (i, j):
+            inertia[end * k + end] += rotor
+            scratch[BODY * end] += viscous
+    for i in range(k):
+        inertia[i * k + i] = higher(inertia[i * k + i], scratch[BODY * i] * (h / STIFFEST))
+    for d in range(len(terms.gears)):
+        i, j, sign = terms.gears[d, 0], terms.gears[d, 1], 1.0 * terms.gears[d, 2]
+        dry, speed = higher(coefficients[first + 3 * d + 2], 0.0), z[v[i]] + sign * z[v[j]]
+        width = dry * h / higher(inertia[i * k + i], TINY)
+        width += SLIP * form.softness**2 * form.scale[v[i]]
+        friction = higher(coefficients[first + 3 * d + 1], 0.0) * speed
+        friction += dry * speed / sqrt(speed * speed + width * width)
+        rate[v[i]] -= friction
+        rate[v[j]] -= sign * friction
+    first += 3 * len(terms.gears)
+    for t in range(len(terms.inputs)):
+        place = terms.inputs[t, 1]
+        rate[v[terms.inputs[t, 0]]] += coefficients[first + t] * (z[place] if place >= 0 else splat(1.0))
