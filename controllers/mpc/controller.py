@@ -11,7 +11,8 @@ from controllers.mpc.course import Course
 from controllers.mpc.planners import PLANNERS, Planner
 from controllers.mpc.progress import Progress
 from controllers.mpc.receding import RecedingHorizon
-from controllers.mpc.targets import Targets, read_reference
+from controllers.mpc.series import read_forecast, read_reference
+from controllers.mpc.targets import Targets
 from controllers.mpc.task import Task
 from controllers.mpc.terminal import CostToGo, TerminalCost
 from controllers.mpc.terms import GoalTerms, Terms, TorchTerms
@@ -20,7 +21,7 @@ from mbrl.core.storage import given
 from mbrl.models.base import ForwardModel
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import Constraints
-from mbrl.system.costs import Cost, GoalCost, QuadraticCost, SaturatingCost, check_cost
+from mbrl.system.costs import Cost, GoalCost, Goals, QuadraticCost, SaturatingCost, check_cost, cost_at
 from mbrl.system.spec import SystemSpec
 
 
@@ -30,6 +31,7 @@ class MPC(RecedingHorizon, kind="MPC"):
     Args:
         model: a fitted `Dynamics`. When it is fitted again, the next step uses the new fit.
         cost: a built-in cost, or a torch function of states (..., n) and actions (..., m).
+            If that has a third parameter, it gets each stage's time (...) [s] since `reset`.
         planner: "sqp" goes downhill from the last plan, and "sampling" needs no slope of the
             cost. "auto" is SQP, with sampling to find what that misses, such as a swing-up.
         settings: `state_limits`, `rate_limits` and the others that `Settings` describes.
@@ -55,14 +57,17 @@ class MPC(RecedingHorizon, kind="MPC"):
     ) -> None:
         self.cost, self.planner, self.seed = cost, planner, as_count("seed", seed, 0)
         self.reference: dict[str, Array] = {}
+        self.forecast: dict[str, Array] = {}
         super().__init__(model, horizon=horizon, **settings)
         self._make_planner = choose_planner(planner, cost, self.spec)
+        for output in cost.outputs.values() if isinstance(cost, GoalCost) else ():
+            output.function(self._predictor.origin)  # this loads its compiled code
         self.reset()
 
-    def set_goal(self, goal: Mapping[str, float]) -> None:
+    def set_goal(self, goal: Goals) -> None:
         """Change these goals from the next plan on. They replace any reference of theirs."""
         before, self.cost = self._built_in(), self._built_in().with_goal(goal)
-        if (self._built_in().target != before.target).any() or {*goal} & {*self.reference}:
+        if self._built_in().goal != before.goal or {*goal} & {*self.reference}:
             self._progress = None
         self.reference = {name: rest for name, rest in self.reference.items() if name not in goal}
 
@@ -72,12 +77,20 @@ class MPC(RecedingHorizon, kind="MPC"):
         Entry 0 is the goal at the next observation, entry 1 that of a step later, and so on. The
         plan sees `horizon` entries ahead. `reset` starts the series again.
         """
-        self.reference, self._clock = read_reference(self._built_in(), reference), 0
-        self._progress = None
+        self.reference = read_reference(self._built_in(), reference)
+        self._progress, self._reference_began = None, self._clock
+
+    def set_forecast(self, forecast: Mapping[str, ArrayLike]) -> None:
+        """Plan with these series of `context` states, each timed as a reference is.
+
+        It replaces any other forecast. Context without one is taken to stay as it was last read.
+        """
+        self.forecast, self._forecast_began = read_forecast(self.spec, forecast), self._clock
 
     def reset(self) -> None:
         super().reset()
         self._planner = self._make_planner(self.seed)
+        self._reference_began = self._forecast_began = 0
 
     def _forget(self) -> None:
         super()._forget()
@@ -86,19 +99,35 @@ class MPC(RecedingHorizon, kind="MPC"):
         self._cost_to_go: CostToGo | None = None
         self._progress = None
 
-    def _terms(self, state: Array, constraints: Constraints) -> tuple[Terms, TerminalCost | None]:
+    def _foresee(self, guess: Array) -> Array | None:
+        super()._foresee(guess)
+        if not self.forecast:
+            return None
+        places = self.spec.index(self.forecast)
+        for place, series in zip(places, self.forecast.values(), strict=True):
+            guess[1:, place] = series.take(self._steps[1:] - self._forecast_began, mode="clip")
+            guess[:, [place]] = self._space.coordinate(place).unwrap(guess[:, [place]])
+        return np.diff(guess[:, places], axis=0) @ self._predictor.enter[:, places].T
+
+    @property
+    def _steps(self) -> np.ndarray:
+        """(H + 1,): the control step of each stage, since the reset."""
+        return self._clock + self._lead + self.stride * np.arange(self._timing.stages + 1)
+
+    def _terms(self, guess: Array, constraints: Constraints) -> tuple[Terms, TerminalCost | None]:
         if type(self.cost) not in (QuadraticCost, SaturatingCost):
             self._torch_terms = self._torch_terms or TorchTerms(self._predictor, self.cost)
-            return self._torch_terms, None
+            return self._torch_terms.at(self._steps * self.spec.dt), None
         cost = self._built_in()
         self._targets = self._targets or Targets(self._predictor, cost, self._timing.stages + 1)
-        clock = self._clock + self._lead
-        targets = self._targets.at(self._predictor, cost, self.reference, clock, state)
+        clock = self._clock + self._lead - self._reference_began
+        targets, outputs = self._targets.at(self._predictor, cost, self.reference, clock, guess)
         both = self._limits.admissible(np.vstack([targets, self._targets.rest]), constraints)
         targets, rest = both[:-1], both[-1]
         saturating = isinstance(cost, SaturatingCost)
-        terms = GoalTerms(self._predictor, targets, self._targets.weights, saturating)
-        if not self.settings.terminal_cost:
+        weights, implied = self._targets.weights, self._targets.implied
+        terms = GoalTerms(self._predictor, targets, weights, saturating, outputs, implied)
+        if outputs or not self.settings.terminal_cost:
             return terms, None
         if self._cost_to_go is None:
             levels_off = saturating or self._predictor.space.select(terms.weights, 0).any()
@@ -110,9 +139,8 @@ class MPC(RecedingHorizon, kind="MPC"):
         result = self._planner(task)
         if result.ok and isinstance(terms := task.terms, GoalTerms):
             if self._progress is None:
-                weights = terms.weights[: self.spec.n_states]
-                self._progress = Progress(self._fine, weights, self._timing)
-            self._progress.update(self._clock, result.x.reshape(task.guess.shape), terms.targets)
+                self._progress = Progress(self._fine, terms, self._timing)
+            self._progress.update(self._clock, result.x.reshape(task.guess.shape), terms)
         return result
 
     def _steer(self, course: Course) -> Array:
@@ -122,7 +150,7 @@ class MPC(RecedingHorizon, kind="MPC"):
 
     @property
     def _terminal_suffices(self) -> bool:
-        plain = type(self.cost) is QuadraticCost and not self.spec.angles
+        plain = type(self.cost) is QuadraticCost and not (self.spec.angles or self.cost.outputs)
         return plain and self.settings.terminal_cost and not self.settings.state_limits
 
     def _reasons(self) -> list[str | None]:
@@ -142,12 +170,13 @@ class MPC(RecedingHorizon, kind="MPC"):
         return {
             "settings": {"model": self.model} | vars(self.settings) | own,
             "reference": self.reference,
+            "forecast": self.forecast,
         }
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
         mpc = cls(**state["settings"])
-        mpc.reference = state["reference"]
+        mpc.reference, mpc.forecast = state["reference"], state.get("forecast", {})
         return mpc
 
 
@@ -155,12 +184,12 @@ def choose_planner(planner: str, cost: Cost, spec: SystemSpec) -> Callable[[int]
     """Refuse an unknown planner, or a cost that it can't use."""
     check_names("planner", [planner], PLANNERS)
     if planner == "sqp" or isinstance(cost, GoalCost):
-        check_cost(cost, spec)
+        check_cost(cost, spec, timed=True)
         return PLANNERS[planner]
     sloped = []
 
     def with_a_slope(states: torch.Tensor, actions: torch.Tensor) -> Any:
-        if not isinstance(value := cost(states, actions), torch.Tensor):
+        if not isinstance(value := cost_at(cost, states, actions, 0.0), torch.Tensor):
             return value
         sloped.append(value.requires_grad)
         return value + 0 * states.sum()

@@ -33,7 +33,8 @@ class Course:
         model, rates = self._task.predictor, self._task.limits.rates
         self._nominal = self._fine.advance(np.append(self._nominal, self._planned)[None])[0]
         self._share += 1 / model.fit.stride
-        expected = self._nominal + self._share * model.disturbance
+        drift = 0 if self._task.drift is None else self._task.drift[0]
+        expected = self._nominal + self._share * (model.disturbance + drift)
         self._error = model.fit.memory.space.difference(state, expected)
         # A rate limit turns the plan's step into a ramp. The rest of the stage makes up for that.
         self._owed[rates.limited] += (self._planned - sent)[rates.limited]

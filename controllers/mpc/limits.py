@@ -2,11 +2,13 @@
 
 import dataclasses
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from scipy.sparse import eye_array, vstack
 
 from controllers.mpc import tube
+from controllers.mpc.output_limits import OutputRows
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
 from mbrl.core.errors import Array
@@ -24,7 +26,7 @@ YIELD = 0.3  # the share of the uncertainty, or of a present excess, that adds t
 
 
 class PathLimits:
-    """Hard limits on actions and their rates, and soft ones on states.
+    """Hard limits on actions and their rates, and soft ones on states and outputs.
 
     A `backup` trajectory is put off until the last moment, so it needs more: its later actions
     leave some range for correcting the model's errors, and its last step's motion must stay inside
@@ -43,17 +45,29 @@ class PathLimits:
         self.spec = spec = dataclasses.replace(predictor.spec, state_limits=state_limits)
         ramp = (self._stride + 1) / 2
         self.rates = Rates(spec.actuators, {n: ramp * r for n, r in settings.rate_limits.items()})
-        self._columns = spec.index(state_limits)
-        self._low, self._high = (bound[self._columns] for bound in spec.state_bounds())
+        # A quaternion's entry is limited whatever its sign, so it counts among the outputs.
+        curved = [*spec.outputs, *(spec.body.attitude if spec.body else ())]
+        names = sorted(spec.state_limits, key=lambda name: name in curved)
+        self._columns = columns = spec.index(name for name in names if name not in curved)
+        stages = np.eye(horizon + 1)
+        kept_up = stages[-1] + horizon * (stages[-1] - stages[-2])
+        self._outputs = OutputRows(
+            [spec.limited_output(name) for name in names[len(columns) :]],
+            np.vstack([stages[1:], *[kept_up] * backup]),
+        )
+        self._low, self._high = np.reshape([spec.state_limits[name] for name in names], (-1, 2)).T
         self.scale, room = predictor.scale.copy(), (self._high - self._low) / 2
-        self.scale[self._columns] = usual = self.scale[self._columns].clip(0, room)
+        around = np.random.default_rng(0).standard_normal((64, len(self.scale))) * self.scale
+        sizes = self._outputs.along(predictor.origin + around).std(0)
+        self._sizes = usual = np.append(self.scale[columns], np.where(sizes > 1e-9, sizes, 1)).clip(0, room)
+        self.scale[columns] = usual[: len(columns)]
         # Beside a single limit, the room reaches from there to the middle of the data.
-        middle = predictor.origin[self._columns]
+        middle = self._values(predictor.origin)
         inside = np.minimum(middle - self._low, self._high - middle)
         self._room = np.where(room < np.inf, room, np.maximum(usual, inside))
-        self._bend = _full_bend(predictor)[self._columns]
+        self._bend = np.pad(_full_bend(predictor)[columns], (0, len(sizes)))
         self._deviations = 0.0
-        if settings.confidence is not None and self._columns:
+        if settings.confidence is not None and names:
             risk = (1 - settings.confidence) / horizon  # for each step, by Boole's inequality
             self._deviations = NormalDist().inv_cdf(1 - risk)
 
@@ -83,30 +97,35 @@ class PathLimits:
     def constraints(self, predictor: Predictor, path: Array, epistemic_sd: Array) -> Constraints:
         """For paths near `path`, along which the model has this `epistemic_sd` (H, n)."""
         actuators, horizon = self.spec.actuators, self._horizon
-        if not self._matrix.shape[0]:
+        count, curved = len(self._columns), self._outputs if self._outputs.outputs else None
+        if not (self._matrix.shape[0] or curved):
             return Constraints(self._matrix, *np.zeros((3, 0)))
-        scale, now = self.scale[self._columns], path[0, self._columns]
+        scale, values = self._sizes, self._values(path)
         spread, effort = np.zeros((horizon, len(scale))), np.zeros((horizon - 1, len(actuators)))
         if self.tightens:
-            spread, effort = tube.spread(predictor, path, epistemic_sd, self.scale)
-            spread = np.minimum(spread[:, self._columns], WIDEST * self._room / self._deviations)
+            slopes = curved.jacobians(path[1:]) if curved else None
+            spread, effort = tube.spread(predictor, path, epistemic_sd, self.scale, slopes)
+            spread = np.c_[spread[:, self._columns], spread[:, self.spec.n_states :]]
+            spread = np.minimum(spread, WIDEST * self._room / self._deviations)
         margins = self._deviations * spread + CLEARANCE * scale
         if self._stride > 1 and horizon > 1:
             # Between two stages a parabola bulges by an eighth of its second difference.
-            bulge = (abs(np.diff(path[:, self._columns], 2, axis=0)).max(0) + self._bend) / 8
+            bulge = (abs(np.diff(values, 2, axis=0)).max(0) + self._bend) / 8
             margins = margins + np.minimum(bulge, (1 - WIDEST) / 2 * self._room)
         # Were it stiff, a limit that is already broken would be mended at any cost to the task.
-        excess = abs(now - now.clip(self._low, self._high))
+        excess = abs(values[0] - values[0].clip(self._low, self._high))
         softness = SOFTNESS * scale + YIELD * (spread + excess)
         rates = np.tile(self.rates.limits[self.rates.limited], horizon - 1)
-        rows = [(self._low + margins, self._high - margins, softness), (-rates, rates, 0 * rates)]
+        limits = np.array([self._low + margins, self._high - margins, softness])
+        rows: list[Any] = [limits[..., :count], (-rates, rates, 0 * rates)]
         if self._backup:
             reserve = np.minimum(self._deviations * effort, RESERVE * actuators.reach)
             give = SOFTNESS * actuators.reach + YIELD * reserve
-            rows.append(tuple(part[-1] for part in rows[0]))
+            rows.append(limits[:, -1, :count])
             rows.append((actuators.low + reserve, actuators.high - reserve, give))
-        parts = (np.concatenate(part, axis=None) for part in zip(*rows, strict=True))
-        return Constraints(self._matrix, *parts)
+        rows += [limits[..., count:], *[limits[:, -1, count:]] * self._backup]
+        low, high, soft = (np.concatenate(part, axis=None) for part in zip(*rows, strict=True))
+        return Constraints(self._matrix, low, high, soft, curved)
 
     def admissible(self, targets: Array, constraints: Constraints) -> Array:
         """`targets` (T, w), moved to where the plant can rest without touching the margins.
@@ -114,21 +133,22 @@ class PathLimits:
         Pulled on towards a goal that it mustn't reach, the plant would chatter at the margin.
         Reference: Limon et al., Automatica 2008.
         """
-        if not self.tightens:
+        if not (self.tightens and self._columns):
             return targets
         count, columns = len(self._columns), self._columns
         low, high = (b[: self._horizon * count] for b in (constraints.low, constraints.high))
-        margins = np.fmin(low.reshape(-1, count) - self._low, self._high - high.reshape(-1, count))
+        lowest, highest = self._low[:count], self._high[:count]
+        margins = np.fmin(low.reshape(-1, count) - lowest, highest - high.reshape(-1, count))
         rest = np.minimum(margins[-1], 3 * margins[0])
         targets = self.spec.in_turn(targets)
-        targets[:, columns] = targets[:, columns].clip(self._low + rest, self._high - rest)
+        targets[:, columns] = targets[:, columns].clip(lowest + rest, highest - rest)
         return targets
 
     def trouble(self, path: Array) -> str | None:
         """A sentence if `path` starts outside the state limits, or leaves them."""
-        if not self._columns:
+        if not len(self._low):
             return None
-        values = path[:, self._columns]
+        values = self._values(path)
         outside = ((values < self._low) | (values > self._high)).any(1)
         if not outside.any():
             return None
@@ -136,6 +156,10 @@ class PathLimits:
         broken = self.spec.broken_limit(path[step])
         step *= self._stride
         return f"no plan keeps the limits: at step {step}, {broken}" if step else broken
+
+    def _values(self, rows: Array) -> Array:
+        """What is limited, (..., l), at `rows` (..., n or more): the states, and then the outputs."""
+        return np.concatenate([rows[..., self._columns], self._outputs.along(rows)], -1)
 
 
 def _full_bend(predictor: Predictor) -> Array:

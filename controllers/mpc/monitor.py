@@ -46,6 +46,7 @@ class Monitor:
         if self._run is not None:
             return False
         error = self._spec.difference(after[:n], expected[:n] + self._load)
+        error[self._spec.index(self._spec.context)] = 0  # the model doesn't claim to foresee it
         uncoupled = self._fit.kinematics.uncoupling @ error
         self._model_error.update(uncoupled, epistemic_sd / self._windows)
         if self._observer:

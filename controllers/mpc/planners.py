@@ -101,7 +101,7 @@ class Combined(Planner):
             return np.minimum.accumulate(task.terms.values(paths), axis=-1)
 
         size, idle = task.predictor.size, task.guess.copy()
-        idle[:, size:] = task.predictor.spec.actuators.resting_action
+        idle[:, size:] = task.predictor.idle
         found = _sample(task, CrossEntropy(RESTART_SAMPLES, 2), idle, if_it_stayed, self._rng)
         if found.ok:
             path = found.x.reshape(task.guess.shape)
@@ -141,7 +141,7 @@ def _sample(
             if gains is not None and t:
                 row[:, size:] += (row[:, :size] - path[t, :size]) @ gains[t].T
             row[:, size:] = last = row[:, size:].clip(*rates.reachable(last))
-            rows[t + 1, :, :size] = model.advance(row)
+            rows[t + 1, :, :size] = model.advance(row) + (0 if task.drift is None else task.drift[t])
         return rows.swapaxes(0, 1)
 
     def values(plans: Array) -> Array:

@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from controllers.mpc.recall import Recall
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
 from mbrl.models.expansion import Expansion
 from mbrl.models.fitted import DynamicsFit
+from mbrl.models.mechanics.step import MechanismStep
 from mbrl.optim import riccati
 from mbrl.rollout.linearise import MeanStep
 
@@ -29,6 +31,8 @@ class Predictor:
         origin, scale: (w,) the middle and the spread of a row, in the data and the action limits.
         enter: (size, n) how a change of the observation enters the extended state.
         carried: (size, n) what the same change in each control step adds up to in a step.
+        is_arm: whether the model is the arm of a URDF.
+        idle: (m,) the action that a plan from nothing begins with.
         noise: (n,) the variance of a step's error where the model knows the plant.
     """
 
@@ -48,20 +52,31 @@ class Predictor:
         self.noise = np.square(self.fit.kinematics.coupling) @ (
             self.fit.calibration * self.fit.noise
         )
-        self.disturbance = np.zeros(self.size)
+        self.disturbance, self._last = np.zeros(self.size), Recall()
         self._watched = self.spec.space.select(0.0, 1.0)  # an angle is never far
+        self.idle = actuators.resting_action
+        if body := self.spec.places:
+            self._watched[body.position] = 0
+            self.idle = actuators.middle  # a propeller at rest has no slope to follow
+        self.is_arm = bool(self.spec.tree) and isinstance(transition.function, MechanismStep)
+        if self.is_arm:  # its equations hold in any pose
+            self._watched *= np.isin(self.spec.states, self.spec.context)
         function = transition.function
         if isinstance(function, Expansion):
             self._watched *= function.inverse_lengthscale.any(0).numpy()[: len(self._watched)]
 
     def step(self, states: Array, actions: Array) -> tuple[Array, Array]:
         """The next states (b, size) and the Jacobians (b, size, w)."""
+        after, jacobians = self._last.of(self._linearise, states, actions)
+        return after + self.disturbance, jacobians
+
+    def _linearise(self, states: Array, actions: Array) -> tuple[Array, Array]:
         after, jacobians = self._step.linearise(states, actions)
         for _ in range(self._repeats - 1):
             after, last = self._step.linearise(after, actions)
             jacobians = last[..., : self.size] @ jacobians
             jacobians[..., self.size :] += last[..., self.size :]
-        return after + self.disturbance, jacobians
+        return after, jacobians
 
     def advance(self, rows: Array) -> Array:
         """The next states (b, size) from `rows` (b, w), without the Jacobians."""
@@ -83,6 +98,21 @@ class Predictor:
         weights[self.spec.n_states : size] = 0
         _, jacobians = self.step(path[:-1, :size], path[:-1, size:])
         return riccati.lqr(jacobians, np.diag(weights))[0], jacobians
+
+    def steady_actions(self, path: Array) -> Array:
+        """(H + 1, m): to first order, those that keep the velocities as they are along `path`."""
+        size, memory, rows = self.size, self.fit.memory, path[:-1]
+        v, actions = self.spec.index(self.spec.velocities.values()), rows[:, size:]
+        after, jacobians = self.step(rows[:, :size], actions)
+        held = jacobians[:, v, memory.motion :]  # in any motors' outputs, and the actions
+        copies = held.shape[-1] // actions.shape[-1]
+        gap = np.tile(actions, copies) - rows[:, memory.motion :]
+        change = (after[:, v] - rows[:, v])[..., None] + held @ gap[..., None]
+        gains = held.reshape(*held.shape[:2], copies, -1).sum(2)
+        gram = gains.mT @ gains
+        gram += 1e-12 * gram * np.eye(gram.shape[-1]) + 1e-300 * np.eye(gram.shape[-1])
+        steady = actions - np.linalg.solve(gram, gains.mT @ change)[..., 0]
+        return self.spec.actuators.clip(np.nan_to_num(steady[[*range(len(rows)), -1]]))
 
     def beyond_data(self, row: Array, sd: Array) -> str | None:
         """A sentence if `row` (w,), with its epistemic `sd` (n,), lies outside the data.

@@ -6,6 +6,7 @@ import numpy as np
 
 from controllers.mpc.disturbance import WINDOW
 from controllers.mpc.predictor import Predictor
+from controllers.mpc.terms import GoalTerms
 from controllers.mpc.timing import Timing
 from mbrl.core.errors import Array
 
@@ -23,9 +24,9 @@ class Progress:
         trouble: a sentence while the plant stays far from a goal that the plans approach.
     """
 
-    def __init__(self, predictor: Predictor, weights: Array, timing: Timing) -> None:
-        """`weights` (n,) are the cost's."""
-        self._spec, self._weights, self._timing = predictor.spec, weights, timing
+    def __init__(self, predictor: Predictor, terms: GoalTerms, timing: Timing) -> None:
+        self._spec, self._timing = predictor.spec, timing
+        weights = (terms.weights + terms.implied)[: self._spec.n_states]
         spread, noise = weights @ predictor.scale[: len(weights)] ** 2, weights @ predictor.noise
         self._far = max(FAR * spread**0.5, NOISE * noise**0.5)
         self._distance, self._due, self._promised = math.inf, math.inf, 0
@@ -33,11 +34,13 @@ class Progress:
         self._least_wait = WINDOW * max(2 * timing.interval, timing.stride)
         self.trouble: str | None = None
 
-    def update(self, step: int, path: Array, targets: Array) -> None:
-        """Take in the plan (T, w) made at this control `step`, and its `targets` (T, w)."""
-        spec, n, timing = self._spec, len(self._weights), self._timing
-        errors = spec.difference(path[:, :n], targets[:, :n])
-        distances = np.sqrt(errors**2 @ self._weights)
+    def update(self, step: int, path: Array, terms: GoalTerms) -> None:
+        """Take in the plan (T, w) made at this control `step`, and the cost that it was made for."""
+        spec, n, timing = self._spec, self._spec.n_states, self._timing
+        squares = spec.difference(path[:, :n], terms.targets[:, :n]) ** 2 * terms.weights[:n]
+        of_outputs = (np.square(goal.residuals(path)).sum(1) for goal in terms.outputs)
+        squares = np.column_stack([squares, *of_outputs])
+        distances = np.sqrt(squares.sum(1))
         now, nearer = distances[0], distances < NEARER * distances[0]
         if nearer.any():
             self._promised = step
@@ -52,8 +55,10 @@ class Progress:
             self._distance, self._due = now, step + wait
         self.trouble = None
         if step > self._due:
-            i = int((errors[0] ** 2 * self._weights).argmax())
+            named = [*zip(spec.states, terms.weights, strict=False)]
+            named += [(goal.name, goal.weight) for goal in terms.outputs]
+            name, weight = named[squares[0].argmax()]
             self.trouble = (
-                f"{spec.states[i]} stays {abs(errors[0, i]):.3g} from its goal, though the model "
-                "predicts that it gets there"
+                f"{name} stays {(squares[0].max() / weight) ** 0.5:.3g} from its goal, though the "
+                "model predicts that it gets there"
             )

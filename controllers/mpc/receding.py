@@ -76,8 +76,8 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         RecedingHorizon.reset(self)
 
     @abstractmethod
-    def _terms(self, state: Array, constraints: Constraints) -> tuple[Terms, TerminalCost | None]:
-        """This solve's cost."""
+    def _terms(self, guess: Array, constraints: Constraints) -> tuple[Terms, TerminalCost | None]:
+        """This solve's cost, for plans near `guess` (H + 1, w)."""
 
     @abstractmethod
     def _solve(self, task: Task) -> Result:
@@ -109,7 +109,9 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
     @np.errstate(all="ignore")  # a wild reading fails the solve, and is reported by it
     def act(self, state: Array) -> Array:
         deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
-        self._watch(state := self._limits.spec.in_turn(state))
+        # Every part of a plan keeps to one of the quaternion's signs.
+        near = self._space.zero if self._path is None else self._path[0, : len(state)]
+        self._watch(state := self._space.aligned(self._limits.spec.in_turn(state), near))
         if (action := self._follow(state)) is None:
             self._replan(self._task(state, deadline))
         if reasons := "; ".join(filter(None, self._reasons())):
@@ -217,18 +219,25 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
 
     def _task(self, state: Array, deadline: float) -> Task:
         guess, fresh = self._guess(state)
+        drift = self._foresee(guess)
         epistemic_sd = self._predictor.epistemic_sd(
             guess[:-1] if self._limits.tightens else guess[:1]
         )
         self._epistemic_sd = epistemic_sd[0]
         epistemic_sd = np.maximum(epistemic_sd, self._monitor.model_error)
         constraints = self._limits.constraints(self._predictor, guess, epistemic_sd)
-        terms, terminal = self._terms(state, constraints)
+        terms, terminal = self._terms(guess, constraints)
         unit = max(terms.typical, abs(terms.values(guess)).max()) or 1.0
         if terminal:  # it mustn't outweigh the limits
             unit = max(unit, float(terminal.values(guess)) / len(guess))
         parts = self._predictor, self._limits, terms, terminal, constraints, guess, fresh
-        return Task(*parts, self._last_action, unit, deadline, self._timing.interval - 1)
+        return Task(*parts, self._last_action, unit, deadline, self._timing.interval - 1, drift)
+
+    def _foresee(self, guess: Array) -> Array | None:
+        """Set the context in `guess`. It returns what that adds to each step, if it changes."""
+        context = self.spec.index(self.spec.context)
+        guess[1:, context] = guess[0, context]
+        return None
 
     def _watch(self, state: Array) -> None:
         before, self._state, action = self._state, state, self._last_action
@@ -255,7 +264,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
             if (abs(miss) > JUMP * self._predictor.scale[:size])[: self.spec.n_states].any():
                 path = None
         if fresh := path is None:
-            row = np.append(state, self.actuators.resting_action)
+            row = np.append(state, self._predictor.idle)
             path = np.tile(row, (self._timing.stages + 1, 1))
         assert path is not None
         path[0, :size] = state

@@ -96,10 +96,10 @@ class SafetyFilter(RecedingHorizon, kind="SafetyFilter"):
         self.policy.applied(action)
         self._brake.applied(action)
 
-    def _terms(self, state: Array, constraints: Constraints) -> tuple[Terms, None]:
-        size = len(state)
+    def _terms(self, guess: Array, constraints: Constraints) -> tuple[Terms, None]:
+        size = self.memory.size
         targets, weights = np.zeros((2, self._timing.stages + 1, len(self._predictor.scale)))
-        targets[:, size:], weights[:, size:] = self.actuators.resting_action, LATER
+        targets[:, size:], weights[:, size:] = self._predictor.idle, LATER
         targets[0, size:], weights[0, size:] = self.wanted, 1.0
         return GoalTerms(self._predictor, targets, weights / self._predictor.scale**2), None
 

@@ -1,32 +1,23 @@
 """What a built-in cost aims at in each stage: its goal, a reference, and the action that holds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from controllers.mpc.output_goals import OutputGoal, curvature, following
 from controllers.mpc.predictor import Predictor
-from mbrl.core.errors import Array, InputError, as_array
+from mbrl.core.errors import Array
 from mbrl.search.equilibrium import Equilibria
+from mbrl.system import rotations
 from mbrl.system.costs import GoalCost, SaturatingCost
 
 STILL = 1e-6  # of a state's scale: a goal that drifts less in a step needs no holding
 SETTLING = 6  # Gauss-Newton steps for a new goal; one a step keeps up after that
 SETTLED = 1e-3  # of their scale: equilibria that such a step moves less are kept
 FLICKER = 0.15  # of the noise's sd: a smaller change of the disturbance doesn't move them
+DAMPING = 0.02  # [s]: a joint's speed costs as much as the error that it makes in this time
 EFFORT = (1e-4, 0.3)  # the least and the most that a full action costs, as shares of a bad stage
-
-
-def read_reference(cost: GoalCost, reference: Mapping[str, ArrayLike]) -> dict[str, Array]:
-    """Check a series of goals for each name."""
-    if not isinstance(reference, Mapping):
-        raise InputError('Give a reference by name, like {"x": [0.0, 0.1, 0.2]}.')
-    cost.with_goal(dict.fromkeys(reference, 0.0))
-    series = {n: as_array(f"The reference of {n!r}", reference[n], ("steps",)) for n in reference}
-    if empty := [name for name in series if not len(series[name])]:
-        raise InputError(f"The reference of {empty[0]!r} is empty. Give at least one value.")
-    return series
 
 
 class _Asked(NamedTuple):
@@ -42,20 +33,31 @@ class Targets:
 
     A velocity without a goal follows its position's reference. An action without a goal is measured
     from the value that holds the plant at the goal: measured from zero, it would trade an offset
-    for less effort.
+    for less effort. Joints that a link's goal leaves free are damped.
 
     Attributes:
+        weights: (w,) the cost's, with those that it leaves open.
+        implied: (w,) the weights on states that those on its outputs amount to.
         rest: (w,) the equilibrium at the last stage's goal, with the states that it leaves open.
     """
 
     def __init__(self, predictor: Predictor, cost: GoalCost, stages: int) -> None:
-        self._stages, self._spec = stages, predictor.spec
-        n, size, m = self._spec.n_states, predictor.size, self._spec.n_actions
+        self._stages, self._spec = stages, (spec := predictor.spec)
+        n, size, m, scale = spec.n_states, predictor.size, spec.n_actions, predictor.scale
         self._columns = np.r_[:n, size : size + m]
         self.weights = np.zeros(size + m)
         self.weights[self._columns] = cost.weight
-        unnamed = np.array([name not in cost.weights for name in self._spec.actions])
-        self.weights[size:] += unnamed * _effort(predictor, cost) / predictor.scale[size:] ** 2
+        near = predictor.origin + scale * np.random.default_rng(0).uniform(-0.3, 0.3, (8, size + m))
+        self.implied = curvature(OutputGoal.all_of(cost, {}, np.arange(len(near) + 2)), near)
+        moved = {place for output in cost.outputs.values() for place in output.places}
+        self._joints = {p: v for p, v in map(spec.index, spec.velocities.items()) if p in moved}
+        for p, v in self._joints.items():
+            if spec.states[v] not in cost.weights:
+                usual = self.implied @ scale**2 / len(self._joints)
+                self.weights[v] = usual * (DAMPING / scale[p]) ** 2
+        unnamed = np.array([name not in cost.weights for name in spec.actions])
+        effort = _effort(predictor, cost, cost.weight[:n] + self.implied[:n])
+        self.weights[size:] += unnamed * effort / scale[size:] ** 2
         self._equilibria = Equilibria(predictor.fit.memory)
         self._held = self._points = self.rest = np.zeros(0)
         self._asked: _Asked | None = None
@@ -66,37 +68,96 @@ class Targets:
         cost: GoalCost,
         reference: Mapping[str, Array],
         clock: int,
-        state: Array,
-    ) -> Array:
-        """The targets (stages, w) from step `clock` of `reference` on, seen from `state`."""
-        spec, n = self._spec, self._spec.n_states
-        goals = np.tile(cost.target, (self._stages, 1))
-        named = np.array([name in cost.goal or name in reference for name in cost.names])
-        times = clock + predictor.fit.stride * np.arange(-1, self._stages + 1)
-        for name, series in reference.items():
-            values = series.take(times, mode="clip")
-            goals[:, cost.names.index(name)] = values[1:-1]
-            if (rate := spec.velocities.get(name)) and not named[v := spec.states.index(rate)]:
-                path = spec.unwrap(np.tile(values[:, None], n))[:, spec.states.index(name)]
-                goals[:, v] = (path[2:] - path[:-2]) / (2 * predictor.fit.stride * spec.dt)
+        guess: Array,
+    ) -> tuple[Array, list[OutputGoal]]:
+        """The targets (stages, w) and the outputs' goals, from step `clock` of `reference` on.
 
-        free = ~named & np.append(cost.weight[:n] == 0, np.ones(spec.n_actions, bool))
-        wanted = goals if reference else goals[:1]
-        home = np.append(state[:n], spec.actuators.clip(cost.target[n:]))
-        asked = _Asked(predictor, np.where(free, home, wanted), predictor.disturbance)
-        if not self._answered(asked, free):
-            before, self._points = self._points, wanted.copy()
-            if free.any() and self._drifts(predictor, wanted):
-                self._points = self._hold(predictor, asked.points, free).copy()
-            rest, scale = self._points[-1], predictor.scale[self._columns]
-            self.rest = np.append(predictor.fit.memory.at_rest(rest[:n], rest[n:]), rest[n:])
-            alike = before.shape == wanted.shape
-            settled = alike and (abs(self._points - before) < SETTLED * scale).all()
-            self._asked = asked if settled else None
-        goals[:, n:] = self._points[:, n:]
+        They are for plans near `guess` (stages, w).
+        """
+        spec, n = self._spec, self._spec.n_states
+        times = clock + predictor.fit.stride * np.arange(-1, self._stages + 1)
+        outputs = OutputGoal.all_of(cost, reference, times)
+        named = np.array([name in cost.goal or name in reference for name in cost.names])
+        goals = self._goals(cost, reference, times, named)
+        goals[:, :n] = spec.space.aligned(goals[:, :n], guess[-1, :n])
+        if any(goal.name in reference for goal in outputs) and self._joints:
+            self._follow(goals, outputs, guess, predictor, cost, reference)
+        # Context is what it is, and joints without a goal of their own go where the plan has them.
+        free = ~named & np.append(self.weights[:n] == 0, np.ones(spec.n_actions, bool))
+        given = [*spec.index(spec.context), *(p for p in self._joints if free[p])]
+        goals[:, given], free[given] = guess[:, given], False
+        if predictor.is_arm and not free[spec.index(spec.velocities)].any():
+            # An arm can stand anywhere, so no equilibrium need be sought.
+            goals[:, n:] = np.where(free[n:], predictor.steady_actions(guess), goals[:, n:])
+            rest = goals[-1]
+        else:
+            varies = bool(reference) or np.ptp(goals[:, given], axis=0).any()
+            self._settle(predictor, cost, goals if varies else goals[:1], free, guess[0])
+            goals[:, n:], rest = self._points[:, n:], self._points[-1]
+        self.rest = np.append(predictor.fit.memory.at_rest(rest[:n], rest[n:]), rest[n:])
         targets = np.zeros((self._stages, len(self.weights)))
         targets[:, self._columns] = goals
-        return targets
+        return targets, outputs
+
+    def _settle(
+        self, predictor: Predictor, cost: GoalCost, wanted: Array, free: np.ndarray, row: Array
+    ) -> None:
+        """Find the equilibria at `wanted` (k, n + m) that are nearest to the state in `row`."""
+        spec, n = self._spec, self._spec.n_states
+        home = np.append(row[:n], spec.actuators.clip(cost.target[n:]))
+        asked = _Asked(predictor, np.where(free, home, wanted), predictor.disturbance)
+        if self._answered(asked, free):
+            return
+        before, self._points = self._points, wanted.copy()
+        if free.any() and self._drifts(predictor, wanted):
+            self._points = self._hold(predictor, asked.points, free).copy()
+        alike, scale = before.shape == wanted.shape, predictor.scale[self._columns]
+        settled = alike and (abs(self._points - before) < SETTLED * scale).all()
+        self._asked = asked if settled else None
+
+    def _goals(
+        self, cost: GoalCost, reference: Mapping[str, Array], times: Array, named: np.ndarray
+    ) -> Array:
+        """(stages, n + m), where velocities that aren't `named` follow the reference."""
+        spec, n = self._spec, self._spec.n_states
+        goals, moving = np.tile(cost.target, (len(times), 1)), set[int]()
+        for name, series in reference.items():
+            if name not in cost.outputs:
+                places = [cost.names.index(name)] if name in cost.names else spec.space.attitude
+                goals[:, places] = series.take(times, 0, mode="clip").reshape(len(times), -1)
+                moving.update(places)
+        if not moving:
+            return goals[1:-1]
+        path, goals = spec.unwrap(goals[:, :n]), goals[1:-1]
+        rates = (path[2:] - path[:-2]) / ((times[2] - times[0]) * spec.dt)
+        speeds = {v: rates[:, p] for p, v in map(spec.index, spec.velocities.items()) if p in moving}
+        if body := spec.places:
+            q, travel = path[1:-1, body.attitude], rates[:, body.position]
+            spin = 2 * rotations.product(q * rotations.CONJUGATE, rates[:, body.attitude])
+            speeds |= zip(body.spin, spin[:, 1:].T, strict=True)
+            if not body.in_world and len(body.position) == 3 and "attitude" in cost.weights:
+                speeds |= zip(body.velocity, (travel[:, None] @ rotations.matrix(q))[:, 0].T, strict=False)
+            elif body.in_world:
+                speeds |= zip(body.velocity[::-1], travel.T[::-1], strict=False)
+        for v, speed in speeds.items():
+            goals[:, v] = goals[:, v] if named[v] else speed
+        return goals
+
+    def _follow(
+        self,
+        goals: Array,
+        outputs: Sequence[OutputGoal],
+        guess: Array,
+        predictor: Predictor,
+        cost: GoalCost,
+        reference: Mapping[str, Array],
+    ) -> None:
+        """Set the joints' speeds in `goals` to the least that follow the outputs' references."""
+        names, joints = self._spec.states, list(self._joints)
+        changes = following(outputs, guess, joints, predictor.scale[joints])
+        for (p, v), change in zip(self._joints.items(), changes.T, strict=True):
+            if not {names[p], names[v]} & {*reference} and names[v] not in cost.goal:
+                goals[:, v] = change / (predictor.fit.stride * self._spec.dt)
 
     def _answered(self, asked: _Asked, free: np.ndarray) -> bool:
         """Whether the last equilibria still hold, which spares two linearisations."""
@@ -109,8 +170,10 @@ class Targets:
 
     def _drifts(self, predictor: Predictor, points: Array) -> bool:
         """Whether the model moves away from any of `points` (k, n + m)."""
-        drift, _ = self._equilibria.drift(predictor.step, points)
-        return bool((abs(drift) > STILL * predictor.scale[: drift.shape[1]]).any())
+        memory, (states, actions) = predictor.fit.memory, np.hsplit(points, [self._spec.n_states])
+        rows, own = np.c_[memory.at_rest(states, actions), actions], slice(states.shape[1] + memory.hidden)
+        drift = predictor.advance(rows)[:, own] - rows[:, own]
+        return bool((abs(drift) > STILL * predictor.scale[own]).any())
 
     def _hold(self, predictor: Predictor, wanted: Array, free: np.ndarray) -> Array:
         """The equilibria (k, n + m) at `wanted`, from the last step's if those are near."""
@@ -121,14 +184,15 @@ class Targets:
         return self._held
 
 
-def _effort(predictor: Predictor, cost: GoalCost) -> Array:
+def _effort(predictor: Predictor, cost: GoalCost, weights: Array) -> Array:
     """What a full action costs if the cost doesn't name it: as much as ten times the noise does.
 
-    Were it free, the best plan would answer every flicker of a sensor with full force.
+    Were it free, the best plan would answer every flicker of a sensor with full force. `weights` (n,)
+    are on the states.
     """
     n = predictor.spec.n_states
-    typical = cost.weight[:n] @ predictor.scale[:n] ** 2
+    typical = weights @ predictor.scale[:n] ** 2
     if isinstance(cost, SaturatingCost):
         typical = min(typical, 1.0)
-    noise = cost.weight[:n] @ predictor.noise
+    noise = weights @ predictor.noise
     return np.clip(10**2 * noise, *np.multiply(EFFORT, typical))

@@ -28,6 +28,7 @@ class Task:
     unit: float  # of the cost
     deadline: float
     spare: int  # the control steps that pass without a solve before the next
+    drift: Array | None = None  # (H, size): what a forecast of the context adds to each step
 
     def costs(self, paths: Array) -> Array:
         """Of each stage (..., T) of `paths` (..., T, w). The last includes the terminal cost."""
@@ -39,9 +40,18 @@ class Task:
     def refine(self, path: Array, iterations: int) -> Result:
         """The nearest minimum to `path`, by SQP."""
         model = self.predictor
-        problem = PathProblem(model.size, model.step, self._expand, model.scale, self.constraints)
+        parts = self._step, self._expand, model.scale, self.constraints, self._glance
+        problem = PathProblem(model.size, *parts)
         solver = SQP(iterations, TOLERANCE, self.deadline)
         return solver.minimize(problem, path.ravel(), self.limits.bounds(self.last_action))
+
+    def _step(self, states: Array, actions: Array) -> tuple[Array, Array]:
+        after, jacobians = self.predictor.step(states, actions)
+        return after if self.drift is None else after + self.drift, jacobians
+
+    def _glance(self, path: Array) -> tuple[Array, float]:
+        after = self.predictor.advance(path[:-1]) + (0 if self.drift is None else self.drift)
+        return after, float(self.costs(path).sum()) / self.unit
 
     def _expand(self, path: Array) -> Quadratic:
         (value, gradients, hessians), size = self.terms.expand(path), self.predictor.size

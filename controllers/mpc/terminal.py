@@ -17,6 +17,7 @@ from mbrl.system.space import StateSpace
 
 HORIZONS, MOST_STAGES = 10, 10_000  # the natural horizons that stand for an endless one
 MOVED = 0.05  # of a state's scale: the model is linearised again at a goal that has moved so far
+ARM_MOVED = 0.4  # the same for an arm, whose inertia changes slowly with its pose
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,11 @@ class CostToGo:
     def at(self, predictor: Predictor, rest: Array) -> TerminalCost | None:
         """At the equilibrium `rest` (w,). `None` where no action can keep the cost finite."""
         known, size, space = self._known, predictor.size, predictor.fit.memory.space
+        moved = (ARM_MOVED if predictor.is_arm else MOVED) * predictor.scale
         if (
             known is None
             or known[0] is not predictor
-            or (abs(rest - known[1]) > MOVED * predictor.scale).any()
+            or (abs(rest - known[1]) > moved).any()
         ):
             self._known = known = predictor, rest, self._matrix(predictor, rest)
         if not abs(known[2]).max() < riccati.CEILING / 10:

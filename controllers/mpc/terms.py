@@ -1,16 +1,20 @@
 """Costs along a path, with the slopes that a solver needs."""
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 import torch
 
+from controllers.mpc.output_goals import OutputGoal
 from controllers.mpc.predictor import Predictor
 from mbrl.core.errors import Array
 from mbrl.optim.sqp import Quadratic
-from mbrl.system.costs import Cost
+from mbrl.system.costs import Cost, cost_at
+from mbrl.system.space import StateSpace
 
 
 class Terms(Protocol):
@@ -34,38 +38,56 @@ class GoalTerms:
     """A built-in cost in NumPy, with `targets` (T, w) and `weights` (T, w) or (w,).
 
     The Hessian is that of a parabola which touches the cost and lies above it everywhere. So a
-    step never overshoots on the cost's account, even where that curves downwards.
+    step never overshoots on the cost's account, even where that curves downwards. That of any
+    `outputs` is Gauss-Newton's, and `implied` (w,) are the weights on states that they amount to.
     """
 
     predictor: Predictor
     targets: Array
     weights: Array
     saturating: bool = False
+    outputs: Sequence[OutputGoal] = ()
+    implied: Array | float = 0.0
     least: ClassVar[float] = 0.0
 
     @cached_property
     def typical(self) -> float:
         # Generous action limits say nothing of a usual action, so states count where they can.
-        parts = np.hsplit(self.weights * self.predictor.scale**2, [self.predictor.size])
+        parts = np.hsplit((self.weights + self.implied) * self.predictor.scale**2, [self.predictor.size])
         distance = float(parts[0].sum(-1).max() or parts[1].sum(-1).max())
         return min(distance, 1.0) if self.saturating else distance
 
     def values(self, paths: Array) -> Array:
-        return self._of(self.predictor.space.aligned(paths, self.targets) - self.targets)
+        errors = self.predictor.space.aligned(paths, self.targets) - self.targets
+        return self._of(errors, [goal.residuals(paths) for goal in self.outputs])
 
-    def _of(self, errors: Array) -> Array:
+    def _of(self, errors: Array, residuals: list[Array]) -> Array:
         distances = (self.predictor.space.chord(errors) ** 2 * self.weights).sum(-1)
+        distances += sum(np.square(part).sum(-1) for part in residuals)
         return -np.expm1(-distances / 2) if self.saturating else distances
 
     def expand(self, path: Array) -> Quadratic:
-        space = self.predictor.space
+        space, outputs = self.predictor.space, [goal.linearise(path) for goal in self.outputs]
         errors = space.difference(path, space.aligned(self.targets, path))
-        values = self._of(errors)
-        slopes = (1 - values[:, None]) if self.saturating else 2.0
-        sinc = np.divide(np.sin(errors), errors, out=np.ones_like(errors), where=errors != 0)
-        curvature = slopes * self.weights * space.select(sinc, 1)
-        hessians = curvature[..., None] * np.eye(space.size)
-        return Quadratic(values.sum(), curvature * errors, hessians)
+        values = self._of(errors, [residuals for residuals, _ in outputs])
+        slopes = (1 - values[:, None]) if self.saturating else np.full((len(path), 1), 2.0)
+        curvature = slopes * self.weights * _shortening(space, errors)
+        gradients, hessians = curvature * errors, curvature[..., None] * np.eye(space.size)
+        for residuals, jacobians in outputs:
+            gradients += slopes * (residuals[:, None] @ jacobians)[:, 0]
+            hessians += (slopes[..., None] * jacobians).mT @ jacobians
+        return Quadratic(values.sum(), gradients, hessians)
+
+
+def _shortening(space: StateSpace, errors: Array) -> Array:
+    """(T, w): the slope of half the squared `chord` of `errors`, over those errors."""
+    ratios = np.ones_like(errors)
+    if angles := list(space.angles):
+        ratios[:, angles] = np.sinc(errors[:, angles] / np.pi)
+    if attitude := list(space.attitude):
+        halves = np.linalg.norm(errors[:, attitude], axis=1, keepdims=True) / 2
+        ratios[:, attitude] = 1 / np.sinc(2 * np.arcsin(halves.clip(max=0.9)) / np.pi)
+    return ratios
 
 
 class TorchTerms:
@@ -74,11 +96,17 @@ class TorchTerms:
     least = -np.inf
 
     def __init__(self, predictor: Predictor, cost: Cost) -> None:
-        self._cost, self._scale = cost, predictor.scale
+        self._cost, self._scale, self._times = cost, predictor.scale, np.zeros(1)
         self._n, self._size = predictor.spec.n_states, predictor.size
         noise = np.random.default_rng(0).uniform(-1, 1, (1, 256, len(self._scale)))
         values = abs(self.values(predictor.origin + predictor.scale * noise))
         self.typical = float(np.quantile(np.nan_to_num(values, posinf=0), 0.9))
+
+    def at(self, times: Array) -> Self:
+        """For stages at these `times` (T,) [s], which the cost may take."""
+        timed = copy.copy(self)
+        timed._times = times
+        return timed
 
     def values(self, paths: Array) -> Array:
         with torch.inference_mode():
@@ -104,4 +132,4 @@ class TorchTerms:
         return Quadratic(values[0].sum().item(), gradients, hessians)
 
     def _of(self, rows: torch.Tensor) -> torch.Tensor:
-        return self._cost(rows[..., : self._n], rows[..., self._size :])
+        return cost_at(self._cost, rows[..., : self._n], rows[..., self._size :], self._times)

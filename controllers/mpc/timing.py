@@ -9,6 +9,7 @@ import numpy as np
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
 from mbrl.core.errors import Array
+from mbrl.core.simd import WIDTH
 
 STAGES, MOST = 20, 32  # in a default plan: a shorter one is lengthened, a longer one made coarser
 FEWEST = 8  # of a model's own coarse steps: a given horizon that holds fewer takes finer ones
@@ -46,6 +47,8 @@ class Timing:
         """
         longest_wait = max(round(SOLVE_PERIOD / fine.spec.dt), 1)
         natural = max(round(_look_ahead(fine)), STAGES * coarse)
+        if fine.is_arm and fine.spec.n_actions == len(fine.spec.velocities):
+            natural = WIDTH * coarse  # it needs no swing, and so many stages are linearised at once
         if coarse > 1:
             natural = min(natural, MOST * coarse)
         usual = natural if far or coarse > 1 else min(natural, MOST * longest_wait)

@@ -15,11 +15,12 @@ from mbrl.core.errors import Array
 
 
 def spread(
-    predictor: Predictor, path: Array, epistemic_sd: Array, scale: Array
+    predictor: Predictor, path: Array, epistemic_sd: Array, scale: Array, slopes: Array | None = None
 ) -> tuple[Array, Array]:
     """Standard deviations of the readings (H, n) and actions (H − 1, m) after `path`'s first row.
 
     `epistemic_sd` (H, n) is the model's along the path. The gain weighs errors by `scale` (w,).
+    Outputs with these `slopes` (H, l, w) follow the readings.
     """
     fit, size, n = predictor.fit, predictor.size, predictor.spec.n_states
     gains, jacobians = predictor.gains(path, scale)
@@ -38,8 +39,11 @@ def spread(
         errors[back:] += loops @ errors[:-back]
         closed[back:] = loops @ closed[:-back]
     covariances = noises + errors @ errors.mT + sensor @ sensor.T
+    seen = np.eye(n, size)
+    if slopes is not None:
+        seen = np.hstack([np.broadcast_to(seen, (len(slopes), n, size)), slopes[..., :size]])
     of_states, of_actions = (
         np.sqrt(np.nan_to_num(part.diagonal(0, 1, 2), nan=np.inf).clip(0))
-        for part in (covariances[:, :n, :n], gains[1:] @ covariances[:-1] @ gains[1:].mT)
+        for part in (seen @ covariances @ seen.mT, gains[1:] @ covariances[:-1] @ gains[1:].mT)
     )
     return of_states, of_actions

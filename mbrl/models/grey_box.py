@@ -83,8 +83,10 @@ class GreyBox(FittedModel, kind="GreyBox"):
             fit_responses(spec, episodes, [*spec.states, *watched_outputs(spec)]),
         )
         stride = fit.planning_stride
+        # A light wrist would otherwise set the pace of the whole arm.
+        noise = np.hypot(sensor_sd, process_sd) if spec.tree else 0.0
         fine, coarse = (
-            fit.posterior.mean.substeps_for(x, commands, k * spec.dt) for k in (1, stride)
+            fit.posterior.mean.substeps_for(x, commands, k * spec.dt, noise) for k in (1, stride)
         )
         posterior = fit.posterior.reformed(substeps=fine)
         model = cls(fitted, posterior, fit.residual, fit.filter, fit.error_share, (stride, coarse))

@@ -15,12 +15,19 @@ import numpy as np
 from mbrl.core.compiling import compiled
 from mbrl.core.errors import Array
 
+SMALL = 1500  # multiplications
 CEILING = 1e12  # on LQR's cost to go, which an unstable mode that no action reaches makes infinite
 
 
 @partial(compiled, signature="void(f8[:, :], f8[:, :], f8[:, :])")  # one version for every layout
 def _add_product(total: Array, left: Array, right: Array) -> None:
-    """total += left @ right. At these sizes a loop beats BLAS, and it compiles much sooner."""
+    """total += left @ right. For a small plant a loop beats BLAS."""
+    if left.size * right.shape[1] > SMALL:
+        product = np.dot(left.copy(), right.copy())
+        for i in range(product.shape[0]):
+            for j in range(product.shape[1]):
+                total[i, j] += product[i, j]
+        return
     for i in range(left.shape[0]):
         for k in range(left.shape[1]):
             for j in range(right.shape[1]):
@@ -66,7 +73,7 @@ def _sweep_forward(jacobians: Array, defects: Array, laws: Array, paths: Array) 
         _add_product(paths[t, size:], laws[t, :, 1 : 1 + size], paths[t, :size])
         for a in range(m):
             paths[t, size + a, 0] += laws[t, a, 0]
-            for b in range(m):
+            for b in range(m if paths.shape[2] > 1 else 0):
                 paths[t, size + a, 1 + t * m + b] += laws[t, a, 1 + size + b]
         if t < len(jacobians):
             _add_product(paths[t + 1, :size], jacobians[t], paths[t])
@@ -118,6 +125,13 @@ def _solve(
     laws = np.zeros((count, width - size, 1 + width))
     _sweep_back(steps, stages, laws, ceiling)
     return laws, stages
+
+
+def minimiser(jacobians: Array, defects: Array, laws: Array) -> Array:
+    """The zₜ (T, size + m) under `laws` with v = 0."""
+    path = np.zeros((len(laws), laws.shape[2] - 1, 1))
+    _sweep_forward(np.ascontiguousarray(jacobians), np.ascontiguousarray(defects), laws, path)
+    return path[..., 0]
 
 
 def responses(jacobians: Array, defects: Array, laws: Array) -> Array:

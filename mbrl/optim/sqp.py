@@ -2,7 +2,7 @@
 
     minimise  cost(z₀, …, z_T₋₁)   over zₜ = (sₜ, uₜ),   with s₀ given and sₜ₊₁ = step(sₜ, uₜ)
 
-and under linear constraints. The states are unknowns too, so one batched call linearises every
+and under constraints. The states are unknowns too, so one batched call linearises every
 step, and a start needn't obey the steps. Reference: Bock and Plitt, IFAC 1984.
 """
 
@@ -10,10 +10,10 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from mbrl.core.errors import Array, NumericalError
 from mbrl.optim import riccati
@@ -33,25 +33,52 @@ class Quadratic(NamedTuple):
     hessians: Array  # (T, w, w)
 
 
+class Curved(Protocol):
+    """r nonlinear functions of a flat path."""
+
+    def values(self, x: Array) -> Array:
+        """(..., r) for flat paths (..., T w)."""
+
+    def slopes(self, x: Array) -> csr_array:
+        """(r, T w) at one."""
+
+
 @dataclass(frozen=True)
 class Constraints:
     """low ≤ matrix x ≤ high, for the flat path x. An excess e costs ½ (e / softness)².
 
-    A row with softness 0 is hard, and the start must meet it.
+    A row with softness 0 is hard, and the start must meet it. Any `curved` rows follow the matrix's
+    own, and are soft.
     """
 
     matrix: csr_array  # (k, T w)
     low: Array
     high: Array
     softness: Array
+    curved: Curved | None = None
+
+    def values(self, x: Array) -> Array:
+        """Of the rows, for flat paths (T w,) or (batch, T w)."""
+        if not len(self.low):
+            return x[..., :0]
+        values = (self.matrix @ x.T).T
+        return np.concatenate([values, self.curved.values(x)], -1) if self.curved else values
 
     def penalty(self, x: Array) -> Array:
-        """(...,) for flat paths (T w,) or (batch, T w)."""
+        """(...,) for the same."""
         if not len(self.low):
             return np.zeros(x.shape[:-1])
-        values = (self.matrix @ x.T).T
+        values = self.values(x)
         excess = np.maximum(np.maximum(self.low - values, values - self.high), 0)
         return np.square(excess / np.where(self.softness > 0, self.softness, np.inf)).sum(-1) / 2
+
+    def linearised(self, x: Array) -> "Constraints":
+        """With the curved rows' tangents at `x` in the matrix."""
+        if self.curved is None:
+            return self
+        matrix = vstack([self.matrix, self.curved.slopes(x)], format="csr")
+        offset = self.values(x) - matrix @ x
+        return Constraints(matrix, self.low - offset, self.high - offset, self.softness)
 
 
 @dataclass(frozen=True)
@@ -63,6 +90,7 @@ class PathProblem:
         step: states (b, size) and actions to the next states and the Jacobians (b, size, w).
         cost: in a unit in which a bad stage costs about 1.
         scale: (w,) the size of a large change in each entry of a row.
+        glance: a path to its next states and its cost, if that is quicker without the slopes.
     """
 
     size: int
@@ -70,14 +98,14 @@ class PathProblem:
     cost: Callable[[Array], Quadratic]
     scale: Array
     constraints: Constraints
+    glance: Callable[[Array], tuple[Array, float]] | None = None
 
 
 class _Point(NamedTuple):
     path: Array
-    cost: Quadratic
     value: float  # with the constraints' penalty
     defects: Array  # (T − 1, size): where each step leads, less where the path goes
-    jacobians: Array
+    slopes: tuple[Array, Quadratic] | None  # the Jacobians and the cost
 
     def merit(self, prices: Array) -> float:
         """The value with each defect at its price, which no true path's can be far above."""
@@ -110,6 +138,7 @@ class SQP:
 
         for iteration in range(1, self.iterations + 1):
             x = point.path.ravel()
+            point = point if point.slopes else _evaluate(objective, x)
             try:
                 move, foreseen, costates = _direction(objective, point, (low, high), damping)
             except NumericalError as error:
@@ -121,7 +150,7 @@ class SQP:
             merit = point.merit(prices)
             gain, small = merit - foreseen, self.tolerance * abs(merit) + 1e-14
             for stride in STRIDES:
-                tried = _evaluate(objective, np.clip(x + stride * move, low, high))
+                tried = _glance(objective, np.clip(x + stride * move, low, high))
                 if tried.merit(prices) <= merit - 0.05 * stride * gain + 1e-14:
                     point = tried
                     break
@@ -144,40 +173,44 @@ def _evaluate(problem: PathProblem, x: Array) -> _Point:
     after, jacobians = problem.step(path[:-1, :size], path[:-1, size:])
     cost = problem.cost(path)
     value = cost.value + float(problem.constraints.penalty(x))
-    return _Point(path, cost, value, after - path[1:, :size], jacobians)
+    return _Point(path, value, after - path[1:, :size], (jacobians, cost))
+
+
+def _glance(problem: PathProblem, x: Array) -> _Point:
+    if problem.glance is None:
+        return _evaluate(problem, x)
+    after, cost = problem.glance(path := x.reshape(-1, len(problem.scale)))
+    value = cost + float(problem.constraints.penalty(x))
+    return _Point(path, value, after - path[1:, : problem.size], None)
 
 
 def _direction(
     problem: PathProblem, point: _Point, bounds: Bounds, damping: float
 ) -> tuple[Array, float, Array]:
     """The QP's flat step, the value that it foresees, and the value's slope in each defect."""
-    x, rules = point.path.ravel(), problem.constraints
-    _, gradients, hessians = point.cost
+    assert point.slopes is not None
+    x, (jacobians, (value, gradients, hessians)) = point.path.ravel(), point.slopes
     stiffness = damping / problem.scale**2
     stiffness[problem.size :] += RIDGE / problem.scale[problem.size :] ** 2
-    laws = riccati.feedback(
-        point.jacobians, point.defects, gradients, hessians + np.diag(stiffness)
-    )
-    response = riccati.responses(point.jacobians, point.defects, laws).reshape(len(x), -1)
-    if not np.isfinite(response).all():
+    laws = riccati.feedback(jacobians, point.defects, gradients, hessians + np.diag(stiffness))
+    move = riccati.minimiser(jacobians, point.defects, laws).ravel()
+    if not np.isfinite(move).all():
         raise NumericalError("the slopes of the model or the cost aren't finite")
 
-    free, basis = x + response[:, 0], response[:, 1:]
+    free, rules, pushes = x + move, problem.constraints.linearised(x), np.zeros(len(x))
     bounded = np.flatnonzero(np.isfinite(bounds[0]) | np.isfinite(bounds[1]))
-    values = np.concatenate([rules.matrix @ free, free[bounded]])
-    v, multipliers = least_distance(
-        np.vstack([rules.matrix @ basis, basis[bounded]]),
-        np.concatenate([rules.low, bounds[0][bounded]]) - values,
-        np.concatenate([rules.high, bounds[1][bounded]]) - values,
-        np.concatenate([rules.softness, np.zeros(len(bounded))]),
-    )
-    move = (response[:, 0] + basis @ v).reshape(gradients.shape)
-    bend = (hessians @ move[..., None])[..., 0]
-    foreseen = point.cost.value + ((gradients + bend / 2) * move).sum()
-    foreseen += rules.penalty(x + move.ravel())
-
-    slopes = gradients + bend + stiffness * move
-    if multipliers.any():
-        slopes -= (multipliers[: len(rules.low)] @ rules.matrix).reshape(slopes.shape)
-        slopes.ravel()[bounded] -= multipliers[len(rules.low) :]
-    return move.ravel(), float(foreseen), riccati.costates(point.jacobians, laws, slopes)[1:]
+    values = np.concatenate([rules.values(free), free[bounded]])
+    low = np.concatenate([rules.low, bounds[0][bounded]]) - values
+    high = np.concatenate([rules.high, bounds[1][bounded]]) - values
+    if (low > 0).any() or (high < 0).any():
+        basis = riccati.responses(jacobians, point.defects, laws).reshape(len(x), -1)[:, 1:]
+        softness = np.concatenate([rules.softness, np.zeros(len(bounded))])
+        rows = np.vstack([rules.matrix @ basis, basis[bounded]])
+        v, multipliers = least_distance(rows, low, high, softness)
+        move, pushes = move + basis @ v, multipliers[: len(rules.low)] @ rules.matrix
+        pushes[bounded] += multipliers[len(rules.low) :]
+    moves = move.reshape(gradients.shape)
+    bend = (hessians @ moves[..., None])[..., 0]
+    foreseen = value + ((gradients + bend / 2) * moves).sum() + rules.penalty(x + move)
+    slopes = gradients + bend + stiffness * moves - pushes.reshape(moves.shape)
+    return move, float(foreseen), riccati.costates(jacobians, laws, slopes)[1:]

@@ -24,8 +24,9 @@ class Output(NamedTuple):
 
     def around(self, states: Array) -> Array:
         """(1 + places, T, size): at `states` (T, n or more), and with each place nudged in turn."""
-        nudges = NUDGE * np.eye(1 + states.shape[1])[[0, *(1 + p for p in self.places)], 1:]
-        values = self.function(states + nudges[:, None])
+        nudged = states[None].repeat(1 + len(self.places), 0)
+        nudged[range(1, len(nudged)), :, self.places] += NUDGE
+        values = self.function(nudged)
         return self.space.nearest(values, values[0]) if self.space.angles else values
 
     def slopes(self, around: Array, width: int) -> Array:

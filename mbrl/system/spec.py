@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -230,19 +231,25 @@ class SystemSpec(Saveable, kind="SystemSpec"):
 
         Angles are in the turn of their limits, and a quaternion has a positive scalar.
         """
-        own = states[..., : self.n_states]
-        if self.places:
-            own = self.space.aligned(own, self.space.zero)
-        columns = [own[..., :0]]
-        for name, (low, high) in self.state_limits.items():
-            if name in self.outputs:
-                value, space = self.outputs[name].function(own), self.outputs[name].space
-            else:
-                place = self.states.index(name)
-                value, space = own[..., place : place + 1], self.space.coordinate(place)
-            turning = space.angles and high - low < TURN
-            columns.append(space.nearest(value, (low + high) / 2) if turning else value)
-        return module_of(states).concatenate(columns, -1)
+        columns = (self.limited_output(name).function(states) for name in self.state_limits)
+        return module_of(states).concatenate([states[..., :0], *columns], -1)
+
+    def limited_output(self, name: str) -> Output:
+        """One column of `limited`."""
+        if name in self.outputs:
+            function, space, places = self.outputs[name]
+        else:
+            (place,), attitude = self.index([name]), self.space.attitude
+            space, places = self.space.coordinate(place), attitude if place in attitude else [place]
+
+            def function(states: Any) -> Any:
+                own = self.space.aligned(states[..., : self.n_states], self.space.zero)
+                return own[..., place : place + 1]
+
+        low, high = self.state_limits[name]
+        if not (space.angles and high - low < TURN):
+            return Output(function, space, places)
+        return Output(lambda x: space.nearest(function(x), (low + high) / 2), space, places)
 
     def limit_bounds(self) -> Array:
         """(2, l): the lower and the upper limits of what is `limited`."""

@@ -47,7 +47,8 @@ class Tree(Saveable, kind="Tree"):
     @cached_property
     def size(self) -> float:
         """[m]: the furthest that a link or a centre of mass is from the first joint, at zero."""
-        poses, moving = np.array(self.poses(np.zeros(len(self.joints)))), self.carriers >= 0
+        motions, moving = motions_of(self.origins, self.sliding), self.carriers >= 0
+        poses = np.array(poses_of(np.zeros(len(self.joints)), motions, self.parents))
         links = poses[self.carriers[moving]] @ self.frames[moving]
         points = np.vstack([links[..., 3], (poses @ self.inertias)[..., 3]])
         points = points[points[:, 3] > 0]
@@ -59,35 +60,36 @@ class Tree(Saveable, kind="Tree"):
         """(k,): a large move of each joint [rad or m]."""
         return np.where(self.sliding, self.size / 2, 1.0)
 
-    def poses(self, q: Values) -> list[Values]:
-        """Each body's (..., 4, 4) in the world, for the joints' positions (..., k)."""
-        return poses_of(q, self._motions, self.parents)
-
-    def position(self, link: int, q: Values) -> Values:
-        """(..., 3), of a moving link's origin."""
-        return self.poses(q)[self.carriers[link]][..., :3, :] @ like(q, self.frames[link, :, 3])
+    def positions(self, links: list[int], q: Values) -> Values:
+        """(..., l, 3): the origins of these moving links, for the joints' positions (..., k)."""
+        if isinstance(q, np.ndarray):
+            return self._compiled_poses(links, q)[..., :3]
+        poses = poses_of(q, motions_of(self.origins, self.sliding), self.parents)
+        origins = [poses[self.carriers[i]] @ like(q, self.frames[i, :, 3]) for i in links]
+        return module_of(q).stack(origins, -2)[..., :3]
 
     def orientation(self, link: int, q: Values) -> Values:
         """The quaternion (..., 4) that turns a moving link's frame into the world's."""
-        xp, (of_bodies, of_links), body = module_of(q), self._quaternions, self.carriers[link]
-        halves = q * like(q, ~self.sliding / 2)
-        cos, sin, found = xp.cos(halves), xp.sin(halves), like(q, of_links[link : link + 1])
+        if isinstance(q, np.ndarray):
+            return self._compiled_poses([link], q)[..., 0, 3:]
+        halves, (origins, frames) = q * like(q, ~self.sliding / 2), self._flat_poses
+        cos, sin, body = halves.cos(), halves.sin(), self.carriers[link]
+        found = like(q, frames[link, 3:])
         while body >= 0:
-            still, turned = like(q, of_bodies[body])
-            found = cos[..., body, None] * (found @ still) + sin[..., body, None] * (found @ turned)
-            body = self.parents[body]
-        return found.reshape(*q.shape[:-1], 4)
+            still, turned = origins[body, 3:], rotations.product(origins[body, 3:], np.eye(4)[3])
+            joint = cos[..., body, None] * like(q, still) + sin[..., body, None] * like(q, turned)
+            found, body = rotations.product(joint, found), self.parents[body]
+        return found
 
     def distance(self, point: Array, links: Sequence[int], q: Values) -> Values:
         """(..., 1) from `point` (3,) to the nearest of these links.
 
         A link is taken as the straight lines from its origin to those of its children.
         """
-        xp, poses = module_of(q), self.poses(q)
+        xp = module_of(q)
         pairs = [(i, j) for i in links for j in np.flatnonzero(self.stems == i).tolist() or [i]]
         used, ends = np.unique(pairs, return_inverse=True)
-        origins = [poses[self.carriers[i]][..., :3, :] @ like(q, self.frames[i, :, 3]) for i in used]
-        seen = xp.stack(origins, -2) - like(q, point)
+        seen = self.positions(used.tolist(), q) - like(q, point)
         first, last = (seen[..., end.tolist(), :] for end in ends.T)
         line = last - first
         share = (-(first * line).sum(-1) / ((line * line).sum(-1) + rotations.TINY)).clip(0, 1)
@@ -101,7 +103,7 @@ class Tree(Saveable, kind="Tree"):
         """Of each moving link, for states that hold the joints' positions at `places` (k,)."""
 
         def position(link: int, axes: slice, states: Any) -> Any:
-            return self.position(link, states[..., places])[..., axes]
+            return self.positions([link], states[..., places])[..., 0, axes]
 
         def orientation(link: int, states: Any) -> Any:
             return self.orientation(link, states[..., places])
@@ -116,21 +118,23 @@ class Tree(Saveable, kind="Tree"):
             found |= {f"{self.links[link]}.{part}": output for part, output in own.items()}
         return found
 
-    @cached_property
-    def _motions(self) -> Array:
-        return motions_of(self.origins, self.sliding)
+    def _compiled_poses(self, links: list[int], q: Array) -> Array:
+        from mbrl.system.link_poses import link_poses  # the spec must import quickly
+
+        (origins, frames), rows = self._flat_poses, np.array(q.reshape(-1, q.shape[-1]), float, order="C")
+        out = np.empty((len(rows), len(links), 7))
+        link_poses(self.parents, self.sliding, origins, self.carriers[links], frames[links], rows, out)
+        return out.reshape(*q.shape[:-1], len(links), 7)
 
     @cached_property
-    def _quaternions(self) -> tuple[Array, Array]:
-        """(k, 2, 4, 4): multiplying by each origin, and by it and a half turn. The links' (l, 4)."""
-        from scipy.spatial.transform import Rotation  # the spec must import quickly
+    def _flat_poses(self) -> list[Array]:
+        """The `origins` (k, 7) and the `frames` (l, 7), as positions and quaternions."""
+        from scipy.spatial.transform import Rotation
 
-        of_origins, of_links = (
-            np.roll(Rotation.from_matrix(poses[:, :3, :3]).as_quat(), 1, -1)
+        return [
+            np.c_[poses[:, :3, 3], np.roll(Rotation.from_matrix(poses[:, :3, :3]).as_quat(), 1, -1)]
             for poses in (self.origins, self.frames)
-        )
-        both = np.stack([of_origins, rotations.product(of_origins, np.eye(4)[3])], 1)
-        return np.tensordot(both, rotations.PRODUCT, 1), of_links
+        ]
 
 
 def motions_of(origins: Array, sliding: np.ndarray) -> Array:
@@ -144,7 +148,7 @@ def motions_of(origins: Array, sliding: np.ndarray) -> Array:
 
 
 def poses_of(q: Values, motions: Array, parents: np.ndarray) -> list[Values]:
-    """As `Tree.poses`."""
+    """Each body's (..., 4, 4) in the world, for the joints' positions (..., k)."""
     xp, rows = module_of(q), q.reshape(-1, len(parents)).T
     features = xp.stack([xp.ones_like(rows), xp.cos(rows), xp.sin(rows), rows], -1)
     steps = (features @ like(q, motions)).reshape(len(parents), *q.shape[:-1], 4, 4)

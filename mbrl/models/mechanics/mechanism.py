@@ -71,8 +71,11 @@ class Mechanism(Saveable, kind="Mechanism"):
         rates = abs(np.linalg.eigvals(np.nan_to_num(slopes[:, v][..., q])))
         return float(np.quantile(rates.max(1, initial=0), 0.9) ** 0.5)
 
-    def substeps_for(self, states: Array, commands: Array, dt: float) -> int:
-        """The fewest that serve for steps of `dt` [s], from `states` (b, n) under `commands`."""
+    def substeps_for(self, states: Array, commands: Array, dt: float, noise: Any = 0.0) -> int:
+        """The fewest that serve for steps of `dt` [s], from `states` (b, n) under `commands`.
+
+        An error below `noise` (n,) never counts.
+        """
         some = slice(None, None, 1 + len(states) // 256)
         start, smooth = np.c_[states, commands][some], self._frictionless()
 
@@ -81,7 +84,7 @@ class Mechanism(Saveable, kind="Mechanism"):
             return (after - start)[:, : states.shape[1]]
 
         exact = change(2 * MOST_SUBSTEPS)
-        allowed = INTEGRATION_ERROR**2 * np.square(exact).sum(0)
+        allowed = INTEGRATION_ERROR**2 * np.square(exact).sum(0) + len(exact) * noise**2
         good = (
             k
             for k in range(1, MOST_SUBSTEPS)

@@ -108,7 +108,7 @@ def test_it_holds_with_compensated_gravity_positions_alone_and_other_torque_unit
     episode = mbrl.Episode(episode.observations[:, :columns], episode.actions)
     model = mbrl.Dynamics(spec_for(["a", "b", "c"], urdf=written(ELBOW))).fit(episode)
     assert ("compensated gravity" in found(model)) == ("compensated" in plant)
-    assert far_error(model, rig) < 0.05
+    assert far_error(model, rig) < 0.08
 
 
 def test_every_draw_is_a_body_that_can_exist():

@@ -21,7 +21,7 @@ GRAVITY = 9.81  # [m/s²]
 GRAVITIES = (GRAVITY, 0.0), (GRAVITY, GRAVITY), (0.0, 0.0)
 LINK_ERROR, GAIN_ERROR = 0.1, 0.1  # shares: of a link's L, and of a torque constant
 PAYLOAD = 0.1  # a usual one's share of the arm's mass, and of its size
-OTHER_UNITS = 10.0  # [nats] for each action, by which they must fit better than N m and N do
+OTHER_UNITS = 0.3  # the log of the factor by which they must fit better than N m and N do
 LEAST_INERTIA = 1e-12
 ROUNDS = 8
 
@@ -83,12 +83,14 @@ def propose(record: Record) -> Proposal:
     for gravity in GRAVITIES:
         mean[places.gravity], mean[gains] = gravity, 0
         found = _gains(weak, mean)[0][driven, np.arange(len(driven))]
-        for units in [1.0, found] if abs(found - 1).max() > 3 * GAIN_ERROR else [1.0]:
-            mean[gains] = units
+        options = {(1.0,) * len(found): 0.0, (*np.sign(found),): OTHER_UNITS * (found < 0).sum()}
+        if np.median(abs(np.log(abs(found)))) > np.log(2):
+            options[*found,] = OTHER_UNITS * len(found)
+        for mean[gains], price in options.items():
             trial = _regress(weak, *_prior(terms, weak, mean.copy()))
             # Smaller torques all round would have smaller errors, and be no better for it.
-            price = OTHER_UNITS * (mean[gains] != 1) - weak.count * np.log(abs(mean[gains]))
-            trials.append(trial._replace(loss=trial.loss + price.sum()))
+            price -= np.log(abs(mean[gains])).sum()
+            trials.append(trial._replace(loss=trial.loss + weak.count * price))
     best = min(trials, key=lambda trial: trial.loss)
     return Proposal(form, best.prior, [best.guess])
 

@@ -1,0 +1,25 @@
+"""Several parts of a solve ask the same question about one path."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mbrl.core.errors import Array
+
+
+class Recall:
+    """Remembers a function's last result, which nobody may change."""
+
+    _key: object = None
+    _result: Any = None
+
+    def of(self, function: Callable[..., Any], *arrays: Array) -> Any:
+        if self._key != _key(arrays):
+            self.keep(function(*arrays), *arrays)
+        return self._result
+
+    def keep(self, result: Any, *arrays: Array) -> None:
+        self._key, self._result = _key(arrays), result
+
+
+def _key(arrays: tuple[Array, ...]) -> object:
+    return [(array.shape, array.tobytes()) for array in arrays]
