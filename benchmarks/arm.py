@@ -41,7 +41,10 @@ class Plant:
         self.arm, self.bare = (Arm(World()) for _ in range(2))
         for arm in (self.arm, self.bare):
             arm.world.setGravity(0, 0, -9.81)
-        self.payload, self.delay = self.rng.uniform(1, 3), round(self.rng.uniform(0.015, 0.035) / dt)
+        self.payload, self.delay = (
+            self.rng.uniform(1, 3),
+            round(self.rng.uniform(0.015, 0.035) / dt),
+        )
         sizes = np.array([1, 1, 1, 1, 0.3, 0.3, 0.1])
         self.arm.set_friction(*sizes * self.rng.uniform(0.3, 1.0, (2, 7)))
         mass, _, inertia, *_ = self.arm.world.getDynamicsInfo(self.arm.body, FLANGE)
@@ -97,7 +100,9 @@ class Plant:
         phase = 2 * np.pi * share - np.sin(2 * np.pi * share)  # from rest to rest
         self.bare.place(HOME)
         home, down = self.bare.flange()
-        offsets = np.c_[0.1 * (np.cos(2 * phase) - 1), 0.4 * np.sin(phase), 0.15 * np.sin(2 * phase)]
+        offsets = np.c_[
+            0.1 * (np.cos(2 * phase) - 1), 0.4 * np.sin(phase), 0.15 * np.sin(2 * phase)
+        ]
         joints = [self.bare.reach(place, down) for place in home + offsets]
         attitude = np.roll(Rotation.from_matrix(down).as_quat(), 1)
         return home + offsets, attitude, CubicSpline(t, joints)
@@ -114,7 +119,12 @@ def track(seed, dt):
     model = mbrl.Dynamics(plant.spec, urdf=URDF).fit(data)
     row = {"seed": seed, "dt [s]": dt, "fit [s]": time.process_time() - started, "form": model.form}
     payload = model.mechanism.parameters(model.spec).get("payload", [0])[0]
-    row |= {"payload [kg]": plant.payload, "found": payload, "delay": plant.delay, "as found": model.delay}
+    row |= {
+        "payload [kg]": plant.payload,
+        "found": payload,
+        "delay": plant.delay,
+        "as found": model.delay,
+    }
 
     def score(policy):
         _, reached, times = plant.run(policy, len(places))
@@ -145,7 +155,9 @@ def real_arm(bench):
         return
     spec, training, test, horizon = (recording := staubli_tx40(Path(folder)))[:4]
     arx, started = ARX.tuned(spec, training, horizon), time.process_time()
-    model = mbrl.Dynamics(spec, urdf=Path(folder, "staubli-tx40/tx40_mdh_modified.urdf")).fit(training)
+    model = mbrl.Dynamics(spec, urdf=Path(folder, "staubli-tx40/tx40_mdh_modified.urdf")).fit(
+        training
+    )
     print(f"{model.form}; {time.process_time() - started:.1f} s of CPU; delay {model.delay}")
     plain, (own, linear) = Windows.of(test, arx, horizon), beside(model, arx, recording)
     rows = {"hold": plain.error(plain.by_holding())[-1], f"ARX of order {arx.order}": linear}

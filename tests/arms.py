@@ -97,7 +97,9 @@ class Elbow:
         self.world, self.delay, self.gain, self.compensated = World(), delay, gain, compensated
         self.world.setGravity(0, 0, -9.81)
         self.bare = Robot(self.world, str(written(ELBOW)), (5, 0, 0))
-        loaded = ELBOW.replace(link("tool", 1, (0.002, 0.012, 0.012), (-0.15, 0, 0)), _tool(payload))
+        loaded = ELBOW.replace(
+            link("tool", 1, (0.002, 0.012, 0.012), (-0.15, 0, 0)), _tool(payload)
+        )
         self.robot = Robot(self.world, str(written(loaded)))
         self.robot.joints = [0, 1, 2]
         self.robot.set_friction(0.1, 0.3)
@@ -125,7 +127,10 @@ class Elbow:
 
     def wiggle(self, steps=150, size=0.15, seed=0):
         """An episode of sines round `HOME`, under a PD controller."""
-        clock, (rates, phases) = iter(range(steps)), np.random.default_rng(seed).uniform(3, 9, (2, 2, 3))
+        clock, (rates, phases) = (
+            iter(range(steps)),
+            np.random.default_rng(seed).uniform(3, 9, (2, 2, 3)),
+        )
 
         def policy(state):
             wanted = HOME + size * np.sin(0.02 * next(clock) * rates + phases).mean(0)

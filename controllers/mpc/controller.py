@@ -21,7 +21,15 @@ from mbrl.core.storage import given
 from mbrl.models.base import ForwardModel
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import Constraints
-from mbrl.system.costs import Cost, GoalCost, Goals, QuadraticCost, SaturatingCost, check_cost, cost_at
+from mbrl.system.costs import (
+    Cost,
+    GoalCost,
+    Goals,
+    QuadraticCost,
+    SaturatingCost,
+    check_cost,
+    cost_at,
+)
 from mbrl.system.spec import SystemSpec
 
 

@@ -59,7 +59,9 @@ class PathLimits:
         self.scale, room = predictor.scale.copy(), (self._high - self._low) / 2
         around = np.random.default_rng(0).standard_normal((64, len(self.scale))) * self.scale
         sizes = self._outputs.along(predictor.origin + around).std(0)
-        self._sizes = usual = np.append(self.scale[columns], np.where(sizes > 1e-9, sizes, 1)).clip(0, room)
+        self._sizes = usual = np.append(self.scale[columns], np.where(sizes > 1e-9, sizes, 1)).clip(
+            0, room
+        )
         self.scale[columns] = usual[: len(columns)]
         # Beside a single limit, the room reaches from there to the middle of the data.
         middle = self._values(predictor.origin)

@@ -31,11 +31,15 @@ class OutputGoal:
     _slopes: Recall = field(default_factory=Recall)
 
     @classmethod
-    def all_of(cls, cost: GoalCost, reference: Mapping[str, Array], times: np.ndarray) -> list[Self]:
+    def all_of(
+        cls, cost: GoalCost, reference: Mapping[str, Array], times: np.ndarray
+    ) -> list[Self]:
         """Those that `cost` weighs, at these steps (T + 2,) of any `reference`."""
         found = []
         for name, output in cost.outputs.items():
-            series = reference[name] if name in reference else cost.goal.get(name, output.space.zero)
+            series = (
+                reference[name] if name in reference else cost.goal.get(name, output.space.zero)
+            )
             goals = np.reshape(series, (-1, output.space.size)).take(times, 0, mode="clip")
             found.append(cls(name, output, cost.weights[name], goals))
         return [goal for goal in found if goal.weight]

@@ -141,7 +141,9 @@ def _sample(
             if gains is not None and t:
                 row[:, size:] += (row[:, :size] - path[t, :size]) @ gains[t].T
             row[:, size:] = last = row[:, size:].clip(*rates.reachable(last))
-            rows[t + 1, :, :size] = model.advance(row) + (0 if task.drift is None else task.drift[t])
+            rows[t + 1, :, :size] = model.advance(row) + (
+                0 if task.drift is None else task.drift[t]
+            )
         return rows.swapaxes(0, 1)
 
     def values(plans: Array) -> Array:

@@ -130,13 +130,17 @@ class Targets:
             return goals[1:-1]
         path, goals = spec.unwrap(goals[:, :n]), goals[1:-1]
         rates = (path[2:] - path[:-2]) / ((times[2] - times[0]) * spec.dt)
-        speeds = {v: rates[:, p] for p, v in map(spec.index, spec.velocities.items()) if p in moving}
+        speeds = {
+            v: rates[:, p] for p, v in map(spec.index, spec.velocities.items()) if p in moving
+        }
         if body := spec.places:
             q, travel = path[1:-1, body.attitude], rates[:, body.position]
             spin = 2 * rotations.product(q * rotations.CONJUGATE, rates[:, body.attitude])
             speeds |= zip(body.spin, spin[:, 1:].T, strict=True)
             if not body.in_world and len(body.position) == 3 and "attitude" in cost.weights:
-                speeds |= zip(body.velocity, (travel[:, None] @ rotations.matrix(q))[:, 0].T, strict=False)
+                speeds |= zip(
+                    body.velocity, (travel[:, None] @ rotations.matrix(q))[:, 0].T, strict=False
+                )
             elif body.in_world:
                 speeds |= zip(body.velocity[::-1], travel.T[::-1], strict=False)
         for v, speed in speeds.items():
@@ -171,7 +175,10 @@ class Targets:
     def _drifts(self, predictor: Predictor, points: Array) -> bool:
         """Whether the model moves away from any of `points` (k, n + m)."""
         memory, (states, actions) = predictor.fit.memory, np.hsplit(points, [self._spec.n_states])
-        rows, own = np.c_[memory.at_rest(states, actions), actions], slice(states.shape[1] + memory.hidden)
+        rows, own = (
+            np.c_[memory.at_rest(states, actions), actions],
+            slice(states.shape[1] + memory.hidden),
+        )
         drift = predictor.advance(rows)[:, own] - rows[:, own]
         return bool((abs(drift) > STILL * predictor.scale[own]).any())
 

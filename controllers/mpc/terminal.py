@@ -64,11 +64,7 @@ class CostToGo:
         """At the equilibrium `rest` (w,). `None` where no action can keep the cost finite."""
         known, size, space = self._known, predictor.size, predictor.fit.memory.space
         moved = (ARM_MOVED if predictor.is_arm else MOVED) * predictor.scale
-        if (
-            known is None
-            or known[0] is not predictor
-            or (abs(rest - known[1]) > moved).any()
-        ):
+        if known is None or known[0] is not predictor or (abs(rest - known[1]) > moved).any():
             self._known = known = predictor, rest, self._matrix(predictor, rest)
         if not abs(known[2]).max() < riccati.CEILING / 10:
             return None

@@ -53,7 +53,9 @@ class GoalTerms:
     @cached_property
     def typical(self) -> float:
         # Generous action limits say nothing of a usual action, so states count where they can.
-        parts = np.hsplit((self.weights + self.implied) * self.predictor.scale**2, [self.predictor.size])
+        parts = np.hsplit(
+            (self.weights + self.implied) * self.predictor.scale**2, [self.predictor.size]
+        )
         distance = float(parts[0].sum(-1).max() or parts[1].sum(-1).max())
         return min(distance, 1.0) if self.saturating else distance
 

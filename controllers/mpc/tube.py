@@ -15,7 +15,11 @@ from mbrl.core.errors import Array
 
 
 def spread(
-    predictor: Predictor, path: Array, epistemic_sd: Array, scale: Array, slopes: Array | None = None
+    predictor: Predictor,
+    path: Array,
+    epistemic_sd: Array,
+    scale: Array,
+    slopes: Array | None = None,
 ) -> tuple[Array, Array]:
     """Standard deviations of the readings (H, n) and actions (H − 1, m) after `path`'s first row.
 

@@ -93,7 +93,7 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
 
     def _step_costs(self, episode: Episode, trial: int) -> Array:
         if self.cost is not None:
-            return step_costs(self.cost, episode)
+            return step_costs(self.cost, episode, self.spec.dt)
         if episode.rewards is None:
             raise InputError("The episode has no rewards, and the learner no cost. Give either.")
         return -episode.rewards

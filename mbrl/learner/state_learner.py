@@ -54,7 +54,7 @@ class StateLearner(Learner, kind="StateLearner"):
 
     def _step_costs(self, episode: Episode, trial: int) -> Array | None:
         """(T,) for the trial with this number."""
-        return None if self.cost is None else step_costs(self.cost, episode)
+        return None if self.cost is None else step_costs(self.cost, episode, self.spec.dt)
 
     @property
     def _limited(self) -> SystemSpec:

@@ -48,9 +48,13 @@ class Dynamics(Saveable, kind="Dynamics"):
         physics: equations of motion to start from. The regressor then learns only what they miss.
         rigid_body: whether to try a mechanism as the mean. By default it is tried unless one of the
             three above is given.
+        networks: whether an `Ensemble` may take the GP's place, where contacts or many states call
+            for one. By default it may, unless a regressor is given.
         urdf: an arm's file, if the spec doesn't name it. The mean is then that arm, with its
             inertias, payload, friction and delay identified. `spec` becomes a copy that holds it.
     """
+
+    networks = False
 
     def __init__(
         self,
@@ -60,6 +64,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         physics: Physics | None = None,
         *,
         rigid_body: bool | None = None,
+        networks: bool | None = None,
         urdf: PathLike | None = None,
     ) -> None:
         if not isinstance(physics, Physics | None):
@@ -83,6 +88,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         if spec.tree and rigid_body:
             check_arm(spec)
         self.spec, self.rigid_body = spec, rigid_body
+        self.networks = regressor is None if networks is None else networks
         self._memory, self._physics = memory, physics
         self._regressor = GaussianProcess() if regressor is None else regressor
         self._core: BlackBox | GreyBox | None = None
@@ -114,7 +120,7 @@ class Dynamics(Saveable, kind="Dynamics"):
 
     @property
     def form(self) -> str:
-        """What the fit chose: "mechanism" or "linear", either with " + GP", or "regressor"."""
+        """The choice: "mechanism" or "linear", either with " + GP"; "regressor"; "networks"."""
         if isinstance(self.core, GreyBox):
             return "mechanism" + " + GP" * (self.core.residual is not None)
         return self.core.form
@@ -139,7 +145,8 @@ class Dynamics(Saveable, kind="Dynamics"):
         if self.spec.tree and not spec.tree and spec.velocities == self.spec.velocities:
             spec = replace(spec, urdf=self.spec.tree)
         memory = self._memory and Memory(spec, self._memory.changes, self._memory.actions)
-        return Dynamics(spec, self._regressor, memory, self._physics, rigid_body=self.rigid_body)
+        tried: dict[str, Any] = {"rigid_body": self.rigid_body, "networks": self.networks}
+        return Dynamics(spec, self._regressor, memory, self._physics, **tried)
 
     def fit(self, episodes: Episode | Sequence[Episode], *, keep_form: bool = False) -> Self:
         """Learn from these episodes alone. After an error the model is as it was.
@@ -151,7 +158,8 @@ class Dynamics(Saveable, kind="Dynamics"):
         if self.spec.body or (self.spec.tree and self.rigid_body):
             self._core = GreyBox.of(MechanismFit.fit(steps, residual))
             return self
-        grey = MechanismFit.attempt(steps, residual) if self.rigid_body else None
+        settled = isinstance(former, BlackBox) and former.form == "networks"
+        grey = MechanismFit.attempt(steps, residual) if self.rigid_body and not settled else None
         if grey is not None:
             proven = CLEAR * former.error_share if isinstance(former, GreyBox) else 0
             if grey.error_share < max(ADEQUATE, proven) and 2 * grey.terms < len(steps.rows):
@@ -166,13 +174,12 @@ class Dynamics(Saveable, kind="Dynamics"):
             physics = physics.fit(steps, LONGEST_DELAY if self._memory is None else memory.actions)
             steps = steps.remembering(memory.changes, max(steps.memory.actions, physics.delay))
         mean = physics.mean if physics else None
-        kept = None
+        choices: dict[str, Any] = {"choose_memory": self._memory is None, "networks": self.networks}
         if isinstance(former, BlackBox):
             actions = max(former.memory.actions, steps.memory.actions)
             kept = Structure(former.form, former.memory.changes, actions)
-        black = select(
-            self._regressor, steps, mean, choose_memory=self._memory is None, former=kept
-        )
+            choices |= {"former": kept, "last": former.regressor}
+        black = select(self._regressor, steps, mean, **choices)
         allowance = ALLOWANCE * (
             CLEAR ** (1 if isinstance(former, GreyBox) else -1) if former else 1
         )
@@ -273,15 +280,16 @@ class Dynamics(Saveable, kind="Dynamics"):
 
     def state(self) -> dict[str, Any]:
         # A fitted black box holds the regressor and the physics, and serves as their template.
-        held = isinstance(self._core, BlackBox)
+        held = isinstance(self._core, BlackBox) and self._core.form != "networks"
         own = {"_memory": self._memory, "_physics": None if held else self._physics}
         own["_regressor"] = None if held else given("regressor", self._regressor)
-        return own | {"spec": self.spec, "rigid_body": self.rigid_body, "_core": self._core}
+        tried = {"rigid_body": self.rigid_body, "networks": self.networks}
+        return own | tried | {"spec": self.spec, "_core": self._core}
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
         model = cls.__new__(cls)
         vars(model).update(state)
-        if isinstance(core := model._core, BlackBox):
+        if isinstance(core := model._core, BlackBox) and core.form != "networks":
             model._regressor, model._physics = core.regressor, core.physics
         return model

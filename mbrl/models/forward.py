@@ -48,7 +48,9 @@ class FittedModel(Saveable, ABC, kind="FittedModel"):
 
     def step(self, states: Array, actions: Array) -> Prediction:
         s, u, fit = torch.tensor(states), torch.tensor(actions), self.fitted
-        mean = self.transition().without_gradient()(s, u)[..., : self.spec.n_states].numpy(force=True)
+        mean = (
+            self.transition().without_gradient()(s, u)[..., : self.spec.n_states].numpy(force=True)
+        )
         epistemic = self.epistemic_sd(np.concatenate([states, actions], axis=-1))
         variance = fit.calibration * fit.noise + epistemic**2
         return Prediction(mean, variance @ np.square(fit.kinematics.coupling).T)

@@ -172,7 +172,9 @@ def channels(
     columns |= {name: output.function(states)[:, 0] for name, output in outputs.items()}
     if spec.tree and not derived:
         ahead = states.copy()
-        ahead[:, spec.index(spec.velocities)] += NUDGE * states[:, spec.index(spec.velocities.values())]
+        ahead[:, spec.index(spec.velocities)] += (
+            NUDGE * states[:, spec.index(spec.velocities.values())]
+        )
         for name, (function, space, _) in outputs.items():
             rates[name] = space.difference(function(ahead), columns[name][:, None])[:, 0] / NUDGE
     if body := spec.body:

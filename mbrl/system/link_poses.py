@@ -42,7 +42,9 @@ def link_poses(
     for row in range(len(q)):
         for i in range(len(parents)):
             shift, half = (q[row, i], 0.0) if sliding[i] else (0.0, q[row, i] / 2)
-            moved = _compose(origins[i], (0.0, 0.0, shift, math.cos(half), 0.0, 0.0, math.sin(half)))
+            moved = _compose(
+                origins[i], (0.0, 0.0, shift, math.cos(half), 0.0, 0.0, math.sin(half))
+            )
             for part, value in enumerate(_compose(bodies[parents[i]], moved)):
                 bodies[i, part] = value
         for i in range(len(carriers)):

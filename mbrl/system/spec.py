@@ -265,7 +265,9 @@ class SystemSpec(Saveable, kind="SystemSpec"):
 
     def _read_tree(self, urdf: PathLike | Tree) -> Tree:
         if self.body is not None:
-            raise InputError("A `urdf` is for an arm on a fixed base, so it can't go with a `body`.")
+            raise InputError(
+                "A `urdf` is for an arm on a fixed base, so it can't go with a `body`."
+            )
         if isinstance(urdf, str | os.PathLike):
             from mbrl.system.urdf import read_urdf  # the spec must import quickly
 

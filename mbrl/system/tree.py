@@ -121,9 +121,14 @@ class Tree(Saveable, kind="Tree"):
     def _compiled_poses(self, links: list[int], q: Array) -> Array:
         from mbrl.system.link_poses import link_poses  # the spec must import quickly
 
-        (origins, frames), rows = self._flat_poses, np.array(q.reshape(-1, q.shape[-1]), float, order="C")
+        (origins, frames), rows = (
+            self._flat_poses,
+            np.array(q.reshape(-1, q.shape[-1]), float, order="C"),
+        )
         out = np.empty((len(rows), len(links), 7))
-        link_poses(self.parents, self.sliding, origins, self.carriers[links], frames[links], rows, out)
+        link_poses(
+            self.parents, self.sliding, origins, self.carriers[links], frames[links], rows, out
+        )
         return out.reshape(*q.shape[:-1], len(links), 7)
 
     @cached_property

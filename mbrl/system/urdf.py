@@ -117,7 +117,9 @@ def _outwards(links: Collection[str], joints: dict[str, Element]) -> tuple[str, 
             if _end(joint, end) not in links:
                 raise InputError(f"the {end} of joint {name!r}, {_end(joint, end)!r}, is no link.")
         if children.setdefault(child := _end(joint, "child"), name) != name:
-            raise InputError(f"joint {name!r} closes a loop at {child!r}. Only trees are supported.")
+            raise InputError(
+                f"joint {name!r} closes a loop at {child!r}. Only trees are supported."
+            )
     roots = sorted({_end(joint, "parent") for joint in joints.values()} - {*children})
     if len(roots) > 1:
         raise InputError(f"no joint connects links {roots[0]!r} and {roots[1]!r}.")

@@ -56,7 +56,9 @@ class Mechanism(Saveable, kind="Mechanism"):
         if len(states) < WIDTH and len(self.coefficients) == 1:  # spare lanes take the nudges
             nudges = NUDGE * self.form.scale[:n]
             rows = states[:, None] + np.eye(n + 1, states.shape[1], -1) * np.r_[0, nudges][:, None]
-            moved = self.run(np.vstack(rows), commands.repeat(n + 1, 0)[:, None]).reshape(rows.shape)
+            moved = self.run(np.vstack(rows), commands.repeat(n + 1, 0)[:, None]).reshape(
+                rows.shape
+            )
             return moved[:, 0], (moved[:, 1:, :n] - moved[:, :1, :n]).mT / nudges
         after, slopes = self._run(states, commands[:, None], n)
         return after, from_blocks(slopes, len(states))[..., :n] + np.eye(n)

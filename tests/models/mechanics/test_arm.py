@@ -6,13 +6,13 @@ import torch
 
 import controllers
 import mbrl
+from mbrl.core.simd import WIDTH, to_blocks
 from mbrl.envs.bullet.robot import Robot
 from mbrl.envs.bullet.world import World
 from mbrl.models.mechanics.arm.proposal import bare_arm
 from mbrl.models.mechanics.equations import imbalance
 from mbrl.models.mechanics.mechanism import Mechanism
 from mbrl.models.open_loop import open_loop
-from mbrl.core.simd import WIDTH, to_blocks
 from tests.arms import ELBOW, JOINTS, Elbow, elbow, skewed, spec_for, written
 
 MOVING = ["j1", "j2", "j4", "j6", "j7"]
@@ -34,7 +34,9 @@ def test_the_dynamics_are_pybullets_on_a_branched_tree_with_skewed_and_fixed_joi
     world, rng, path = World(), np.random.default_rng(seed), written(skewed(seed))
     world.setGravity(0, 0, -9.81)
     robot, (q, v, expected), a = Robot(world, str(path)), rng.uniform(-2, 2, (3, 8, 5)), []
-    robot.joints = [j for j in robot.joints if world.getJointInfo(robot.body, j)[1].decode() in MOVING]
+    robot.joints = [
+        j for j in robot.joints if world.getJointInfo(robot.body, j)[1].decode() in MOVING
+    ]
     robot.set_friction(0, 0)
     for place, speed, torque in zip(q, v, expected, strict=True):
         robot.place(place, speed)

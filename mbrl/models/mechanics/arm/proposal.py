@@ -21,7 +21,7 @@ GRAVITY = 9.81  # [m/s²]
 GRAVITIES = (GRAVITY, 0.0), (GRAVITY, GRAVITY), (0.0, 0.0)
 LINK_ERROR, GAIN_ERROR = 0.1, 0.1  # shares: of a link's L, and of a torque constant
 PAYLOAD = 0.1  # a usual one's share of the arm's mass, and of its size
-OTHER_UNITS = 0.3  # the log of the factor by which they must fit better than N m and N do
+OTHER_UNITS = 3.0  # [nats] for each action, by which they must fit better than N m and N do
 LEAST_INERTIA = 1e-12
 ROUNDS = 8
 
@@ -49,7 +49,9 @@ def bare_arm(spec: SystemSpec, spread: Array, driven: np.ndarray) -> tuple[Form,
     The states vary by `spread` (n,).
     """
     tree, n = check_arm(spec), spec.n_states
-    q, v = (np.array(spec.index(p))[tree.columns] for p in zip(*spec.velocities.items(), strict=True))
+    q, v = (
+        np.array(spec.index(p))[tree.columns] for p in zip(*spec.velocities.items(), strict=True)
+    )
     joints, origins = range(len(q)), tree.origins.copy()
     origins[tree.parents < 0, :3, 3] -= origins[0, :3, 3]  # moments about a far point lose digits
     wrists = [i for i in joints if i not in tree.parents and tree.parents[i] >= 0]
@@ -89,8 +91,8 @@ def propose(record: Record) -> Proposal:
         for mean[gains], price in options.items():
             trial = _regress(weak, *_prior(terms, weak, mean.copy()))
             # Smaller torques all round would have smaller errors, and be no better for it.
-            price -= np.log(abs(mean[gains])).sum()
-            trials.append(trial._replace(loss=trial.loss + weak.count * price))
+            shrinking = -weak.count * np.log(abs(mean[gains])).sum()
+            trials.append(trial._replace(loss=trial.loss + shrinking + price))
     best = min(trials, key=lambda trial: trial.loss)
     return Proposal(form, best.prior, [best.guess])
 
@@ -131,7 +133,11 @@ def _prior(terms: Links, weak: WeakForm, mean: Array) -> tuple[Prior, Array]:
     tree, places, layout, m = check_arm(spec), terms.places(form), Layout.of(form), spec.n_actions
     sd, price, weights = np.zeros(layout.size), np.full(layout.size, UNUSUAL), np.zeros(layout.size)
 
-    gains, (joints, inputs), speed = mean[places.gains[:m]], terms.inputs.T, form.scale[form.velocities]
+    gains, (joints, inputs), speed = (
+        mean[places.gains[:m]],
+        terms.inputs.T,
+        form.scale[form.velocities],
+    )
     driving = np.bincount(joints[:m], abs(gains) * weak.commands(0).std(0), len(speed))
     force = np.maximum(driving, weak.errors(mean[None])[0].std(0))
     push = np.maximum(weak.smoothed(weak.pushes).std(0), 0.1 * record.rate * speed)
@@ -196,7 +202,11 @@ def _regress(weak: WeakForm, prior: Prior, weights: Array) -> _Trial:
     weights = np.zeros(len(live))
     weights[live] = found
     loss = (weak.count * np.log(noise).sum() + found @ found) / 2
-    return _Trial(float(np.nan_to_num(loss, nan=np.inf)), prior, Guess(weights, 1.0 * prior.core, weak.delays[best]))
+    return _Trial(
+        float(np.nan_to_num(loss, nan=np.inf)),
+        prior,
+        Guess(weights, 1.0 * prior.core, weak.delays[best]),
+    )
 
 
 def _factor(inertia: Array) -> Array:

@@ -223,7 +223,11 @@ def _outwards(terms: Any, coefficients: Any, i: int, q: Any, speed: Any, scratch
     axes, place = ((one, zero, zero), (zero, one, zero), (zero, zero, one)), none
     spin, travel, turning, push = none, none, none, (zero, zero, coefficients[0])
     if up >= 0:
-        axes = _load(scratch, up + AXES), _load(scratch, up + AXES + 3), _load(scratch, up + AXES + 6)
+        axes = (
+            _load(scratch, up + AXES),
+            _load(scratch, up + AXES + 3),
+            _load(scratch, up + AXES + 6),
+        )
         place, spin = _load(scratch, up + PLACE), _load(scratch, up + VELOCITY)
         travel, turning = _load(scratch, up + VELOCITY + 3), _load(scratch, up + ACCELERATION)
         push = _load(scratch, up + ACCELERATION + 3)
@@ -258,7 +262,9 @@ def _outwards(terms: Any, coefficients: Any, i: int, q: Any, speed: Any, scratch
     force, known, held = _plus_cross(force, spin, linear), terms.nominal, coefficients[1]
     first = _along((x, y, z), (known[i, 0, 3], known[i, 1, 3], known[i, 2, 3]))
     first = _plus(first, known[i, 3, 3], place)
-    _store(scratch, at + WRENCH, (torque[0] - held * first[1], torque[1] + held * first[0], torque[2]))
+    _store(
+        scratch, at + WRENCH, (torque[0] - held * first[1], torque[1] + held * first[0], torque[2])
+    )
     _store(scratch, at + WRENCH + 3, (force[0], force[1], force[2] - held * known[i, 3, 3]))
 
 
@@ -270,7 +276,9 @@ def _forces(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any, scra
         _outwards(terms, coefficients, i, z[q[i]], z[v[i]], scratch)
     for i in range(k - 1, -1, -1):  # inwards, with the composite bodies that give M
         at, j = BODY * i, i
-        bias = _power(scratch, at + SCREW, _load(scratch, at + WRENCH), _load(scratch, at + WRENCH + 3))
+        bias = _power(
+            scratch, at + SCREW, _load(scratch, at + WRENCH), _load(scratch, at + WRENCH + 3)
+        )
         viscous = higher(coefficients[3 + 10 * k + 2 * i], 0.0)
         rate[q[i]], rate[v[i]] = z[v[i]], 0.0 - bias - viscous * z[v[i]]
         about, along = _load(scratch, at + SCREW), _load(scratch, at + SCREW + 3)
@@ -310,4 +318,6 @@ def _forces(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any, scra
     first += 3 * len(terms.gears)
     for t in range(len(terms.inputs)):
         place = terms.inputs[t, 1]
-        rate[v[terms.inputs[t, 0]]] += coefficients[first + t] * (z[place] if place >= 0 else splat(1.0))
+        rate[v[terms.inputs[t, 0]]] += coefficients[first + t] * (
+            z[place] if place >= 0 else splat(1.0)
+        )
