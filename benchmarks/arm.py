@@ -55,7 +55,7 @@ class Plant:
         self.spec = mbrl.SystemSpec(q + v, torques, dt, velocities=dict(zip(q, v, strict=True)))
 
     def run(self, policy, steps):
-        """From rest at `HOME`: the episode, the flange's positions (steps, 3), and each step's CPU."""
+        """From rest at `HOME`: the episode, the flange's path (steps, 3), and each step's CPU."""
         self.arm.place(HOME)
         sent = [_inverse_dynamics(self.arm, HOME, *np.zeros((2, 7)))] * self.delay
         seen, places, times = [], [], []
@@ -94,7 +94,7 @@ class Plant:
         return self.run(policy, round(seconds / self.dt) + 1)[0]
 
     def large_path(self):
-        """A figure of eight, 0.8 m wide, with the flange facing down: positions, and the joints'."""
+        """A figure of eight, 0.8 m wide, facing down: positions, the attitude, and the joints."""
         t = np.arange(0, HOLD + LAP + 1e-9, self.dt)
         share = ((t - HOLD) / LAP).clip(0, 1)
         phase = 2 * np.pi * share - np.sin(2 * np.pi * share)  # from rest to rest

@@ -160,7 +160,7 @@ class PathLimits:
         return f"no plan keeps the limits: at step {step}, {broken}" if step else broken
 
     def _values(self, rows: Array) -> Array:
-        """What is limited, (..., l), at `rows` (..., n or more): the states, and then the outputs."""
+        """The limited states and then outputs, (..., l), at `rows` (..., n or more)."""
         return np.concatenate([rows[..., self._columns], self._outputs.along(rows)], -1)
 
 

@@ -1,4 +1,4 @@
-"""Limits on functions of the state, such as a tilt, as the nonlinear rows of a path's constraints."""
+"""Limits on functions of the state, such as a tilt, as curved rows of a path's constraints."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -35,7 +35,7 @@ class Progress:
         self.trouble: str | None = None
 
     def update(self, step: int, path: Array, terms: GoalTerms) -> None:
-        """Take in the plan (T, w) made at this control `step`, and the cost that it was made for."""
+        """Take in the plan (T, w) made at this control `step`, and its cost."""
         spec, n, timing = self._spec, self._spec.n_states, self._timing
         squares = spec.difference(path[:, :n], terms.targets[:, :n]) ** 2 * terms.weights[:n]
         of_outputs = (np.square(goal.residuals(path)).sum(1) for goal in terms.outputs)

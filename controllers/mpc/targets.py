@@ -156,7 +156,7 @@ class Targets:
         cost: GoalCost,
         reference: Mapping[str, Array],
     ) -> None:
-        """Set the joints' speeds in `goals` to the least that follow the outputs' references."""
+        """Set the joints' speeds in `goals` to the least that keep up with `outputs`."""
         names, joints = self._spec.states, list(self._joints)
         changes = following(outputs, guess, joints, predictor.scale[joints])
         for (p, v), change in zip(self._joints.items(), changes.T, strict=True):
@@ -194,8 +194,8 @@ class Targets:
 def _effort(predictor: Predictor, cost: GoalCost, weights: Array) -> Array:
     """What a full action costs if the cost doesn't name it: as much as ten times the noise does.
 
-    Were it free, the best plan would answer every flicker of a sensor with full force. `weights` (n,)
-    are on the states.
+    Were it free, the best plan would answer every flicker of a sensor with full force. The
+    `weights` (n,) are on the states.
     """
     n = predictor.spec.n_states
     typical = weights @ predictor.scale[:n] ** 2

@@ -36,7 +36,7 @@ def link_poses(
     q: Array,
     out: Array,
 ) -> None:
-    """Of links on `carriers` (l,) at `frames` (l, 7), into `out` (b, l, 7), for joints `q` (b, k)."""
+    """Of links on `carriers` (l,) at `frames` (l, 7), for joints `q` (b, k): `out` (b, l, 7)."""
     bodies = np.zeros((len(parents) + 1, 7))
     bodies[-1, 3] = 1.0  # the base
     for row in range(len(q)):

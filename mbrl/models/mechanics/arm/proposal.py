@@ -20,6 +20,7 @@ GRAVITY = 9.81  # [m/s²]
 # On the links, and compensated: not at all, for the URDF's links, or for the payload too.
 GRAVITIES = (GRAVITY, 0.0), (GRAVITY, GRAVITY), (0.0, 0.0)
 LINK_ERROR, GAIN_ERROR = 0.1, 0.1  # shares: of a link's L, and of a torque constant
+UNKNOWN_GAIN = 0.5  # the same for one that only the data gives
 PAYLOAD = 0.1  # a usual one's share of the arm's mass, and of its size
 OTHER_UNITS = 3.0  # [nats] for each action, by which they must fit better than N m and N do
 LEAST_INERTIA = 1e-12
@@ -85,14 +86,15 @@ def propose(record: Record) -> Proposal:
     for gravity in GRAVITIES:
         mean[places.gravity], mean[gains] = gravity, 0
         found = _gains(weak, mean)[0][driven, np.arange(len(driven))]
-        options = {(1.0,) * len(found): 0.0, (*np.sign(found),): OTHER_UNITS * (found < 0).sum()}
-        if np.median(abs(np.log(abs(found)))) > np.log(2):
-            options[*found,] = OTHER_UNITS * len(found)
-        for mean[gains], price in options.items():
-            trial = _regress(weak, *_prior(terms, weak, mean.copy()))
-            # Smaller torques all round would have smaller errors, and be no better for it.
-            shrinking = -weak.count * np.log(abs(mean[gains])).sum()
-            trials.append(trial._replace(loss=trial.loss + shrinking + price))
+        size = np.median(abs(found))  # a payload alone makes it small
+        factors = () if 0.2 < size < 2 else np.geomspace(1, 3, 6)
+        options = [(f * found, OTHER_UNITS * len(found), UNKNOWN_GAIN) for f in factors]
+        if 0.1 < size < 3:
+            options += [(np.sign(found), OTHER_UNITS * (found < 0).sum(), GAIN_ERROR)]
+            options += [(np.ones(len(found)), 0, GAIN_ERROR)] * int((found < 0).any())
+        for mean[gains], price, doubt in options:
+            trial = _regress(weak, *_prior(terms, weak, mean.copy(), doubt), doubt > GAIN_ERROR)
+            trials.append(trial._replace(loss=trial.loss + price))
     best = min(trials, key=lambda trial: trial.loss)
     return Proposal(form, best.prior, [best.guess])
 
@@ -127,8 +129,11 @@ def _gains(weak: WeakForm, unpowered: Array) -> tuple[Array, Array]:
     return np.array(gains), np.array(shares)
 
 
-def _prior(terms: Links, weak: WeakForm, mean: Array) -> tuple[Prior, Array]:
-    """Round this `mean`, and weights to begin with, at which no slope is zero by symmetry."""
+def _prior(terms: Links, weak: WeakForm, mean: Array, doubt: float) -> tuple[Prior, Array]:
+    """Round this `mean`, and weights to begin with, at which no slope is zero by symmetry.
+
+    `doubt` is the share by which the motors' gains may be off.
+    """
     form, record, spec = weak.form, weak.steps.record, weak.steps.record.spec
     tree, places, layout, m = check_arm(spec), terms.places(form), Layout.of(form), spec.n_actions
     sd, price, weights = np.zeros(layout.size), np.full(layout.size, UNUSUAL), np.zeros(layout.size)
@@ -146,7 +151,7 @@ def _prior(terms: Links, weak: WeakForm, mean: Array) -> tuple[Prior, Array]:
     sd[motors], price[motors], sd[places.shared] = sizes, POSSIBLE, sizes[terms.gears[:, 0]]
     weights[motors[:, 1:]] = tree.friction / np.maximum(sizes[:, 1:], 1e-300)
     sd[places.gains] = force[joints] / 5 / np.append(form.scale, 1)[inputs]
-    sd[places.gains[:m]], price[places.gains[:m]] = GAIN_ERROR * abs(gains), POSSIBLE
+    sd[places.gains[:m]], price[places.gains[:m]] = doubt * gains, POSSIBLE
     sd[layout.lag[0]] = max(spec.dt, 0.2 / record.rate)
     basis = np.diag(sd)
     basis[layout.lag[0], layout.lag] = sd[layout.lag[0]]  # the motors share it
@@ -165,16 +170,17 @@ def _prior(terms: Links, weak: WeakForm, mean: Array) -> tuple[Prior, Array]:
     return Prior(mean, basis, price, positive, np.zeros(layout.size, bool), basis.any(1)), weights
 
 
-def _regress(weak: WeakForm, prior: Prior, weights: Array) -> _Trial:
+def _regress(weak: WeakForm, prior: Prior, weights: Array, free_gains: bool) -> _Trial:
     """Gauss-Newton on the weak form, with the delay that suits each step best.
 
-    The gains stay, or all would shrink to nothing together.
+    Even `free_gains` keep their mean, or all would shrink to nothing together.
     """
     form, terms = weak.form, weak.form.terms
     assert isinstance(terms, Links)
     live = prior.core & (np.arange(len(weights)) <= Layout.of(form).dry[-1])
     gains = terms.places(form).gains[: len(form.scale) - form.n_states]
-    live[gains] = False
+    live[gains] = free_gains
+    together = np.isin(np.flatnonzero(live), gains)
     pushed = prior.mean[gains, None] * np.eye(len(form.velocities))[terms.inputs[: len(gains), 0]]
     torques = np.array([weak.smoothed(weak.commands(delay)) @ pushed for delay in weak.delays])
     found, noise, best = weights[live], np.inf, weak.delays.index(weak.delay)
@@ -190,6 +196,7 @@ def _regress(weak: WeakForm, prior: Prior, weights: Array) -> _Trial:
         targets = (slopes @ found - error - torques[best] + torques) * gain
         targets = targets.reshape(len(torques), -1)
         gram, pulls = rows.T @ rows + np.eye(len(found)), targets @ rows
+        gram += gram.max() * np.outer(together, together)
         fits = np.linalg.solve(gram, pulls.T).T
         best = int((np.square(targets).sum(1) - (fits * pulls).sum(1)).argmin())
         found, free = fits[best], np.ones(len(found), bool)
@@ -201,12 +208,12 @@ def _regress(weak: WeakForm, prior: Prior, weights: Array) -> _Trial:
         noise = np.maximum(np.square(left).mean(0), noise / 10)
     weights = np.zeros(len(live))
     weights[live] = found
-    loss = (weak.count * np.log(noise).sum() + found @ found) / 2
-    return _Trial(
-        float(np.nan_to_num(loss, nan=np.inf)),
-        prior,
-        Guess(weights, 1.0 * prior.core, weak.delays[best]),
-    )
+    weak, coefficients = replace(weak, delay=weak.delays[best]), prior.mean + weights @ prior.basis
+    noise = np.square(weak.errors(coefficients[None])[0]).mean(0) + floor
+    # Smaller torques all round would have smaller errors, and be no better for it.
+    misfit = np.log(noise).sum() / 2 - np.log(abs(coefficients[gains])).sum()
+    loss = np.nan_to_num(weak.count * misfit + found @ found / 2, nan=np.inf)
+    return _Trial(float(loss), prior, Guess(weights, 1.0 * prior.core, weak.delay))
 
 
 def _factor(inertia: Array) -> Array:
