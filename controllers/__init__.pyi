@@ -5,4 +5,5 @@ from .mpc import MPC as MPC
 from .mpc import MPCLearner as MPCLearner
 from .mpc import SafetyFilter as SafetyFilter
 from .pilco import PILCO as PILCO
+from .pilco.repertoire import Repertoire as Repertoire
 from .servoing import VisualServo as VisualServo

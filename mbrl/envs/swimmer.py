@@ -28,7 +28,7 @@ class Swimmer(FreeBodyEnv):
     """Its x axis points ahead, y to the right and z down. It reads its depth, attitude and ν.
 
     Each flipper beats with an amplitude about an offset. Its thrust over a beat grows as the square
-    of the amplitude, and points ahead, turned up by the offset. The default task is to cruise level.
+    of the amplitude, and points ahead, turned up by the offset. Its own task is to cruise level.
 
     Args:
         mass, inertia: [kg], and (3,) [kg m²].

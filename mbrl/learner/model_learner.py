@@ -1,7 +1,7 @@
 """What the learners share that fit a forward model and optimise through it."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self
 
 import gymnasium as gym
@@ -15,6 +15,7 @@ from mbrl.learner.problem import Problem
 from mbrl.learner.state_learner import StateLearner, check_stoppable
 from mbrl.learner.tasks import spec_of, task_of
 from mbrl.models.dynamics import Dynamics
+from mbrl.models.response import Response
 from mbrl.models.rigid_body import RigidBody
 from mbrl.policies.base import Policy
 from mbrl.policies.function import FunctionPolicy
@@ -101,6 +102,10 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
     @property
     def _planning_model(self) -> Dynamics:
         return self.rigid_body or self.model
+
+    def _responses(self, names: Collection[str]) -> dict[str, Response]:
+        known = self.model.fitted.responses if self.spec.body and self.model.mechanism else {}
+        return super()._responses(names) | {name: known[name] for name in names if name in known}
 
     def _first(self) -> Policy:
         """The policy until the first `improve`: the user's, or the safe action."""

@@ -1,7 +1,7 @@
 """What the learners share whose plant a `SystemSpec` describes."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,7 +13,7 @@ from mbrl.learner.history import Trial
 from mbrl.learner.interaction import check_env
 from mbrl.learner.outcome import Outcome
 from mbrl.learner.screening import check_consistent
-from mbrl.models.response import braked_limits, fit_responses
+from mbrl.models.response import Response, braked_limits, fit_responses
 from mbrl.policies.base import Policy
 from mbrl.policies.explorer import Explorer, noise_correlation
 from mbrl.policies.limit_guard import CautiousExplorer, LimitGuard
@@ -80,7 +80,8 @@ class StateLearner(Learner, kind="StateLearner"):
         """
         spec = self._limited
         guard: dict[str, Any] = {"fallback": fallback, "rate_limits": rate_limits}
-        responses = fit_responses(spec, self.episodes, limits := braked_limits(spec))
+        limits = braked_limits(spec)
+        responses = self._responses(limits)
         if noise:
             policy = Explorer(
                 policy, noise, self._seed("explore"), noise_correlation(repeat * spec.dt)
@@ -90,6 +91,10 @@ class StateLearner(Learner, kind="StateLearner"):
         if spec.state_limits and not isinstance(policy, CautiousExplorer):
             policy = LimitGuard(policy, spec, responses, **guard)
         return policy
+
+    def _responses(self, names: Collection[str]) -> dict[str, Response]:
+        """How these limited states answer the actions, as far as that is known."""
+        return fit_responses(self._limited, self.episodes, names)
 
     def _outcome(self, episode: Episode, trial: int) -> Outcome | None:
         episodes = [e.completed(self.spec) for e in (*self.episodes, episode)]

@@ -14,12 +14,13 @@ from mbrl.models.base import Drawable, Regressor, Uncertain, mean_function
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.forward import FittedModel
 from mbrl.models.kinematics import Kinematics
+from mbrl.models.mechanics.free_body.probing import rehearsals
 from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.models.mechanics.posterior import MechanismPosterior
 from mbrl.models.mechanics.step import MechanismStep
 from mbrl.models.open_loop import open_loop
 from mbrl.models.outliers import robust_sd
-from mbrl.models.response import fit_responses, watched_outputs
+from mbrl.models.response import channels, fit_responses, fit_runs, watched_outputs
 from mbrl.models.selection.mechanism import MechanismFit
 from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode
@@ -68,6 +69,11 @@ class GreyBox(FittedModel, kind="GreyBox"):
             Episode(*pair, derived=memory.derived)
             for pair in zip(steps.paths, steps.sent, strict=True)
         ]
+        responses = fit_responses(spec, episodes, names := [*spec.states, *watched_outputs(spec)])
+        if spec.body:  # motors that push together hardly show one by one, but the model knows
+            runs = rehearsals(fit.posterior.mean, spec, x[0], actions.mean(0), fit.posterior.delay)
+            seen = (channels(spec, *run, ()) for run in zip(*runs, strict=True))
+            responses |= fit_runs(spec, list(seen), names)
         fitted = DynamicsFit(
             memory,
             Kinematics(np.zeros((n, n)), np.eye(n), np.ones(n, bool)),  # it integrates itself
@@ -80,7 +86,7 @@ class GreyBox(FittedModel, kind="GreyBox"):
             np.zeros(n),
             fit.outliers,
             fit.posterior.delay,
-            fit_responses(spec, episodes, [*spec.states, *watched_outputs(spec)]),
+            responses,
         )
         stride = fit.planning_stride
         # A light wrist would otherwise set the pace of the whole arm.

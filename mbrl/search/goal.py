@@ -18,7 +18,6 @@ from mbrl.system.costs import Cost, GoalCost
 from mbrl.system.episode import Episode
 
 Loss = Callable[[Tensor], Tensor]
-IGNORED = 1e6  # times its scale, for a position that a policy is to be blind to
 GUESSES, KEPT = 2048, 8  # points tried for the cost's minimum, and those that are then polished
 
 
@@ -81,6 +80,12 @@ def find_goal(
 
     best = guesses[np.argsort(values, kind="stable")[:KEPT]]
     cheapest = problem.minimise(lambda z: problem.cost(z) / unit + ridge(z), best)
+    # What the cost leaves open begins at home: from a guess it could settle in a steady fall.
+    swapped = np.where(np.eye(len(home), dtype=bool), home, cheapest)
+    with torch.no_grad():
+        least, *others = problem.cost(torch.tensor(np.vstack([cheapest, swapped]))).tolist()
+    left_open = np.equal(others, least) & (problem.bounds[0] <= home) & (home <= problem.bounds[1])
+    cheapest = np.where(left_open, home, cheapest)
     free = problem.moving_positions(cheapest, unit)
     drift = problem.drift(cheapest, episodes, free)
     z = problem.minimise(lambda z: problem.cost(z) / unit + ridge(z) + drift(z), cheapest[None])
@@ -92,11 +97,9 @@ def find_goal(
         : len(state)
     ]
     held, floor = problem.cost(torch.tensor(np.array([z, cheapest]))).tolist()
-    curvature, scale = curvature / unit, model.fitted.scale
+    curvature, scale = curvature / unit, model.fitted.scale.copy()
     if body := model.spec.places:
         curvature[body.attitude] = curvature[body.attitude].max()
-        scale = _scale_of_task(model, state, curvature, free, episodes[0].observations[0])
-    scale = scale.copy()
     scale[places] = np.where(spread > 0, spread, scale[places])
     return Goal(
         model.memory.at_rest(state, action), action, held, floor, unit, curvature, free, scale
@@ -141,24 +144,6 @@ def goals_under(
 
     states, actions = (part.numpy() for part in problem.split(problem.minima(loss, starts, 200)))
     return model.memory.at_rest(states, actions), actions
-
-
-def _scale_of_task(
-    model: ForwardModel, goal: Array, curvature: Array, free: np.ndarray, start: Array
-) -> Array:
-    """A body's data may span a long fall or a short hover. Neither is the size of its task."""
-    body, scale = model.spec.places, model.fitted.scale.copy()
-    assert body is not None
-    named = [place for place in body.position if curvature[place] > 0]
-    if named:
-        reach = max(np.linalg.norm((goal - start)[named]) / 2, curvature[named].max() ** -0.5)
-        speeds = body.with_velocity(len(goal)).velocity
-        scale[speeds] = (
-            np.sqrt(np.square(scale[speeds]).mean()) * min(reach / scale[named].max(), 1) ** 0.5
-        )
-        scale[body.position] = reach
-    scale[[place for place in body.position if free[place]]] *= IGNORED
-    return scale
 
 
 class _Problem:

@@ -25,6 +25,7 @@ from mbrl.search.goal import find_goal, goals_under
 from mbrl.search.limits import LimitPenalty
 from mbrl.search.objective import Objective
 from mbrl.search.planner import Trajectory, TrajectoryOptimiser
+from mbrl.search.scales import scaled_to_task
 from mbrl.search.seeding import Seeder
 from mbrl.search.starts import Starts
 from mbrl.system.actuators import Limits
@@ -77,6 +78,8 @@ class PolicySearch:
         horizon = -(-horizon // model.fitted.stride)
         context = self.starts.usual_context(model.spec)
         self.goal = find_goal(model, cost, episodes, rng, context)
+        start, seconds = episodes[0].observations[0], self.steps * model.spec.dt
+        self.goal = scaled_to_task(self.goal, model, start, seconds)
         ends = [
             [find_goal(model, cost.with_goal({name: end}), episodes, rng, context) for end in pair]  # type: ignore[attr-defined]
             for name, pair in (goals or {}).items()
@@ -89,7 +92,10 @@ class PolicySearch:
                 goals_under(contexts, self.goal, model, cost, episodes, own) for own in (None, rng)
             ]
             rests += list(moved[0][0][:, : model.spec.n_states])
-        spec = replace(model.spec, state_limits=state_limits or model.spec.state_limits)
+        spec = replace(
+            model.spec,
+            state_limits=model.spec.state_limits if state_limits is None else state_limits,
+        )
         limits = LimitPenalty(spec, np.vstack([self.starts.states, *rests]), self.goal.scale)  # type: ignore[list-item]
         self.objective = Objective(model, cost, self.goal, limits)
         self.planner = TrajectoryOptimiser(model, self.goal, limits, horizon)

@@ -57,7 +57,7 @@ def filtered(
     covariance -= gain @ cross
     corrected = casadi.vertcat(mean, casadi.vec(covariance + covariance.T) / 2, commands[m:, 0])
 
-    rest, first = spec.actuators.resting_action, np.diag(model.first_variance(is_measured))
+    rest, first = memory.before, np.diag(model.first_variance(is_measured))
     fresh = casadi.vertcat(reading, rest, first.ravel(), np.tile(rest, model.delay))
     sound = casadi.vertcat(age > 0, age <= LONGEST_GAP, casadi.vec(casadi.fabs(cross) < DERAILED))
     follows = casadi.logic_and(casadi.logic_all(sound), is_finite(mean))

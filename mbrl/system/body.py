@@ -100,5 +100,13 @@ class Places(NamedTuple):
             moved[..., pair] = xp.concatenate([cos * x + sin * y, cos * y - sin * x], -1)
         return moved
 
+    def within(self, outer: Values, inner: Values) -> Values:
+        """The frame that is `inner` as seen from `outer`."""
+        xp = module_of(outer)
+        if len(self.position) == 3:
+            cos, sin, (angle, x, y, z) = xp.cos(outer[0]), xp.sin(outer[0]), inner
+            inner = xp.stack([angle, cos * x - sin * y, sin * x + cos * y, z])
+        return outer + inner
+
     def outputs(self) -> dict[str, Output]:
         return attitude_angles(lambda states: states[..., self.attitude], self.attitude)

@@ -1,7 +1,7 @@
 """Recent observations and actions as one vector, for plants with delay or hidden states."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class Memory(Saveable, kind="Memory"):
     the outputs a of motors that lag; here zeros and the last action stand in for them. With no
     memory, s is x. Rollouts, planners and exports work on s and need no history.
 
-    A policy computes the `derived` velocities in x by itself, as `SystemSpec.derive` does.
+    A policy computes the `derived` velocities in x by itself, as `SystemSpec.derive` does. `idle`
+    is the action (m,) before an episode, if not the resting one: a drone is handed over in flight.
     """
 
     spec: SystemSpec
@@ -31,6 +32,7 @@ class Memory(Saveable, kind="Memory"):
     derived: Sequence[str] = ()
     motors: bool = False
     hidden: int = 0
+    idle: Array | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         self.changes = as_count("changes", self.changes, 0)
@@ -47,6 +49,11 @@ class Memory(Saveable, kind="Memory"):
         return self.spec.n_states * (1 + self.changes) + self.hidden
 
     @property
+    def before(self) -> Array:
+        """The action (m,) that the plant is taken to have had before an episode."""
+        return self.spec.actuators.resting_action if self.idle is None else self.idle
+
+    @property
     def depth(self) -> int:
         """How many steps back it reaches."""
         return max(self.changes, self.actions)
@@ -60,10 +67,10 @@ class Memory(Saveable, kind="Memory"):
         """The extended state (..., T + 1, size) at each of `observations` (..., T + 1, n).
 
         `actions` are (..., T, m). Before the first observation the plant is taken to have stood
-        still, under the action `before` (..., m): by default the resting action.
+        still, under the action `before` (..., m): by default the memory's own.
         """
         if before is None:
-            before = self.spec.actuators.resting_action
+            before = self.before
         changes = self.spec.difference(observations[..., 1:, :], observations[..., :-1, :])
         still = np.zeros(self.spec.n_states)
         parts = [

@@ -11,7 +11,7 @@ import torch
 
 import mbrl
 from benchmarks.servoing.poster import Poster
-from controllers import PILCO, MPCLearner, PolicyAdjustment, VisualServo, load
+from controllers import PILCO, MPCLearner, PolicyAdjustment, Repertoire, VisualServo, load
 from mbrl.learner import Learner
 from tests.support import Sled
 
@@ -25,6 +25,10 @@ def spring(x):
 def adjustment(env, seed):
     source = [mbrl.run_episode(Sled(), spring, seed=start) for start in range(3)]
     return PolicyAdjustment(mbrl.spec_of(Sled()), spring, source, seed=seed)
+
+
+def repertoire(env, seed):
+    return Repertoire.from_env(env, {"out": mbrl.Behaviour(env.cost, 2.0)}, seed=seed)
 
 
 def weak_sled():
@@ -45,6 +49,7 @@ class Method(NamedTuple):
 
 METHODS = {
     "PILCO": Method(Sled, functools.partial(PILCO.from_env, iterations=16), {}),
+    "Repertoire": Method(Sled, repertoire, {}),
     "MPCLearner": Method(Sled, MPCLearner.from_env, {}),
     "PolicyAdjustment": Method(weak_sled, adjustment, {"source_policy": spring}),
     "VisualServo": Method(lambda: Poster(steps=20), servo, {"features": COARSE}),

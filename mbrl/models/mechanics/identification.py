@@ -167,7 +167,8 @@ class Normal:
 
 def identify(record: Record, proposal: Proposal) -> Estimate:
     """The most probable mechanism for `record`."""
-    form, prior, guesses, lengths = proposal
+    form, prior, guesses, lengths, idle = proposal
+    record = replace(record, idle=idle)
     turn, layout = record.rate * record.stride * record.spec.dt, Layout.of(form)
     longest, least = record.longest_delay, 1 if record.measured.all() else 4
     short, long = (

@@ -125,7 +125,7 @@ class Belief:
         readings[:, : spec.n_states] = reading.reshape(len(readings), -1)
         readings = self._space.normalised(np.where(measured, readings, 0))
         if self._steps is None or self._steps > LONGEST_GAP or not self._follow(readings, measured):
-            resting = np.tile(spec.actuators.resting_action, (len(readings), 1))
+            resting = np.tile(self._memory.before, (len(readings), 1))
             self.mean, self._sent = np.c_[readings, resting], [resting] * model.delay
             self.covariance = np.tile(
                 np.diag(model.first_variance(measured)), (len(readings), 1, 1)

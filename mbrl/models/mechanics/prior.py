@@ -48,3 +48,4 @@ class Proposal(NamedTuple):
     prior: Prior
     guesses: list[Guess]
     lengths: tuple[int, int] = (1, 1)  # [steps] of a segment at least: at first, and in the end
+    idle: Array | None = None  # as a `Memory`'s

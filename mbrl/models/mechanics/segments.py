@@ -37,6 +37,7 @@ class Record:
         measured: (n,) which states were.
         repeats: (N,) the steps, through all runs, that add no evidence.
         rate: [rad/s] of the fastest joint's usual motion.
+        idle: as a `Memory`'s.
     """
 
     spec: SystemSpec
@@ -45,6 +46,7 @@ class Record:
     measured: np.ndarray
     repeats: np.ndarray
     rate: float
+    idle: Array | None = None
 
     @classmethod
     def of(
@@ -131,7 +133,10 @@ class Segments:
     @classmethod
     def cut(cls, record: Record, length: int, longest_delay: int, spacing: int = 0) -> Self:
         """Segments of `length` steps that start every `spacing` steps; by default end to end."""
-        stride, resting = record.stride, record.spec.actuators.resting_action
+        stride, resting = (
+            record.stride,
+            record.spec.actuators.resting_action if record.idle is None else record.idle,
+        )
         padding = np.tile(resting, (longest_delay + (_warm_up(record) + length) * stride, 1))
         parts: list[tuple[np.ndarray, ...]] = []
         actions, passed = [padding], 0

@@ -13,6 +13,7 @@ from mbrl.core.errors import Array, InputError, NumericalError
 from mbrl.core.progress import report
 from mbrl.models.base import Bayesian, InputHints
 from mbrl.models.mechanics.arm import proposal as arm
+from mbrl.models.mechanics.free_body import probing
 from mbrl.models.mechanics.free_body import proposal as free_body
 from mbrl.models.mechanics.identification import Estimate, identify
 from mbrl.models.mechanics.kalman import KalmanFilter
@@ -35,6 +36,7 @@ HELPS = np.log(0.9)  # the log of the held-out error with a residual, over that 
 # The data shows the model's error only where it has been, so the filter assumes this share or more.
 LEAST_DISTURBANCE = 0.05
 WORTH_FILTERING = 0.25  # the share of a measured velocity's variance that a filter may leave
+SPIN = 6.0  # how many times faster a body's spin may change than a plan resolves
 PLAN_TURN = 0.4  # [rad] of the plant's fastest swing, in a step of a plan
 
 
@@ -103,7 +105,8 @@ class MechanismFit:
     def memory(self) -> Memory:
         found, memory = self.posterior, self.steps.memory
         hidden = found.mean.form.n_states - memory.spec.n_states
-        return Memory(memory.spec, 0, found.delay, memory.derived, found.has_lag, hidden)
+        own = found.has_lag, hidden, self.estimate.segments.record.idle
+        return Memory(memory.spec, 0, found.delay, memory.derived, *own)
 
     @cached_property
     def model_error(self) -> Array:
@@ -164,8 +167,13 @@ class MechanismFit:
     def planning_stride(self) -> int:
         """The control steps in a step of a plan, from the plant's own time scales."""
         n, dt = self.memory.motion, self.memory.spec.dt
-        poses = self.states[:: 1 + len(self.states) // 64, :n]
-        rate = max(self.posterior.mean.natural_rate(poses), self.estimate.segments.record.rate)
+        some, mean = slice(None, None, 1 + len(self.states) // 64), self.posterior.mean
+        poses, spec = self.states[some, :n], self.memory.spec
+        if spec.body:  # its spin is quick, but sums to an attitude that isn't
+            rate = probing.natural_rate(mean, spec, poses, self.steps.actions[some])
+            rate = max(rate, self.estimate.segments.record.rate / SPIN)
+        else:
+            rate = max(mean.natural_rate(poses), self.estimate.segments.record.rate)
         return max(int(PLAN_TURN / (rate * dt)), 1)
 
     def rollout_errors(self, starts: np.ndarray, horizon: int) -> Array:

@@ -18,6 +18,8 @@ Prices = dict[tuple[int, int], float]  # of the products of two signals
 MOST_STEPS = 3000
 LENGTHS = 4, 16  # [steps] of a segment at least: the slow axes show their forces only so
 LAGS = 0.0, 0.5, 1.0, 2.0, 4.0, 8.0  # [steps] that are tried for the motors
+INTERACTS = 0.1  # the share of a row's error that a product of two inputs must explain
+HANDED_OVER = 9.0  # the evidence, as a price, that the motors ran before an episode
 AGREES = 0.5  # the share of a motion's size by which its measured rate may miss it
 
 
@@ -42,11 +44,15 @@ class _Steps:
         some = np.flatnonzero(~record.repeats[kept])[-MOST_STEPS:]
         return cls(states[some], changes[some] / (stride * record.spec.dt), record, kept[some])
 
-    def with_motors(self, delay: int, lag: float) -> Array:
-        """(T, n + m): with the mean outputs of motors that are `delay` and `lag` steps slow."""
-        rest, outputs = self.record.spec.actuators.resting_action, []
+    def with_motors(self, delay: int, lag: float, idle: Array | None = None) -> Array:
+        """(T, n + m): with the mean outputs of motors that are `delay` and `lag` steps slow.
+
+        Before each run they had the `idle` action, or else the run's first.
+        """
+        outputs = []
         last = np.exp(-1 / max(lag, 1e-9))
         for sent in self.record.sent:
+            rest = sent[0] if idle is None else idle
             late = np.pad(sent - rest, [(delay, 0), (0, 0)])[: len(sent)]
             before = scipy.signal.lfilter([0, 1 - last], [1, -last], late, axis=0)
             outputs.append(rest + late + (1 - last) * lag * (before - late))
@@ -57,7 +63,7 @@ class _Steps:
 def propose(record: Record) -> Proposal:
     steps, spec = _Steps.of(record), record.spec
     terms, form = _bare_form(record, steps)
-    usual, candidates = _candidates(terms, form)
+    usual, candidates = _candidates(terms, form, len(steps.kept))
     targets = _accelerations(terms, steps, *terms.signals(form, steps.with_motors(0, 0)))
     motors = range(len(terms.inputs) - spec.n_actions, len(terms.inputs))
     plain = [(ONE, POWERS + 3 * j + power) for j in motors for power in (0, 1)]
@@ -67,19 +73,27 @@ def propose(record: Record) -> Proposal:
         inputs = (_products(signals, [*usual[row], *plain]) for row in targets)
         return [Row.of(x, y, steps.kept) for x, y in zip(inputs, targets.values(), strict=True)]
 
-    def misfit(slow: tuple[int, float]) -> float:
+    def misfit(slow: tuple) -> float:
         return sum(row.misfit for row in rows(terms.signals(form, steps.with_motors(*slow))[0]))
 
     delays = range(0, record.longest_delay + 1, max(record.stride // 2, 1))
     delay, lag = min(itertools.product(delays, LAGS), key=misfit)
-    signals = terms.signals(form, steps.with_motors(delay, lag))[0]
+    rest = spec.actuators.resting_action
+    others = rest + np.outer(np.linspace(0, 2, 17), spec.actuators.middle - rest)
+    losses = [
+        misfit((delay, lag, idle)) + HANDED_OVER * (i > 0) / len(steps.kept)
+        for i, idle in enumerate(others)
+    ]
+    idle = others[np.argmin(losses)]
+    signals = terms.signals(form, steps.with_motors(delay, lag, idle))[0]
     gravity = _gravity(targets, rows(signals))
     for row in {3, 4, 5} & {*targets}:
         targets[row] = targets[row] - gravity * signals[:, UP + row - 3]
 
     pairs, prices = [*candidates], np.array([*candidates.values()])
     given = [len(usual[row]) for row in targets]
-    chosen = select(rows(signals), given, _products(signals, pairs), prices)
+    families = (np.array(pairs) + 3 - POWERS) // 3 @ [1, len(signals.T)]  # of the same two inputs
+    chosen = select(rows(signals), given, _products(signals, pairs), prices, families)
     factors, table = [], [(gravity, 0.0, USUAL)]
     for (row, target), (picked, found) in zip(targets.items(), chosen, strict=True):
         own = dict(zip([*usual[row], *(pairs[i] for i in picked)], found, strict=True))
@@ -89,7 +103,7 @@ def propose(record: Record) -> Proposal:
             table.append((own.get(pair, 0.0), size, usual[row].get(pair, POSSIBLE)))
     form = form._replace(terms=terms._replace(factors=np.array(factors)))
     prior, weights = _prior(form, record, np.array(table), lag * spec.dt)
-    return Proposal(form, prior, [Guess(weights, 1.0 * prior.core, delay)], LENGTHS)
+    return Proposal(form, prior, [Guess(weights, 1.0 * prior.core, delay)], LENGTHS, idle)
 
 
 def _prior(form: Form, record: Record, table: Array, lag: float) -> tuple[Prior, Array]:
@@ -195,7 +209,7 @@ def _gravity(targets: dict[int, Array], rows: list[Row]) -> float:
     return float((values / variances).sum() / (1 / variances).sum()) if found else 0.0
 
 
-def _candidates(terms: Products, form: Form) -> tuple[list[Prices], Prices]:
+def _candidates(terms: Products, form: Form, steps: int) -> tuple[list[Prices], Prices]:
     """For each row the products that a rigid body has, and then all others, with their prices."""
     first = POWERS + 3 * np.arange(len(terms.inputs))
     count = len(first) - len(form.scale) + form.n_states
@@ -225,7 +239,8 @@ def _candidates(terms: Products, form: Form) -> tuple[list[Prices], Prices]:
         for pair in itertools.combinations(driving, 2)
         if len({(s - POWERS) // 3 for s in pair}) == 2
     )
-    pairs |= dict.fromkeys([*on_fins, *together], 2 * UNUSUAL)
+    # Under feedback, one of so many would always seem to explain a little.
+    pairs |= dict.fromkeys([*on_fins, *together], max(2 * UNUSUAL, INTERACTS * steps))
     return usual, pairs
 
 

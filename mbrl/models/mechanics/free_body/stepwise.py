@@ -11,6 +11,7 @@ from mbrl.core.errors import Array
 POLES = 0.0, 0.5, 0.8, 0.93
 RIDGE = 1e-8
 ONCE_KNOWN = 5.0  # the price of a term in one more row: a motor's force enters several
+RELATED = 2.0
 MOST_TERMS = 80
 
 
@@ -52,30 +53,35 @@ class Row:
 
 
 def select(
-    rows: list[Row], given: list[int], candidates: Array, prices: Array
+    rows: list[Row], given: list[int], candidates: Array, prices: Array, families: np.ndarray
 ) -> list[tuple[list[int], Array]]:
     """For each row: the `candidates` (T, c) that it takes, and the coefficients of its terms.
 
     A row keeps its first `given` terms. A candidate must lower T log(squared error) by its price
-    (c,), and a term that no longer pays its way is dropped again.
+    (c,), unless one of its family (c,) is in already. A term that no longer pays is dropped again.
     """
     fits = [_Fit(row, count, candidates) for row, count in zip(rows, given, strict=True)]
-    for _ in range(2 * MOST_TERMS):
-        gains = np.array([fit.gains for fit in fits])
-        known = np.isin(np.arange(len(prices)), [i for fit in fits for i in fit.chosen])
-        worth = (gains - ONCE_KNOWN).clip(min=0).sum(0) - ~known * prices
-        if worth[best := int(worth.argmax())] <= 0:
-            break
-        for fit, gain in zip(fits, gains[:, best], strict=True):
-            if gain > ONCE_KNOWN:
-                fit.take(best)
+    # Near a working point a product can pass for a sum of two terms, so the cheap ones go first.
+    for offered in (prices < prices.max(), np.ones(len(prices), bool)):
+        for _ in range(2 * MOST_TERMS):
+            gains = np.array([fit.gains for fit in fits])
+            known = np.isin(np.arange(len(prices)), [i for fit in fits for i in fit.chosen])
+            asked = np.where(np.isin(families, families[known]), RELATED, prices)
+            worth = offered * ((gains - ONCE_KNOWN).clip(min=0).sum(0) - ~known * asked)
+            if worth[best := int(worth.argmax())] <= 0:
+                break
+            for fit, gain in zip(fits, gains[:, best], strict=True):
+                if gain > ONCE_KNOWN:
+                    fit.take(best)
+        for fit in fits:
+            fit.barred.clear()
     return [(fit.chosen, fit.coefficients) for fit in fits]
 
 
 class _Fit:
     def __init__(self, row: Row, given: int, candidates: Array) -> None:
         self._terms = np.c_[row.terms[:, :given], _summed(candidates, row.pole, row.runs)]
-        self._given, self._target, self._barred = given, row.target, list[int]()
+        self._given, self._target, self.barred = given, row.target, list[int]()
         self._sizes, self._pull = np.square(self._terms).sum(0), row.target @ self._terms
         self._overlaps = {i: self._terms[:, i] @ self._terms for i in range(given)}
         self._refit()
@@ -88,7 +94,7 @@ class _Fit:
         place = self._given + candidate
         self._overlaps[place] = self._terms[:, place] @ self._terms
         while (losses := self._refit()[self._given :]).min(initial=np.inf) < ONCE_KNOWN - 1:
-            self._barred.append(dropped := self.chosen[losses.argmin()])
+            self.barred.append(dropped := self.chosen[losses.argmin()])
             del self._overlaps[self._given + dropped]
 
     def _refit(self) -> Array:
@@ -103,7 +109,7 @@ class _Fit:
         shares = pull**2 / np.where(new > 100 * RIDGE * self._sizes, new, np.inf) / left
         spare = max(count - 2 * len(places), 0)
         self.gains = -spare * np.log1p(-shares.clip(max=0.999))[self._given :]
-        self.gains[self._barred] = 0
+        self.gains[self.barred] = 0
         self.gains *= len(places) < MOST_TERMS
         return spare * np.log1p(self.coefficients**2 / inverse.diagonal() / left)
 
