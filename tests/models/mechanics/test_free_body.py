@@ -183,8 +183,8 @@ def test_a_mission_goes_on_from_each_goal_in_python_and_in_c(tmp_path):
 
     export_c(mission, tmp_path / "pilot.c")
     pilot, signs = Compiled(tmp_path / "pilot.c"), np.resize([1, 1, -1], len(flown))
-    pilot.reset()
+    pilot.call("reset")
     for seen, sign, sent in zip(flown.observations.copy(), signs, flown.actions, strict=False):
         seen[3:7] *= sign
-        assert pilot(seen) == pytest.approx(sent, abs=1e-4)
-        pilot.applied(sent)
+        assert pilot(seen)[1] == pytest.approx(sent, abs=1e-4)
+        pilot.call("applied", sent)
