@@ -68,30 +68,24 @@ class Plant:
             self.arm.drive(sent[t], self.dt, round(self.dt / 1e-3))
         return mbrl.Episode(seen, sent[self.delay : -1]), np.array(places), np.array(times)
 
-    def computed_torque(self, path, bandwidth):
-        """On the bare URDF, along a spline of the joints in time."""
+    def computed_torque(self, arm, path, bandwidth):
+        """By the inverse dynamics of `arm`, along a spline of the joints in time."""
         clock = iter(range(10**6))
 
         def policy(state):
             (q, v), t = state.reshape(2, 7), self.dt * next(clock)
             wanted = path(t, 2) + 2 * bandwidth * (path(t, 1) - v) + bandwidth**2 * (path(t) - q)
-            return _inverse_dynamics(self.bare, q, v, wanted)
+            return _inverse_dynamics(arm, q, v, wanted)
 
         return policy
 
     def small_moves(self, seconds=4.0):
-        """Sines round `HOME`, under joint PD control with the bare URDF's gravity."""
+        """Sines round `HOME`. The robot's own soft servo makes them, and knows no friction."""
         rates, phases = self.rng.uniform(3, 12, (3, 7)), self.rng.uniform(0, 2 * np.pi, (3, 7))
-        stiffness = np.array([100, 200, 60, 100, 5, 8, 0.5])
-        damping, clock = np.array([10, 20, 4, 10, 0.3, 0.5, 0.02]), iter(range(10**6))
-
-        def policy(state):
-            (q, v), t = state.reshape(2, 7), self.dt * next(clock)
-            wanted = HOME + SMALL * np.sin(rates * t + phases).mean(0)
-            weight = _inverse_dynamics(self.bare, q, *np.zeros((2, 7)))
-            return weight + stiffness * (wanted - q) - damping * v
-
-        return self.run(policy, round(seconds / self.dt) + 1)[0]
+        t = np.arange(0, seconds + 0.1, self.dt)[:, None]
+        sines = np.sin(rates * t[..., None] + phases).mean(1) * np.tanh(3 * t) ** 2
+        servo = self.computed_torque(self.arm, CubicSpline(t[:, 0], HOME + SMALL * sines), 10)
+        return self.run(servo, round(seconds / self.dt) + 1)[0]
 
     def large_path(self):
         """A figure of eight, 0.8 m wide, facing down: positions, the attitude, and the joints."""
@@ -137,7 +131,7 @@ def track(seed, dt):
     mpc.set_reference({f"{LINK}.position": places})
     row["RMS [mm]"], row["worst [mm]"], times = score(mpc)
     row["step [ms]"], row["99% [ms]"] = times.mean(), np.quantile(times, 0.99)
-    rivals = [score(plant.computed_torque(joints, bandwidth))[0] for bandwidth in (10, 15, 20, 30)]
+    rivals = [score(plant.computed_torque(plant.bare, joints, bandwidth))[0] for bandwidth in (10, 15, 20, 30)]
     return row | {"computed torque, RMS [mm]": min(rivals)}
 
 

@@ -17,7 +17,7 @@ from mbrl.core.simd import WIDTH
 from mbrl.models.coverage import representative
 from mbrl.models.mechanics.form import Form, Layout
 from mbrl.models.mechanics.prior import SMALL, Guess, Prior, Proposal
-from mbrl.models.mechanics.segments import Record, Segments
+from mbrl.models.mechanics.segments import WILD, Record, Segments
 from mbrl.models.mechanics.sparse import BROAD, posterior_root, relevance
 
 SHORT, LONG = 0.6, 2.0  # [rad] of the fastest motion in a segment: at first, and in the end
@@ -178,7 +178,8 @@ def identify(record: Record, proposal: Proposal) -> Estimate:
 
     changes = np.diff(short.seen, axis=1)[short.valid[:, 1:]]
     usual = np.maximum(np.square(changes).mean(0), 1e-18 * form.scale[: form.n_states] ** 2)
-    floor = np.maximum(1e-8 * usual, record.resolution() ** 2 / 24)[record.measured]
+    floor = np.maximum(1e-8 * usual, record.resolution() ** 2 / 24)
+    floor = np.where(record.stuck, WILD**2, floor)[record.measured]
     usual = usual[record.measured]
 
     def begin(guess: Guess) -> Estimate:

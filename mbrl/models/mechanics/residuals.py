@@ -70,6 +70,8 @@ class Residuals:
                 np.isin(form.velocities, axes.velocity),
             ):
                 usual[group] = usual[group].max(initial=0)
+        if record.spec.tree:  # nor is a joint
+            usual = np.maximum(usual, np.median(usual))
         found = np.transpose(missed), np.array(noise), usual, sensor, length * step
         return cls(np.nan_to_num(rows), windows.steps, *found)
 

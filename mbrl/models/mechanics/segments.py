@@ -22,6 +22,7 @@ RESOLVED = 0.08  # [rad] of the data's fastest motion: a faster clock is thinned
 MOTOR_MEMORY = 0.1  # [s] of commands before a segment, for a motor's lag
 LONGEST_DELAY = 6, 0.15  # steps or seconds, whichever is longer
 FAST = 0.25  # [rad] of the fastest motion, in a substep
+STUCK = 0.03  # of the furthest that any of an arm's joints moves
 NUDGE = 1e-6
 WILD = 1e3  # in the states' scales
 
@@ -68,7 +69,7 @@ class Record:
             paths = [spec.space.unwrap(spec.space.aligned(path, spec.space.zero)) for path in paths]
         else:  # runs may count their turns from different places
             paths = [path + spec.space.nearest(path[0], paths[0][0]) - path[0] for path in paths]
-        rate = _rate(spec, paths, groups)
+        rate = _rate(spec, paths, [q] if spec.tree else groups)  # a stuck joint shows noise alone
         smooth = [np.pad(path, [(0, 0), (0, len(measured) - spec.n_states)]) for path in paths]
         half = int(np.clip(0.3 / max(rate * spec.dt, 1e-3), 2, 50))
         for path in smooth if q else ():
@@ -86,6 +87,16 @@ class Record:
     @property
     def space(self) -> StateSpace:
         return self.spec.space.extended(len(self.measured) - self.spec.n_states)
+
+    @property
+    def stuck(self) -> np.ndarray:
+        """(n,): the states of an arm's joints that hardly move. What holds those is unknown."""
+        spec, stuck = self.spec, np.zeros(len(self.measured), bool)
+        if spec.tree:
+            pairs = np.array([spec.index(pair) for pair in spec.velocities.items()])[spec.tree.columns]
+            moved = np.max([path[:, pairs[:, 0]].std(0) for path in self.paths], 0) / spec.tree.moves
+            stuck[pairs[moved <= STUCK * moved.max()]] = True
+        return stuck
 
     @property
     def stride(self) -> int:

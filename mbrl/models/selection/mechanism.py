@@ -63,7 +63,8 @@ class MechanismFit:
         """
         spec, derived = steps.memory.spec, steps.memory.derived
         propose = propose or (free_body if spec.body else arm if spec.tree else lagrangian).propose
-        if not (spec.tree or steps.rms_change[spec.index(spec.velocities)].all()):
+        moves = steps.rms_change[spec.index(spec.velocities)] > 0
+        if not (moves.any() if spec.tree else moves.all()):
             raise NumericalError(
                 "A mechanism can't be identified while one of its joints is still."
             )
@@ -129,8 +130,9 @@ class MechanismFit:
     @property
     def error_share(self) -> float:
         """What the mechanism alone misses, as a share of the usual acceleration."""
-        left = self.residuals
-        return float((left.model_error() / np.maximum(left.usual, 1e-300)).max())
+        left, fit = self.residuals, self.estimate
+        moved = ~fit.segments.record.stuck[fit.form.velocities]
+        return float((left.model_error() / np.maximum(left.usual, 1e-300))[moved].max())
 
     @property
     def terms(self) -> int:

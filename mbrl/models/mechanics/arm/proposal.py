@@ -21,10 +21,12 @@ GRAVITY = 9.81  # [m/s²]
 GRAVITIES = (GRAVITY, 0.0), (GRAVITY, GRAVITY), (0.0, 0.0)
 LINK_ERROR, GAIN_ERROR = 0.1, 0.1  # shares: of a link's L, and of a torque constant
 UNKNOWN_GAIN = 0.5  # the same for one that only the data gives
+OFFSET = 0.02  # of a motor's strongest torque: a larger one would pass for gravity
 PAYLOAD = 0.1  # a usual one's share of the arm's mass, and of its size
 OTHER_UNITS = 3.0  # [nats] for each action, by which they must fit better than N m and N do
 LEAST_INERTIA = 1e-12
 ROUNDS = 8
+LENGTHS = 3, 8  # [steps] of a segment at least
 
 
 def check_arm(spec: SystemSpec) -> Tree:
@@ -77,6 +79,8 @@ class _Trial(NamedTuple):
 def propose(record: Record) -> Proposal:
     """Each way to compensate gravity is tried, with actions in SI units and in any others."""
     spec, spread = record.spec, np.vstack(record.paths).std(0)
+    v = spec.index(spec.velocities.values())
+    spread[v] = np.maximum(spread[v], np.median(spread[v]) / 2)  # a stuck joint's is its noise
     form, mean = bare_arm(spec, spread, driven := _driven(record, spread))
     form = form._replace(substeps=record.substeps)
     terms, weak, trials = form.terms, WeakForm.of(form, record), []
@@ -96,7 +100,7 @@ def propose(record: Record) -> Proposal:
             trial = _regress(weak, *_prior(terms, weak, mean.copy(), doubt), doubt > GAIN_ERROR)
             trials.append(trial._replace(loss=trial.loss + price))
     best = min(trials, key=lambda trial: trial.loss)
-    return Proposal(form, best.prior, [best.guess])
+    return Proposal(form, best.prior, [best.guess], LENGTHS)
 
 
 def _driven(record: Record, spread: Array) -> np.ndarray:
@@ -149,8 +153,11 @@ def _prior(terms: Links, weak: WeakForm, mean: Array, doubt: float) -> tuple[Pri
     sizes = np.c_[force / push, np.maximum(np.c_[force / speed, force / 2], tree.friction)]
     motors = np.c_[places.motors, layout.dry]
     sd[motors], price[motors], sd[places.shared] = sizes, POSSIBLE, sizes[terms.gears[:, 0]]
+    sd[places.shared[record.stuck[form.velocities[terms.gears[:, :2]]].any(1)]] = 0
     weights[motors[:, 1:]] = tree.friction / np.maximum(sizes[:, 1:], 1e-300)
-    sd[places.gains] = force[joints] / 5 / np.append(form.scale, 1)[inputs]
+    strongest = np.bincount(joints[:m], abs(gains) * spec.actuators.reach, len(speed))
+    stray = np.minimum(force / 5, np.where(strongest > 0, strongest, np.inf) * OFFSET)
+    sd[places.gains] = np.where(inputs < 0, stray[joints], force[joints] / form.scale[inputs])
     sd[places.gains[:m]], price[places.gains[:m]] = doubt * gains, POSSIBLE
     sd[layout.lag[0]] = max(spec.dt, 0.2 / record.rate)
     basis = np.diag(sd)
@@ -181,17 +188,19 @@ def _regress(weak: WeakForm, prior: Prior, weights: Array, free_gains: bool) -> 
     gains = terms.places(form).gains[: len(form.scale) - form.n_states]
     live[gains] = free_gains
     together = np.isin(np.flatnonzero(live), gains)
-    pushed = prior.mean[gains, None] * np.eye(len(form.velocities))[terms.inputs[: len(gains), 0]]
+    driven = terms.inputs[: len(gains), 0]
+    pushed = prior.mean[gains, None] * np.eye(len(form.velocities))[driven]
     torques = np.array([weak.smoothed(weak.commands(delay)) @ pushed for delay in weak.delays])
     found, noise, best = weights[live], np.inf, weak.delays.index(weak.delay)
     nudges, floor = NUDGE * np.pad(prior.basis[live], [(1, 0), (0, 0)]), 1e-300
+    moved = ~weak.steps.record.stuck[form.velocities]
     for done in range(ROUNDS):
         weak = replace(weak, delay=weak.delays[best])
         error, *nudged = weak.errors(prior.mean + found @ prior.basis[live] + nudges)
         slopes = np.moveaxis((nudged - error) / NUDGE, 0, -1)  # (rows, k, d)
         if not done:
             noise = 1e-2 * np.square(error).mean(0) + floor
-        gain = np.sqrt(INDEPENDENT / noise)
+        gain = np.sqrt(INDEPENDENT / noise) * moved
         rows = (slopes * gain[:, None]).reshape(-1, len(found))
         targets = (slopes @ found - error - torques[best] + torques) * gain
         targets = targets.reshape(len(torques), -1)
@@ -204,14 +213,14 @@ def _regress(weak: WeakForm, prior: Prior, weights: Array, free_gains: bool) -> 
             free &= ~negative
             found = np.zeros(len(found))
             found[free] = np.linalg.solve(gram[np.ix_(free, free)], pulls[best, free])
-        left = (rows @ found - targets[best]).reshape(error.shape) / gain
+        left = (rows @ found - targets[best]).reshape(error.shape) * np.sqrt(noise / INDEPENDENT)
         noise = np.maximum(np.square(left).mean(0), noise / 10)
     weights = np.zeros(len(live))
     weights[live] = found
     weak, coefficients = replace(weak, delay=weak.delays[best]), prior.mean + weights @ prior.basis
     noise = np.square(weak.errors(coefficients[None])[0]).mean(0) + floor
     # Smaller torques all round would have smaller errors, and be no better for it.
-    misfit = np.log(noise).sum() / 2 - np.log(abs(coefficients[gains])).sum()
+    misfit = np.log(noise) @ moved / 2 - np.log(abs(coefficients[gains])) @ moved[driven]
     loss = np.nan_to_num(weak.count * misfit + found @ found / 2, nan=np.inf)
     return _Trial(float(loss), prior, Guess(weights, 1.0 * prior.core, weak.delay))
 
