@@ -11,6 +11,7 @@ from mbrl.optim.base import Result
 from mbrl.optim.sqp import SQP, Constraints, PathProblem, Quadratic
 
 TOLERANCE = 1e-3
+ARM_TOLERANCE = 0.2  # an arm's last plan is close, and what is left of its cost is mostly noise
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Task:
         model = self.predictor
         parts = self._step, self._expand, model.scale, self.constraints, self._glance
         problem = PathProblem(model.size, *parts)
-        solver = SQP(iterations, TOLERANCE, self.deadline)
+        tolerance = ARM_TOLERANCE if model.is_arm and not self.fresh else TOLERANCE
+        solver = SQP(iterations, tolerance, self.deadline)
         return solver.minimize(problem, path.ravel(), self.limits.bounds(self.last_action))
 
     def _step(self, states: Array, actions: Array) -> tuple[Array, Array]:

@@ -141,7 +141,8 @@ class Estimate:
         """(c, r): a root of the coefficients' covariance, under this prior `variance` (c,)."""
         live = (variance > 0) & self.prior.basis.any(1)
         axes, curvatures = posterior_root(self.equations(live).gram, variance[live])
-        return self.prior.basis[live].T @ (axes / np.sqrt(curvatures))
+        root = self.prior.basis[live].T @ (axes / np.sqrt(curvatures))
+        return root if self.prior.root is None else np.c_[root, self.prior.root]
 
 
 class Normal:

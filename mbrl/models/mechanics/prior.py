@@ -22,6 +22,7 @@ class Prior:
         positive: (c,) the weights that can't be negative.
         switches: (c,) those for which 0 means "off", so that no slope shows their worth.
         core: (c,) those that a fit begins with.
+        root: (c, r) of the `mean`'s own covariance, if an earlier fit has settled that.
     """
 
     mean: Array
@@ -30,6 +31,7 @@ class Prior:
     positive: np.ndarray
     switches: np.ndarray
     core: np.ndarray
+    root: Array | None = None
 
 
 class Guess(NamedTuple):

@@ -1,5 +1,7 @@
 """Sparse Bayesian least squares (Tipping, JMLR 2001), from its normal equations."""
 
+from typing import Any
+
 import numpy as np
 
 from mbrl.core.errors import Array
@@ -15,10 +17,11 @@ def posterior_root(gram: Array, variance: Array) -> tuple[Array, Array]:
     return sd[:, None] * axes, curvatures.clip(min=0) + 1
 
 
-def relevance(gram: Array, pull: Array, variance: Array, price: Array, sweeps: int) -> Array:
+def relevance(gram: Array, pull: Array, variance: Array, price: Array, sweeps: int, tuned: Any = True) -> Array:
     """New prior variances (d,) for XᵀX = `gram` and Xᵀy = `pull`, by MacKay's fixed point.
 
-    A weight's goes to 0 unless its squared standard score is above its `price` (d,).
+    A weight's goes to 0 unless its squared standard score is above its `price` (d,). Only the
+    `tuned` ones (d,) change.
     """
     variance = variance.copy()
     for _ in range(sweeps):
@@ -28,5 +31,6 @@ def relevance(gram: Array, pull: Array, variance: Array, price: Array, sweeps: i
         covariance = np.linalg.inv(precision + np.diag(1 + 1e-12 * precision.diagonal()))
         mean, determined = sd * (covariance @ (sd * pull[on])), 1 - covariance.diagonal()
         new = (mean**2 / (price[on] * determined.clip(min=1e-9))).clip(max=BROAD)
-        variance[on] = np.where((determined < UNDETERMINED) & (new < variance[on]), 0, new)
+        new = np.where((determined < UNDETERMINED) & (new < variance[on]), 0, new)
+        variance[on] = np.where(np.broadcast_to(tuned, len(variance))[on], new, variance[on])
     return variance

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 import scipy.ndimage
+import scipy.signal
 
 from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
@@ -26,13 +27,18 @@ INDEPENDENT = 0.25  # the worth of a window that overlaps its neighbours
 
 @dataclass(frozen=True)
 class WeakForm:
-    """The middle `states` (T, n) of `steps`, and their accelerations `pushes` (T, k)."""
+    """The middle `states` (T, n) of `steps`, and their accelerations `pushes` (T, k).
+
+    The motors are `delay` steps late and `lag` steps slow. `counts` (T, k) weigh the equations.
+    """
 
     form: Form
     steps: Segments
     states: Array
     pushes: Array
     delay: int = 0
+    lag: float = 0.0
+    counts: Array | None = None
 
     @classmethod
     def of(cls, form: Form, record: Record) -> Self:
@@ -44,7 +50,7 @@ class WeakForm:
         known = np.c_[record.space.features(weak.states), np.ones(len(pushes))]
 
         def loss(delay: int) -> float:
-            x = np.c_[known, weak.commands(delay)]
+            x = np.c_[known, replace(weak, delay=delay).commands]
             left = np.square(pushes - x @ np.linalg.lstsq(x, pushes)[0]).sum(0)
             return np.log(left + 1e-300).sum()
 
@@ -56,12 +62,18 @@ class WeakForm:
         return range(0, record.longest_delay + 1, max(record.stride // 2, 1))
 
     @property
-    def count(self) -> float:
-        """The independent equations of each joint."""
-        return INDEPENDENT * len(self.smoothed(self.pushes))
+    def commands(self) -> Array:
+        """(T, m): the motors' mean outputs."""
+        steps, sent = self.steps, self.steps.actions
+        if self.lag:
+            last = np.exp(-1 / self.lag)
+            before = scipy.signal.lfilter([0, 1 - last], [1, -last], sent, axis=0)
+            sent = sent + (1 - last) * self.lag * (before - sent)
+        return sent[steps.rows[:, None] + np.arange(steps.record.stride) - self.delay].mean(1)
 
-    def commands(self, delay: int) -> Array:
-        return replace(self.steps, delay=delay).commands[:, -1].mean(1)
+    def equations(self, forces: Array) -> Array:
+        """`forces` (..., T, k), as they count and `smoothed`."""
+        return self.smoothed(forces if self.counts is None else forces * self.counts)
 
     def smoothed(self, values: Array) -> Array:
         """The windows' means (..., rows, k) of `values` (..., T, k)."""
@@ -72,10 +84,10 @@ class WeakForm:
 
     def errors(self, sets: Array) -> Array:
         """M v̇ less the forces, (p, rows, k), for `sets` of coefficients (p, c)."""
-        blocks, rows = to_blocks(sets), np.c_[self.states, self.commands(self.delay)]
+        blocks, rows = to_blocks(sets), np.c_[self.states, self.commands]
         out = np.empty((len(blocks), *self.pushes.shape, WIDTH))
         imbalance(self.form, blocks, rows, self.pushes, out)
-        return self.smoothed(from_blocks(out, len(sets)))
+        return self.equations(from_blocks(out, len(sets)))
 
 
 def first_guess(form: Form, prior: Prior, record: Record) -> Guess:

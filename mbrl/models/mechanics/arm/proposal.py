@@ -1,17 +1,17 @@
 """An arm's URDF as the prior, and what its motors and its own controller turn out to do."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from mbrl.core.errors import Array, InputError
+from mbrl.models.mechanics.arm.regression import Regression, regress, while_moving
 from mbrl.models.mechanics.arm.terms import TRIANGLE, Links
 from mbrl.models.mechanics.form import Form, Layout, scale_of
 from mbrl.models.mechanics.prior import POSSIBLE, UNUSUAL, USUAL, Guess, Prior, Proposal
-from mbrl.models.mechanics.segments import NUDGE, Record
-from mbrl.models.mechanics.weak_form import INDEPENDENT, WeakForm
+from mbrl.models.mechanics.segments import Record
+from mbrl.models.mechanics.weak_form import WeakForm
 from mbrl.system.spec import SystemSpec
 from mbrl.system.tree import Tree
 from mbrl.system.urdf import named_after
@@ -26,6 +26,7 @@ PAYLOAD = 0.1  # a usual one's share of the arm's mass, and of its size
 OTHER_UNITS = 3.0  # [nats] for each action, by which they must fit better than N m and N do
 LEAST_INERTIA = 1e-12
 ROUNDS = 8
+RESTING = 0.08  # of the time: a joint that swings freely is nearly still for a third of this
 LENGTHS = 3, 8  # [steps] of a segment at least
 
 
@@ -70,12 +71,6 @@ def bare_arm(spec: SystemSpec, spread: Array, driven: np.ndarray) -> tuple[Form,
     return form, coefficients
 
 
-class _Trial(NamedTuple):
-    loss: float
-    prior: Prior
-    guess: Guess
-
-
 def propose(record: Record) -> Proposal:
     """Each way to compensate gravity is tried, with actions in SI units and in any others."""
     spec, spread = record.spec, np.vstack(record.paths).std(0)
@@ -83,13 +78,13 @@ def propose(record: Record) -> Proposal:
     spread[v] = np.maximum(spread[v], np.median(spread[v]) / 2)  # a stuck joint's is its noise
     form, mean = bare_arm(spec, spread, driven := _driven(record, spread))
     form = form._replace(substeps=record.substeps)
-    terms, weak, trials = form.terms, WeakForm.of(form, record), []
+    terms, weak, trials = form.terms, while_moving(WeakForm.of(form, record)), []
     assert isinstance(terms, Links)
     places = terms.places(form)
     gains = places.gains[: spec.n_actions]
     for gravity in GRAVITIES:
         mean[places.gravity], mean[gains] = gravity, 0
-        found = _gains(weak, mean)[0][driven, np.arange(len(driven))]
+        found = _gains(replace(weak, counts=None), mean)[0][driven, np.arange(len(driven))]
         size = np.median(abs(found))  # a payload alone makes it small
         factors = () if 0.2 < size < 2 else np.geomspace(1, 3, 6)
         options = [(f * found, OTHER_UNITS * len(found), UNKNOWN_GAIN) for f in factors]
@@ -97,10 +92,34 @@ def propose(record: Record) -> Proposal:
             options += [(np.sign(found), OTHER_UNITS * (found < 0).sum(), GAIN_ERROR)]
             options += [(np.ones(len(found)), 0, GAIN_ERROR)] * int((found < 0).any())
         for mean[gains], price, doubt in options:
-            trial = _regress(weak, *_prior(terms, weak, mean.copy(), doubt), doubt > GAIN_ERROR)
+            prior, weights = _prior(terms, weak, mean.copy(), doubt)
+            trial = Regression(weak, prior, weights, 1.0 * prior.core)
+            trial = regress(trial, ROUNDS, gains=doubt > GAIN_ERROR)
             trials.append(trial._replace(loss=trial.loss + price))
     best = min(trials, key=lambda trial: trial.loss)
-    return Proposal(form, best.prior, [best.guess], LENGTHS)
+    if not _sticks(weak):
+        return Proposal(form, best.prior, [Guess(best.weights, best.variance, best.weak.delay)], LENGTHS)
+    # The simulation would bend the inertias to make up for its friction, so they are settled here.
+    price = best.prior.price.copy()
+    price[np.r_[places.factors[terms.leaves].ravel(), places.motors[:, 1], Layout.of(form).dry]] = 0
+    best = regress(best._replace(prior=replace(best.prior, price=price)), ROUNDS, gains=True, prune=True)
+    mean, nothing = best.coefficients, 0 * best.weights
+    # A joint that never moved has at least the friction that held it.
+    held = np.quantile(abs(replace(best.weak, counts=None).errors(mean[None])[0]), 0.95, axis=0)
+    mean[Layout.of(form).dry] += record.stuck[form.velocities] * held
+    mean[Layout.of(form).lag] = best.weak.lag * spec.dt
+    prior = replace(best.prior, mean=mean, basis=np.diag(nothing), core=nothing > 0, root=best.root)
+    return Proposal(form, prior, [Guess(nothing, nothing, best.weak.delay)], LENGTHS)
+
+
+def _sticks(weak: WeakForm) -> bool:
+    """Whether some joint rests for longer than turning round takes."""
+    import os
+    if "STICK" in os.environ: return os.environ["STICK"]=="1"
+    v = weak.form.velocities
+    speeds = weak.states[:, v]
+    resting = (abs(speeds) < 0.05 * speeds.std(0)).mean(0)
+    return bool((resting > RESTING).any() or weak.steps.record.stuck.any())
 
 
 def _driven(record: Record, spread: Array) -> np.ndarray:
@@ -122,7 +141,7 @@ def _gains(weak: WeakForm, unpowered: Array) -> tuple[Array, Array]:
     What friction or a constant could explain is taken out of both.
     """
     torques, form = weak.errors(unpowered[None])[0], weak.form
-    commands, gains, shares = weak.smoothed(weak.commands(weak.delay)), [], []
+    commands, gains, shares = weak.smoothed(weak.commands), [], []
     for torque, speed in zip(torques.T, weak.states[:, form.velocities].T, strict=True):
         known = weak.smoothed(np.c_[speed, np.sign(speed), np.ones(len(speed))])
         both = np.c_[torque, commands]
@@ -147,8 +166,8 @@ def _prior(terms: Links, weak: WeakForm, mean: Array, doubt: float) -> tuple[Pri
         terms.inputs.T,
         form.scale[form.velocities],
     )
-    driving = np.bincount(joints[:m], abs(gains) * weak.commands(0).std(0), len(speed))
-    force = np.maximum(driving, weak.errors(mean[None])[0].std(0))
+    driving = np.bincount(joints[:m], abs(gains) * weak.commands.std(0), len(speed))
+    force = np.maximum(driving, replace(weak, counts=None).errors(mean[None])[0].std(0))
     push = np.maximum(weak.smoothed(weak.pushes).std(0), 0.1 * record.rate * speed)
     sizes = np.c_[force / push, np.maximum(np.c_[force / speed, force / 2], tree.friction)]
     motors = np.c_[places.motors, layout.dry]
@@ -175,54 +194,6 @@ def _prior(terms: Links, weak: WeakForm, mean: Array, doubt: float) -> tuple[Pri
             price[own], weights[own] = USUAL, 0.3 * np.eye(4)[TRIANGLE]
     positive = np.isin(np.arange(layout.size), [*motors.flat, *places.shared.flat, layout.lag[0]])
     return Prior(mean, basis, price, positive, np.zeros(layout.size, bool), basis.any(1)), weights
-
-
-def _regress(weak: WeakForm, prior: Prior, weights: Array, free_gains: bool) -> _Trial:
-    """Gauss-Newton on the weak form, with the delay that suits each step best.
-
-    Even `free_gains` keep their mean, or all would shrink to nothing together.
-    """
-    form, terms = weak.form, weak.form.terms
-    assert isinstance(terms, Links)
-    live = prior.core & (np.arange(len(weights)) <= Layout.of(form).dry[-1])
-    gains = terms.places(form).gains[: len(form.scale) - form.n_states]
-    live[gains] = free_gains
-    together = np.isin(np.flatnonzero(live), gains)
-    driven = terms.inputs[: len(gains), 0]
-    pushed = prior.mean[gains, None] * np.eye(len(form.velocities))[driven]
-    torques = np.array([weak.smoothed(weak.commands(delay)) @ pushed for delay in weak.delays])
-    found, noise, best = weights[live], np.inf, weak.delays.index(weak.delay)
-    nudges, floor = NUDGE * np.pad(prior.basis[live], [(1, 0), (0, 0)]), 1e-300
-    moved = ~weak.steps.record.stuck[form.velocities]
-    for done in range(ROUNDS):
-        weak = replace(weak, delay=weak.delays[best])
-        error, *nudged = weak.errors(prior.mean + found @ prior.basis[live] + nudges)
-        slopes = np.moveaxis((nudged - error) / NUDGE, 0, -1)  # (rows, k, d)
-        if not done:
-            noise = 1e-2 * np.square(error).mean(0) + floor
-        gain = np.sqrt(INDEPENDENT / noise) * moved
-        rows = (slopes * gain[:, None]).reshape(-1, len(found))
-        targets = (slopes @ found - error - torques[best] + torques) * gain
-        targets = targets.reshape(len(torques), -1)
-        gram, pulls = rows.T @ rows + np.eye(len(found)), targets @ rows
-        gram += gram.max() * np.outer(together, together)
-        fits = np.linalg.solve(gram, pulls.T).T
-        best = int((np.square(targets).sum(1) - (fits * pulls).sum(1)).argmin())
-        found, free = fits[best], np.ones(len(found), bool)
-        while (negative := prior.positive[live] & (found < 0)).any():
-            free &= ~negative
-            found = np.zeros(len(found))
-            found[free] = np.linalg.solve(gram[np.ix_(free, free)], pulls[best, free])
-        left = (rows @ found - targets[best]).reshape(error.shape) * np.sqrt(noise / INDEPENDENT)
-        noise = np.maximum(np.square(left).mean(0), noise / 10)
-    weights = np.zeros(len(live))
-    weights[live] = found
-    weak, coefficients = replace(weak, delay=weak.delays[best]), prior.mean + weights @ prior.basis
-    noise = np.square(weak.errors(coefficients[None])[0]).mean(0) + floor
-    # Smaller torques all round would have smaller errors, and be no better for it.
-    misfit = np.log(noise) @ moved / 2 - np.log(abs(coefficients[gains])) @ moved[driven]
-    loss = np.nan_to_num(weak.count * misfit + found @ found / 2, nan=np.inf)
-    return _Trial(float(loss), prior, Guess(weights, 1.0 * prior.core, weak.delay))
 
 
 def _factor(inertia: Array) -> Array:
