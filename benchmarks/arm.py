@@ -29,7 +29,7 @@ from mbrl.report.open_loop import Windows
 
 URDF = Path(pybullet_data.getDataPath(), "kuka_iiwa/model.urdf")
 LINK = "lbr_iiwa_link_7"
-SMALL = 0.1  # [rad]: the largest move that the first controller asks of a joint
+SMALL = np.array([0.1, 0.1, 0.1, 0.1, 0.2, 0.2, 0.3])  # [rad]: the most that the data asks of each
 HOLD, LAP = 0.5, 5.0  # [s] at rest, which isn't scored, and then on the path
 
 

@@ -53,7 +53,9 @@ class Course:
 
     @cached_property
     def _feedback(self) -> tuple[Array, Array]:
-        return self._task.predictor.gains(self._path, self._task.limits.scale)
+        task = self._task  # an arm's guess is as good a place, and has been linearised already
+        near = task.guess if task.predictor.is_arm and not task.fresh else self._path
+        return task.predictor.gains(near, task.limits.scale)
 
     @cached_property
     def _penalty(self) -> float:

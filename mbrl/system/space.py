@@ -145,7 +145,9 @@ class StateSpace:
         """`periodic` for each coordinate (..., size) that comes round again, and else `plain`."""
         return self._where(self.angles + self.attitude, periodic, plain)
 
-    def _turns(self, change: Values) -> Values:
+    def _turns(self, change: Values) -> Any:
+        if not self.angles:
+            return 0.0
         return self._where(self.angles, TURN * (change / TURN).round(), 0.0)
 
     def _square(self, values: Values) -> Values:

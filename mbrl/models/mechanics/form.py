@@ -27,7 +27,7 @@ class Terms(Protocol):
         """The terms that the `used` ones (size,) need, and a mask of those that they keep."""
 
     def forces(self, form: "Form", coefficients: Tensor) -> Forces:
-        """In torch, for coefficients (size,) or (p, size)."""
+        """In torch, for all of the coefficients, (c,) or (p, c)."""
 
     def drift(self, form: "Form") -> Array:
         """(n, n): about how fast each velocity moves each of the other states."""

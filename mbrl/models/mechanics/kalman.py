@@ -54,7 +54,8 @@ class KalmanFilter(Saveable, kind="KalmanFilter"):
 
     def measured(self, memory: Memory, derived: Collection[str]) -> np.ndarray:
         """(n,): which of the mechanism's states a reading shows."""
-        return np.pad([name not in derived for name in memory.spec.states], (0, memory.hidden))
+        shown = [name not in derived for name in memory.spec.states]
+        return np.array(shown + [False] * memory.hidden)
 
     def first_variance(self, measured: np.ndarray) -> Array:
         """(n,), given which states are `measured`."""

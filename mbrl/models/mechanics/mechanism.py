@@ -121,7 +121,7 @@ class Mechanism(Saveable, kind="Mechanism"):
     def integrate(self, x: Tensor, outputs: Tensor) -> Tensor:
         """The plant's states (..., p, n) a step after `x`, under the motors' mean `outputs`."""
         form, h = self.form, self.form.dt / self.form.substeps
-        forces = form.terms.forces(form, self._part(np.arange(self.layout.dry[0])).to(x))
+        forces = form.terms.forces(form, self._part(np.arange(self.layout.size)).to(x))
         dry, v = self._part(self.layout.dry).to(x), form.velocities.tolist()
         scale, placed = torch.as_tensor(form.scale[v]).to(x), x.new_tensor(np.eye(form.n_states)[v])
         space = StateSpace(form.n_states, (), tuple(form.attitude.tolist()))

@@ -1,6 +1,7 @@
 """A mechanism fitted to some steps, with a residual where that predicts held-out steps better."""
 
 import copy
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -38,6 +39,7 @@ LEAST_DISTURBANCE = 0.05
 WORTH_FILTERING = 0.25  # the share of a measured velocity's variance that a filter may leave
 SPIN = 6.0  # how many times faster a body's spin may change than a plan resolves
 PLAN_TURN = 0.4  # [rad] of the plant's fastest swing, in a step of a plan
+ARM_STAGE = 0.033  # [s] at most: an arm's small, slow moves say nothing of how fast it must answer
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,8 @@ class MechanismFit:
             rate = max(rate, self.estimate.segments.record.rate / SPIN)
         else:
             rate = max(mean.natural_rate(poses), self.estimate.segments.record.rate)
-        return max(int(PLAN_TURN / (rate * dt)), 1)
+        longest = round(ARM_STAGE / dt) if self.memory.spec.tree else sys.maxsize
+        return max(min(int(PLAN_TURN / (rate * dt)), longest), 1)
 
     def rollout_errors(self, starts: np.ndarray, horizon: int) -> Array:
         """As `CrossValidated.rollout_errors`."""

@@ -51,7 +51,7 @@ def test_the_dynamics_are_pybullets_on_a_branched_tree_with_skewed_and_fixed_joi
     x = np.empty((8, 10))
     x[:, spec.index(MOVING)], x[:, spec.index(f"{name} speed" for name in MOVING)] = q, v
     assert abs(torques(form, coefficients, x, a) - expected).max() < 1e-8
-    own = torch.tensor(coefficients[: form.terms.size(form)])
+    own = torch.tensor(coefficients)
     rates, inertia = form.terms.forces(form, own)(torch.tensor(x), torch.tensor(expected))
     assert abs(torch.linalg.solve(inertia, rates[:, form.velocities]).numpy() - a).max() < 1e-8
 
@@ -117,7 +117,7 @@ def test_every_draw_is_a_body_that_can_exist():
     posterior = elbow()[2].mechanism
     wild = dataclasses.replace(posterior, root=300 * posterior.wide_root)
     draws, form = wild.draw(32, np.random.default_rng(0)).coefficients, posterior.mean.form
-    own, x = torch.tensor(draws[:, : form.terms.size(form)]), torch.ones(32, 6).double()
+    own, x = torch.tensor(draws), torch.ones(32, 6).double()
     assert torch.linalg.eigvalsh(form.terms.forces(form, own)(x, x[:, :3])[1]).min() > 0
 
 

@@ -17,6 +17,9 @@ TRIANGLE = np.tril_indices(4)[::-1]  # the rows and columns of an upper one, col
 # A joint that viscous friction would stop more times than this in a substep is given more inertia,
 # or the integration would diverge. Its steady speed stays the same.
 STIFFEST = 1.5
+# Dry friction is steep where a joint turns round, and joints that work against each other are far
+# lighter than M's diagonal says. So this share of a substep's friction there is taken implicitly.
+IMPLICIT = 0.5
 # Where a body's numbers stand in the scratch. From MOMENTS on, they add up over its descendants.
 AXES, PLACE, VELOCITY, ACCELERATION, SCREW, MOMENTS, FIRST_MOMENT, MASS, WRENCH, BODY = (
     *(0, 9, 12, 18, 24),
@@ -86,7 +89,8 @@ class Links(NamedTuple):
         ratios = new(np.vstack([eye, eye[i] + sign[:, None] * eye[j]]))
         rotors, viscous = torch.cat([motors, shared[..., :2]], -2).unbind(-1)
         rotors, viscous = (ratios.T @ (part[..., None] * ratios) for part in (rotors, viscous))
-        slip = new(SLIP * form.softness**2 * form.scale[form.velocities[i]])
+        slip = new(SLIP * form.softness**2 * form.scale[form.velocities])
+        impulse = h * coefficients[..., Layout.of(form).dry]
         above, eye, pushed = new(self.ancestors), new(eye), new(eye[self.inputs[:, 0]])
         placed = new(np.eye(form.n_states)[np.concatenate(form.pairs)])
         up, sliding = new(np.outer([0, 0, 1], np.eye(4)[3])), new(1.0 * self.sliding[:, None])
@@ -112,13 +116,16 @@ class Links(NamedTuple):
             lower = (screws @ summed(above.T, inertias)).flatten(-2) @ screws.flatten(-2).mT * above
             inertia = lower + lower.mT * (1 - eye) + rotors
             inertia = inertia + eye * (viscous * (h / STIFFEST) - inertia).clamp(min=0)
+            width = impulse / inertia.diagonal(0, -2, -1).clamp(min=TINY) + slip
+            implicit = IMPLICIT * impulse * width * width * (v * v + width * width) ** -1.5
+            inertia = inertia + eye * implicit[..., None]
 
             z = torch.cat([x, u, torch.ones_like(x[..., :1])], -1)
             inputs = z[..., (self.inputs[:, 1] % z.shape[-1]).tolist()]
             force = (gains * inputs) @ pushed - (viscous * v[..., None, :]).sum(-1) - bias
             if len(i):
                 dry, speed, alone = shared[..., 2], v @ ratios[k:].T, inertia.diagonal(0, -2, -1)
-                width = dry * h / alone[..., i.tolist()].clamp(min=TINY) + slip
+                width = dry * h / alone[..., i.tolist()].clamp(min=TINY) + slip[i.tolist()]
                 force = force - dry * speed / (speed * speed + width * width).sqrt() @ ratios[k:]
             return torch.cat([v, force], -1) @ placed, inertia
 
@@ -304,8 +311,13 @@ def _forces(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any, scra
         for end in (i, j):
             inertia[end * k + end] += rotor
             scratch[BODY * end] += viscous
+    frictions = len(coefficients) - 3 * (len(z) - form.n_states) - k
     for i in range(k):
-        inertia[i * k + i] = higher(inertia[i * k + i], scratch[BODY * i] * (h / STIFFEST))
+        alone = higher(inertia[i * k + i], scratch[BODY * i] * (h / STIFFEST))
+        impulse = h * coefficients[frictions + i]
+        width = impulse / higher(alone, TINY) + SLIP * form.softness**2 * form.scale[v[i]]
+        square = z[v[i]] * z[v[i]] + width * width
+        inertia[i * k + i] = alone + IMPLICIT * impulse * width * width / (square * sqrt(square))
     for d in range(len(terms.gears)):
         i, j, sign = terms.gears[d, 0], terms.gears[d, 1], 1.0 * terms.gears[d, 2]
         dry, speed = higher(coefficients[first + 3 * d + 2], 0.0), z[v[i]] + sign * z[v[j]]
