@@ -131,7 +131,10 @@ def track(seed, dt):
     mpc.set_reference({f"{LINK}.position": places})
     row["RMS [mm]"], row["worst [mm]"], times = score(mpc)
     row["step [ms]"], row["99% [ms]"] = times.mean(), np.quantile(times, 0.99)
-    rivals = [score(plant.computed_torque(plant.bare, joints, bandwidth))[0] for bandwidth in (10, 15, 20, 30)]
+    rivals = [
+        score(plant.computed_torque(plant.bare, joints, bandwidth))[0]
+        for bandwidth in (10, 15, 20, 30)
+    ]
     return row | {"computed torque, RMS [mm]": min(rivals)}
 
 

@@ -93,8 +93,12 @@ class Record:
         """(n,): the states of an arm's joints that hardly move. What holds those is unknown."""
         spec, stuck = self.spec, np.zeros(len(self.measured), bool)
         if spec.tree:
-            pairs = np.array([spec.index(pair) for pair in spec.velocities.items()])[spec.tree.columns]
-            moved = np.max([path[:, pairs[:, 0]].std(0) for path in self.paths], 0) / spec.tree.moves
+            pairs = np.array([spec.index(pair) for pair in spec.velocities.items()])[
+                spec.tree.columns
+            ]
+            moved = (
+                np.max([path[:, pairs[:, 0]].std(0) for path in self.paths], 0) / spec.tree.moves
+            )
             stuck[pairs[moved <= STUCK * moved.max()]] = True
         return stuck
 

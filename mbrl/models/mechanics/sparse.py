@@ -17,7 +17,9 @@ def posterior_root(gram: Array, variance: Array) -> tuple[Array, Array]:
     return sd[:, None] * axes, curvatures.clip(min=0) + 1
 
 
-def relevance(gram: Array, pull: Array, variance: Array, price: Array, sweeps: int, tuned: Any = True) -> Array:
+def relevance(
+    gram: Array, pull: Array, variance: Array, price: Array, sweeps: int, tuned: Any = True
+) -> Array:
     """New prior variances (d,) for XᵀX = `gram` and Xᵀy = `pull`, by MacKay's fixed point.
 
     A weight's goes to 0 unless its squared standard score is above its `price` (d,). Only the

@@ -38,6 +38,7 @@ class WeakForm:
     pushes: Array
     delay: int = 0
     lag: float = 0.0
+    longest_window: float = np.inf  # [s]
     counts: Array | None = None
 
     @classmethod
@@ -78,7 +79,8 @@ class WeakForm:
     def smoothed(self, values: Array) -> Array:
         """The windows' means (..., rows, k) of `values` (..., T, k)."""
         record = self.steps.record
-        width = max(WINDOW / (record.rate * (record.stride * record.spec.dt)), 0.5)
+        time = record.stride * record.spec.dt
+        width = max(min(WINDOW / (record.rate * time), self.longest_window / time), 0.5)
         means = scipy.ndimage.gaussian_filter1d(values, width, axis=-2, truncate=3)
         return means[..., :: max(int(width), 1), :]
 

@@ -9,7 +9,7 @@ from mbrl.core.errors import Array, InputError
 from mbrl.models.mechanics.arm.regression import Regression, regress, while_moving
 from mbrl.models.mechanics.arm.terms import TRIANGLE, Links
 from mbrl.models.mechanics.form import Form, Layout, scale_of
-from mbrl.models.mechanics.prior import POSSIBLE, UNUSUAL, USUAL, Guess, Prior, Proposal
+from mbrl.models.mechanics.prior import POSSIBLE, UNUSUAL, Guess, Prior, Proposal
 from mbrl.models.mechanics.segments import Record
 from mbrl.models.mechanics.weak_form import WeakForm
 from mbrl.system.spec import SystemSpec
@@ -25,8 +25,8 @@ OFFSET = 0.02  # of a motor's strongest torque: a larger one would pass for grav
 PAYLOAD = 0.1  # a usual one's share of the arm's mass, and of its size
 OTHER_UNITS = 3.0  # [nats] for each action, by which they must fit better than N m and N do
 LEAST_INERTIA = 1e-12
+ALWAYS = 0.0  # the price of a term that every arm has
 ROUNDS = 8
-RESTING = 0.08  # of the time: a joint that swings freely is nearly still for a third of this
 LENGTHS = 3, 8  # [steps] of a segment at least
 
 
@@ -97,29 +97,16 @@ def propose(record: Record) -> Proposal:
             trial = regress(trial, ROUNDS, gains=doubt > GAIN_ERROR)
             trials.append(trial._replace(loss=trial.loss + price))
     best = min(trials, key=lambda trial: trial.loss)
-    if not _sticks(weak):
-        return Proposal(form, best.prior, [Guess(best.weights, best.variance, best.weak.delay)], LENGTHS)
-    # The simulation would bend the inertias to make up for its friction, so they are settled here.
-    price = best.prior.price.copy()
-    price[np.r_[places.factors[terms.leaves].ravel(), places.motors[:, 1], Layout.of(form).dry]] = 0
-    best = regress(best._replace(prior=replace(best.prior, price=price)), ROUNDS, gains=True, prune=True)
-    mean, nothing = best.coefficients, 0 * best.weights
+    best = regress(best, ROUNDS, gains=True, prune=True)
+
+    # A simulation would bend the inertias to make up for its friction, so all is settled here.
+    layout, mean, nothing = Layout.of(form), best.coefficients, 0 * best.weights
+    mean[layout.lag] = best.weak.lag * spec.dt
     # A joint that never moved has at least the friction that held it.
     held = np.quantile(abs(replace(best.weak, counts=None).errors(mean[None])[0]), 0.95, axis=0)
-    mean[Layout.of(form).dry] += record.stuck[form.velocities] * held
-    mean[Layout.of(form).lag] = best.weak.lag * spec.dt
+    mean[layout.dry] += record.stuck[form.velocities] * held
     prior = replace(best.prior, mean=mean, basis=np.diag(nothing), core=nothing > 0, root=best.root)
     return Proposal(form, prior, [Guess(nothing, nothing, best.weak.delay)], LENGTHS)
-
-
-def _sticks(weak: WeakForm) -> bool:
-    """Whether some joint rests for longer than turning round takes."""
-    import os
-    if "STICK" in os.environ: return os.environ["STICK"]=="1"
-    v = weak.form.velocities
-    speeds = weak.states[:, v]
-    resting = (abs(speeds) < 0.05 * speeds.std(0)).mean(0)
-    return bool((resting > RESTING).any() or weak.steps.record.stuck.any())
 
 
 def _driven(record: Record, spread: Array) -> np.ndarray:
@@ -171,16 +158,14 @@ def _prior(terms: Links, weak: WeakForm, mean: Array, doubt: float) -> tuple[Pri
     push = np.maximum(weak.smoothed(weak.pushes).std(0), 0.1 * record.rate * speed)
     sizes = np.c_[force / push, np.maximum(np.c_[force / speed, force / 2], tree.friction)]
     motors = np.c_[places.motors, layout.dry]
-    sd[motors], price[motors], sd[places.shared] = sizes, POSSIBLE, sizes[terms.gears[:, 0]]
+    sd[motors], price[motors], sd[places.shared] = sizes, ALWAYS, sizes[terms.gears[:, 0]]
     sd[places.shared[record.stuck[form.velocities[terms.gears[:, :2]]].any(1)]] = 0
     weights[motors[:, 1:]] = tree.friction / np.maximum(sizes[:, 1:], 1e-300)
     strongest = np.bincount(joints[:m], abs(gains) * spec.actuators.reach, len(speed))
     stray = np.minimum(force / 5, np.where(strongest > 0, strongest, np.inf) * OFFSET)
     sd[places.gains] = np.where(inputs < 0, stray[joints], force[joints] / form.scale[inputs])
     sd[places.gains[:m]], price[places.gains[:m]] = doubt * gains, POSSIBLE
-    sd[layout.lag[0]] = max(spec.dt, 0.2 / record.rate)
     basis = np.diag(sd)
-    basis[layout.lag[0], layout.lag] = sd[layout.lag[0]]  # the motors share it
 
     # A link's L changes by A δ for a triangular δ, where A Aᵀ is about the link, or a payload.
     load = PAYLOAD * tree.inertias[:, 3, 3].sum()
@@ -191,8 +176,8 @@ def _prior(terms: Links, weak: WeakForm, mean: Array, doubt: float) -> tuple[Pri
         basis[np.ix_(own, own)] = (about @ changes)[:, *TRIANGLE] * (1 if leaf else LINK_ERROR)
         price[own[-1]] = POSSIBLE
         if leaf:
-            price[own], weights[own] = USUAL, 0.3 * np.eye(4)[TRIANGLE]
-    positive = np.isin(np.arange(layout.size), [*motors.flat, *places.shared.flat, layout.lag[0]])
+            price[own], weights[own] = ALWAYS, 0.3 * np.eye(4)[TRIANGLE]
+    positive = np.isin(np.arange(layout.size), [*motors.flat, *places.shared.flat])
     return Prior(mean, basis, price, positive, np.zeros(layout.size, bool), basis.any(1)), weights
 
 

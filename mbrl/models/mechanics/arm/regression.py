@@ -18,6 +18,7 @@ from mbrl.models.mechanics.sparse import posterior_root, relevance
 from mbrl.models.mechanics.weak_form import INDEPENDENT, WeakForm
 
 SLOW = 0.15  # of a joint's RMS speed: below this, the sign of its friction is in doubt
+WINDOW = 0.03  # [s]: however slow its moves, an arm's torques change this quickly
 LAGS = 0.0, 0.5, 1.0, 2.0, 4.0  # [steps] that are tried for the motors
 TINY = 1e-300
 
@@ -44,10 +45,14 @@ def while_moving(weak: WeakForm) -> WeakForm:
     slow = SLOW * np.sqrt(np.square(speeds).mean((0, 1)))
     moving = (speeds > slow).all(1) | (speeds < -slow).all(1)
     counts = moving & ~steps.record.stuck[form.velocities]
-    return replace(weak, form=form._replace(dt=1e-9, softness=0.1), counts=1.0 * counts)
+    return replace(
+        weak, form=form._replace(dt=1e-9, softness=0.1), counts=1.0 * counts, longest_window=WINDOW
+    )
 
 
-def regress(fit: Regression, rounds: int, *, gains: bool = False, prune: bool = False) -> Regression:
+def regress(
+    fit: Regression, rounds: int, *, gains: bool = False, prune: bool = False
+) -> Regression:
     """Gauss-Newton steps, each with the delay and the lag that suit it best.
 
     The motors' gains stay, or else their mean does: all would shrink to nothing together. To
@@ -58,7 +63,7 @@ def regress(fit: Regression, rounds: int, *, gains: bool = False, prune: bool = 
     assert isinstance(terms, Links) and weak.counts is not None
     motors = terms.places(form).gains[: len(layout.lag)]
     driven, moved = terms.inputs[: len(motors), 0], weak.counts.any(0)
-    live = prior.core & (np.arange(len(weights)) <= layout.dry[-1])
+    live = prior.core.copy()
     live[motors] = gains
     together = np.isin(np.flatnonzero(live), motors[moved[driven]])
     options = [replace(weak, delay=delay, lag=lag) for lag in LAGS for delay in weak.delays]

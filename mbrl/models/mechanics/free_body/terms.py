@@ -69,7 +69,9 @@ class Products(NamedTuple):
 
         def forces(x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
             signals, turn = self.signals(form, torch.cat([x, u], -1))
-            rates = (coefficients[..., 1 : 1 + len(rows)] * signals[..., left] * signals[..., right]) @ summed
+            rates = (
+                coefficients[..., 1 : 1 + len(rows)] * signals[..., left] * signals[..., right]
+            ) @ summed
             spin, speed = signals[..., POWERS : POWERS + 18 : 3].split(3, -1)
             push = rates[..., 3:6] + coefficients[..., :1] * turn[..., 2, :]
             if self.in_world:
