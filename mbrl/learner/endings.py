@@ -8,6 +8,8 @@ from mbrl.core.errors import Array
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
+MANY = 4
+
 
 def failures(episodes: Sequence[Episode], costs: Sequence[Array]) -> list[bool]:
     """Which episodes the plant ended as failures, given each one's step costs.
@@ -53,7 +55,8 @@ def infer_limits(
         side, column = np.unravel_index(votes.argmax(), votes.shape)
         pair = list(limits.get(spec.states[column], (-np.inf, np.inf)))
         pair[side] = edges[side, column]
-        if pair[0] < pair[1]:
+        # Among many failures, one that passed an edge may have done so by the way.
+        if pair[0] < pair[1] and (len(last) < MANY or (beyond[:, side, column] > 0).sum() > 1):
             limits[spec.states[column]] = pair[0], pair[1]
         beyond = beyond[beyond[:, side, column] <= 0]
     return limits

@@ -19,6 +19,7 @@ from mbrl.system.decoding import Dependents
 from mbrl.system.space import StateSpace
 
 TRUSTED = 0.25  # how far past the data's range a regression keeps its slope, as a share of it
+HOPE = 0.01  # of the costs' range: what is promised below the best seen counts by its logarithm
 MOST_ROWS = 3000
 
 
@@ -42,6 +43,16 @@ class LearnedCost(Saveable, kind="LearnedCost"):
     def __call__(self, states: Tensor, actions: Tensor) -> Tensor:
         return self.function(self._gaps(states, actions))
 
+    def may_want(self, speed: int) -> bool:
+        """Whether it may truly ask for the state in this place to stay away from 0.
+
+        A regression may, only if the best steps so far had it well on one side.
+        """
+        if not isinstance(regression := self.function, Regression):
+            return True
+        (low, high), least = regression.best[:, speed], 0.03 * np.ptp(regression.bounds[:, speed])
+        return bool(low > least or high < -least)
+
     def finished(self, states: Tensor, actions: Tensor) -> Tensor:
         """(...,): whether the episode would end there, as a success."""
         assert self.finish is not None
@@ -54,12 +65,22 @@ class LearnedCost(Saveable, kind="LearnedCost"):
 
 @dataclass
 class Regression(Saveable, kind="CostRegression"):
-    """A GP's mean. It levels off a little outside the data, so no search gains by running away."""
+    """A GP's mean. It levels off outside the data, and below the best cost seen.
+
+    So a search is led towards what looks better, but gains little by running away.
+
+    Attributes:
+        best: (2, i) the range of the rows with the lowest costs.
+        lowest, hope: the lowest cost seen, and the scale on which it levels off below that.
+    """
 
     expansion: Expansion
     bounds: Array  # (2, i)
     angles: Sequence[int]
     attitude: Sequence[int]
+    best: Array
+    lowest: float
+    hope: float
 
     @classmethod
     def fit(cls, rows: Array, costs: Array, space: StateSpace) -> Self:
@@ -70,9 +91,17 @@ class Regression(Saveable, kind="CostRegression"):
         inputs, targets = space.features(torch.tensor(rows[some])), torch.tensor(costs[some, None])
         expansion = GaussianProcess(inducing=100).fit(inputs, targets).expansion()
         assert isinstance(expansion, Expansion)
-        return cls(expansion, bounds, space.angles, space.attitude)
+        best = np.quantile(rows[costs <= np.quantile(costs, 0.1)], [0.1, 0.9], axis=0)
+        return cls(
+            expansion, bounds, space.angles, space.attitude, best, costs.min(), HOPE * np.ptp(costs)
+        )
 
     def __call__(self, both: Tensor) -> Tensor:
+        mean = self._mean(both)
+        promised = (self.lowest - mean).clamp(min=0)
+        return mean + promised - self.hope * torch.log1p(promised / self.hope)
+
+    def _mean(self, both: Tensor) -> Tensor:
         both = both.clamp(*both.new_tensor(self.bounds))
         if both[..., 0].numel() < 100 or both.device.type != "cpu":
             return self._function.to(both.device)(both[..., :1], both[..., 1:])[..., 0]

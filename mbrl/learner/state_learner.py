@@ -9,6 +9,7 @@ import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.learner.base import Learner
+from mbrl.learner.endings import failures
 from mbrl.learner.history import Trial
 from mbrl.learner.interaction import check_env
 from mbrl.learner.outcome import Outcome
@@ -105,7 +106,12 @@ class StateLearner(Learner, kind="StateLearner"):
         if own is None:
             return None
         broken = any(map(self._limited.broken_limit, episodes[-1].observations))
-        return Outcome.judge(episodes, costs, *self._cost_range(episodes), broke_limit=broken)  # type: ignore[arg-type]
+        outcome = Outcome.judge(episodes, costs, *self._cost_range(episodes), broke_limit=broken)  # type: ignore[arg-type]
+        if self.cost is None and not episode.terminated:  # where success ends an episode, it missed
+            lost = failures(episodes, costs)  # type: ignore[arg-type]
+            if any(e.terminated and not failed for e, failed in zip(episodes, lost, strict=True)):
+                return outcome._replace(worked=False)
+        return outcome
 
     def _judged_costs(self, episode: Episode, trial: int) -> Array | None:
         """The step costs by which trials are compared."""

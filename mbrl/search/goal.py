@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array, NumericalError
+from mbrl.learner.learned_cost import LearnedCost
 from mbrl.models.base import ForwardModel
 from mbrl.optim.base import TorchObjective
 from mbrl.optim.lbfgs import LBFGS
@@ -18,6 +19,8 @@ from mbrl.system.costs import Cost, GoalCost
 from mbrl.system.episode import Episode
 
 Loss = Callable[[Tensor], Tensor]
+IGNORED = 1e6  # times its scale, for a position that a policy is to be blind to
+MIRAGE = 0.005  # of the cost's range, for each squared scale away from the best step seen
 GUESSES, KEPT = 2048, 8  # points tried for the cost's minimum, and those that are then polished
 
 
@@ -75,7 +78,15 @@ def find_goal(
     # Data that never left the goal shows no range, so the guesses set a floor.
     unit = max(typical - values.min(), 0.01 * (np.median(values) - values.min())) or 1.0
 
+    # A regression's minimum may be a mirage, so it is sought near the best step seen.
+    guessed = isinstance(cost, LearnedCost) and cost.form == "regression"
+    space = model.spec.space.extended(model.spec.n_actions)
+    if guessed:
+        home = np.clip(seen[values[1 : 1 + len(seen)].argmin()], *problem.bounds)
+
     def ridge(z: Tensor) -> Tensor:  # Tikhonov regularisation decides what the cost leaves open
+        if guessed:
+            return MIRAGE * space.chord(z - torch.tensor(home)).square().sum(-1)
         return 1e-5 * (z - torch.tensor(home)).square().sum(-1)
 
     best = guesses[np.argsort(values, kind="stable")[:KEPT]]
@@ -87,8 +98,13 @@ def find_goal(
     left_open = np.equal(others, least) & (problem.bounds[0] <= home) & (home <= problem.bounds[1])
     cheapest = np.where(left_open, home, cheapest)
     free = problem.moving_positions(cheapest, unit)
-    drift = problem.drift(cheapest, episodes, free)
-    z = problem.minimise(lambda z: problem.cost(z) / unit + ridge(z) + drift(z), cheapest[None])
+    tried = cheapest[None]
+    if guessed:
+        tried = np.vstack([tried, home, best])
+        for p, v in map(model.spec.index, model.spec.velocities.items()):
+            tried[:, v] = np.where(free[p], tried[:, v], -problem.origin[v] / problem.scale[v])
+    drift = problem.drift(tried[0], episodes, free)
+    z = problem.minimise(lambda z: problem.cost(z) / unit + ridge(z) + drift(z), tried)
 
     state, action = (part.numpy() for part in problem.split(torch.tensor(z)))
     z = problem.standardise(np.append(state, action))
@@ -203,7 +219,8 @@ class _Problem:
             free[unnamed] = True  # nothing depends on them
             pairs.append((body.attitude, body.spin))
         for p, v in pairs:
-            free[p] |= matters(v, -self.origin[v] / self.scale[v])
+            doubted = isinstance(self._cost, LearnedCost) and not any(map(self._cost.may_want, v))
+            free[p] |= matters(v, -self.origin[v] / self.scale[v]) and not doubted
         return free
 
     def drift(self, near: Array, episodes: Sequence[Episode], free: np.ndarray) -> Loss:

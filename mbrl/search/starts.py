@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 
 from mbrl.core.errors import Array, InputError, as_array, check_names
 from mbrl.models.base import ForwardModel
@@ -14,6 +15,7 @@ from mbrl.system.spec import SystemSpec
 
 ByName = Mapping[str, float] | ArrayLike
 UNSEEN = 0.02  # the least spread of a rough plant's starts, in the states' scale
+SURE = 0.995  # the chance that a new start isn't beyond one end of the ranges
 WIDE = 0.15  # starts are wide in a state if their deviation is this share of its scale
 
 
@@ -55,7 +57,12 @@ class Starts:
             spread = np.maximum(spread, deviation / 2)
             if wide.any():
                 seen = np.vstack([spec.difference(e.observations, first[0]) for e in episodes])
-                ranges = np.where(wide, first[0] + [seen.min(0), seen.max(0)], np.nan)
+                k, middle = len(first), spec.difference(first, first[0]).mean(0)
+                room = (
+                    stdtrit(k - 1, SURE) * np.sqrt(1 + 1 / k) * deviation
+                )  # a prediction interval
+                ends = np.clip([seen.min(0), seen.max(0)], middle - room, middle + room)
+                ranges = np.where(wide, first[0] + ends, np.nan)
         if places := spec.index(spec.context):
             spread = spread.copy()
             spread[places] = _spread_of_context([e.observations[:, places] for e in episodes])
