@@ -28,7 +28,9 @@ def make_env(env_id: str, **constants: Any) -> gym.Env:
     except (gym.error.Error, ImportError, TypeError) as error:
         if isinstance(error, TypeError) and (known := _keywords(env_id)):
             check_names(f"the constants of {env_id}", constants, known)
-        raise InputError(f"Can't make the environment {env_id!r}: {error}") from error
+        unknown = isinstance(error, gym.error.UnregisteredEnv) and ":" not in env_id
+        hint = f" If a module registers it, write MODULE:{env_id}." * unknown
+        raise InputError(f"Can't make the environment {env_id!r}: {error}{hint}") from error
 
 
 def frame_time(env: gym.Env, default_fps: float = 20) -> float:
@@ -58,8 +60,9 @@ class Filmed(gym.Wrapper):
         super().__init__(env)
         self.frames: list[np.ndarray] = []
         self._filming, self._steps = env.render_mode == "rgb_array", 0
-        self.stride = max(1, int(1 / frame_time(env) / FRAME_RATE))  # [steps] between frames
-        self.metadata = {**env.metadata, "render_fps": 1 / (self.stride * frame_time(env))}
+        step = getattr(env.unwrapped, "dt", None) or frame_time(env)  # Shimmy's fps is wrong
+        self.stride = max(1, int(1 / step / FRAME_RATE))  # [steps] between frames
+        self.metadata = {**env.metadata, "render_fps": 1 / (self.stride * step)}
 
     def reset(self, **options: Any) -> Any:
         outcome = self.env.reset(**options)

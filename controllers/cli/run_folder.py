@@ -10,6 +10,7 @@ from controllers.pilco import PILCO
 from controllers.pilco.plots import plot_forecast, plot_learning_curve
 from mbrl.core.storage import write_atomically
 from mbrl.learner.history import history_table
+from mbrl.learner.model_learner import ModelLearner
 from mbrl.pictures import caption, read_gif, save_gif, side_by_side
 
 
@@ -38,27 +39,27 @@ class RunFolder:
             for file in self.path.glob(pattern):
                 file.unlink()
 
-    def keep_explorer(self, learner: PILCO) -> None:
+    def keep_explorer(self, learner: ModelLearner) -> None:
         """Keep the policy that the next trial runs."""
         learner.explorer.save(self.path / "policies" / f"trial-{len(learner.history) + 1}.mbrl")
 
-    def record(self, learner: PILCO, frames: list[np.ndarray], stride: int = 1) -> None:
-        """Keep the last trial's row and film (a frame each `stride` steps), and the next policy."""
+    def record(self, learner: ModelLearner, frames: list[np.ndarray], dt: float) -> None:
+        """Keep the last trial's row and film (a frame each `dt` seconds), and the next policy."""
         self.keep_explorer(learner)
         save_table(self.path / "history.csv", history_table(learner.history))
         if frames:
-            save_gif(self._clip(len(learner.history)), frames, stride * learner.model.spec.dt)
+            save_gif(self._clip(len(learner.history)), frames, dt)
 
-    def draw(self, learner: PILCO, stride: int = 1) -> None:
-        """The learning curve, the last prediction, and the trials side by side."""
-        self.record(learner, [])
+    def draw(self, learner: ModelLearner, dt: float) -> None:
+        """The learning curve, PILCO's last prediction, and the trials side by side."""
+        self.record(learner, [], dt)
         plot_learning_curve(self.path / "learning_curve.png", learner.history)
         count, picture = len(learner.history), self.path / "prediction.png"
-        if learner.last_forecast is not None:
+        if isinstance(learner, PILCO) and learner.last_forecast is not None:
             title = f"Trial {count}: what the model predicted, and what happened"
             episode = learner.decoding.episode(learner.episodes[-1])
             plot_forecast(picture, learner.model.spec, learner.last_forecast, episode, title)
-        elif learner.forecast is not None:
+        elif isinstance(learner, PILCO) and learner.forecast is not None:
             plot_forecast(
                 picture,
                 learner.model.spec,
@@ -67,7 +68,7 @@ class RunFolder:
             )
 
         filmed = [trial for trial in learner.history if self._clip(trial.trial).exists()]
-        clips, dt = [], stride * learner.model.spec.dt
+        clips = []
         for trial in filmed[:-1][:2] + filmed[-1:]:  # the first two, and the last
             frames = read_gif(self._clip(trial.trial), dt)
             clips.append(

@@ -20,7 +20,7 @@ def by_particles(
     search: PolicySearch, network: Network, old: list[NetworkPolicy], *, replan: bool = True
 ) -> NetworkPolicy:
     """The best of the policies so far, and with `replan` of fresh ones too, refined."""
-    kept = _still_fit(old, search)
+    kept = still_fit(old, search)
     if kept and not replan:
         fresh = []
     elif network == "rbf":
@@ -57,7 +57,7 @@ def _teach(pupil: NetworkPolicy, teacher: NetworkPolicy, search: PolicySearch) -
     return pupil
 
 
-def _still_fit(old: list[NetworkPolicy], search: PolicySearch) -> list[NetworkPolicy]:
+def still_fit(old: list[NetworkPolicy], search: PolicySearch) -> list[NetworkPolicy]:
     """The old policies, unless the model's memory has changed under them."""
     memory = search.model.memory
     known = memory, search.seeder.memory, _bare(memory)

@@ -8,13 +8,15 @@ import gymnasium as gym
 import numpy as np
 
 from controllers.pilco.diagnosis import diagnose, has_stalled
-from controllers.pilco.improvement import by_moments, by_particles
+from controllers.pilco.improvement import by_moments, by_particles, still_fit
 from controllers.pilco.settings import Settings
 from mbrl.core.devices import device_or_cpu
 from mbrl.core.errors import Array
 from mbrl.learner.history import Trial
+from mbrl.learner.incumbent import Incumbent
 from mbrl.learner.learned_cost import LearnedCost
 from mbrl.learner.model_learner import ModelLearner
+from mbrl.learner.outcome import SOLVED
 from mbrl.learner.problem import Problem
 from mbrl.learner.tasks import longest_repeat
 from mbrl.models.base import ForwardModel
@@ -39,6 +41,8 @@ HORIZON_STEPS, HORIZON_TIME, MOST_STEPS = 200, 4.0, 1000
 PARTICLES = 64  # in a forecast
 SHORTEST_GUESS = 60  # [steps] the horizon while every episode has been cut short
 SCARCE = 8  # data is scarce below this many steps for each state and action
+CLEARLY = 0.25  # the share of a loss by which one policy outdoes another
+OUTDONE = "The policy of trial {} worked there, but the new one should serve other starts better."
 NO_REWARD = "No reward has told one state from another yet, so the next trial seeks new states."
 
 
@@ -82,6 +86,7 @@ class PILCO(ModelLearner, kind="PILCO"):
             check_cost(cost, spec)
         if own.propagation == "moments":
             gp_of(self.model)
+            self.model.networks = False
         self._policy: NetworkPolicy | None = None
         self.forecast: Forecast | None = None
         self.last_forecast: Forecast | None = None
@@ -197,6 +202,7 @@ class PILCO(ModelLearner, kind="PILCO"):
                     search, policy, promised, self.history, mechanism=body is not None
                 )
 
+        outdone = settings.propagation == "particles" and self._is_outdone(search, policy)
         same_states = decoding.spec.states == self.decoding.spec.states
         self.model, self.rigid_body, self.decoding, self._policy = model, body, decoding, policy
         self.forecast, self.last_forecast = forecast, promised if same_states else None
@@ -204,9 +210,30 @@ class PILCO(ModelLearner, kind="PILCO"):
         self._learned_cost = problem.cost if predicts else None
         self._predicts_cost = self.cost is not None or predicts
         trial.plant_seconds = trial.steps * self._plant_step
+        if outdone and self._incumbent and self._foresees(self._incumbent, search):
+            trial.remark(OUTDONE.format(self._incumbent.trial))
+            self._incumbent, self._rejected = None, False
         if stalled and not trial.stalled:
             trial.stalled = stalled
             trial.remark(advice)
+
+    def _is_outdone(self, search: PolicySearch, policy: NetworkPolicy) -> bool:
+        """Whether, over starts or goals that differ widely, `policy` clearly beats the proven one.
+
+        A trial proves a policy only from its own start, which may have been an easy one.
+        """
+        proven = on_states(self.policy)
+        if not (self._incumbent and search.varies and isinstance(proven, NetworkPolicy)):
+            return False
+        if not (kept := still_fit([proven], search)):
+            return False
+        old, new = search.scores([*kept, policy], search.batch(2 * PARTICLES))
+        return bool(new < old - CLEARLY * abs(old))
+
+    def _foresees(self, best: Incumbent, search: PolicySearch) -> bool:
+        """Whether the model agrees with the plant on the proven policy's trial, or can't say."""
+        expected = self._expected_cost(self.policy, best.trial)
+        return expected is None or abs(expected - best.costs[0]) < SOLVED * search.goal.cost_range
 
     def _networks(self) -> list[NetworkPolicy]:
         """Where a search may start: from the proven policy, and from the newest."""

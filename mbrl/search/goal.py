@@ -19,7 +19,6 @@ from mbrl.system.costs import Cost, GoalCost
 from mbrl.system.episode import Episode
 
 Loss = Callable[[Tensor], Tensor]
-IGNORED = 1e6  # times its scale, for a position that a policy is to be blind to
 MIRAGE = 0.005  # of the cost's range, for each squared scale away from the best step seen
 GUESSES, KEPT = 2048, 8  # points tried for the cost's minimum, and those that are then polished
 

@@ -112,6 +112,11 @@ class PolicySearch:
             self.engine = replace(self.engine, particles=SCHEDULED * self.engine.particles)
         self.seeder = Seeder(model, planner, goals or {}, ends, line)
 
+    @property
+    def varies(self) -> bool:
+        """Whether episodes differ widely in their start or their context."""
+        return self.starts.ranges is not None or len(self._rests) > 1
+
     def improve(self, candidates: Sequence[NetworkPolicy]) -> NetworkPolicy:
         """Give each candidate a little refinement, and the best one the rest. They aren't changed.
 

@@ -1,21 +1,35 @@
 """`mbrl learn`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from controllers.cli.folders import contents, lock, output_folder
-from controllers.cli.plants import CART_POLE, Filmed, make_env
+from controllers.cli.plants import CART_POLE, Filmed, frame_time, make_env
 from mbrl.core.errors import InputError
 
 TRIALS = 5
 
 
+class Method(StrEnum):
+    pilco = "pilco"
+    mpc = "mpc"
+
+
 def learn(
     context: typer.Context,
     env_id: Annotated[
-        str | None, typer.Argument(help="A gymnasium id.", show_default="the cart-pole")
+        str | None,
+        typer.Argument(
+            help="A gymnasium id, or module:id if a module registers it.",
+            show_default="the cart-pole",
+        ),
+    ] = None,
+    method: Annotated[
+        Method | None,
+        typer.Option(help="pilco learns a policy; mpc plans at every step.", show_default="pilco"),
     ] = None,
     trials: Annotated[
         int | None,
@@ -32,8 +46,8 @@ def learn(
         bool, typer.Option("--overwrite", help="Replace the run in --out.")
     ] = False,
 ) -> None:
-    """Learn a policy with PILCO, and save it with its history, plots and a GIF."""
-    from controllers import PILCO, load
+    """Learn to control an environment, and save the result with its history, plots and a GIF."""
+    from controllers import PILCO, MPCLearner, load
     from controllers.cli.run_folder import RunFolder
     from mbrl.core.progress import progress_bar
 
@@ -46,6 +60,7 @@ def learn(
         learner, before = load(folder.learner_file), folder.settings()
         for what, now, then in [
             ("environment", env_id, before.get("env")),
+            ("method", method, Method.pilco if isinstance(learner, PILCO) else Method.mpc),
             ("seed", seed, learner.seed),
         ]:
             if None not in (now, then) and now != then:
@@ -60,7 +75,7 @@ def learn(
 
     with Filmed(make_env(env_id)) as env:
         if not resume:
-            learner = PILCO.from_env(env, seed=seed or 0)
+            learner = (MPCLearner if method == Method.mpc else PILCO).from_env(env, seed=seed or 0)
             folder = RunFolder(output_folder(context, out, "learn", overwrite=overwrite))
             folder.clear()
             folder.keep_explorer(learner)
@@ -72,13 +87,13 @@ def learn(
                     env,
                     max(trials - len(learner.history), 0),
                     checkpoint=folder.learner_file,
-                    on_trial=lambda _: folder.record(learner, env.frames, env.stride),
+                    on_trial=lambda _: folder.record(learner, env.frames, frame_time(env)),
                 )
         except KeyboardInterrupt:
             print(f"Stopped. Carry on with: mbrl learn --resume --out {folder.path}")
             raise typer.Exit(130) from None
     print("Drawing the pictures...", flush=True)
-    folder.draw(learner, env.stride)
+    folder.draw(learner, frame_time(env))
     print(
         *(f"  {file}" for file in contents(folder.path) if file.suffix not in ("", ".json")),
         sep="\n",
