@@ -71,7 +71,9 @@ class _Rewards:
         self.space = spec.space.extended(len(outputs) + spec.n_actions)
         self.context = spec.index(spec.context)
         still = [*self.context, *spec.index(spec.velocities.values())]
-        self.moving = np.flatnonzero(np.ptp(np.vstack(self.paths), axis=0) > 0).tolist()
+        self.copies = _copies(decoding)
+        varied = np.flatnonzero(np.ptp(np.vstack(self.paths), axis=0) > 0).tolist()
+        self.moving = [place for place in varied if place not in self.copies]
         self.positions = [place for place in self.moving if place not in still]
         self.named = _named_goal(decoding, [*decoding.columns, *outputs])
         self.effort, self.flat = self._effort()
@@ -235,9 +237,18 @@ class _Rewards:
     def _tying(self, ties: Sequence[Gap]) -> Array:
         """The mix that takes entries relative to their goals, and leaves those goals out."""
         mix = np.eye(self.space.size)
+        mix[:, self.copies] = 0
         for place, partner, _ in ties:
             mix[partner, place], mix[partner, partner] = -1, 0
         return mix
+
+
+def _copies(decoding: Decoding) -> list[int]:
+    """The places of the dependents that only repeat one state, or a constant."""
+    if (found := decoding.dependents) is None:
+        return []
+    plain = ~found.amplitudes.any(0) & (np.count_nonzero(found.slopes, axis=0) <= 1)
+    return (decoding.spec.n_states + np.flatnonzero(plain)).tolist()
 
 
 def _named_goal(decoding: Decoding, columns: Sequence[int]) -> list[Gap]:

@@ -103,6 +103,7 @@ def _decoded(policy: DecodedPolicy, observation: SX, registers: Registers, safe:
     fresh = translate(policy.policy, state, registers.only_if(asks), safe)
     action, code = casadi.if_else(asks, fresh.action, held.before), asks * fresh.code
     registers.write(held, action)
+    registers.write(fresh.applied, action)
     wait = (decoding.repeat - 1) * (code == Code.OK)
     registers.write(left, casadi.if_else(asks, wait, left.before - 1))
     return Decision(action, code, fresh.applied, fresh.goal)

@@ -143,3 +143,10 @@ def test_a_fast_plant_is_filmed_to_its_end_in_real_time(tmp_path):
         mbrl.run_episode(env, lambda _: [0.0], seed=0)
     save_gif(tmp_path / "film.gif", env.frames, frame_time(env))
     assert len(read_gif(tmp_path / "film.gif", 0.1)) == pytest.approx(41, abs=1)
+
+
+def test_the_method_may_be_mpc_and_a_resumed_run_keeps_it(tmp_path):
+    assert command("learn", SLED, "--method", "mpc", "--trials", 2, "--out", tmp_path) == 0
+    assert type(load(tmp_path / "learner.mbrl")).__name__ == "MPCLearner"
+    assert (tmp_path / "learning_curve.png").exists()
+    assert "the method mpc" in command("learn", "--resume", "--method", "pilco", "--out", tmp_path)

@@ -113,3 +113,10 @@ def test_early_ends_become_limits_where_staying_alive_pays():
 
 def test_an_early_end_is_a_success_where_each_step_costs():
     assert failures([fall(1, -1)], [np.ones(5)]) == [False]
+
+
+def test_a_policy_proven_from_an_easy_start_gives_way_to_one_for_all_starts():
+    env = gym.make("Pendulum-v1")
+    learner = PILCO.from_env(env, seed=104).learn(env, 2, progress=False)  # both start near the top
+    assert learner.history[1].worked and "other starts" in learner.history[1].note
+    assert mbrl.evaluate(env, learner.policy, 8)["return"] > -260

@@ -97,6 +97,17 @@ def test_the_gradient_matches_finite_differences(name):
         assert loss(x)[1] @ direction == pytest.approx(difference, rel=1e-4)
 
 
+def test_a_policy_relative_to_its_context_is_compiled_too():
+    spec = mbrl.SystemSpec(["x", "aim"], {"u": (-1, 1)}, 0.1, context=["aim"])
+    actions = np.random.default_rng(0).uniform(-1, 1, 30)
+    episode = mbrl.Episode(np.c_[np.cumsum([0, *actions]), np.ones(31)], actions)
+    policy, particles = problem(mbrl.Dynamics(spec, mbrl.LinearRegressor()).fit(episode), "rbf")
+    policy.shift = np.array([[0, 0], [0.7, 0]])
+    ours, plain = (objective(s(particles), policy) for s in (CompiledSimulator, TorchSimulator))
+    for found, expected in zip(ours(ours.get()), plain(ours.get()), strict=True):
+        assert found == pytest.approx(expected, rel=1e-7, abs=1e-9)
+
+
 def test_threads_change_nothing(monkeypatch):
     policy, particles = problem(fitted()[0], "rbf", count=70)
     loss, gradients = objective(CompiledSimulator(particles), policy), []

@@ -21,7 +21,7 @@ from mbrl.policies.classic import ClassicNetwork
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.setpoints import SetPoints
 from mbrl.symbolic.c_code import c_name
-from mbrl.system.decoding import Decoding
+from mbrl.system.decoding import Decoding, Dependents
 from tests.mpc.plants import COST, sled_model
 
 SPEC = mbrl.SystemSpec(
@@ -168,6 +168,16 @@ def test_sines_and_cosines_are_decoded(build):
     raw = mbrl.SystemSpec(list("abcde"), SPEC.actions, SPEC.dt, safe_action=SPEC.safe_action)
     decoding = Decoding(raw, SPEC, np.array([2, 3, 1, 4]), np.array([-1, -1, 0, -1]))
     policy = DecodedPolicy(decoding, network_policy(memory={"changes": 1}))
+    assert_same(build(policy), policy, readings(5))
+
+
+def test_a_hidden_context_is_decoded_and_actions_are_held(build):
+    raw = mbrl.SystemSpec(list("abcde"), SPEC.actions, SPEC.dt, safe_action=SPEC.safe_action)
+    slopes, harmonics = np.eye(4)[:, [1, 0]], np.eye(4)[:, [2]]
+    dependents = Dependents(np.array([3, 0]), np.ones(2), slopes, harmonics, np.ones((2, 2)))
+    decoding = Decoding(raw, SPEC, np.array([2, 3, 1, 4]), np.full(4, -1), dependents, repeat=3)
+    shift = np.outer([0, 1, 0, 0, 0, 0], [0.5, 0, 0.2, 0, 0, 0])
+    policy = DecodedPolicy(decoding, network_policy(memory={"actions": 1}, shift=shift))
     assert_same(build(policy), policy, readings(5))
 
 

@@ -46,7 +46,7 @@ def learn(
         bool, typer.Option("--overwrite", help="Replace the run in --out.")
     ] = False,
 ) -> None:
-    """Learn to control an environment, and save the result with its history, plots and a GIF."""
+    """Learn to control an environment, and save that with its history, plots and a GIF."""
     from controllers import PILCO, MPCLearner, load
     from controllers.cli.run_folder import RunFolder
     from mbrl.core.progress import progress_bar

@@ -105,7 +105,8 @@ def _propose(model: CrossValidated) -> list[Proposal]:
 def _left_over(gram: Array, columns: np.ndarray) -> Array:
     """1 − R² (o,) of the last column on these, from Gram matrices (o, c + 1, c + 1)."""
     cross, total = gram[:, columns, -1:], gram[:, -1, -1]
-    own = gram[:, columns][:, :, columns] + 0.01 * np.eye(len(columns))
+    own = gram[:, columns][:, :, columns]
+    own = own + (0.01 + 1e-12 * abs(own)) * np.eye(len(columns))  # exact data has huge entries
     explained = (cross * np.linalg.solve(own, cross)).sum((1, 2))
     return (1 - explained / np.maximum(total, 1e-300)).clip(min=1e-6)
 
