@@ -40,9 +40,9 @@ REDRAW = 5  # gradient steps on one set of particles
 FINE = 1 / 3  # the particles' step, as a share of that of a plan
 HOLDING = 30  # [steps of a plan] that are refined after the goal is reached
 NEAR_GOAL = 0.05  # the spread of the particles that start at the goal, in the states' scale
-# For a goal that moves nonlinearly: LQR's weights on the action, and the widths, that are tried;
-# and the factor on the particles.
-EFFORTS, WIDTHS, SCHEDULED = (1.0, 10.0, 100.0, 1000.0), (0.25, 0.6), 4
+# For a goal that moves with the context: LQR's weights on the action that are tried. If it moves
+# nonlinearly, the widths that are tried too, and the factor on the particles.
+EFFORTS, WIDTHS, SCHEDULED = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0), (0.25, 0.6), 4
 
 
 class PolicySearch:
@@ -145,6 +145,9 @@ class PolicySearch:
                 break
             team, score = [*team, plans[scores.argmin()]], scores.min()
         seeds = [follow(group) for group in [team, *ranked[1:FINALISTS]]]
+        if len(self._rests) > 1 and not self._moving:  # feedback alone may reach every goal
+            tried = [follow([], self.planner.holds(self.planner.target[None], e)) for e in EFFORTS]
+            seeds = [tried[int(self.scores(tried, batch).argmin())], *seeds[: FINALISTS - 1]]
         for goal in self._moving:
             tried = [
                 self.seeder.scheduled(goal, *pair) for pair in itertools.product(EFFORTS, WIDTHS)

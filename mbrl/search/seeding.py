@@ -70,9 +70,9 @@ class Seeder:
         log_width[self.context] = (width * gap).log()
         return self._policy(RBFNetwork(*laws, log_width), shifts=False)
 
-    def follow(self, plans: Sequence[Trajectory]) -> NetworkPolicy:
+    def follow(self, plans: Sequence[Trajectory], hold: Trajectory | None = None) -> NetworkPolicy:
         """An RBF policy that joins the nearest of `plans`, follows it, and holds the goal."""
-        laws = [self._laws(plan) for plan in [self.hold, *plans]]
+        laws = [self._laws(plan) for plan in [hold or self.hold, *plans]]
         gaps = torch.cat([anchors.diff(dim=0).norm(dim=1) for anchors, _, _ in laws])
         width = WIDTH * max(gaps.median().item() if len(gaps) else 1.0, 0.05)
         anchors, pre_tanh, gains = map(torch.cat, zip(*laws, strict=True))

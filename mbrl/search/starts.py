@@ -54,6 +54,7 @@ class Starts:
             deviation = spec.difference(first, first[0]).std(0, ddof=1)
             wide = deviation > np.maximum(WIDE * model.fitted.scale[: spec.n_states], 5 * spread)
             wide[spec.index(spec.velocities.values())] = False
+            wide[spec.index(spec.context)] = False
             spread = np.maximum(spread, deviation / 2)
             if wide.any():
                 seen = np.vstack([spec.difference(e.observations, first[0]) for e in episodes])
@@ -66,8 +67,6 @@ class Starts:
         if places := spec.index(spec.context):
             spread = spread.copy()
             spread[places] = _spread_of_context([e.observations[:, places] for e in episodes])
-            if ranges is not None:
-                ranges[:, places] = np.nan
         states = first if self.states is None else self.states
         return Starts(states, spread if self.spread is None else self.spread, ranges)
 

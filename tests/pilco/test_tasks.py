@@ -48,7 +48,7 @@ def test_declared_context_may_push_the_plant_and_enter_the_cost():
             rows.append(rows[-1] + [0.1 * v + 0.005 * push, 0.1 * push, 0, 0])
         return mbrl.Episode(rows, sent)
 
-    learner = PILCO(spec, lambda x, u: (x[..., 0] - x[..., 3]) ** 2)
+    learner = PILCO(spec, lambda x, u: (x[..., 0] - x[..., 3]) ** 2, iterations=40)
     for pair in (-0.5, 0.3), (0.6, 0.5), (0.1, -0.6):
         learner.add(run(learner.explorer, *pair))
     learner.improve()
