@@ -41,7 +41,7 @@ HORIZON_STEPS, HORIZON_TIME, MOST_STEPS = 200, 4.0, 1000
 PARTICLES = 64  # in a forecast
 SHORTEST_GUESS = 60  # [steps] the horizon while every episode has been cut short
 SCARCE = 8  # data is scarce below this many steps for each state and action
-CLEARLY = 0.25  # the share of a loss by which one policy outdoes another
+CLEARLY = 0.1  # the share of a loss by which one policy outdoes another
 OUTDONE = "The policy of trial {} worked there, but the new one should serve other starts better."
 NO_REWARD = "No reward has told one state from another yet, so the next trial seeks new states."
 
@@ -112,6 +112,8 @@ class PILCO(ModelLearner, kind="PILCO"):
         decoding = policy.decoding if isinstance(policy, DecodedPolicy) else None
         if self._improvements and self._policy is None:  # no reward has shown the way yet
             decoding, policy, noise = self.decoding, self._curious(), 0.0
+        elif self._policy is not None and self._ended_by_luck():
+            decoding, policy = None, self._first()
         elif self._policy is not None:
             self._set_goal_for(policy, len(self.history) + 1)
             size = self.spec.n_states + self.spec.n_actions
@@ -127,6 +129,12 @@ class PILCO(ModelLearner, kind="PILCO"):
             on_states(policy), noise, **guard, repeat=decoding.repeat if decoding else 1
         )
         return on_observations(decoding, policy) if decoding else policy
+
+    def _ended_by_luck(self) -> bool:
+        """Whether chance successes have ended all episodes before a model could be learned."""
+        size = self.spec.n_states + self.spec.n_actions
+        few = sum(map(len, self.episodes)) < SCARCE / 4 * size
+        return few and self.cost is None and all(trial.worked for trial in self.history)
 
     def _watched(self, policy: NetworkPolicy) -> Policy:
         """`policy` in the tube that the model forecasts for it, which the limit guard respects."""
@@ -226,7 +234,7 @@ class PILCO(ModelLearner, kind="PILCO"):
         if not (self._incumbent and search.varies and isinstance(proven, NetworkPolicy)):
             return False
         if not (kept := still_fit([proven], search)):
-            return False
+            return True  # it was made for another model's states, on less data
         old, new = search.scores([*kept, policy], search.batch(2 * PARTICLES))
         return bool(new < old - CLEARLY * abs(old))
 

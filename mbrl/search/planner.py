@@ -59,6 +59,10 @@ class TrajectoryOptimiser:
         self.weights[model.memory.motion :] = 0  # the past actions
         self.context, self.horizon = model.spec.index(model.spec.context), horizon
         self.weights[self.context] = 0
+        costed = np.pad(goal.curvature * self.scale[:n] ** 2, (0, self.size - n)) * (
+            self.weights > 0
+        )
+        self._costed = costed / (costed.max() or 1)
         self.period, body = 0, model.spec.places
         if body and goal.free[body.attitude].any():
             self._turn = goal.state[body.spin] * model.fitted.stride * model.spec.dt
@@ -81,7 +85,10 @@ class TrajectoryOptimiser:
         return np.concatenate([states / self.scale, pre_tanh], axis=-1)
 
     def holds(self, rows: Array, effort: float = 1.0) -> Trajectory:
-        """A step for each of these goals (J, size + m), with that weight on the action."""
+        """A step for each of these goals (J, size + m), with that weight on the action.
+
+        An `effort` below 1 weighs the states that the cost names more, in its place.
+        """
         jacobians = self._step(rows)[1][:, None].repeat(self.horizon, 1)
         return self._plan(rows, np.array([self._lqr(j, effort=effort)[0][0] for j in jacobians]))
 
@@ -164,7 +171,8 @@ class TrajectoryOptimiser:
     def _lqr(
         self, jacobians: Array, terminal: Array | None = None, effort: float = 1.0
     ) -> tuple[Array, Array]:
-        stage = np.diag(np.append(self.weights, np.full(len(self.actuators), effort)))
+        weights = self.weights + self._costed * max(1 / effort - 1, 0)
+        stage = np.diag(np.append(weights, np.full(len(self.actuators), max(effort, 1))))
         gains, value = lqr(jacobians, stage, terminal)
         return np.nan_to_num(gains, posinf=0, neginf=0), value
 
