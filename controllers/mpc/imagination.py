@@ -1,0 +1,146 @@
+"""A task as the model imagines it, in stages for which an action is held."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from mbrl.core.errors import Array
+from mbrl.core.storage import Saveable, given
+from mbrl.models.base import ForwardModel
+from mbrl.models.regressors.networks import Networks
+from mbrl.policies.rates import Rates
+from mbrl.rollout.linearise import MeanStep
+from mbrl.system.actuators import Limits
+from mbrl.system.costs import Cost
+from mbrl.system.episode import Episode
+from mbrl.system.spec import SystemSpec
+
+MOST_STRIDE = 10
+TRUSTED = 0.3  # how far past the data's range a state may be imagined, as a share of that range
+FAILED, STEEPNESS = 3.0, 10.0  # a stage's cost outside a limit, and its rise over a state's spread
+MARGIN = 0.05  # of a state's spread: what a plan keeps from a limit, for the model's error
+
+
+def choose_stride(spec: SystemSpec, episodes: Sequence[Episode]) -> int:
+    """Half as many steps as the usual state takes to move by its own standard deviation."""
+    paths = [spec.unwrap(episode.observations) for episode in episodes]
+    spread = np.vstack([path - path.mean(0) for path in paths]).std(0)
+    change = np.sqrt(np.square(np.vstack([np.diff(path, axis=0) for path in paths])).mean(0))
+    moving = change > 0
+    moving[spec.index(spec.context)] = False
+    spans = spec.space.select(spread.clip(max=1), spread)[moving] / change[moving]
+    return int(np.clip(round(np.median(spans) / 2), 1, MOST_STRIDE)) if len(spans) else 1
+
+
+@dataclass
+class Imagination(Saveable, kind="Imagination"):
+    """Actions are shares of their reach. Costs run from 0 to about 1 in the data.
+
+    Attributes:
+        limits: on the states, soft.
+        bounds: (2, size) to which imagined states are clipped, since a model runs wild far from
+            its data.
+        floor, span: the cost's lowest value in the data, and how far above that a high one is.
+    """
+
+    model: ForwardModel
+    cost: Cost
+    stride: int
+    limits: Limits
+    bounds: Array
+    floor: float = 0.0
+    span: float = 1.0
+
+    @classmethod
+    def of(
+        cls,
+        model: ForwardModel,
+        cost: Cost,
+        stride: int,
+        limits: Limits,
+        states: Array,
+        actions: Array,
+    ) -> Self:
+        """From the extended states (N, size) of real steps, and their actions (N, m)."""
+        control, spec = model.for_control(coarse=False), model.spec
+        room = control.memory.space.select(np.inf, TRUSTED * np.ptp(states, axis=0))
+        room[spec.index(spec.context)] = np.inf
+        if getattr(model, "mechanism", None) is not None:  # its equations hold anywhere
+            room = 100 * room
+        own = cls(model, cost, stride, {}, np.array([states.min(0) - room, states.max(0) + room]))
+        costs = own.costs(states, own.shares(actions))
+        span = np.quantile(costs, 0.95) - costs.min() or np.ptp(costs) or 1.0
+        return replace(own, limits=dict(limits), floor=float(costs.min()), span=float(span))
+
+    @cached_property
+    def control(self) -> ForwardModel:
+        return self.model.for_control(coarse=False)
+
+    def shares(self, actions: Array) -> Array:
+        return (actions - self.model.spec.actuators.middle) / self.model.spec.actuators.reach
+
+    def actions(self, shares: Array) -> Array:
+        return self.model.spec.actuators.middle + self.model.spec.actuators.reach * shares
+
+    def advance(
+        self,
+        states: Array,
+        shares: Array,
+        stage: int,
+        rates: Rates | None = None,
+        last: Array | None = None,
+    ) -> tuple[Array, Array]:
+        """The states (b, size) a stage later, and its last actions (b, m).
+
+        Under `rates`, the actions ramp from the `last` ones. An ensemble's members take the steps
+        in turn, which averages their errors much as their mean would, at the cost of one.
+        """
+        wanted = self.actions(shares)
+        for step in range(stage * self.stride, (stage + 1) * self.stride):
+            last = wanted if rates is None else wanted.clip(*rates.reachable(last))
+            states = self._steps[step % len(self._steps)](states, last)
+        assert last is not None
+        return np.fmin(np.fmax(states, self.bounds[0]), self.bounds[1]), last
+
+    def costs(self, states: Array, shares: Array) -> Array:
+        """(...,) of the stages that end in `states` (..., size), under actions (..., m)."""
+        own, actions = states[..., : self.model.spec.n_states], self.actions(shares)
+        with torch.no_grad():
+            rows = (torch.tensor(part).flatten(0, -2)[None] for part in (own, actions))
+            costs = self.cost(*rows).numpy().reshape(own.shape[:-1])
+        costs = (costs - self.floor) / self.span
+        if self.limits:
+            excess = self._excess(own).clip(min=0).sum(-1)
+            costs = costs + FAILED * (excess > 0) + STEEPNESS * excess
+        return np.nan_to_num(costs, nan=FAILED, posinf=FAILED, neginf=FAILED)
+
+    def _excess(self, states: Array) -> Array:
+        """(..., l): how far each limited value is past its margin, in its spreads."""
+        spec, scale = self._limited, self._limit_scale
+        (low, high), values = spec.limit_bounds(), spec.limited(states)
+        margin = np.minimum(MARGIN, 0.1 * (high - low) / scale)
+        return np.maximum(low - values, values - high) / scale + margin
+
+    @cached_property
+    def _limited(self) -> SystemSpec:
+        return replace(self.model.spec, state_limits=self.limits)
+
+    @cached_property
+    def _limit_scale(self) -> Array:
+        scales: Mapping[str, float] = dict(
+            zip(self._limited.states, self.model.fitted.scale, strict=False)
+        )
+        return np.array([scales.get(name, 1.0) for name in self._limited.state_limits])
+
+    @cached_property
+    def _steps(self) -> list[MeanStep]:
+        step = self.control.transition()
+        members = step.function.members() if isinstance(step.function, Networks) else []
+        return [MeanStep(replace(step, function=f)) for f in members or [step.function]]
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"cost": given("cost", self.cost)}

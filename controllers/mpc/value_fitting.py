@@ -1,0 +1,110 @@
+"""The value that ends a plan, fitted on real steps and on those that the model imagines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from controllers.mpc.imagination import FAILED, Imagination, choose_stride
+from controllers.mpc.settings import Settings
+from mbrl.core.errors import Array
+from mbrl.core.progress import report
+from mbrl.learner.problem import Problem
+from mbrl.models.dynamics import Dynamics
+from mbrl.models.steps import MOST_ROWS
+from mbrl.search.starts import Starts
+from mbrl.values.actor_critic import ActorCritic, Training
+from mbrl.values.iteration import Steps, fitted_iteration
+
+DISCOUNT, TRACE = 0.97, 0.8  # for each stage
+UNIT = 1 / (1 - DISCOUNT)  # the value of a cost of 1 for ever
+ITERATIONS = 40
+RUNS, STAGES = 192, 6  # imagined in each iteration
+REAL_RUNS, RECENT = 48, 3  # of as many stages, from this many of the last episodes
+CANDIDATES, SPREAD = 8, 0.4  # actions tried in each imagined state, round the actor's
+
+
+@dataclass(frozen=True)
+class Run:
+    """An episode's extended states (T + 1, size) and actions (T, m), and how it ended."""
+
+    states: Array
+    actions: Array
+    terminated: bool
+    failed: bool
+
+    def steps(self, world: Imagination) -> Steps:
+        """In stages, the last of which ends with the episode. A success costs nothing further."""
+        ends = np.unique(np.append(np.arange(len(self.actions), 0, -world.stride), 0))
+        means = np.add.reduceat(self.actions, ends[:-1]) / np.diff(ends)[:, None]
+        path, shares = self.states[ends], world.shares(means)
+        costs = world.costs(path[1:], shares)
+        costs[-1] += self.failed * FAILED * UNIT
+        return Steps.along(path[None], shares[None], costs[None], terminated=self.terminated)
+
+
+def learn_value(
+    model: Dynamics,
+    problem: Problem,
+    settings: Settings,
+    former: ActorCritic | None,
+    rng: np.random.Generator,
+) -> tuple[Imagination, ActorCritic]:
+    """All that a `ValueMPC` needs. The networks go on from the `former` ones."""
+    assert problem.cost is not None
+    spec, size, runs = model.spec, model.for_control(coarse=False).memory.size, list[Run]()
+    for episode, failed in zip(problem.episodes[::-1], problem.failed[::-1], strict=True):
+        if sum(len(run.actions) for run in runs) < MOST_ROWS:
+            states = model.estimate(episode)[:, :size]
+            runs.insert(0, Run(states, episode.actions, episode.terminated, failed))
+    starts = np.vstack([run.states[1:] for run in runs])
+    stride = settings.stride or choose_stride(spec, problem.episodes[:1])
+    limits = (problem.stops if model.mechanism else {}) | problem.limits | {**settings.state_limits}
+    actions = np.vstack([run.actions for run in runs])
+    world = Imagination.of(model, problem.cost, stride, limits, starts, actions)
+    if context := spec.index(spec.context):  # the next trial's goal will be another
+        drawn = Starts().fitted(model, problem.episodes).sample(len(starts), rng)
+        starts[:, context] = drawn[:, context]
+    return world, _fit(world, runs, starts, former, rng)
+
+
+def _fit(
+    world: Imagination,
+    runs: Sequence[Run],
+    starts: Array,
+    former: ActorCritic | None,
+    rng: np.random.Generator,
+) -> ActorCritic:
+    """Imagined runs begin at `starts` (N, size)."""
+    space, m = world.control.memory.space, world.model.spec.n_actions
+    networks = ActorCritic.untrained(space, starts, m, UNIT, rng)
+    if former is not None:
+        networks = replace(former, inputs=networks.inputs)
+    real, done = Steps.joined([run.steps(world) for run in runs[-RECENT:]]), iter(range(ITERATIONS))
+
+    def steps(training: Training) -> Steps:
+        report("Fitting the value function", next(done) / ITERATIONS)
+        rows = rng.integers(len(real), size=(min(REAL_RUNS, len(real)), 1)) + np.arange(STAGES)
+        imagined = _greedy_steps(world, training.networks, rng.choice(starts, RUNS), rng)
+        return Steps.joined([imagined, real.some(rows[rows < len(real)])])
+
+    return fitted_iteration(Training(networks, rng), steps, DISCOUNT, ITERATIONS, TRACE).networks
+
+
+def _greedy_steps(
+    world: Imagination, networks: ActorCritic, states: Array, rng: np.random.Generator
+) -> Steps:
+    """Runs that take, in each state, the best of a few actions by one stage's lookahead."""
+    path, taken, paid = [states], [], []
+    for stage in rng.integers(100) + np.arange(STAGES):
+        mean = networks.actions(path[-1])
+        noise = SPREAD * rng.standard_normal((CANDIDATES // 2, *mean.shape))
+        shares = np.clip(mean + np.concatenate([noise, -noise]), -1, 1).reshape(-1, mean.shape[1])
+        after = world.advance(np.tile(path[-1], (CANDIDATES, 1)), shares, stage)[0]
+        costs = world.costs(after, shares)
+        outlook = (costs + DISCOUNT * networks.values(after)).reshape(CANDIDATES, -1)
+        best = outlook.argmin(0) * len(mean) + np.arange(len(mean))
+        path.append(after[best])
+        taken.append(shares[best])
+        paid.append(costs[best].clip(max=2 * FAILED))
+    return Steps.along(*(np.stack(part, axis=1) for part in (path, taken, paid)))

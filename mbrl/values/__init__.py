@@ -1,0 +1,1 @@
+"""Value functions, and the fitted value iteration that learns them."""
