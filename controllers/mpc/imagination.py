@@ -1,6 +1,6 @@
 """A task as the model imagines it, in stages for which an action is held."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -19,21 +19,21 @@ from mbrl.system.costs import Cost
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
-MOST_STRIDE = 10
+MOVE, MOST_STRIDE, FEWEST_STAGES = 0.8, 10, 100  # in a stage; [steps]; in an episode
 TRUSTED = 0.3  # how far past the data's range a state may be imagined, as a share of that range
 FAILED, STEEPNESS = 3.0, 10.0  # a stage's cost outside a limit, and its rise over a state's spread
 MARGIN = 0.05  # of a state's spread: what a plan keeps from a limit, for the model's error
 
 
-def choose_stride(spec: SystemSpec, episodes: Sequence[Episode]) -> int:
-    """Half as many steps as the usual state takes to move by its own standard deviation."""
-    paths = [spec.unwrap(episode.observations) for episode in episodes]
-    spread = np.vstack([path - path.mean(0) for path in paths]).std(0)
-    change = np.sqrt(np.square(np.vstack([np.diff(path, axis=0) for path in paths])).mean(0))
+def choose_stride(spec: SystemSpec, episode: Episode) -> int:
+    """The steps in which the states move, on average, by most of their standard deviation."""
+    path = spec.unwrap(episode.observations)
+    spread = spec.space.select(path.std(0).clip(max=1), path.std(0))  # an angle may go on turning
+    change = np.sqrt(np.square(np.diff(path, axis=0)).mean(0))
     moving = change > 0
     moving[spec.index(spec.context)] = False
-    spans = spec.space.select(spread.clip(max=1), spread)[moving] / change[moving]
-    return int(np.clip(round(np.median(spans) / 2), 1, MOST_STRIDE)) if len(spans) else 1
+    pace = np.mean(change[moving] / spread[moving]) if moving.any() else 1.0
+    return max(min(round(MOVE / pace), MOST_STRIDE, len(episode) // FEWEST_STAGES), 1)
 
 
 @dataclass

@@ -58,7 +58,7 @@ def learn_value(
             states = model.estimate(episode)[:, :size]
             runs.insert(0, Run(states, episode.actions, episode.terminated, failed))
     starts = np.vstack([run.states[1:] for run in runs])
-    stride = settings.stride or choose_stride(spec, problem.episodes[:1])
+    stride = settings.stride or choose_stride(spec, problem.episodes[0])
     limits = (problem.stops if model.mechanism else {}) | problem.limits | {**settings.state_limits}
     actions = np.vstack([run.actions for run in runs])
     world = Imagination.of(model, problem.cost, stride, limits, starts, actions)
