@@ -16,9 +16,9 @@ from mbrl.search.starts import Starts
 from mbrl.values.actor_critic import ActorCritic, Training
 from mbrl.values.iteration import Steps, fitted_iteration
 
-DISCOUNT, TRACE = 0.97, 0.8  # for each stage
+DISCOUNT, TRACE = 0.98, 0.8  # for each stage
 UNIT = 1 / (1 - DISCOUNT)  # the value of a cost of 1 for ever
-ITERATIONS = 40
+ITERATIONS = 60
 RUNS, STAGES = 192, 6  # imagined in each iteration
 REAL_RUNS, RECENT = 48, 3  # of as many stages, from this many of the last episodes
 CANDIDATES, SPREAD = 8, 0.4  # actions tried in each imagined state, round the actor's

@@ -5,7 +5,8 @@ fits Q to them by bounded least squares.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -13,6 +14,7 @@ from scipy.ndimage import uniform_filter1d
 
 from mbrl.core.errors import Array
 from mbrl.optim.least_squares import BoundedLeastSquares, Squares
+from mbrl.values.iteration import Steps, fitted_iteration
 
 Greedy = Callable[[Array], Array]
 """From Q as matrices G (n, m + 1, m + 1) to the efforts (n, m) that the servo would choose."""
@@ -39,10 +41,15 @@ class Transitions:
         efforts[self.starts] = self.efforts
         return self._features(efforts)[self.starts]
 
-    def next_best(self, theta: Array, greedy: Greedy) -> Array:
-        """φ(s′, π(s′)), (n, weights)."""
+    def best(self, theta: Array, greedy: Greedy) -> Array:
+        """φ(s, π(s)) at each frame, (frames, weights)."""
         summed = np.einsum("k,nkij->nij", theta.astype(self.grams.dtype), self.grams)
-        return self._features(greedy(summed.astype(float)))[self.starts + 1]
+        return self._features(greedy(summed.astype(float)))
+
+    def steps(self, costs: Array) -> Steps:
+        """With frames' numbers as states. Only the clock ends an episode."""
+        never = np.zeros(len(costs), bool)
+        return Steps(self.starts, self.efforts, costs, self.starts + 1, never, never)
 
     def _features(self, efforts: Array) -> Array:
         v = np.c_[efforts, np.ones(len(efforts))].astype(self.grams.dtype)
@@ -59,25 +66,41 @@ def local_fqi(
     episode goes on. So b may drift here: only departures from the local mean are fitted. Those
     come from the exploration's noise. `shrinkage` pulls θ towards equal weights.
     """
-    equal = np.ones(data.grams.shape[1])
     costs = data.costs - data.costs.min()
     if not costs.any():
-        return equal
-    # Weighted least squares, relative to the cost nearby, so that failures don't dominate.
-    weight = 1 / (uniform_filter1d(costs, NEIGHBOURS) + np.median(costs[costs > 0]))
+        return np.ones(data.grams.shape[1])
+    q = fitted_iteration(
+        _LocalQ(data, greedy, costs, shrinkage), data.steps(costs), discount, iterations
+    )
+    return np.ones_like(q.theta) if q.unrelated else q.theta / q.theta.mean()
 
-    def high_pass(x: Array) -> Array:
-        return (weight * (x - uniform_filter1d(x, NEIGHBOURS, axis=0)).T).T
 
-    features, theta = high_pass(data.taken()), 0 * equal
-    plain, ridge = features @ equal, shrinkage * np.mean(features**2)
-    for _ in range(iterations):
-        future = data.next_best(theta, greedy) @ theta if theta.any() else 0.0
-        targets = high_pass(costs + discount * future)
-        if not plain @ targets > 0:  # these costs have nothing to do with the image
-            return equal
-        theta = _fit(features, targets, ridge, equal * (plain @ targets) / (plain @ plain))
-    return theta / theta.mean()
+class _LocalQ:
+    """A `ValueFunction` that is fitted to departures from the local mean."""
+
+    def __init__(self, data: Transitions, greedy: Greedy, costs: Array, shrinkage: float) -> None:
+        self.data, self.greedy, self.unrelated = data, greedy, False
+        # Weighted least squares, relative to the cost nearby, so that failures don't dominate.
+        self.weight = 1 / (uniform_filter1d(costs, NEIGHBOURS) + np.median(costs[costs > 0]))
+        self.features, self.theta = self._high_pass(data.taken()), np.zeros(data.grams.shape[1])
+        self.ridge = shrinkage * np.mean(self.features**2)
+
+    def values(self, states: np.ndarray) -> Array:
+        if not self.theta.any():
+            return np.zeros(len(states))
+        return self.data.best(self.theta, self.greedy)[states] @ self.theta
+
+    def fitted(self, steps: Steps, targets: Array) -> Self:
+        equal = np.ones_like(self.theta)
+        plain, targets = self.features @ equal, self._high_pass(targets)
+        self.unrelated |= not plain @ targets > 0  # these costs have nothing to do with the image
+        if not self.unrelated:
+            prior = equal * (plain @ targets) / (plain @ plain)
+            self.theta = _fit(self.features, targets, self.ridge, prior)
+        return self
+
+    def _high_pass(self, x: Array) -> Array:
+        return (self.weight * (x - uniform_filter1d(x, NEIGHBOURS, axis=0)).T).T
 
 
 def published_fqi(
@@ -93,16 +116,32 @@ def published_fqi(
     The scale of θ doesn't change the policy. So each iteration first fits that scale and b on
     both sides of the Bellman equation, and then all of θ with the right side frozen.
     """
-    features, costs = data.taken(), data.costs
-    for _ in range(iterations):
-        following = data.next_best(theta, greedy)
-        gap = (features - discount * following) @ theta
-        scale = _fit((gap - gap.mean())[:, None], costs, float(ridge * theta @ theta), np.zeros(1))
-        bias = np.mean(costs - scale * gap) / (1 - discount)
-        targets = costs + discount * (scale * following @ theta + bias)
-        fitted = _fit(features - features.mean(axis=0), targets, ridge, 0 * theta)  # b is free
-        theta = fitted if fitted.any() else theta
-    return theta
+    q = _PublishedQ(data, greedy, data.taken(), theta, ridge, discount)
+    return fitted_iteration(q, data.steps(data.costs), discount, iterations).theta
+
+
+@dataclass(frozen=True)
+class _PublishedQ:
+    """A `ValueFunction` whose scale and bias are those that best meet the Bellman equation."""
+
+    data: Transitions
+    greedy: Greedy
+    features: Array
+    theta: Array
+    ridge: float
+    discount: float
+
+    def values(self, states: np.ndarray) -> Array:
+        theta, costs, best = self.theta, self.data.costs, self.data.best(self.theta, self.greedy)
+        gap = (self.features - self.discount * best[self.data.starts + 1]) @ theta
+        ridge = float(self.ridge * theta @ theta)
+        scale = _fit((gap - gap.mean())[:, None], costs, ridge, np.zeros(1))
+        return scale * best[states] @ theta + np.mean(costs - scale * gap) / (1 - self.discount)
+
+    def fitted(self, steps: Steps, targets: Array) -> Self:
+        centred = self.features - self.features.mean(axis=0)  # b is free
+        theta = _fit(centred, targets, self.ridge, 0 * self.theta)
+        return replace(self, theta=theta) if theta.any() else self
 
 
 def _fit(features: Array, targets: Array, ridge: float, prior: Array) -> Array:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -65,7 +66,12 @@ class ActorCritic(Saveable, kind="ActorCritic"):
     def features(self, states: Array) -> Tensor:
         space = StateSpace(states.shape[1], tuple(self.angles), tuple(self.attitude))
         features = space.features(states) if self.angles or self.attitude else states
-        return self.inputs(torch.from_numpy(features)).clamp(-FAR, FAR).float()
+        mean, gain = self._scaling
+        return torch.from_numpy(((features - mean) * gain).clip(-FAR, FAR).astype(np.float32))
+
+    @cached_property
+    def _scaling(self) -> tuple[Array, Array]:
+        return self.inputs.mean.numpy(), self.inputs.gain.numpy()
 
 
 class Training:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.devices import check_device, device_or_cpu
-from mbrl.core.errors import NotReadyError, as_count
+from mbrl.core.errors import NotReadyError, as_count, as_positive
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
 from mbrl.models.regressors.networks import EnsembleFit, Networks
@@ -18,7 +18,7 @@ from mbrl.models.scaling import Scaling, training_pair
 
 BATCH = 128
 WARM_STEPS = 1000  # the most minibatches in a refit
-RATE, WEIGHT_DECAY = 0.01, 0.05
+RATE, SCARCE = 0.01, 1000  # Adam's; the rows past which weight decay eases
 
 
 @dataclass
@@ -31,6 +31,7 @@ class Ensemble(Saveable, kind="Ensemble"):
         members, width, depth: the number of networks, and the size of their hidden layers.
         device: where they are trained. They predict wherever their input is. Loaded on a machine
             without that device, they use the CPU.
+        decay: the weight decay. Past 1,000 rows it falls with the root of their number.
     """
 
     members: int = 5
@@ -39,11 +40,13 @@ class Ensemble(Saveable, kind="Ensemble"):
     steps: int = 4000
     seed: int = 0
     device: str = "cpu"
+    decay: float = 0.01
     _fit: EnsembleFit | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name, least in [("members", 2), ("width", 1), ("depth", 1), ("steps", 1), ("seed", 0)]:
             as_count(name, getattr(self, name), least)
+        self.decay = as_positive("decay", self.decay, or_zero=True)
         self.device = check_device(self.device)
 
     @classmethod
@@ -122,7 +125,8 @@ class Ensemble(Saveable, kind="Ensemble"):
         fit = replace(start, weights=weights, biases=biases)
         z, target = single(fit.inputs(x)), single(fit.targets(y))
         batches = [rng.choice(own, (steps, BATCH)) for own in rows or [len(x)] * self.members]
-        optimiser = torch.optim.AdamW([*weights, *biases], weight_decay=WEIGHT_DECAY, fused=True)
+        decay = self.decay * min(SCARCE / len(x), 1) ** 0.5
+        optimiser = torch.optim.AdamW([*weights, *biases], weight_decay=decay, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, steps, pct_start=0.1)
         for step, batch in enumerate(torch.from_numpy(np.stack(batches, axis=1))):
             report("Fitting the model", step / steps)

@@ -29,7 +29,7 @@ from mbrl.models.steps import Transitions, through
 
 LEAST_ROWS = 800
 HEAVY_TAILS = 2.0  # the ratio of errors' RMS to their median size, which is 1.5 for a normal
-DEPTH, STEPS = 3, 1000
+DEPTH, STEPS, DECAY = 3, 1000, 0.5  # with less decay, networks learn each impact by heart
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class NetworkFit:
     def fit(cls, steps: Transitions) -> Self:
         blocks = blocks_of(steps)[steps.rows]
         rows = [np.flatnonzero(blocks != k) for k in range(FOLDS)]
-        ensemble = Ensemble(FOLDS, depth=DEPTH, steps=STEPS)
+        ensemble = Ensemble(FOLDS, depth=DEPTH, steps=STEPS, decay=DECAY)
         return cls(steps, ensemble.fit(steps.inputs, steps.targets, rows))
 
     @cached_property
@@ -89,12 +89,12 @@ def challenge(best: CrossValidated, steps: Transitions, *, first: bool) -> Netwo
 
 
 def _bends(networks: NetworkFit) -> bool:
-    """Whether they predict the usual held-out step clearly better than a plane fits it."""
+    """Whether they predict the usual held-out step better than a plane fits it."""
     x, y = networks.steps.inputs.numpy(), networks.steps.targets.numpy()
     x = np.c_[x - x.mean(0), np.ones(len(x))]
     both = networks.held_out_errors.numpy(), y - x @ np.linalg.lstsq(x, y)[0]
     own, plane = (np.median(abs(errors), axis=0)[y.std(0) > 0] for errors in both)
-    return bool(np.median(own / np.maximum(plane, 1e-300)) < np.exp(-CLEAR))
+    return bool(np.median(own / np.maximum(plane, 1e-300)) < np.exp(-NOTICEABLE))
 
 
 def _falls_short(best: CrossValidated, steps: Transitions, *, wide: bool) -> bool:
