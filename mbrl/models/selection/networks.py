@@ -21,6 +21,7 @@ from mbrl.models.selection.cross_validation import (
     Form,
     blocks_of,
     held_out_losses,
+    log_error_ratio,
     rollout_errors,
 )
 from mbrl.models.selection.forms import CLEAR, NOTICEABLE, OUTCLASSED
@@ -74,11 +75,14 @@ def challenge(best: CrossValidated, steps: Transitions, *, first: bool) -> Netwo
     doubled = total.bit_length() > (total - newest).bit_length()
     if len(steps.rows) < LEAST_ROWS or not (first or doubled):
         return None
-    steps = steps.remembering(best.steps.memory.changes, best.steps.memory.actions)
+    lagged = steps.remembering(best.steps.memory.changes, best.steps.memory.actions)
     wide = steps.targets.shape[1] > WIDE
-    if not _falls_short(best, steps, wide=wide):
+    if not _falls_short(best, lagged, wide=wide):
         return None
     networks = NetworkFit.fit(steps)
+    if lagged.memory != steps.memory:  # a smooth model may want lags only to make up for impacts
+        other = NetworkFit.fit(lagged)
+        networks = other if log_error_ratio(other, networks) < -NOTICEABLE else networks
     losses = held_out_losses([best, networks], with_suspects=True)
     margin = -NOTICEABLE
     if wide and _bends(networks):
