@@ -20,6 +20,7 @@ from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
 MOVE, MOST_STRIDE, FEWEST_STAGES = 0.8, 10, 100  # in a stage; [steps]; in an episode
+NOISE = 0.5  # of the RMS error, most of which comes from a few impacts
 TRUSTED = 0.3  # how far past the data's range a state may be imagined, as a share of that range
 FAILED, STEEPNESS = 3.0, 10.0  # a stage's cost outside a limit, and its rise over a state's spread
 MARGIN = 0.05  # of a state's spread: what a plan keeps from a limit, for the model's error
@@ -105,6 +106,13 @@ class Imagination(Saveable, kind="Imagination"):
             states = self._steps[step % len(self._steps)](states, last)
         assert last is not None
         return np.fmin(np.fmax(states, self.bounds[0]), self.bounds[1]), last
+
+    def disturbed(self, states: Array, rng: np.random.Generator) -> Array:
+        """`states` (b, size), plus what the model usually fails to foresee in a stage."""
+        fit = self.control.fitted
+        errors = fit.process_sd * rng.standard_normal((len(states), len(fit.process_sd)))
+        enter = fit.memory.shift()[1] @ fit.kinematics.coupling
+        return states + NOISE * np.sqrt(self.stride) * errors @ enter.T
 
     def costs(self, states: Array, shares: Array) -> Array:
         """(...,) of the stages that end in `states` (..., size), under actions (..., m)."""

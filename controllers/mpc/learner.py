@@ -27,7 +27,7 @@ from mbrl.policies.decoded import on_observations, on_states
 from mbrl.policies.explorer import first_exploration
 from mbrl.policies.rates import RateLimited
 from mbrl.rollout.closed_loop import simulate_policy
-from mbrl.system.costs import Cost, GoalCost
+from mbrl.system.costs import Cost, GoalCost, takes_time
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
@@ -75,6 +75,8 @@ class MPCLearner(ModelLearner, kind="MPCLearner"):
         check_names("planner", [planner], [*PLANNERS, "value"])
         if cost is None and planner not in ("auto", "value"):
             raise InputError(f"The planner {planner!r} needs a cost. Give one, or use 'value'.")
+        if planner == "value" and takes_time(cost):
+            raise InputError("A learned value can't follow a cost that takes the time. Use 'auto'.")
         discover = discover and (cost is None or planner == "value")
         if discover and self.settings.state_limits:
             raise InputError("State limits need their states as they are: use discover=False.")
@@ -168,7 +170,8 @@ class MPCLearner(ModelLearner, kind="MPCLearner"):
     def _ends_in_value(self, model: Dynamics) -> bool:
         """Whether plans end in a learned value. `MPC` needs a goal to rest at, or smooth motion."""
         if self.planner == "auto" and not isinstance(self.cost, GoalCost | None):
-            return isinstance(model.regressor, Ensemble) and model.networks
+            contacts = isinstance(model.regressor, Ensemble) and model.networks
+            return contacts and not takes_time(self.cost)
         return self.cost is None or self.planner == "value"
 
     def _fit_with_contacts(self, problem: Problem) -> tuple[Dynamics, Dynamics | None]:

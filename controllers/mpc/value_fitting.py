@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.stats
 
 from controllers.mpc.imagination import FAILED, Imagination, choose_stride
 from controllers.mpc.settings import Settings
@@ -21,6 +22,7 @@ UNIT = 1 / (1 - DISCOUNT)  # the value of a cost of 1 for ever
 ITERATIONS = 60
 RUNS, STAGES = 192, 6  # imagined in each iteration
 REAL_RUNS, RECENT = 48, 3  # of as many stages, from this many of the last episodes
+LEAST_WEIGHT = 0.2  # of the costliest start, where the cheapest has 1 more
 CANDIDATES, SPREAD = 8, 0.4  # actions tried in each imagined state, round the actor's
 
 
@@ -62,6 +64,10 @@ def learn_value(
     limits = (problem.stops if model.mechanism else {}) | problem.limits | {**settings.state_limits}
     actions = np.vstack([run.actions for run in runs])
     world = Imagination.of(model, problem.cost, stride, limits, starts, actions)
+    # Most runs begin where things went well, lest the long aftermath of a fall crowd those out.
+    ranks = scipy.stats.rankdata(-world.costs(starts, world.shares(actions))) / len(starts)
+    weights = LEAST_WEIGHT + ranks**2
+    starts = rng.choice(starts, max(len(starts), MOST_ROWS // 4), p=weights / weights.sum())
     if context := spec.index(spec.context):  # the next trial's goal will be another
         drawn = Starts().fitted(model, problem.episodes).sample(len(starts), rng)
         starts[:, context] = drawn[:, context]
@@ -88,7 +94,8 @@ def _fit(
         imagined = _greedy_steps(world, training.networks, rng.choice(starts, RUNS), rng)
         return Steps.joined([imagined, real.some(rows[rows < len(real)])])
 
-    return fitted_iteration(Training(networks, rng), steps, DISCOUNT, ITERATIONS, TRACE).networks
+    training = Training(networks, ITERATIONS, rng)
+    return fitted_iteration(training, steps, DISCOUNT, ITERATIONS, TRACE).networks
 
 
 def _greedy_steps(
@@ -104,7 +111,7 @@ def _greedy_steps(
         costs = world.costs(after, shares)
         outlook = (costs + DISCOUNT * networks.values(after)).reshape(CANDIDATES, -1)
         best = outlook.argmin(0) * len(mean) + np.arange(len(mean))
-        path.append(after[best])
+        path.append(world.disturbed(after[best], rng))  # or the actor would take any risk
         taken.append(shares[best])
         paid.append(costs[best].clip(max=2 * FAILED))
     return Steps.along(*(np.stack(part, axis=1) for part in (path, taken, paid)))

@@ -17,7 +17,7 @@ from mbrl.policies.rates import Rates
 from mbrl.values.actor_critic import ActorCritic
 
 STAGES = 6
-SEARCH = CrossEntropy(samples=128, iterations=3, spread=0.3)
+SEARCH = CrossEntropy(samples=64, iterations=2, spread=0.3)
 FADE = 0.8  # of a plan's corrections, with each stage
 
 

@@ -75,13 +75,19 @@ class ActorCritic(Saveable, kind="ActorCritic"):
 
 
 class Training:
-    """A `ValueFunction` that trains a copy of `start`. The actor imitates the steps' actions."""
+    """A `ValueFunction` that trains a copy of `start`. The actor imitates the steps' actions.
 
-    def __init__(self, start: ActorCritic, rng: np.random.Generator) -> None:
+    The learning rate falls to zero over the last half of the `iterations`, so that both settle.
+    """
+
+    def __init__(self, start: ActorCritic, iterations: int, rng: np.random.Generator) -> None:
         own = {name: [p.clone() for p in getattr(start, name)] for name in ("critic", "actor")}
         self.networks, self._rng = ActorCritic(**start.state() | own), rng
         self._parameters = [*own["critic"], *own["actor"]]
         self._optimiser = torch.optim.Adam(self._parameters, RATE, fused=True)
+        self._schedule = torch.optim.lr_scheduler.LambdaLR(
+            self._optimiser, lambda done: min(2 * (1 - done / iterations), 1)
+        )
 
     def values(self, states: Array) -> Array:
         return self.networks.values(states)
@@ -101,6 +107,7 @@ class Training:
             self._optimiser.step()
             self._optimiser.zero_grad()
         self._track(False)
+        self._schedule.step()
         return self
 
     def _track(self, gradients: bool) -> None:
