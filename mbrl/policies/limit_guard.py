@@ -14,6 +14,7 @@ from mbrl.policies.explorer import Explorer
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.rates import Rates
 from mbrl.policies.wrapper import Wrapper
+from mbrl.system.observations import as_vector
 from mbrl.system.spec import SystemSpec
 
 HANDOVER, HOME = 0.8, 0.5  # of the usable room: a fallback takes over past the one, until the other
@@ -56,6 +57,7 @@ class LimitGuard(Wrapper, kind="LimitGuard"):
         return self._overrides
 
     def decide(self, observation: Any) -> Array:
+        observation = as_vector(observation, self.spec.states)
         wanted = super().decide(observation)
         standby = self._fallback(observation)  # it runs throughout, to keep its memory current
         if not np.isfinite(observation).all():

@@ -18,6 +18,7 @@ from mbrl.values.iteration import Steps
 
 CRITIC_WIDTH, ACTOR_WIDTH = 128, 64
 FAR = 6.0  # standard deviations, at which an input is clipped
+SMALL = 0.03  # of a large value: an error counts for more in a smaller one, as near a goal
 RATE, BATCH, UPDATES = 2e-3, 256, 20  # Adam's, in each iteration
 
 
@@ -56,8 +57,9 @@ class ActorCritic(Saveable, kind="ActorCritic"):
         return cls(space.angles, space.attitude, inputs, unit, *networks)
 
     def values(self, states: Array) -> Array:
-        """(n,) at states (n, size)."""
-        return self.unit * _run(self.critic, self.features(states))[:, 0].numpy(force=True)
+        """(n,) at states (n, size). Costs count from their floor, so a value below 0 is an error."""
+        guesses = _run(self.critic, self.features(states))[:, 0].numpy(force=True)
+        return self.unit * guesses.clip(min=0)
 
     def actions(self, states: Array) -> Array:
         """(n, m), from −1 to 1."""
@@ -101,7 +103,8 @@ class Training:
         self._track(True)
         for rows in torch.from_numpy(self._rng.integers(len(steps), size=(UPDATES, BATCH))):
             x = features[rows]
-            loss = (_run(networks.critic, x)[:, 0] - values[rows]).square().mean()
+            guess = _run(networks.critic, x)[:, 0]
+            loss = ((guess - values[rows]).square() / (guess.detach().abs() + SMALL)).mean()
             loss += (_run(networks.actor, x) - actions[rows]).square().mean()
             loss.backward()
             self._optimiser.step()

@@ -30,7 +30,9 @@ from mbrl.models.steps import Transitions, through
 
 LEAST_ROWS = 800
 HEAVY_TAILS = 2.0  # the ratio of errors' RMS to their median size, which is 1.5 for a normal
-DEPTH, STEPS, DECAY = 3, 1000, 0.5  # with less decay, networks learn each impact by heart
+DEPTH, STEPS = 3, 1000
+# Of the weights, for each pair of inputs: with many, networks learn single impacts by heart.
+DECAY, MOST_DECAY = 1e-3, 0.5
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class NetworkFit:
     def fit(cls, steps: Transitions) -> Self:
         blocks = blocks_of(steps)[steps.rows]
         rows = [np.flatnonzero(blocks != k) for k in range(FOLDS)]
-        ensemble = Ensemble(FOLDS, depth=DEPTH, steps=STEPS, decay=DECAY)
+        decay = min(DECAY * steps.inputs.shape[1] ** 2, MOST_DECAY)
+        ensemble = Ensemble(FOLDS, depth=DEPTH, steps=STEPS, decay=decay)
         return cls(steps, ensemble.fit(steps.inputs, steps.targets, rows))
 
     @cached_property
