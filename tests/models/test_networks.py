@@ -15,34 +15,41 @@ from mbrl.models.scaling import Scaling
 from mbrl.models.selection.networks import NetworkFit
 from tests.support import tensor
 
-SPEC = mbrl.SystemSpec(["x", "v"], {"u": (-1, 1)}, 0.05, velocities={"x": "v"})
+RATES = {f"x{i}": f"v{i}" for i in range(5)}
+SPEC = mbrl.SystemSpec([*RATES, *RATES.values()], {"u": (-1, 1)}, 0.05, velocities=RATES)
+GAINS = np.linspace(2, 6, 5)
 
 
 def rattle(seed, steps=900, wall=0.2):
-    """A driven mass that bounces between two walls."""
-    rng, path = np.random.default_rng(seed), [(0.0, 0.0)]
+    """Five shaken masses, each of which bounces between two walls."""
+    rng, path = np.random.default_rng(seed), [np.zeros(10)]
     actions = rng.uniform(-1, 1, steps // 6).repeat(6)
     for u in actions:
-        x, v = path[-1]
-        v = -0.5 * v if abs(x) > wall and x * v > 0 else v + SPEC.dt * (4 * u - v)
-        path.append((x + SPEC.dt * v, v))
+        x, v = np.split(path[-1], 2)
+        free = v + SPEC.dt * (GAINS * (u - x) - v)
+        v = np.where((abs(x) > wall) & (x * v > 0), -0.5 * v, free)
+        path.append(np.r_[x + SPEC.dt * v, v])
     return mbrl.Episode(path, actions)
+
+
+def default(regressor=None):
+    return mbrl.Dynamics(SPEC, regressor, mbrl.Memory(SPEC))  # which spares the search for lags
 
 
 @functools.cache
 def with_contacts():
-    return mbrl.Dynamics(SPEC, rigid_body=False).fit(rattle(0))
+    return default().fit(rattle(0))
 
 
-def test_contacts_call_for_networks():
-    smooth = mbrl.Dynamics(SPEC, mbrl.GaussianProcess(100), mbrl.Memory(SPEC)).fit(rattle(0))
+def test_contacts_among_many_states_call_for_networks():
+    linear = default(mbrl.LinearRegressor()).fit(rattle(0))
     assert with_contacts().form == "networks"
-    assert with_contacts().error(rattle(1)) < smooth.error(rattle(1))
+    assert with_contacts().error(rattle(1)) < 0.8 * linear.error(rattle(1))
 
 
 def test_a_smooth_plant_never_waits_for_them():
     with mock.patch.object(NetworkFit, "fit") as fit:
-        mbrl.Dynamics(SPEC, rigid_body=False).fit(rattle(0, wall=np.inf))
+        default().fit(rattle(0, wall=np.inf))
     fit.assert_not_called()
 
 

@@ -16,9 +16,9 @@ from tests.support import Sled
 
 
 class Undescribed(gym.Env):
-    """The sled, with a Dict of readings. It is paid by `reward` of its position and velocity."""
+    """The sled, with a Dict of readings. It is paid by `reward` of its position and force."""
 
-    def __init__(self, reward=lambda x, v: -((x - 0.5) ** 2)):
+    def __init__(self, reward=lambda x, u: -((x - 0.5) ** 2) - 0.05 * u**2):
         self.sled, self.reward = Sled(40), reward
         self.action_space = self.sled.action_space
         self.observation_space = gym.spaces.Dict(state=self.sled.observation_space)
@@ -28,7 +28,7 @@ class Undescribed(gym.Env):
 
     def step(self, action):
         seen, _, *rest = self.sled.step(action)
-        return {"state": seen}, self.reward(*seen), *rest
+        return {"state": seen}, self.reward(seen[0], action[0]), *rest
 
 
 def taught(learner, env, trials=1):
@@ -75,8 +75,8 @@ def test_a_loaded_learner_goes_on_as_the_same_seed_did(tmp_path):
 
 
 def test_it_keeps_limits_where_faster_is_always_better():
-    env, limits = Undescribed(lambda x, v: v), {"state[1]": (-1.5, 1.0)}
-    learner = learned(2, env, state_limits=limits, rate_limits={"u0": 0.5}, stride=2)
+    limits = {"state_limits": {"state[1]": (-1.5, 1.0)}, "rate_limits": {"u0": 0.5}}
+    learner = learned(2, cost=lambda x, u: -x[..., 1], planner="value", stride=2, **limits)
     for episode in learner.episodes[1], run(learner.candidate):
         speeds = episode.completed(learner.spec).observations[:, 1]
         assert speeds.max() < 1 and speeds[-20:].mean() > 0.6
@@ -97,7 +97,7 @@ def test_its_status_is_true():
 
 
 def test_without_any_reward_it_seeks_new_states():
-    learner = learned(2, Undescribed(lambda x, v: 0.0))
+    learner = learned(2, Undescribed(lambda x, u: 0.0))
     first, second = (np.ptp(e.observations[:, 0]) for e in learner.episodes)
     assert second > first and "No reward" in learner.history[0].note
 
