@@ -22,7 +22,7 @@ FADE = 0.8  # of a plan's corrections, with each stage
 
 
 class ValueMPC(StatePolicy, kind="ValueMPC"):
-    """Minimises Σ γᵗ c(sₜ₊₁, uₜ) + γᴴ V(s_H) at the start of each stage, and holds the first action.
+    """Minimises Σ γᵗ c(sₜ₊₁, uₜ) + γᴴ V(s_H) as each stage begins, and holds the first action.
 
     A plan is a series of corrections to the actor, uₜ = π(sₜ) + δₜ, so every sample has feedback
     in it and begins from what has been learned (Wang and Ba, ICLR 2020; Hansen et al., ICML 2022).

@@ -57,7 +57,7 @@ class ActorCritic(Saveable, kind="ActorCritic"):
         return cls(space.angles, space.attitude, inputs, unit, *networks)
 
     def values(self, states: Array) -> Array:
-        """(n,) at states (n, size). Costs count from their floor, so a value below 0 is an error."""
+        """(n,) at states (n, size). Costs count from their floor, so none is below 0."""
         guesses = _run(self.critic, self.features(states))[:, 0].numpy(force=True)
         return self.unit * guesses.clip(min=0)
 

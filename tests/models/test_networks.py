@@ -5,7 +5,6 @@ import functools
 from unittest import mock
 
 import numpy as np
-import pytest
 import torch
 
 import mbrl
