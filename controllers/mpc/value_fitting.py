@@ -8,6 +8,7 @@ import scipy.stats
 
 from controllers.mpc.imagination import FAILED, Imagination, choose_stride
 from controllers.mpc.settings import Settings
+from controllers.mpc.sharpening import sharpened
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.learner.problem import Problem
@@ -63,7 +64,8 @@ def learn_value(
     stride = settings.stride or choose_stride(spec, problem.episodes[0])
     limits = (problem.stops if model.mechanism else {}) | problem.limits | {**settings.state_limits}
     actions = np.vstack([run.actions for run in runs])
-    world = Imagination.of(model, problem.cost, stride, limits, starts, actions)
+    cost = sharpened(problem.cost, problem.episodes)
+    world = Imagination.of(model, cost, stride, limits, starts, actions)
     # Most runs begin where things went well, lest the long aftermath of a fall crowd those out.
     ranks = scipy.stats.rankdata(-world.costs(starts, world.shares(actions))) / len(starts)
     weights = LEAST_WEIGHT + ranks**2

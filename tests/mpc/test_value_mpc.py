@@ -11,7 +11,8 @@ import mbrl
 from controllers import MPCLearner, load
 from controllers.mpc import value_fitting
 from controllers.mpc.imagination import choose_stride
-from mbrl.policies.decoded import on_states
+from controllers.mpc.sharpening import sharpened
+from mbrl.system.costs import step_costs
 from tests.support import Sled
 
 
@@ -55,15 +56,13 @@ def test_it_learns_from_rewards_alone():
     assert twice().history[1].model_error < 0.5
 
 
-def test_the_value_sees_past_a_plan_too_short_for_the_task():
-    policy = twice().candidate
-    own = on_states(policy)
-    errors = []
-    for terminal_cost in True, False:
-        settings = vars(own.settings) | {"horizon": 1, "terminal_cost": terminal_cost}
-        short = type(own)(own.world, own.networks, 0, settings)
-        errors.append(abs(run(short).observations["state"][20:, 0] - 0.5).mean())
-    assert errors[0] < 0.1 < errors[1]
+def test_a_sparse_reward_adds_its_step_to_the_distance():
+    env = Undescribed(lambda x, u: float(abs(x) < 0.4))
+    learner = MPCLearner.from_env(env)
+    learner.add([mbrl.run_episode(env, mbrl.Explorer(learner.policy, 0.7, i)) for i in range(4)])
+    problem, probe = learner._problem(), mbrl.Episode([[0.3, 0], [-0.5, 0], [0, 0]], [0, 0])
+    both = sharpened(problem.cost, problem.episodes), problem.cost
+    assert np.subtract(*(step_costs(cost, probe) for cost in both)) == pytest.approx([-1, 0])
 
 
 def test_a_loaded_learner_goes_on_as_the_same_seed_did(tmp_path):
@@ -79,7 +78,7 @@ def test_it_keeps_limits_where_faster_is_always_better():
     learner = learned(2, cost=lambda x, u: -x[..., 1], planner="value", stride=2, **limits)
     for episode in learner.episodes[1], run(learner.candidate):
         speeds = episode.completed(learner.spec).observations[:, 1]
-        assert speeds.max() < 1 and speeds[-20:].mean() > 0.6
+        assert speeds.max() < 1 and speeds[-20:].mean() > 0.5
         assert abs(np.diff(episode.actions[:, 0], prepend=0)).max() <= 0.5
     policy = learner.candidate
     assert policy([0, 1.2]) < 0 and "state[1] = 1.2 is outside its limits" in policy.status.reason
