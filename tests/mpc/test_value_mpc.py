@@ -12,6 +12,7 @@ from controllers import MPCLearner, load
 from controllers.mpc import value_fitting
 from controllers.mpc.imagination import choose_stride
 from controllers.mpc.sharpening import sharpened
+from mbrl.learner.learned_cost import LearnedCost
 from mbrl.system.costs import step_costs
 from tests.support import Sled
 
@@ -57,12 +58,10 @@ def test_it_learns_from_rewards_alone():
 
 
 def test_a_sparse_reward_adds_its_step_to_the_distance():
-    env = Undescribed(lambda x, u: float(abs(x) < 0.4))
-    learner = MPCLearner.from_env(env)
-    learner.add([mbrl.run_episode(env, mbrl.Explorer(learner.policy, 0.7, i)) for i in range(4)])
-    problem, probe = learner._problem(), mbrl.Episode([[0.3, 0], [-0.5, 0], [0, 0]], [0, 0])
-    both = sharpened(problem.cost, problem.episodes), problem.cost
-    assert np.subtract(*(step_costs(cost, probe) for cost in both)) == pytest.approx([-1, 0])
+    x, distance = np.linspace(-1, 1, 41), lambda rows: rows[..., 0].abs()
+    episode = mbrl.Episode(x, np.zeros(40), abs(x[1:]) < 0.42)
+    cost = sharpened(LearnedCost(distance, np.eye(2), None, "shaped"), [episode])
+    assert step_costs(cost, mbrl.Episode([0.3, -0.5, 0], [0, 0])) == pytest.approx([-0.7, 0.5])
 
 
 def test_a_loaded_learner_goes_on_as_the_same_seed_did(tmp_path):
