@@ -22,6 +22,7 @@ from mbrl.system.spec import SystemSpec
 MOVE, MOST_STRIDE, FEWEST_STAGES = 0.8, 10, 100  # in a stage; [steps]; in an episode
 NOISE = 0.5  # of the RMS error, most of which comes from a few impacts
 TRUSTED = 0.3  # how far past the data's range a state may be imagined, as a share of that range
+FREE = 100  # times as far, for a state that is clipped only so that no number overflows
 FAILED, STEEPNESS = 3.0, 10.0  # a stage's cost outside a limit, and its rise over a state's spread
 MARGIN = 0.05  # of a state's spread: what a plan keeps from a limit, for the model's error
 
@@ -70,8 +71,9 @@ class Imagination(Saveable, kind="Imagination"):
         control, spec = model.for_control(coarse=False), model.spec
         room = control.memory.space.select(np.inf, TRUSTED * np.ptp(states, axis=0))
         room[spec.index(spec.context)] = np.inf
-        if getattr(model, "mechanism", None) is not None:  # its equations hold anywhere
-            room = 100 * room
+        # A mechanism's equations hold anywhere, and a clipped state would never reach its limit.
+        free = getattr(model, "mechanism", None) is not None or not {*limits} <= {*spec.states}
+        room[slice(None) if free else spec.index(limits)] *= FREE
         own = cls(model, cost, stride, {}, np.array([states.min(0) - room, states.max(0) + room]))
         costs = own.costs(states, own.shares(actions))
         span = np.quantile(costs, 0.95) - costs.min() or np.ptp(costs) or 1.0
@@ -123,7 +125,7 @@ class Imagination(Saveable, kind="Imagination"):
         costs = (costs - self.floor) / self.span
         if self.limits:
             excess = self._excess(own).clip(min=0).sum(-1)
-            costs = costs + FAILED * (excess > 0) + STEEPNESS * excess
+            costs = np.where(excess > 0, costs.clip(min=0) + FAILED + STEEPNESS * excess, costs)
         return np.nan_to_num(costs, nan=FAILED, posinf=FAILED, neginf=FAILED)
 
     def _excess(self, states: Array) -> Array:
