@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from controllers.adjustment.labels import Labels
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.system.actuators import Actuators
+from mbrl.system.rotations import Values, like
 
 RIDGE = 1e-3  # of the standardised actions
 PLAUSIBLE = 4.0  # a load or a worn motor may change an action by this factor; beyond it, units do
@@ -64,6 +63,6 @@ class Conversion(Saveable, kind="Conversion"):
                 offset[i], gain[i, used] = weights @ (y - x @ slope), slope
         return type(self)(offset, gain)
 
-    def __call__(self, source_actions: Tensor) -> Tensor:
+    def __call__(self, source_actions: Values) -> Values:
         """(..., mₛ) to (..., m)."""
-        return torch.from_numpy(self.offset) + source_actions @ torch.from_numpy(self.gain).T
+        return like(source_actions, self.offset) + source_actions @ like(source_actions, self.gain).T

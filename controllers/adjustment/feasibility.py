@@ -6,18 +6,23 @@ from typing import Self
 import numpy as np
 import torch
 
+from controllers.adjustment.allocation import motion_in
 from controllers.adjustment.labels import Labels
 from controllers.adjustment.models import LEAST_VARIANCE, HeldAction
 from controllers.adjustment.motors import MotorInverse
+from controllers.adjustment.policy import AdjustedPolicy
+from controllers.adjustment.reference import accelerations
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import driven
 from mbrl.models.kinematics import split_noise
+from mbrl.system.actuators import Actuators
 
 SIGMAS = 3.0  # a miss counts when it is this many of the models' standard deviations,
 SLACK = 0.15  # and this share of a usual step: feedback makes up for less
 TOLERATED = 0.05  # the share of missed steps up to which the paths count as feasible
+WIDER = 3.0  # the factor on the limits within which a body's model is asked what would do
 POOR = 0.3  # a model that leaves more of the motion unexplained gives no verdict
 
 
@@ -53,6 +58,36 @@ class Feasibility(Saveable, kind="Feasibility"):
         excess = abs(commands - actuators.clip(commands))
         over = excess > np.maximum(SIGMAS * np.sqrt(labels.variance), SLACK * actuators.reach)
         over &= ~impossible[:, None]
+        return cls._count(actuators, commands, impossible, over)
+
+    @classmethod
+    def of_body(cls, target: Dynamics, policy: AdjustedPolicy, unexplained: float) -> Self:
+        """By what the `policy`'s allocation leaves of the source's accelerations."""
+        if unexplained > POOR:
+            return cls(np.nan, np.nan, {})
+        allocation, own = policy.allocation, target.spec.actuators
+        assert allocation is not None
+        states, outputs = motion_in(policy.source.episodes, target, allocation.reference.mechanism)
+        wanted = accelerations(allocation.reference.mechanism, states, outputs)
+        size = np.linalg.norm(wanted * allocation.weights, axis=1)
+        allowed = max(SLACK, SIGMAS * unexplained) * np.maximum(size, len(wanted.T) ** 0.5)
+
+        def attempt(low: Array, high: Array) -> tuple[Array, np.ndarray]:
+            found = allocation.solve(states, outputs, policy.conversion(outputs), low, high, 12)
+            miss = accelerations(allocation.target, states, found) - wanted
+            return found, np.linalg.norm(miss * allocation.weights, axis=1) > allowed
+
+        _, missed = attempt(own.low, own.high)
+        rest = own.resting_action
+        commands, still = attempt(*(rest + WIDER * (end - rest) for end in (own.low, own.high)))
+        over = (commands != own.clip(commands)) & (missed & ~still)[:, None]
+        return cls._count(own, commands, missed & still, over)
+
+    @classmethod
+    def _count(
+        cls, actuators: Actuators, commands: Array, impossible: np.ndarray, over: np.ndarray
+    ) -> Self:
+        """From the steps (T,) that no action makes, and the commands (T, m) that are `over`."""
         needed = {
             name: [float(wanted[rows].min(initial=low)), float(wanted[rows].max(initial=high))]
             for (name, (low, high)), wanted, rows in zip(

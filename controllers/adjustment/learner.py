@@ -8,12 +8,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from controllers.adjustment.allocation import Allocation
 from controllers.adjustment.closed_loop import CHANCE, in_tube, no_worse, tracking_loss
 from controllers.adjustment.conversion import Conversion
 from controllers.adjustment.feasibility import POOR, Feasibility
 from controllers.adjustment.labels import Labels
 from controllers.adjustment.models import fit_forward, fit_inverse, unexplained_share, unidentified
 from controllers.adjustment.policy import AdjustedPolicy, Correction
+from controllers.adjustment.reference import ReferenceModel
 from controllers.adjustment.search import CostSearch
 from controllers.adjustment.source import Source
 from controllers.adjustment.tracking import terminal_cost, tracking_costs
@@ -55,12 +57,16 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             cost of a bad step.
         regressor: for the target's models, such as an `Ensemble`. By default they are a mechanism,
             or GPs with a `MechanicalKernel`.
+        source_model: a free body's fitted `Dynamics`. By default it is the one that the source
+            policy was learned on, or else a fit to the source episodes.
 
     Attributes:
         adjusted: the source policy with its correction. It is `policy` until a search beats it.
-        inverse: the target's `InverseDynamics`, as last fitted.
+        inverse: the target's `InverseDynamics`, as last fitted. A free body needs none.
         feasibility: how much of the source's motion the target can reproduce.
     """
+
+    _reference: ReferenceModel | None = None  # for a free body
 
     def __init__(
         self,
@@ -73,6 +79,7 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         exploration: float | None = None,
         imitation: float = 0.1,
         regressor: Regressor | None = None,
+        source_model: Dynamics | None = None,
     ) -> None:
         super().__init__(target_spec, cost, seed)
         if cost is not None:
@@ -80,6 +87,10 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         Dynamics(target_spec, regressor)  # it checks the regressor, before a trial is spent
         self.regressor = regressor
         self.source = Source.read(target_spec, source_policy, source_episodes)
+        if target_spec.body:
+            self._reference = ReferenceModel.of(self.source, source_model)
+        elif source_model is not None:
+            raise InputError("Only a free body's adjustment takes a source_model.")
         if exploration is None:
             alike = self.source.spec.n_actions == target_spec.n_actions
             exploration = GUIDED_EXPLORATION if alike else BLIND_EXPLORATION
@@ -92,8 +103,12 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         self._forward: Dynamics | None = None
         self._first_adjusted: int | None = None  # the place in `episodes` of the first such trial
 
+    @property
+    def _has_adjusted(self) -> bool:
+        return self.feasibility is not None
+
     def _solution(self) -> Policy | None:
-        return self._searched or (self.adjusted if self.inverse else None)
+        return self._searched or (self.adjusted if self._has_adjusted else None)
 
     def _policy_of(self, solution: Policy | None) -> Policy:
         """Until the first `improve`, this is the source policy inside the target's limits."""
@@ -111,7 +126,7 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         if self._searched is not None or self._terminal_cost(1) is not None:
             return self._guarded(policy)
         # While the actions' effect is unknown, each trial tries twice as hard as the last.
-        share = LATER_EXPLORATION if self.inverse else 2 ** min(self._learned_from, 2)
+        share = LATER_EXPLORATION if self._has_adjusted else 2 ** min(self._learned_from, 2)
         noise = share * self.exploration
         if noise and not self.episodes and (probe := self._probe_size()):
             return self._guarded(FunctionPolicy(self.spec, None), probe, guided=False)
@@ -175,8 +190,10 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             raise
         forward = fit_forward(spec, episodes, self.regressor)
         unexplained = unexplained_share(forward, episodes)
-        if hidden := unidentified(forward, episodes):
-            names = ", ".join(hidden)
+        names = ", ".join(hidden := unidentified(forward, episodes))
+        if hidden and spec.body and unexplained <= POOR and 2 * len(hidden) <= spec.n_actions:
+            self.history[-1].remark(f"No effect of {names} shows, so the other actions stand in.")
+        elif hidden:
             self._warn(
                 f"Too little excitation to identify the effect of {names}: it is lost in the "
                 "noise. Run another trial with `learner.explorer`, which explores more."
@@ -188,14 +205,7 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             if len(episodes) < PATIENCE:  # after that, it may truly have none
                 return
 
-        inverse = fit_inverse(forward, episodes, self.regressor)
-        labels = Labels.of(self.source.episodes, inverse, forward)
-        conversion = self._guess().refitted(labels)
-        correction = Correction.fit(labels, conversion, self.source, episodes)
-        adjusted = no_worse(
-            AdjustedPolicy.on(forward, self.source, conversion, correction), forward
-        )
-        feasibility = Feasibility.judge(forward, labels, unexplained)
+        inverse, adjusted, feasibility = self._adjust(forward, episodes, unexplained)
         searched = self._search(forward, adjusted, feasibility, episodes, rng)
 
         if forward.delay and forward.delay != (self._forward and self._forward.delay):
@@ -212,6 +222,20 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         elif not feasibility.ok:
             self.history[-1].remark(f"{feasibility} The policy follows the cost instead.")
 
+    def _adjust(
+        self, model: Dynamics, episodes: Sequence[Episode], unexplained: float
+    ) -> tuple[InverseDynamics | None, AdjustedPolicy, Feasibility]:
+        if self._reference is not None:
+            allocation = Allocation.of(model, self._reference, episodes)
+            adjusted = AdjustedPolicy.allocating(model, self.source, self._guess(), allocation)
+            return None, adjusted, Feasibility.of_body(model, adjusted, unexplained)
+        inverse = fit_inverse(model, episodes, self.regressor)
+        labels = Labels.of(self.source.episodes, inverse, model)
+        conversion = self._guess().refitted(labels)
+        correction = Correction.fit(labels, conversion, self.source, episodes)
+        adjusted = no_worse(AdjustedPolicy.on(model, self.source, conversion, correction), model)
+        return inverse, adjusted, Feasibility.judge(model, labels, unexplained)
+
     def _search(
         self,
         model: Dynamics,
@@ -225,7 +249,7 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         chances = 0 if self._searched else 2 if feasible else 1
         cost = self._terminal_cost(chances) if self.cost is None else self.cost
         # Feasible paths get a trial first: it is the best guess, and shows the model the way.
-        if cost is None or (feasible and self.inverse is None):
+        if cost is None or (feasible and not self._has_adjusted):
             return None
         search = CostSearch(model, adjusted, cost, self.imitation, episodes, rng)
         on_track = feasible and search.kept_up(episodes[-1])
@@ -274,7 +298,8 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             "regressor": given("regressor", self.regressor),
         }
         learned = "adjusted", "inverse", "feasibility", "_searched", "_forward", "_first_adjusted"
-        return self._state(settings, *learned)
+        body = ("source", "_reference") if self._reference else ()
+        return self._state(settings, *learned, *body)
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
@@ -282,5 +307,5 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         learner = cls.__new__(cls)
         Learner.__init__(learner, 0)
         vars(learner).update(state["settings"] | state["learned"])
-        learner.source = learner.adjusted.source.fresh()
+        vars(learner).setdefault("source", learner.adjusted.source.fresh())
         return learner

@@ -31,6 +31,8 @@ def fit_forward(
 
     A first trial seldom gets to where the source went, and a mechanism extrapolates best.
     """
+    if spec.body:
+        return Dynamics(spec).fit(episodes)
     kernel = MechanicalKernel(spec, discrepancy=DISCREPANCY)
     own = regressor or GaussianProcess(INDUCING, kernel=kernel)
     return Dynamics(spec, own, rigid_body=regressor is None).fit(episodes)

@@ -1,6 +1,7 @@
 """The adjusted policy:  u = conversion(uₛ) + trust(x) · correction(x, uₛ),  with uₛ = π(x).
 
-x is the state in which the action will arrive, and u then passes through the motors' inverse.
+x is the state in which the action will arrive, and u then passes through the motors' inverse. For a
+free body, an `Allocation` takes the place of the correction and of that inverse.
 """
 
 import dataclasses
@@ -12,10 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from controllers.adjustment.allocation import Allocation
 from controllers.adjustment.conversion import Conversion
 from controllers.adjustment.labels import Labels
 from controllers.adjustment.models import INDUCING
 from controllers.adjustment.motors import MotorInverse
+from controllers.adjustment.reference import on_estimates
 from controllers.adjustment.source import Source
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import Saveable
@@ -101,10 +104,12 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
         motors: MotorInverse | None = None,
         estimator: Estimator | None = None,
         predictor: ForwardModel | None = None,
+        allocation: Allocation | None = None,
     ) -> None:
         super().__init__(memory, estimator)
         self.source, self.conversion, self.correction = source.fresh(), conversion, correction
-        self.motors, self.predictor = motors, predictor
+        self.motors, self.predictor, self.allocation = motors, predictor, allocation
+        self._source_outputs = allocation.reference.idle if allocation else None
         # Made now, since tensors that are made while acting or tracing can't be used elsewhere.
         self._steps = [predictor.transition()] * predictor.fitted.delay if predictor else []
 
@@ -118,6 +123,15 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
             return cls(control.memory, *parts, predictor=control)
         memory = dataclasses.replace(control.memory, changes=0, actions=0)
         return cls(memory, *parts, MotorInverse.of(model), control.estimator)
+
+    @classmethod
+    def allocating(
+        cls, model: Dynamics, source: Source, conversion: Conversion, allocation: Allocation
+    ) -> Self:
+        """For a free body, with the filter of the target's `model`."""
+        control = model.for_control(coarse=False)
+        parts = control.memory, on_estimates(source), conversion, None
+        return cls(*parts, estimator=control.estimator, allocation=allocation)
 
     def replace(self, **changes: Any) -> Self:
         """A fresh copy, with other values for some of the constructor's arguments."""
@@ -133,6 +147,10 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
         self.status = self.source.status
         if self.status.halt:
             raise NoDecision(self.status)
+        if self.allocation:  # in NumPy, which at this size is several times faster
+            outputs = self.allocation.reference.lagged(self._source_outputs, wanted)
+            self._source_outputs = outputs
+            return self.allocation(state, outputs, self.conversion(outputs))
         with torch.inference_mode():
             return self.adjust(arrival, torch.from_numpy(wanted)).numpy()
 
@@ -148,6 +166,8 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
     def adjust(self, states: Tensor, source_actions: Tensor) -> Tensor:
         """The target's actions (..., m), not yet clipped, for an `arrival` and (..., mₛ)."""
         n, actions = self.spec.n_states, self.conversion(source_actions)
+        if self.allocation is not None:
+            return self.allocation(states, source_actions, actions)
         if self.correction is not None:
             actions = actions + self.correction(states[..., :n], source_actions)
         if self.motors is None:
@@ -167,6 +187,7 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
     def reset(self) -> None:
         super().reset()
         self.source.reset()
+        self._source_outputs = self.allocation.reference.idle if self.allocation else None
 
     def built_in(self, seed: int = 0) -> "AdjustedPolicy":
         """A copy whose source is a `NetworkPolicy` without memory, for gradients and export.
@@ -183,7 +204,7 @@ class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):
 
     def state(self) -> dict[str, Any]:
         names = "memory", "source", "conversion", "correction", "motors", "estimator", "predictor"
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "allocation")}
 
 
 def _inputs(spec: SystemSpec, states: Tensor, actions: Tensor) -> Tensor:

@@ -94,8 +94,8 @@ class Source(Saveable, kind="Source"):
         """Whether the policy is a `NetworkPolicy` of the present state alone, for `in_torch`."""
         return (
             isinstance(self.policy, NetworkPolicy)
-            and not (self.policy.memory.depth or self.policy.memory.derived)
-            and len(self.columns) == self.policy.spec.n_states == self.spec.n_states
+            and not self.policy.memory.derived
+            and len(self.columns) == self.policy.memory.size == self.spec.n_states
             and self.policy.spec.n_actions == self.spec.n_actions
         )
 

@@ -9,7 +9,7 @@ from controllers.adjustment.policy import AdjustedPolicy
 from mbrl.core.errors import Array, InputError
 from mbrl.policies.base import Policy
 from mbrl.policies.function import FunctionPolicy
-from mbrl.symbolic.policies import Decision, clip, guarded, translate
+from mbrl.symbolic.policies import Code, Decision, clip, guarded, translate
 from mbrl.symbolic.registers import Registers
 from mbrl.symbolic.tracing import from_torch
 
@@ -26,13 +26,18 @@ def _adjusted(
             "and try that out first."
         )
     seen = source.episodes[0]
-    typical = {"state": np.zeros(policy.memory.size)}
+    typical = {"state": policy.memory.space.zero}
     arrival = from_torch("prediction", policy.arrival, typical).expand()
     adjust = from_torch("adjustment", policy.adjust, typical | {"wanted": seen.actions[0]}).expand()
 
     def act(state: SX, registers: Registers) -> tuple[SX, Any]:
         state, idle = arrival(state), source.policy.actuators.resting_action
         wanted = translate(source.policy, state[source.columns], registers, idle)
-        return adjust(state, clip(wanted.action, *source.bounds)), wanted.code
+        action = clip(wanted.action, *source.bounds)
+        if policy.allocation:
+            outputs = registers.add(policy.allocation.reference.idle)
+            action = policy.allocation.reference.lagged(outputs.before, action)
+            registers.write(outputs, action, wanted.code == Code.OK)
+        return adjust(state, action), wanted.code
 
     return guarded(policy, observation, registers, safe, act)

@@ -71,6 +71,9 @@ class InverseDynamics(Saveable, kind="InverseDynamics"):
         return self._inputs(before, as_array("next_states", next_states, before.shape))
 
     def _inputs(self, before: Array, after: Array) -> Tensor:
+        if body := self.spec.places:  # neither place nor heading matters
+            frame = body.frame(before)
+            before, after = body.seen_from(frame, before), body.seen_from(frame, after)
         change = self.spec.space.difference(after, before)
         pushed = change[..., driven(self.spec)]
         rows = np.concatenate([self.spec.space.retract(before, change / 2), pushed], axis=-1)
@@ -82,7 +85,10 @@ class InverseDynamics(Saveable, kind="InverseDynamics"):
 
 def driven(spec: SystemSpec) -> np.ndarray:
     """Which states (n,) an action may act on directly: all but the positions with a velocity."""
-    return np.array([name not in spec.velocities for name in spec.states])
+    rows = np.array([name not in spec.velocities for name in spec.states])
+    if body := spec.places:
+        rows[body.attitude + body.position * bool(body.velocity)] = False
+    return rows
 
 
 def transitions(episodes: Sequence[Episode]) -> tuple[Array, Array, Array]:
