@@ -27,8 +27,9 @@ from mbrl.system.rotations import Values, like, module_of
 TOLERANCE = 0.03  # of the usual acceleration: such a miss weighs as much as an action's whole reach
 SHORTFALL = 0.1  # and so does this share of the wanted acceleration, along it
 TRAVEL = 0.25  # the weight of v̇ beside that of ω̇: a body that loses its attitude loses its way too
-STEPS, LENGTHS = 4, np.array([1, 0.5, 0.2, 0.05])  # of Gauss-Newton, and of its line search
-DAMPING, TINY = 0.2, 1e-9
+PLAIN_STEPS, EASED_STEPS = 3, 2  # of Gauss-Newton
+LENGTHS = np.array([1, 0.5, 0.2, 0.05])  # of its line search
+DAMPING, TINY = 0.05, 1e-9
 SECANT = 0.1  # of the reach. A thrust that grows as a square has no tangent at rest.
 
 
@@ -69,7 +70,8 @@ class Allocation(Saveable, kind="Allocation"):
         x, left = states[..., :n], like(states, memory_of(self.target).clip(max=MOST_LEAD))
         lingering = left * states[..., n:]
         low, high = (lingering + (1 - left) * limit for limit in limits)
-        return (self.solve(x, source_outputs, converted, low, high) - lingering) / (1 - left)
+        outputs = self.solve(x, source_outputs, converted, low, high, present=states[..., n:])
+        return (outputs - lingering) / (1 - left)
 
     def solve(
         self,
@@ -78,32 +80,42 @@ class Allocation(Saveable, kind="Allocation"):
         converted: Values,
         low: Values,
         high: Values,
-        steps: int = STEPS,
+        repeats: int = 1,
+        present: Values | None = None,
     ) -> Values:
-        """The outputs (..., m) between `low` and `high`, in the mechanisms' states (..., n)."""
+        """The outputs (..., m) between `low` and `high`, in the mechanisms' states (..., n).
+
+        It starts from the `present` outputs, if those are nearer: so it goes on from step to step.
+        Without them, it needs more `repeats` of its iterations.
+        """
         xp, reach = module_of(states), like(states, self.actuators.reach)
         wanted = accelerations(self.reference.mechanism, states, source_outputs)[..., None, :]
-        metric, lengths = self._metric(wanted), like(states, LENGTHS[:, None])
+        lengths = like(states, LENGTHS[:, None])
         sides = np.where(self.actuators.resting_action > self.actuators.middle, -SECANT, SECANT)
         nudges = like(states, np.eye(len(sides) + 1, len(sides), -1) * sides) * reach
         x, prior, low, high = (row[..., None, :] for row in (states, converted, low, high))
 
-        def misses(outputs: Values) -> Values:
+        def misses(outputs: Values, metric: Values) -> Values:
             return (accelerations(self.target, x + 0 * outputs[..., :1], outputs) - wanted) @ metric
 
-        outputs = xp.minimum(xp.maximum(prior, low), high)
-        for _ in range(steps):
-            near = misses(outputs + nudges)
+        def best(tried: Values, metric: Values) -> Values:
+            tried = xp.minimum(xp.maximum(tried, low), high)
+            errors = xp.concatenate([misses(tried, metric), (tried - prior) / reach], -1)
+            return _least(tried, (errors**2).sum(-1))
+
+        # The eased problem is a curved valley, so the plain one leads the way to it.
+        plain, eased = self.metric(0 * wanted), self.metric(wanted)
+        outputs = best(xp.stack([converted, converted if present is None else present], -2), plain)
+        for metric in [plain] * PLAIN_STEPS * repeats + [eased] * EASED_STEPS * repeats:
+            near = misses(outputs + nudges, metric)
             slopes = (near[..., 1:, :] - near[..., :1, :]) / like(states, sides[:, None])
             gradient = near[..., :1, :] @ slopes.swapaxes(-1, -2) + (outputs - prior) / reach
             step = _step(slopes, gradient, (outputs - low) / reach, (high - outputs) / reach)
-            tried = xp.minimum(xp.maximum(outputs + lengths * reach * step, low), high)
-            losses = (misses(tried) ** 2).sum(-1) + (((tried - prior) / reach) ** 2).sum(-1)
-            outputs = _least(tried, losses)
+            outputs = best(outputs + lengths * reach * step, metric)
         return outputs[..., 0, :]
 
-    def _metric(self, wanted: Values) -> Values:
-        """W (..., k, k), for accelerations (..., 1, k). It weighs less along them, the larger they are.
+    def metric(self, wanted: Values) -> Values:
+        """W (..., k, k), for accelerations (..., 1, k). It weighs less along a large one.
 
         So a target that can't keep up makes the same move more gently, and doesn't veer off.
         """
@@ -134,7 +146,7 @@ def _step(slopes: Values, gradient: Values, below: Values, above: Values) -> Val
 
 
 def _least(rows: Values, losses: Values) -> Values:
-    """The row (..., 1, m) of `rows` (..., r, m) with the least of `losses` (..., r), without a branch."""
+    """That one (..., 1, m) of `rows` (..., r, m), by `losses` (..., r) and without a branch."""
     xp, best, least = module_of(rows), rows[..., :1, :], losses[..., :1, None]
     for i in range(1, losses.shape[-1]):
         loss = losses[..., i : i + 1, None]

@@ -39,6 +39,10 @@ class Conversion(Saveable, kind="Conversion"):
         gain = np.where(foreign, target.reach / (source.reach + abs(source.middle - middle)), 1)
         return cls(foreign * (target.middle - gain * middle), np.diag(gain))
 
+    @property
+    def is_identity(self) -> bool:
+        return np.array_equal(self.gain, np.eye(len(self.gain))) and not self.offset.any()
+
     def refitted(self, labels: Labels) -> Self:
         """A copy, with each action fitted anew whose sign or size the labels flatly contradict.
 
@@ -65,4 +69,6 @@ class Conversion(Saveable, kind="Conversion"):
 
     def __call__(self, source_actions: Values) -> Values:
         """(..., mₛ) to (..., m)."""
-        return like(source_actions, self.offset) + source_actions @ like(source_actions, self.gain).T
+        return (
+            like(source_actions, self.offset) + source_actions @ like(source_actions, self.gain).T
+        )

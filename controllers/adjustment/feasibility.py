@@ -73,7 +73,7 @@ class Feasibility(Saveable, kind="Feasibility"):
         allowed = max(SLACK, SIGMAS * unexplained) * np.maximum(size, len(wanted.T) ** 0.5)
 
         def attempt(low: Array, high: Array) -> tuple[Array, np.ndarray]:
-            found = allocation.solve(states, outputs, policy.conversion(outputs), low, high, 12)
+            found = allocation.solve(states, outputs, policy.conversion(outputs), low, high, 3)
             miss = accelerations(allocation.target, states, found) - wanted
             return found, np.linalg.norm(miss * allocation.weights, axis=1) > allowed
 

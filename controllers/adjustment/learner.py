@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,13 @@ from controllers.adjustment.closed_loop import CHANCE, in_tube, no_worse, tracki
 from controllers.adjustment.conversion import Conversion
 from controllers.adjustment.feasibility import POOR, Feasibility
 from controllers.adjustment.labels import Labels
-from controllers.adjustment.models import fit_forward, fit_inverse, unexplained_share, unidentified
+from controllers.adjustment.models import (
+    before_tumbling,
+    fit_forward,
+    fit_inverse,
+    unexplained_share,
+    unidentified,
+)
 from controllers.adjustment.policy import AdjustedPolicy, Correction
 from controllers.adjustment.reference import ReferenceModel
 from controllers.adjustment.search import CostSearch
@@ -27,6 +33,7 @@ from mbrl.learner.state_learner import StateLearner
 from mbrl.models.base import Regressor
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.inverse import InverseDynamics, transitions
+from mbrl.models.response import Response
 from mbrl.models.selection.excitation import check_excitation
 from mbrl.policies.base import Policy
 from mbrl.policies.function import FunctionPolicy
@@ -132,12 +139,23 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             return self._guarded(FunctionPolicy(self.spec, None), probe, guided=False)
         return self._guarded(policy, noise)
 
+    def _responses(self, names: Collection[str]) -> dict[str, Response]:
+        """A body's motors push together, so only a model shows each: at first, the source's."""
+        found, known = super()._responses(names), {}
+        if self._reference and self._forward:
+            known = self._forward.fitted.responses
+        elif self._reference and names and self._guess().is_identity:
+            known = self._reference.responses(self.source, self.spec)
+        return found | {name: known[name] for name in names if name in known}
+
     def _probe_size(self) -> float:
         """Of the noise that runs alone in the first trial, or 0 if the source policy may run.
 
         A source that heads for a state limit gives the brake no time to learn which way to push.
         The noise pushes no harder than the source. A plant that bears a load can't be let go.
         """
+        if self.spec.body:  # it may fall if it is let go
+            return 0.0
         spec, (_, sent, _) = self.spec, transitions(self.source.episodes)
         pushes = self._guess()(torch.tensor(sent)).numpy() - spec.actuators.resting_action
         path = spec.in_turn(self.source.episodes[0].observations)
@@ -182,6 +200,7 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
     def _improve(self, rng: np.random.Generator) -> None:
         spec, episodes = self.spec, as_episodes(self.episodes, self.spec)
         self._check_source(episodes[-1])
+        episodes = [before_tumbling(spec, episode) for episode in episodes]
         states, actions, _ = transitions(episodes)
         try:
             check_excitation(spec, states, actions, "Add an episode run with `learner.explorer`.")

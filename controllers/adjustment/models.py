@@ -21,7 +21,17 @@ INDUCING = 400
 DISCREPANCY = 0.3  # the forward model is asked about the source's paths, far from its data
 CLEAR = 5.0  # an effect counts as seen when it is this many standard errors
 BATCH = 2000  # entries of Jacobians at a time, so that autograd's copies stay in the cache
+TUMBLING = 0.5  # [rad] in a step
 LEAST_VARIANCE = 1e-100  # a state that always changes alike, such as a clock, has no noise
+
+
+def before_tumbling(spec: SystemSpec, episode: Episode) -> Episode:
+    """A trial up to where a body spins out of control, faster than its readings can follow."""
+    if not spec.places:
+        return episode
+    turns = spec.dt * np.linalg.norm(episode.observations[:, spec.places.spin], axis=1)
+    end = int((turns > TUMBLING).argmax()) or len(episode)
+    return Episode(episode.observations[: end + 1], episode.actions[:end], derived=episode.derived)
 
 
 def fit_forward(

@@ -11,11 +11,14 @@ from controllers.adjustment.source import Source
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import Saveable
 from mbrl.models.dynamics import Dynamics
+from mbrl.models.mechanics.free_body.probing import rehearsals
 from mbrl.models.mechanics.free_body.terms import UP
 from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.models.mechanics.mechanism import Mechanism
+from mbrl.models.response import Response, braked_limits, channels, fit_runs
 from mbrl.policies.base import StatePolicy
 from mbrl.system.rotations import Values, like, module_of
+from mbrl.system.spec import SystemSpec
 
 EXACT = 1e-6  # the share of its sensors' variance that a filter assumes of another's estimate
 
@@ -48,6 +51,14 @@ class ReferenceModel(Saveable, kind="ReferenceModel"):
         model.fitted  # noqa: B018 (it says so if there was no fit)
         assert model.mechanism is not None
         return cls(model.mechanism.mean.compact(), model.memory.before)
+
+    def responses(self, source: Source, spec: SystemSpec) -> dict[str, Response]:
+        """How the limited states of `spec` would answer its actions, on the source's body."""
+        first = source.episodes[0]
+        start = np.pad(first.observations[0], (0, self.mechanism.form.n_states - spec.n_states))
+        runs = rehearsals(self.mechanism, spec, start, first.actions.mean(0), 0)
+        seen = [channels(spec, *run, ()) for run in zip(*runs, strict=True)]
+        return fit_runs(spec, seen, list(braked_limits(spec)))
 
     def lagged(self, outputs: Any, commands: Any) -> Any:
         """Its motors' outputs (mₛ,), a step later."""

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from casadi import SX
 
 from controllers.adjustment.policy import AdjustedPolicy
