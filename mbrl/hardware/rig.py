@@ -27,7 +27,7 @@ _TABLES = {
 }
 _BY_NAME = (
     *("actions", "velocities", "state_limits", "goal", "weights"),
-    *("columns", "units", "rollover"),
+    *("columns", "units", "rollover", "keep_out"),
 )
 
 
@@ -39,6 +39,7 @@ class Rig:
     cost: GoalCost | None
     log: dict[str, Any]
     learner: dict[str, Any]
+    urdf: Path | None = None
 
     def read_log(self, path: PathLike | Sequence[PathLike]) -> Log:
         return read_log(path, self.spec, **self.log)
@@ -60,8 +61,13 @@ def read_rig(path: PathLike) -> Rig:
         if "body" in settings:
             _check_table("[body]", settings["body"], [f.name for f in dataclasses.fields(FreeBody)])
             settings["body"] = FreeBody(**settings["body"])
+        if "urdf" in settings:
+            settings["urdf"] = _beside(Path(path), settings["urdf"])
+        for table, key in (settings, "state_limits"), *((cost, key) for key in cost):
+            if isinstance(table.get(key), dict):
+                table[key] = _dotted(table[key])
         spec = SystemSpec(**settings)
-        rig = Rig(spec, _cost(spec, cost), log, learner)
+        rig = Rig(spec, _cost(spec, cost), log, learner, settings.get("urdf"))
         _check_angle_limits(spec)
         _check_goal(spec, rig.cost)
         _check_learner(spec, learner)
@@ -70,6 +76,23 @@ def read_rig(path: PathLike) -> Rig:
         raise InputError(f"{path} isn't UTF-8 text, as TOML must be. Save it as UTF-8.") from error
     except (ValueError, TypeError) as error:
         raise InputError(f"{path}: {error}") from error
+
+
+def _beside(rig_file: Path, name: object) -> Path:
+    """A file that a rig's names. A learner's folder holds a copy, under its bare name."""
+    if not isinstance(name, str):
+        raise InputError('`urdf` takes the name of a file, like urdf = "arm.urdf".')
+    path, copy = rig_file.parent / Path(name).expanduser(), rig_file.with_name(Path(name).name)
+    return copy if copy.is_file() and not path.is_file() else path
+
+
+def _dotted(table: dict[str, Any]) -> dict[str, Any]:
+    """TOML takes tool.position, without quotes, for a table within a table."""
+    flat = {}
+    for key, value in table.items():
+        inner = _dotted(value) if isinstance(value, dict) else None
+        flat |= {f"{key}.{name}": inner[name] for name in inner} if inner else {key: value}
+    return flat
 
 
 def _check_table(what: str, table: object, keys: Collection[str]) -> None:
@@ -130,7 +153,7 @@ def _check_state(spec: SystemSpec, what: str, values: dict[str, float]) -> None:
     turning = [name for name, (low, high) in limits.items() if 2 * math.pi <= high - low < math.inf]
     _check_angles(spec, what, {name: values[name] for name in values if name not in turning})
     state = np.array([values.get(name, 0.0) for name in spec.states])
-    if broken := dataclasses.replace(spec, state_limits=limits).broken_limit(state):
+    if broken := dataclasses.replace(spec, state_limits=limits, keep_out={}).broken_limit(state):
         raise InputError(f"The {what} is out of bounds: {broken}. Change the one or the other.")
 
 

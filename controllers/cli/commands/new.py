@@ -29,6 +29,8 @@ def new(
         raise InputError(f"{out} already holds files. Choose another --out.")
     folder = RigFolder(output_folder(context, out, "rig"))
     folder.rig_file.write_bytes(spec.read_bytes())
+    if rig.urdf:
+        (folder.path / rig.urdf.name).write_bytes(rig.urdf.read_bytes())
     folder.save(learner, "new")
     folder.keep(folder.next_file, "trial-1")
     print(folder.advice(learner))
