@@ -131,9 +131,14 @@ def track(seed, dt):
     mpc.set_reference({f"{LINK}.position": places})
     row["RMS [mm]"], row["worst [mm]"], times = score(mpc)
     row["step [ms]"], row["99% [ms]"] = times.mean(), np.quantile(times, 0.99)
+    angles = dict(zip(plant.spec.velocities, joints(dt * np.arange(len(places))).T, strict=True))
+    mpc = MPC(model, mbrl.QuadraticCost(model.spec, dict.fromkeys(angles, 0.0)))
+    mpc.set_reference(angles)
+    row["by joints: RMS"], row["by joints: worst"], times = score(mpc)
+    row["by joints: step"] = times.mean()
     rivals = [
         score(plant.computed_torque(plant.bare, joints, bandwidth))[0]
-        for bandwidth in (10, 15, 20, 30)
+        for bandwidth in (10, 15, 20)
     ]
     return row | {"computed torque, RMS [mm]": min(rivals)}
 

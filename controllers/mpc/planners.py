@@ -37,7 +37,7 @@ class Local(Planner):
     def __init__(self, seed: int) -> None: ...
 
     def __call__(self, task: Task) -> Result:
-        return task.refine(task.guess, COLD if task.fresh else WARM)
+        return task.refine(task.guess, COLD if task.fresh else WARM, tracking=not task.fresh)
 
 
 class Sampling(Planner):

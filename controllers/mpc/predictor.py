@@ -43,7 +43,8 @@ class Predictor:
         self._model, self._repeats = (coarse, 1) if coarse else (model, stride)
         transition = self._model.transition()
         self._step, actuators = MeanStep(transition), model.spec.actuators
-        self.origin = np.append(self.fit.origin, actuators.middle)
+        middle = model.memory.space.normalised(self.fit.origin)  # a mean of quaternions is shorter
+        self.origin = np.append(middle, actuators.middle)
         self.scale = np.append(self.fit.scale, actuators.reach)
         self.space = transition.space
         self.enter = self.carried = model.memory.shift()[1]

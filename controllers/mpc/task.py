@@ -38,12 +38,12 @@ class Task:
             costs[..., -1] += self.terminal.values(paths)
         return costs
 
-    def refine(self, path: Array, iterations: int) -> Result:
-        """The nearest minimum to `path`, by SQP."""
+    def refine(self, path: Array, iterations: int, *, tracking: bool = False) -> Result:
+        """The nearest minimum to `path`, by SQP. While `tracking`, `path` is the last plan."""
         model = self.predictor
         parts = self._step, self._expand, model.scale, self.constraints, self._glance
         problem = PathProblem(model.size, *parts)
-        tolerance = ARM_TOLERANCE if model.is_arm and not self.fresh else TOLERANCE
+        tolerance = ARM_TOLERANCE if model.is_arm and tracking else TOLERANCE
         solver = SQP(iterations, tolerance, self.deadline)
         return solver.minimize(problem, path.ravel(), self.limits.bounds(self.last_action))
 

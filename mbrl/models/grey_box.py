@@ -20,7 +20,7 @@ from mbrl.models.mechanics.posterior import MechanismPosterior
 from mbrl.models.mechanics.step import MechanismStep
 from mbrl.models.open_loop import open_loop
 from mbrl.models.outliers import robust_sd
-from mbrl.models.response import channels, fit_responses, fit_runs, watched_outputs
+from mbrl.models.response import channels, fit_responses, fit_runs
 from mbrl.models.selection.mechanism import MechanismFit
 from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode
@@ -69,7 +69,7 @@ class GreyBox(FittedModel, kind="GreyBox"):
             Episode(*pair, derived=memory.derived)
             for pair in zip(steps.paths, steps.sent, strict=True)
         ]
-        responses = fit_responses(spec, episodes, names := [*spec.states, *watched_outputs(spec)])
+        responses = fit_responses(spec, episodes, names := [*spec.states, *(spec.outputs if spec.body else ())])
         if spec.body:  # motors that push together hardly show one by one, but the model knows
             runs = rehearsals(fit.posterior.mean, spec, x[0], actions.mean(0), fit.posterior.delay)
             seen = (channels(spec, *run, ()) for run in zip(*runs, strict=True))
@@ -124,8 +124,8 @@ class GreyBox(FittedModel, kind="GreyBox"):
     def epistemic_sd(self, rows: Array) -> Array:
         step, n = self._mean_step, self.spec.n_states
         x, outputs, commands = step.split(rows.reshape(-1, rows.shape[-1]))
-        variance = self.mechanism.variance(np.c_[x, outputs], commands)[:, :n]
-        if isinstance(self.residual, Uncertain):
+        variance = self.mechanism.variance(np.hstack([x, outputs]), commands)[:, :n]
+        if self.residual is not None and isinstance(self.residual, Uncertain):
             inputs = torch.tensor(step.residual_space.features(np.c_[x, commands]))
             variance += self.residual.variance(inputs).numpy() @ step.residual_effect[:n].T ** 2
         return np.sqrt(variance).reshape(*rows.shape[:-1], n)

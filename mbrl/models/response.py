@@ -18,7 +18,6 @@ import numpy as np
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.system.episode import Episode
-from mbrl.system.outputs import NUDGE
 from mbrl.system.spec import SystemSpec
 
 BLOCKS = 1, 2, 4, 8, 16, 32, 64  # [steps]
@@ -158,6 +157,8 @@ def fit_runs(
     fits = {
         name: Response.fit([run[name] for run in runs], spec.dt, inertial=name in positions)
         for name in names
+        # Which way a motor moves a link depends on the pose, so one response would soon be wrong.
+        if not (spec.tree and name in spec.outputs)
     }
     return {name: response for name, response in fits.items() if response is not None}
 
@@ -168,15 +169,8 @@ def channels(
     """Each state's and each output's run, from states (T + 1, n) and actions (T, m)."""
     columns = dict(zip(spec.states, states.T, strict=True))
     rates = {p: columns[v] for p, v in spec.velocities.items() if v not in derived}
-    outputs = {name: spec.outputs[name] for name in watched_outputs(spec)}
-    columns |= {name: output.function(states)[:, 0] for name, output in outputs.items()}
-    if spec.tree and not derived:
-        ahead = states.copy()
-        ahead[:, spec.index(spec.velocities)] += (
-            NUDGE * states[:, spec.index(spec.velocities.values())]
-        )
-        for name, (function, space, _) in outputs.items():
-            rates[name] = space.difference(function(ahead), columns[name][:, None])[:, 0] / NUDGE
+    for name in spec.outputs if spec.body else spec.outputs.keys() & spec.state_limits:
+        columns[name] = spec.outputs[name].function(states)[:, 0]
     if body := spec.body:
         rates |= {
             "roll": columns[body.angular_velocity[0]],
@@ -188,11 +182,6 @@ def channels(
                 for p, v in zip(body.position[::-1], body.velocity[::-1], strict=False)
             }
     return {name: Channel(values, rates.get(name), actions) for name, values in columns.items()}
-
-
-def watched_outputs(spec: SystemSpec) -> list[str]:
-    """Those whose response is fitted: all of a body's, and of an arm's many the limited ones."""
-    return [name for name in spec.outputs if spec.body or name in spec.state_limits]
 
 
 def braked_limits(spec: SystemSpec) -> dict[str, tuple[float, float]]:

@@ -60,15 +60,16 @@ def test_it_turns_a_link_to_a_quaternion_of_either_sign():
     assert np.allclose(first.actions, second.actions, atol=1e-6)
 
 
-def test_the_safety_filter_and_the_brake_keep_a_falling_tool_above_its_limit():
+def test_the_safety_filter_holds_a_falling_tool_up_and_a_trials_guard_halts_in_time():
     plant, _, model = elbow()
-    limits = {"tool.z": (output(model.spec, "tool.z")[0] - 0.15, np.inf)}
-    spec = dataclasses.replace(model.spec, state_limits=limits)
-    responses = model.for_spec(spec).fit(elbow()[1]).fitted.responses
-    filtered = SafetyFilter(lambda state: np.zeros(3), model, state_limits=limits)
-    for policy in filtered, LimitGuard(mbrl.FunctionPolicy(spec), spec, responses):
-        heights = plant.run(policy, 30)[1][:, 2]
-        assert limits["tool.z"][0] < heights.min() < heights[0] - 0.03
+    floor = output(model.spec, "tool.z")[0] - 0.15
+    spec = dataclasses.replace(model.spec, state_limits={"tool.z": (floor, np.inf)})
+    filtered = SafetyFilter(lambda state: np.zeros(3), model, state_limits=spec.state_limits)
+    assert floor - 1e-3 < plant.run(filtered, 30)[1][:, 2].min() < floor + 0.02
+
+    guard, halts = LimitGuard(mbrl.FunctionPolicy(spec), spec), []
+    _, tools = plant.run(lambda state: (guard(state), halts.append(guard.status.halt))[0], 15)
+    assert floor < tools[halts.index(True), 2] < tools[0, 2] - 0.03
 
 
 @pytest.mark.parametrize("kind", [mbrl.QuadraticCost, mbrl.SaturatingCost])

@@ -1,5 +1,7 @@
 import dataclasses
+from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,8 @@ from mbrl.models.mechanics.arm.proposal import bare_arm
 from mbrl.models.mechanics.equations import imbalance
 from mbrl.models.mechanics.mechanism import Mechanism
 from mbrl.models.open_loop import open_loop
-from tests.arms import ELBOW, JOINTS, Elbow, elbow, skewed, spec_for, written
+from mbrl.symbolic import dynamics_function
+from tests.arms import HOME, ELBOW, JOINTS, Elbow, elbow, skewed, spec_for, written
 
 MOVING = ["j1", "j2", "j4", "j6", "j7"]
 
@@ -149,3 +152,43 @@ def test_what_the_urdf_cannot_predict_is_named():
         mbrl.Dynamics(spec_for(JOINTS), mbrl.LinearRegressor(), urdf=written(ELBOW))
     with pytest.raises(mbrl.InputError, match="'bend' moves no mass"):
         mbrl.Dynamics(spec_for(JOINTS), urdf=written(ELBOW.replace("inertial>", "other>")))
+
+
+def test_a_joint_that_never_moved_keeps_its_inertia_and_gets_the_friction_that_held_it():
+    rig = Elbow()
+    rig.robot.set_friction([5, 0.1, 0.1], 0.3)
+    terms = found(mbrl.Dynamics(spec_for(JOINTS), urdf=written(ELBOW)).fit(rig.wiggle()))
+    assert terms["payload"] == pytest.approx(0.8, rel=0.05)
+    assert terms.get("pan: rotor inertia", 0) < 0.05
+    assert 1 < terms["pan: dry friction"] < 5
+
+
+def test_a_cart_pole_has_a_slide_and_a_joint_without_a_motor():
+    env = gym.make("mbrl/BulletCartPoleSwingUp-v0")
+    spec, rng = mbrl.spec_of(env), np.random.default_rng(0)
+    first, second = (mbrl.run_episode(env, lambda _: rng.uniform(-8, 8, 1), seed=i) for i in (0, 1))
+    urdf = Path(mbrl.__file__).parent / "envs/bullet/cart_pole.urdf"
+    assert mbrl.Dynamics(spec, urdf=urdf).fit(first).error(second) < 0.15
+
+
+def test_the_report_and_the_symbolic_step_serve_it():
+    plant, episode, model = elbow()
+    report = mbrl.ModelReport(model, [episode], [plant.wiggle(60, 0.5, seed=1)])
+    assert "predicts well" in report.verdict[0]
+    assert "payload" in str(report.parameters)
+    state, action = model.estimate(episode)[50], episode.actions[50]
+    after = dynamics_function(model)(state, action).full().ravel()
+    assert after[:6] == pytest.approx(model.step(state, action).mean, abs=1e-9)
+
+
+def test_adjustment_moves_a_controller_to_the_arm_with_a_payload():
+    (target, _, model), source = elbow(), Elbow(payload=0, delay=0)
+
+    def hold(state):
+        return [20, 40, 15] * (HOME + 0.3 - state[:3]) - [2, 4, 1] * state[3:] + source.weight(state[:3])
+
+    learner = controllers.PolicyAdjustment(model.spec, hold, [source.run(hold, 60)[0]])
+    learner.add(target.run(learner.explorer, 60)[0])
+    learner.improve()
+    before, after = (target.run(p, 60)[0].observations[-1, :3] for p in (hold, learner.policy))
+    assert abs(after - HOME - 0.3).max() < 0.2 * abs(before - HOME - 0.3).max()
