@@ -14,7 +14,7 @@ nav:
   - tutorial.md
   - choosing.md
   - Methods: [pilco.md, mpc.md, adjustment.md, servoing.md]
-  - Kinds of robot: [contacts.md, bodies.md]
+  - Kinds of robot: [contacts.md, arms.md, bodies.md]
   - On a robot: [real-robots.md, safety.md, logs.md, models.md, export.md]
   - Going further: [studies.md, extending.md, architecture.md]
   - Reference: [benchmarks.md, file-format.md, api.md]

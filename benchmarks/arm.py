@@ -137,8 +137,7 @@ def track(seed, dt):
     row["by joints: RMS"], row["by joints: worst"], times = score(mpc)
     row["by joints: step"] = times.mean()
     rivals = [
-        score(plant.computed_torque(plant.bare, joints, bandwidth))[0]
-        for bandwidth in (10, 15, 20)
+        score(plant.computed_torque(plant.bare, joints, bandwidth))[0] for bandwidth in (10, 15, 20)
     ]
     return row | {"computed torque, RMS [mm]": min(rivals)}
 

@@ -116,7 +116,7 @@ class Targets:
         self._asked = asked if settled else None
 
     def _goals(
-        self, cost: GoalCost, reference: Mapping[str, Array], times: Array, named: np.ndarray
+        self, cost: GoalCost, reference: Mapping[str, Array], times: np.ndarray, named: np.ndarray
     ) -> Array:
         """(stages, n + m), where velocities that aren't `named` follow the reference."""
         spec, n = self._spec, self._spec.n_states

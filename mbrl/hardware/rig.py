@@ -88,7 +88,7 @@ def _beside(rig_file: Path, name: object) -> Path:
 
 def _dotted(table: dict[str, Any]) -> dict[str, Any]:
     """TOML takes tool.position, without quotes, for a table within a table."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         inner = _dotted(value) if isinstance(value, dict) else None
         flat |= {f"{key}.{name}": inner[name] for name in inner} if inner else {key: value}

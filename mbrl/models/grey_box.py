@@ -69,7 +69,9 @@ class GreyBox(FittedModel, kind="GreyBox"):
             Episode(*pair, derived=memory.derived)
             for pair in zip(steps.paths, steps.sent, strict=True)
         ]
-        responses = fit_responses(spec, episodes, names := [*spec.states, *(spec.outputs if spec.body else ())])
+        responses = fit_responses(
+            spec, episodes, names := [*spec.states, *(spec.outputs if spec.body else ())]
+        )
         if spec.body:  # motors that push together hardly show one by one, but the model knows
             runs = rehearsals(fit.posterior.mean, spec, x[0], actions.mean(0), fit.posterior.delay)
             seen = (channels(spec, *run, ()) for run in zip(*runs, strict=True))

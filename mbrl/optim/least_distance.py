@@ -50,4 +50,4 @@ def _dual(matrix: Array, softness: Array, sides: np.ndarray, gain: Array, needs:
         raise NumericalError(f"the constraints can't be solved ({error})") from error
     if residual < 1e-10:
         raise NumericalError("the hard constraints contradict each other")
-    return np.bincount(rows, weights * gains / residual**2, k)
+    return np.bincount(rows, weights * gains, k) / residual**2

@@ -126,7 +126,8 @@ class SystemSpec(Saveable, kind="SystemSpec"):
         "orientation".
         """
         outputs = self.places.outputs() if self.places else {}
-        if tree := self.tree:
+        tree: Tree | None = self.tree
+        if tree:
             places = np.take(self.index(self.velocities), tree.columns).tolist()
             outputs |= tree.outputs(places)
             for name, sphere in self.keep_out.items():

@@ -108,7 +108,7 @@ class Tree(Saveable, kind="Tree"):
         def orientation(link: int, states: Any) -> Any:
             return self.orientation(link, states[..., places])
 
-        found = {}
+        found: dict[str, Output] = {}
         for link in np.flatnonzero(self.carriers >= 0).tolist():
             own = {"position": Output(partial(position, link, slice(3)), StateSpace(3), places)}
             for i, axis in enumerate("xyz"):

@@ -161,10 +161,10 @@ def _chosen(joints: dict[str, Element], positions: Sequence[str]) -> list[str]:
             f"`velocities` has {len(positions)} positions. Give one for each, or name them after "
             "their joints: the other joints are then held at zero."
         )
-    for position, name, joint in zip(positions, named, chosen, strict=True):
-        if name not in (None, joint):
+    for position, meant, place in zip(positions, named, chosen, strict=True):
+        if meant not in (None, place):
             raise InputError(
-                f"{position!r} is named after joint {name!r}, but stands in the place of {joint!r}."
+                f"{position!r} is named after joint {meant!r}, but stands in the place of {place!r}."
                 " Name all positions after their joints, or put `velocities` in the joints' order."
             )
     if not 0 < len(chosen) <= MOST_JOINTS:

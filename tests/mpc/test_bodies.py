@@ -24,7 +24,13 @@ def fly(policy, steps, start=START, signs=(1,)):
     env = quadrotor()[0]
     path = [env.reset(options={"motion": start})[0]]
     for t in range(steps):
-        path.append(env.step(policy(path[-1] * np.where(np.isin(range(13), [3, 4, 5, 6]), signs[t % len(signs)], 1)))[0])
+        path.append(
+            env.step(
+                policy(
+                    path[-1] * np.where(np.isin(range(13), [3, 4, 5, 6]), signs[t % len(signs)], 1)
+                )
+            )[0]
+        )
     return np.array(path)
 
 
@@ -62,9 +68,14 @@ def test_it_follows_a_reference_of_attitudes_past_a_half_turn():
 
 def test_a_limit_on_the_tilt_holds_under_a_goal_for_the_heading_and_in_the_filter():
     env, model = quadrotor()
-    cost, limits = mbrl.QuadraticCost(model.spec, {"x": 1, "y": 0, "z": 0, "heading": 1}), {"tilt": (0, 0.3)}
+    cost, limits = (
+        mbrl.QuadraticCost(model.spec, {"x": 1, "y": 0, "z": 0, "heading": 1}),
+        {"tilt": (0, 0.3)},
+    )
     path = fly(MPC(model, cost, state_limits=limits), 100)
     assert 0.2 < rotations.tilt(path[:, 3:7]).max() < 0.3
     assert cost(path[-1]) < 0.1**2
-    lopsided = SafetyFilter(lambda _: env.idle + np.array([0.02, 0, 0, 0.02]), model, state_limits=limits)
+    lopsided = SafetyFilter(
+        lambda _: env.idle + np.array([0.02, 0, 0, 0.02]), model, state_limits=limits
+    )
     assert 0.15 < rotations.tilt(fly(lopsided, 30)[:, 3:7]).max() < 0.3

@@ -26,3 +26,9 @@ def test_safe_learning():
     left = run_example("safe_learning")
     assert left["furthest"] <= left["RAIL"]
     assert np.cos(left["result"].observations[-20:, 2]).max() < -0.98
+
+
+def test_arm_from_urdf():
+    left = run_example("arm_from_urdf")
+    assert 0 < left["clearance"].min() < 0.03
+    assert left["reached"][-1] == pytest.approx(left["wanted"][-1], abs=2e-3)

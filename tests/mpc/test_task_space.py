@@ -86,7 +86,9 @@ def test_the_terms_have_the_costs_value_and_its_gradient_near_a_half_turn_too(ki
     state, nudges = torch.tensor(REST, requires_grad=True), 1e-6 * np.eye(6)
     (exact,) = torch.autograd.grad(cost(state), state)
     assert value == pytest.approx(cost(REST))
-    assert exact.numpy() == pytest.approx((cost(REST + nudges) - cost(REST - nudges)) / 2e-6, abs=1e-6)
+    assert exact.numpy() == pytest.approx(
+        (cost(REST + nudges) - cost(REST - nudges)) / 2e-6, abs=1e-6
+    )
     assert gradients[0, :6] == pytest.approx(exact.numpy(), abs=1e-4)
 
 

@@ -39,14 +39,19 @@ def test_every_link_is_where_pybullet_has_it_in_numpy_and_in_torch():
             )
             assert position == pytest.approx(place, abs=1e-6)  # PyBullet's are single floats
             assert abs(np.roll(attitude, -1) @ turn) == pytest.approx(1, abs=1e-6)
-            assert np.cos(tilt) == pytest.approx(Rotation.from_quat(turn).as_matrix()[2, 2], abs=1e-6)
+            assert np.cos(tilt) == pytest.approx(
+                Rotation.from_quat(turn).as_matrix()[2, 2], abs=1e-6
+            )
 
 
 def test_a_spheres_distance_is_to_the_lines_between_the_joints():
     spheres = {"post": {"centre": (0.2, 0.3, 0.3), "radius": 0.1}}
     spheres["far"] = spheres["post"] | {"links": "tool"}
     spec = spec_for(JOINTS, urdf=written(ELBOW), keep_out=spheres)
-    for state in (np.zeros(6), torch.zeros(6).double()):  # stretched out along x, at a height of 0.3
+    for state in (
+        np.zeros(6),
+        torch.zeros(6).double(),
+    ):  # stretched out along x, at a height of 0.3
         assert np.asarray(spec.limited(state)) == pytest.approx([0.2, np.hypot(0.55, 0.3) - 0.1])
     assert "post.distance = -0.1" in spec.broken_limit(np.r_[np.arctan2(3, 2), np.zeros(5)])
 

@@ -34,6 +34,7 @@ from mbrl.system.memory import Memory
 LEAST_STEPS = 8  # for each state: on fewer, the coefficients could fit any plant
 SLIGHT = 0.05  # a residual isn't tried for errors below this share of the usual acceleration
 HELPS = np.log(0.9)  # the log of the held-out error with a residual, over that without
+HELPS_AN_ARM = np.log(0.7)  # it mostly learns where joints stuck, and slows every plan
 # The data shows the model's error only where it has been, so the filter assumes this share or more.
 LEAST_DISTURBANCE = 0.05
 WORTH_FILTERING = 0.25  # the share of a measured velocity's variance that a filter may leave
@@ -91,7 +92,9 @@ class MechanismFit:
         report("Fitting what the mechanism misses")
         both = replace(plain, residual=plain._fit_residual(regressor))
         vars(both).update(states=plain.states, _held_out_means=plain._held_out_means)
-        return both if log_error_ratio(both, plain) < HELPS else plain
+        return (
+            both if log_error_ratio(both, plain) < (HELPS_AN_ARM if spec.tree else HELPS) else plain
+        )
 
     @classmethod
     def attempt(cls, steps: Transitions, regressor: Bayesian | None) -> Self | None:

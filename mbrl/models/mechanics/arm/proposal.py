@@ -178,7 +178,14 @@ def _prior(terms: Links, weak: WeakForm, mean: Array, doubt: float) -> tuple[Pri
         if leaf:
             price[own], weights[own] = ALWAYS, 0.3 * np.eye(4)[TRIANGLE]
     positive = np.isin(np.arange(layout.size), [*motors.flat, *places.shared.flat])
-    return Prior(mean, basis, price, positive, np.zeros(layout.size, bool), basis.any(1)), weights
+    return Prior(
+        mean,
+        basis,
+        price,
+        positive,
+        np.zeros(layout.size, bool),
+        np.count_nonzero(basis, axis=1) > 0,
+    ), weights
 
 
 def _factor(inertia: Array) -> Array:

@@ -62,7 +62,7 @@ def regress(
     form, terms, layout = weak.form, weak.form.terms, Layout.of(weak.form)
     assert isinstance(terms, Links) and weak.counts is not None
     motors = terms.places(form).gains[: len(layout.lag)]
-    driven, moved = terms.inputs[: len(motors), 0], weak.counts.any(0)
+    driven, moved = terms.inputs[: len(motors), 0], np.count_nonzero(weak.counts, axis=0) > 0
     live = prior.core.copy()
     live[motors] = gains
     together = np.isin(np.flatnonzero(live), motors[moved[driven]])
