@@ -126,8 +126,7 @@ class SystemSpec(Saveable, kind="SystemSpec"):
         "orientation".
         """
         outputs = self.places.outputs() if self.places else {}
-        tree: Tree | None = self.tree
-        if tree:
+        if tree := self.tree:
             places = np.take(self.index(self.velocities), tree.columns).tolist()
             outputs |= tree.outputs(places)
             for name, sphere in self.keep_out.items():
@@ -232,7 +231,7 @@ class SystemSpec(Saveable, kind="SystemSpec"):
 
         Angles are in the turn of their limits, and a quaternion has a positive scalar.
         """
-        columns = (self.limited_output(name).function(states) for name in self.state_limits)
+        columns: list[Any] = [self.limited_output(n).function(states) for n in self.state_limits]
         return module_of(states).concatenate([states[..., :0], *columns], -1)
 
     def limited_output(self, name: str) -> Output:

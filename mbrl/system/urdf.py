@@ -164,7 +164,7 @@ def _chosen(joints: dict[str, Element], positions: Sequence[str]) -> list[str]:
     for position, meant, place in zip(positions, named, chosen, strict=True):
         if meant not in (None, place):
             raise InputError(
-                f"{position!r} is named after joint {meant!r}, but stands in the place of {place!r}."
+                f"{position!r} is named after joint {meant!r}, but stands in place of {place!r}."
                 " Name all positions after their joints, or put `velocities` in the joints' order."
             )
     if not 0 < len(chosen) <= MOST_JOINTS:

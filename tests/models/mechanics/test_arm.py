@@ -1,5 +1,4 @@
 import dataclasses
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -16,7 +15,7 @@ from mbrl.models.mechanics.equations import imbalance
 from mbrl.models.mechanics.mechanism import Mechanism
 from mbrl.models.open_loop import open_loop
 from mbrl.symbolic import dynamics_function
-from tests.arms import ELBOW, HOME, JOINTS, Elbow, elbow, skewed, spec_for, written
+from tests.arms import ELBOW, HOME, JOINTS, Elbow, elbow, joint, link, skewed, spec_for, written
 
 MOVING = ["j1", "j2", "j4", "j6", "j7"]
 
@@ -167,10 +166,16 @@ def test_a_cart_pole_has_a_slide_and_a_joint_without_a_motor():
     env = gym.make("mbrl/BulletCartPoleSwingUp-v0")
     spec, rng = mbrl.spec_of(env), np.random.default_rng(0)
     first, second = (mbrl.run_episode(env, lambda _: rng.uniform(-8, 8, 1), seed=i) for i in (0, 1))
-    urdf = Path(mbrl.__file__).parent / "envs/bullet/cart_pole.urdf"
-    # That file's masses are placeholders, so the general mechanism is the one to match.
-    own, general = (mbrl.Dynamics(spec, urdf=path).fit(first) for path in (urdf, None))
-    assert own.error(second) < 1.3 * general.error(second)
+    rough = (  # the cart and the pole each weigh 0.5 kg, and the pole is 0.5 m long
+        link("rail", 1, [1] * 3)
+        + link("cart", 0.7, [0.01] * 3)
+        + link("pole", 0.4, [0.015, 0.015, 1e-4], (0, 0, -0.35))
+        + joint("slide", "prismatic", "rail", "cart", (0, 0, 0), (1, 0, 0))
+        + joint("hinge", "continuous", "cart", "pole", (0, 0, 0), (0, -1, 0))
+    )
+    model = mbrl.Dynamics(spec, urdf=written(f"<robot>{rough}</robot>")).fit(first)
+    assert "x: gain of force" in found(model)
+    assert model.error(second) < 0.15
 
 
 def test_the_report_and_the_symbolic_step_serve_it():
