@@ -76,7 +76,7 @@ class DistanceFit:
         def error(gaps: list[Gap]) -> float:
             if not gaps:
                 return 1.0
-            return _unexplained(sum(map(squares.__getitem__, gaps)), steps, effort)
+            return _unexplained(np.sum([squares[gap] for gap in gaps], 0), steps, effort)
 
         gaps = min([*starts, []], key=error)
         for _ in range(2 * MOST_GAPS):

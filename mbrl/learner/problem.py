@@ -105,7 +105,7 @@ def _goals(spec: SystemSpec, cost: Cost | None) -> list[int]:
     """The context that the cost measures a distance from. A model could only mistake its effect."""
     if not isinstance(cost, LearnedCost):
         return []
-    used = (cost.mix < 0).any(1)[: spec.n_states]
+    used = cost.mix[: spec.n_states].min(1) < 0
     if cost.dependents is not None:
         used |= cost.dependents.slopes.any(1)
     return [place for place in spec.index(spec.context) if used[place]]

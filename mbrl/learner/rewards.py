@@ -97,7 +97,7 @@ class _Rewards:
         sparse = self.flat or np.mean(own > own.max() - 0.05 * np.ptp(own)) > 0.5
         stepped = bool((abs(own - own.min() - np.ptp(own) / 2) > 0.45 * np.ptp(own)).all())
         few = (best.sum() if sparse else len(own)) < ENOUGH
-        guesses = [guess for guess in self._guesses(own.argmin()) if guess]
+        guesses = [guess for guess in self._guesses(int(own.argmin())) if guess]
         fit = DistanceFit.search(steps, guesses, [] if few else [*self._gaps(best)], self.effort)
         ties = [gap for gap in fit.gaps if gap.partner in self.context and fit.error < ROUGH]
         if ties and not sparse and (formula := self.quadratic(ties)):
@@ -175,7 +175,7 @@ class _Rewards:
         yield self.named
         if self.dependents is not None:
             offsets = np.flatnonzero(self.dependents.slopes[self.context].any(0))
-            yield [Gap(place) for place in offsets + self.spec.n_states if place in self.positions]
+            yield [Gap(place) for place in self.positions if place - self.spec.n_states in offsets]
         row, gaps = self.steps.entries[best], list[Gap]()
         pairs = itertools.product(self.positions, self.context)
         for i, j in sorted(pairs, key=lambda pair: abs(row[pair[0]] - row[pair[1]])):

@@ -41,7 +41,7 @@ class MovingGoal:
         Only the states that the cost has `weighed` (n,) must.
         """
         gaps = self.space.difference(self.rows, centre)
-        slopes = np.linalg.lstsq(gaps[:, self.places], gaps)[0]
+        slopes = np.linalg.lstsq(gaps[:, self.places], gaps)[0].astype(np.float64)
         weights = np.pad(weighed / (weighed.max() or 1), (0, gaps.shape[1] - len(weighed)))
         weights[self.places] = 0
         missed = np.square(gaps - gaps[:, self.places] @ slopes).mean(0) @ weights

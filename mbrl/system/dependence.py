@@ -34,11 +34,12 @@ def without_dependents(decoding: Decoding, seen: Sequence[Array], idle: np.ndarr
     free = ~np.isin(spec.states, [*spec.angles, *spec.velocities, *spec.velocities.values()])
     usable = np.r_[~spec.is_angle & ~idle, np.ones(2 * harmonics.shape[1], bool)] & changes.any(0)
 
-    formulas = {
-        j: (np.zeros(len(usable)), np.median(np.vstack(paths)[:, j])) for j in np.flatnonzero(idle)
+    formulas: dict[int, tuple[Array, float]] = {
+        j: (np.zeros(len(usable)), np.median(np.vstack(paths)[:, j]))
+        for j in np.flatnonzero(idle).tolist()
     }
     implied = []
-    for j in np.flatnonzero(free & ~idle & ~is_context)[::-1]:
+    for j in np.flatnonzero(free & ~idle & ~is_context)[::-1].tolist():
         others = usable & (np.arange(len(usable)) != j)
         linear = others & (np.arange(len(usable)) < n)
         weights = _sparse_fit(changes, changes[:, j], linear, ROUNDING)
@@ -65,7 +66,8 @@ def without_dependents(decoding: Decoding, seen: Sequence[Array], idle: np.ndarr
 
     entries = sorted(formulas)
     kept = [i for i in range(n) if i not in formulas or i in implied]
-    weights, offset = (np.array(part) for part in zip(*map(formulas.get, entries), strict=True))
+    weights = np.array([formulas[j][0] for j in entries])
+    offset = np.array([formulas[j][1] for j in entries])
     amplitudes = weights[:, n:].reshape(len(entries), 2, -1)
     used = amplitudes.any((0, 1))
     dependents = Dependents(

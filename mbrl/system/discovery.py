@@ -56,7 +56,7 @@ def _with_angles(raw: SystemSpec, seen: Sequence[Array], held: np.ndarray) -> De
     rows, partner = np.vstack(seen), dict[int, int]()
     fits = [
         (np.sqrt(np.mean((rows[:, a] ** 2 + rows[:, b] ** 2 - 1) ** 2)), a, b)
-        for a, b in itertools.combinations(np.flatnonzero(~held), 2)
+        for a, b in itertools.combinations(np.flatnonzero(~held).tolist(), 2)
     ]
     for off_circle, a, b in sorted(fits):
         allowed = min(ON_CIRCLE, 0.2 * np.hypot(*rows[:, [a, b]].std(0)))
@@ -97,7 +97,7 @@ def _rates(spec: SystemSpec, paths: Sequence[Array]) -> dict[tuple[int, int], fl
     """The time step that each pair (position, velocity) implies, the clearest pairs first."""
     before, after = np.vstack([x[:-1] for x in paths]), np.vstack([x[1:] for x in paths])
     changes, fits = after - before, []
-    moving = np.flatnonzero(changes.any(0)) if len(changes) > LEAST_STEPS else []
+    moving = np.flatnonzero(changes.any(0)).tolist() if len(changes) > LEAST_STEPS else []
     for v in (v for v in moving if spec.states[v] not in spec.angles):
         speeds, moves = np.column_stack([before[:, v], after[:, v]]), changes[:, moving]
         shares = np.linalg.lstsq(speeds, moves)[0]

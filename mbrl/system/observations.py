@@ -20,7 +20,7 @@ def has_parts(observation: Any) -> bool:
 
 def parts_of(observation: Any) -> dict[str, Any]:
     """The innermost values of an observation that `has_parts`, by their keys."""
-    parts = {}
+    parts: dict[str, Any] = {}
     for key, part in (
         observation.items() if isinstance(observation, Mapping) else enumerate(observation)
     ):
