@@ -26,7 +26,8 @@ from mbrl.system.rotations import Values, like, module_of
 
 TOLERANCE = 0.03  # of the usual acceleration: such a miss weighs as much as an action's whole reach
 SHORTFALL = 0.1  # and so does this share of the wanted acceleration, along it
-TRAVEL = 0.25  # the weight of v̇ beside that of ω̇: a body that loses its attitude loses its way too
+FAINTEST = 0.4  # the least size of an axis's ω̇, as a share of the usual one
+TRAVEL = 0.35  # the weight of v̇ beside ω̇'s: a body that loses its attitude loses its way too
 PLAIN_STEPS, EASED_STEPS = 3, 2  # of Gauss-Newton
 LENGTHS = np.array([1, 0.5, 0.2, 0.05])  # of its line search
 DAMPING, TINY = 0.05, 1e-9
@@ -52,7 +53,9 @@ class Allocation(Saveable, kind="Allocation"):
         assert model.mechanism is not None
         target = model.mechanism.mean.compact()
         squares = np.square(accelerations(target, *motion_in(trials, model, target))).mean(0)
-        squares[:6] = (squares[:6].reshape(2, 3).mean(1) / [1, TRAVEL**2]).repeat(3)
+        # Each axis of spin has its own size, or a brisk roll would take all from pitch and yaw.
+        squares[:3] = squares[:3].clip(min=FAINTEST**2 * squares[:3].mean())
+        squares[3:6] = squares[3:6].mean() / TRAVEL**2
         weights = np.where(squares > 0, squares, np.inf) ** -0.5
         return cls(target, model.spec.actuators, reference, weights)
 
@@ -103,15 +106,17 @@ class Allocation(Saveable, kind="Allocation"):
             errors = xp.concatenate([misses(tried, metric), (tried - prior) / reach], -1)
             return _least(tried, (errors**2).sum(-1))
 
+        outputs, other = prior, prior if present is None else present[..., None, :]
         # The eased problem is a curved valley, so the plain one leads the way to it.
-        plain, eased = self.metric(0 * wanted), self.metric(wanted)
-        outputs = best(xp.stack([converted, converted if present is None else present], -2), plain)
-        for metric in [plain] * PLAIN_STEPS * repeats + [eased] * EASED_STEPS * repeats:
-            near = misses(outputs + nudges, metric)
-            slopes = (near[..., 1:, :] - near[..., :1, :]) / like(states, sides[:, None])
-            gradient = near[..., :1, :] @ slopes.swapaxes(-1, -2) + (outputs - prior) / reach
-            step = _step(slopes, gradient, (outputs - low) / reach, (high - outputs) / reach)
-            outputs = best(outputs + lengths * reach * step, metric)
+        for ease, steps in (0, PLAIN_STEPS), (1, EASED_STEPS):
+            metric = self.metric(ease * wanted)
+            outputs = best(xp.concatenate([outputs, other], -2), metric)
+            for _ in range(steps * repeats):
+                near = misses(outputs + nudges, metric)
+                slopes = (near[..., 1:, :] - near[..., :1, :]) / like(states, sides[:, None])
+                gradient = near[..., :1, :] @ slopes.swapaxes(-1, -2) + (outputs - prior) / reach
+                step = _step(slopes, gradient, (outputs - low) / reach, (high - outputs) / reach)
+                outputs = best(outputs + lengths * reach * step, metric)
         return outputs[..., 0, :]
 
     def metric(self, wanted: Values) -> Values:

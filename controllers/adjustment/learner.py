@@ -46,6 +46,7 @@ from mbrl.system.spec import SystemSpec
 
 GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
 LATER_EXPLORATION = 0.2  # the share of it that is kept once there is an adjustment
+MOST_MOTORS = 16  # of a body, with whose number the noise grows
 NEAR_LIMIT = 0.4  # of the room between the start and a state limit
 PATIENCE = 3  # [trials] spent on looking for an action's effect
 
@@ -59,7 +60,8 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         source_policy: any callable from an observation to an action, or a Stable-Baselines3 model.
         cost: lets the policy leave the source's paths, where they are infeasible or dear.
         exploration: the noise in the first trial, as a share of half of each action's range: 0.1,
-            or 0.3 with another number of actuators. Later trials have a fifth of it.
+            or 0.3 with another number of actuators. A free body's m actions get 0.1 √m, up to 0.4.
+            Later trials have a fifth of it.
         imitation: with a cost, the price of a step far from the source's paths, as a share of the
             cost of a bad step.
         regressor: for the target's models, such as an `Ensemble`. By default they are a mechanism,
@@ -100,7 +102,9 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             raise InputError("Only a free body's adjustment takes a source_model.")
         if exploration is None:
             alike = self.source.spec.n_actions == target_spec.n_actions
-            exploration = GUIDED_EXPLORATION if alike else BLIND_EXPLORATION
+            # Feedback moves a body's motors together, and only the noise tells them apart.
+            motors = min(target_spec.n_actions, MOST_MOTORS) if target_spec.body else 1
+            exploration = GUIDED_EXPLORATION * motors**0.5 if alike else BLIND_EXPLORATION
         self.exploration = as_positive("exploration", exploration, or_zero=True)
         self.imitation = as_positive("imitation", imitation, or_zero=True)
         self.adjusted = AdjustedPolicy(Memory(target_spec), self.source, self._guess(), None)
