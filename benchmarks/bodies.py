@@ -89,7 +89,7 @@ def swimmer(bench):
     show("Success of each behaviour after five trials", table.drop(columns="setting"))
 
 
-def move(seed, folder, source_trials=5, trials=2, missions=3):
+def move(seed, folder, source_trials=5, trials=2, missions=2):
     """A row for each trial, with the shares of stages and of whole missions that are held.
 
     Trial 0 is the mission as it is.

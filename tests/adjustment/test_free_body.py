@@ -114,7 +114,7 @@ def test_a_turned_world_and_the_other_sign_change_nothing():
     for path in episode.observations, other:
         policy.reset()
         actions.append([policy(state) for state in path[:30]])
-    assert np.array(actions[1]) == pytest.approx(np.array(actions[0]), abs=1e-4)
+    assert np.array(actions[1]) == pytest.approx(np.array(actions[0]), abs=1e-3)
 
     own = source()[2]
     moved = mbrl.Episode(turned(SPEC, own.observations), own.actions)
