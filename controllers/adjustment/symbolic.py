@@ -8,7 +8,8 @@ from controllers.adjustment.policy import AdjustedPolicy
 from mbrl.core.errors import Array, InputError
 from mbrl.policies.base import Policy
 from mbrl.policies.function import FunctionPolicy
-from mbrl.symbolic.policies import Code, Decision, clip, guarded, translate
+from mbrl.symbolic.functions import clip
+from mbrl.symbolic.policies import Code, Decision, guarded, translate
 from mbrl.symbolic.registers import Registers
 from mbrl.symbolic.tracing import from_torch
 

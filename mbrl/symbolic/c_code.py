@@ -1,8 +1,9 @@
 """A policy as one C file and its header. CasADi generates the arithmetic in it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,97 +11,11 @@ from mbrl.core.errors import Array, InputError, check_names
 from mbrl.core.storage import PathLike, write_atomically
 from mbrl.policies.base import Policy
 from mbrl.policies.light import Code
+from mbrl.symbolic import c_templates as c
 from mbrl.symbolic.c_text import Generated
 from mbrl.symbolic.program import Program
+from mbrl.symbolic.registers import Caution, Register
 from mbrl.system.actuators import Actuators, SafeAction
-
-HEADER = """\
-/* A policy from mbrl-control. It is C99, needs only math.h, and allocates nothing.
- *
- * observation: {observations}
- * action:      {actions}
- * safe action: {safe}
- */
-#ifndef {NAME}_H
-#define {NAME}_H
-
-#ifdef __cplusplus
-extern "C" {{
-#endif
-
-#define {NAME}_OBSERVATIONS {n}
-#define {NAME}_ACTIONS {m}
-#define {NAME}_PERIOD {dt!r} /* [s] from one step to the next */
-
-/* What a step returns. With any but OK the action is the safe one. */
-enum {{ {codes} }};
-
-/* All that it remembers, and its working space. */
-typedef struct {{ {real} values[{size}]; }} {name}_memory;
-
-/* Call this before the first step, and before each new run. */
-void {name}_reset({name}_memory *memory);
-
-/* One control step. The action is finite and inside its limits, whatever the observation. */
-int {name}_step({name}_memory *memory, const {real} observation[{n}], {real} action[{m}]);
-
-/* If the motors got another action than the last step's, say so before the next. */
-void {name}_applied({name}_memory *memory, const {real} action[{m}]);
-{goal}
-#ifdef __cplusplus
-}}
-#endif
-
-#endif
-"""
-
-GOAL_HEADER = """
-/* Move the goals until the next reset: {goals}.
- * Outside those ranges it changes nothing, and returns 0. */
-#define {NAME}_GOALS {g}
-int {name}_set_goal({name}_memory *memory, const {real} goal[{g}]);
-"""
-
-SOURCE = """\
-/* A policy from mbrl-control: see {name}.h. The interface is at the end of this file. */
-#include "{name}.h"
-
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
-#error "Compile this file without -ffast-math, which removes the checks for NaN."
-#endif
-
-{generated.text}
-void {name}_reset({name}_memory *memory) {{
-  static const {real} first[{kept}] = {{{first}}};
-  for (int i = 0; i < {kept}; i++) memory->values[i] = first[i];
-}}
-
-int {name}_step({name}_memory *memory, const {real} observation[{n}], {real} action[{m}]) {{
-  static const {real} low[] = {{{low}}}, high[] = {{{high}}};
-  {real} code, wanted[{m}], *next = memory->values + {kept};
-  int integers[{generated.integers}];
-  const {real} *inputs[{generated.inputs}] = {{observation, memory->values}};
-  {real} *outputs[{generated.outputs}] = {{wanted, &code, next}};
-  {name}_law(inputs, outputs, integers, next + {kept}, 0);
-  for (int i = 0; i < {kept}; i++) memory->values[i] = next[i];
-  for (int i = 0; i < {m}; i++)  /* rounding must not carry it past a limit */
-    action[i] = wanted[i] < low[i] ? low[i] : wanted[i] > high[i] ? high[i] : wanted[i];
-  return (int)code;
-}}
-
-void {name}_applied({name}_memory *memory, const {real} action[{m}]) {{
-  for (int i = 0; i < {m}; i++) memory->values[{applied} + i] = action[i];
-}}
-{goal}"""
-
-GOAL_SOURCE = """
-int {name}_set_goal({name}_memory *memory, const {real} goal[{g}]) {{
-  static const {real} low[] = {{{low}}}, high[] = {{{high}}};
-  for (int i = 0; i < {g}; i++) if (!(low[i] <= goal[i] && goal[i] <= high[i])) return 0;
-  for (int i = 0; i < {g}; i++) memory->values[{start} + i] = goal[i];
-  return 1;
-}}
-"""
 
 # With its folder on the include path, a header of one of these names would hide the system's:
 # ISO C's, and the common ones that they include or that a controller's program does.
@@ -149,14 +64,8 @@ def _program(
     generated, first = Generated.of(program.law(f"{name}_law"), real), program.first
     words = {"name": name, "NAME": name.upper(), "real": real}
     words |= {"n": str(len(program.observed)), "m": str(len(actuators))}
-    goal_header = goal_source = ""
-    if (goal := program.decision.goal) is not None:
-        low, high = (_numbers(side, real) for side in zip(*goal.ranges.values(), strict=True))
-        goal_header = GOAL_HEADER.format(**words, g=len(goal.ranges), goals=_ranges(goal.ranges))
-        goal_source = GOAL_SOURCE.format(
-            **words, g=len(goal.ranges), low=low, high=high, start=program.start(goal)
-        )
-    header = HEADER.format(
+    extras = [*_extras(program, words)]
+    header = c.HEADER.format(
         **words,
         observations=", ".join(map(_comment, program.observed)),
         actions=_ranges(actuators.limits),
@@ -164,19 +73,45 @@ def _program(
         dt=policy.spec.dt,  # type: ignore[attr-defined]
         codes=", ".join(f"{name.upper()}_{code.name}" for code in Code),
         size=2 * len(first) + generated.reals,
-        goal=goal_header,
+        extras="".join(text for text, _ in extras),
     )
-    source = SOURCE.format(
+    low, high = _inwards(actuators.low, 1, real), _inwards(actuators.high, -1, real)
+    source = c.SOURCE.format(
         **words,
         generated=generated,
         first=_numbers(np.trim_zeros(first, "b") if first.any() else [0], real),
         kept=len(first),
-        low=_numbers(_inwards(actuators.low, 1, real), real),
-        high=_numbers(_inwards(actuators.high, -1, real), real),
+        low=_numbers(low, real),
+        high=_numbers(high, real),
+        safe=_numbers(safe.clip(low, high), real),
         applied=program.start(program.decision.applied),
-        goal=goal_source,
+        extras="".join(text for _, text in extras),
     )
     return header, source
+
+
+def _extras(program: Program, words: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """What only some programs add to the header and to the source."""
+
+    def both(header: str, source: str, register: Register, **more: Any) -> tuple[str, str]:
+        more |= words | {"start": program.start(register), "g": len(register.ranges)}
+        return header.format(**more), source.format(**more)
+
+    if goal := program.decision.goal:
+        low, high = (_numbers(x, words["real"]) for x in zip(*goal.ranges.values(), strict=True))
+        yield both(c.GOAL_HEADER, c.GOAL_SOURCE, goal, goals=_ranges(goal.ranges), low=low, high=high)
+    for what, width, bad, test in c.SERIES:
+        if series := program.registers.named(what):
+            steps, names = (len(series.first) - 1) // len(series.ranges), map(_comment, series.ranges)
+            own = {"what": what, "WIDTH": width, "bad": bad, "test": test, "steps": steps}
+            yield both(c.SERIES_HEADER, c.SERIES_SOURCE, series, names=", ".join(names), **own)
+            if what == "reference":
+                yield both(c.HELD_HEADER, c.HELD_SOURCE, series)
+    if wanted := program.registers.named("wanted"):
+        yield both(c.WANTED_HEADER, c.WANTED_SOURCE, wanted)
+    if warnings := program.registers.named("warnings"):
+        flags = ", ".join(f"{words['NAME']}_{flag.name} = {flag.value}" for flag in Caution)
+        yield both(c.WARNINGS_HEADER, c.WARNINGS_SOURCE, warnings, flags=flags, count=len(Caution))
 
 
 def _inwards(limits: Array, side: int, real: str) -> Array:
@@ -187,7 +122,7 @@ def _inwards(limits: Array, side: int, real: str) -> Array:
 
 def _numbers(values: Iterable[float], real: str = "double") -> str:
     suffix = "f" * (real == "float")
-    return ", ".join(f"{float(value)!r}{suffix}" for value in values)
+    return ", ".join("NAN" if np.isnan(x) else f"{float(x)!r}{suffix}" for x in values)
 
 
 def _ranges(ranges: Mapping[str, tuple[float, float]]) -> str:

@@ -18,6 +18,17 @@ _MATH = re.compile(
     r"\b(a?(?:sin|cos|tan)h?|atan2|exp|expm1|log|log1p|sqrt|pow|erf|hypot|fabs|fmin|fmax|fmod|"
     r"remainder|floor|ceil|copysign)\("
 )
+_EDITS = [
+    (r"#include <std(arg|io)\.h>\n", ""),
+    # An unfinished QP would end the whole step. As in Python, its caller judges the iterate.
+    (r"(if \(casadi_qrqp_reset\(&d\)\)) return 1;", r"\1 return 0;"),
+    (r"if \(d\.status == QP_SUCCESS\) \{;.*?return -1;\s*\}", ""),
+    # SQP's state lasts for one call, so it can be local, and two controllers can run at once.
+    (r"(struct casadi_sqpmethod_data)\* d=&\w+\[mem\];", r"\1 state, *d=&state;"),
+    (r"casadi_f\d+_checkout\(\);", "0;"),
+    (r"casadi_f\d+_release\(mid\);", ""),
+    (r"static [\w ]+ casadi_f\d+_(mem|unused_stack|ref)(_counter = -?\d|\[\w+\]);\n", ""),
+]
 FLOAT_RANGE = 1e-30, 1e30  # of constants: those beyond it only stand for "tiny" and "huge"
 
 
@@ -40,10 +51,9 @@ class Generated:
         text = _COMMENT.sub("", generator.dump())
         sizes = (re.findall(rf"\*sz_{x} = (\d+);", text)[-1] for x in ("arg", "res", "iw", "w"))
         inputs, outputs, integers, reals = (max(int(size), 1) for size in sizes)
-        text = re.sub(r"#include <std(arg|io)\.h>\n", "", _pruned(text, function.name()))
-        # An unfinished QP would end the whole step. As in Python, its caller judges the iterate.
-        text = re.sub(r"if \(casadi_qrqp_reset\(&d\)\) return 1;", "casadi_qrqp_reset(&d);", text)
-        text = re.sub(r"if \(d\.status == QP_SUCCESS\) \{;.*?return -1;\s*\}", "", text, flags=re.S)
+        for pattern, replacement in _EDITS:
+            text = re.sub(pattern, replacement, text, flags=re.S)
+        text = _pruned(text, function.name())
         return cls(in_float(text) if real == "float" else text, inputs, outputs, integers, reals)
 
 
@@ -69,11 +79,13 @@ def _pruned(text: str, entry: str) -> str:
         if match[2] not in needed:
             return ""
         head, _, body = match[0].removeprefix("static ").partition("{")
-        names = re.findall(r"(\w+)\s*(?:,|$)", match[3])
+        names = re.findall(r"[ *](\w+)\s*(?:,|$)", match[3])
         unused = (name for name in names if not re.search(rf"(?<![.>])\b{name}\b", body))
         return f"static {head}{{{''.join(f' (void){name};' for name in unused)}{body}"
 
     text = _DEFINITION.sub(tidy, text)
     uses = Counter(re.findall(r"\bcasadi_\w+", re.sub(r"#define .*", "", text)))
     text = _TABLE.sub(lambda match: match[0] * (uses[match[1]] > 1), text)
+    text = re.sub(r"#define (casadi_\w+) CASADI_PREFIX.*\n", "", text)  # all of them are static
+    text = re.sub(r"#ifdef CASADI_CODEGEN_PREFIX.*?#endif\n", "", text, flags=re.S)
     return re.sub(r"\n{3,}", "\n\n", text)

@@ -9,12 +9,10 @@ from casadi import SX
 
 from mbrl.models.mechanics.kalman import DERAILED, LONGEST_GAP, KalmanFilter
 from mbrl.models.mechanics.mechanism import Mechanism
+from mbrl.symbolic.functions import CALLED, solve
 from mbrl.symbolic.registers import Registers, is_finite
 from mbrl.symbolic.tracing import from_torch
 from mbrl.system.memory import Memory
-
-# Each becomes one C function, so that the file grows with neither the delay nor the substeps.
-CALLED = {"cse": True, "never_inline": True}
 
 
 def filtered(
@@ -47,7 +45,7 @@ def filtered(
     for i in spec.space.angles:
         mean[i] = reading[i] + casadi.remainder(mean[i] - reading[i], 2 * np.pi)
     cross = covariance[measured, :]
-    gain = _solve(cross[:, measured] + np.diag(model.sensor[measured]), cross).T
+    gain = solve(cross[:, measured] + np.diag(model.sensor[measured]), cross).T
     aligned = SX(reading)
     if attitude:
         aligned[attitude] *= 1 - 2 * (casadi.dot(reading[attitude], mean[attitude]) < 0)
@@ -95,6 +93,7 @@ class _Step:
         substep = from_torch("mechanism", brief.integrate, {"x": typical[:n], "u": typical[n:]})
         x, u = SX.sym("x", n), SX.sym("u", len(typical) - n)
         after = substep.expand()(x, u)
+        # Each is one C function, so that the file grows with neither the delay nor the substeps.
         self._plain = casadi.Function("substep", [x, u], [after], CALLED)
         self._sloped = casadi.Function("sloped", [x, u], [after, casadi.jacobian(after, x)], CALLED)
 
@@ -115,8 +114,3 @@ class _Step:
 
     def _motors(self, state: SX, command: SX) -> list[SX]:
         return casadi.vertsplit_n(self._actuate(state[self._n :], command), 2)
-
-
-def _solve(matrix: SX, right: SX) -> SX:
-    """For a positive definite matrix, by LDLᵀ, which the units of its rows don't disturb."""
-    return casadi.ldl_solve(right, *casadi.ldl(casadi.densify(matrix), False))

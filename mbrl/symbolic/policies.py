@@ -25,6 +25,7 @@ from mbrl.policies.base import Policy, StatePolicy
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.light import Code, LightPolicy
 from mbrl.policies.network import NetworkPolicy
+from mbrl.symbolic.functions import clip
 from mbrl.symbolic.kalman import filtered
 from mbrl.symbolic.registers import Register, Registers, is_finite
 from mbrl.symbolic.tracing import from_torch
@@ -115,6 +116,7 @@ def guarded(
     registers: Registers,
     safe: Array,
     act: Callable[[SX, Registers], tuple[SX, Any]],
+    applied: Register | None = None,
 ) -> Decision:
     """`StatePolicy.__call__` round `act`, from an extended state to an action and a code."""
     spec, actuators = policy.spec, policy.actuators
@@ -124,7 +126,7 @@ def guarded(
         if name not in derived:
             state[spec.states.index(name)] = observation[i]
 
-    applied, readable = registers.add(actuators.resting_action), is_finite(state)
+    applied, readable = applied or registers.add(actuators.resting_action), is_finite(state)
     if (estimator := policy.estimator) is None:
         extended = present = _remember(policy, state, derived, readable, applied.before, registers)
     elif isinstance(estimator, KalmanFilter):
@@ -142,10 +144,6 @@ def guarded(
     action = casadi.if_else(code == Code.OK, clip(wanted, actuators.low, actuators.high), safe)
     registers.write(applied, action)
     return Decision(action, code, applied)
-
-
-def clip(values: SX, low: Array, high: Array) -> SX:
-    return casadi.fmin(casadi.fmax(values, low), high)
 
 
 def _remember(

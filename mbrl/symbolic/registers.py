@@ -1,29 +1,41 @@
 """The memory of a generated program, as CasADi symbols."""
 
 from dataclasses import dataclass, field, replace
+from enum import IntFlag
 from typing import Any
 
 import casadi
 import numpy as np
-from casadi import SX
+from casadi import MX, SX
 from numpy.typing import ArrayLike
 
 from mbrl.core.errors import Array
+from mbrl.symbolic.functions import every
 from mbrl.system.actuators import Limits
 from mbrl.system.spec import SystemSpec
+
+
+class Caution(IntFlag):
+    """What a controller has to say of a step in which it still sent its own action."""
+
+    LEAVING_LIMITS = 1
+    BEYOND_DATA = 2
+    SOLVE_FAILED = 4
 
 
 @dataclass(eq=False)
 class Register:
     """A part of the memory: what it holds after a reset, before this step, and after it.
 
-    One that the caller may set has the `ranges` of what it holds, by name.
+    One that the caller may set has the `ranges` of what it holds, by name. One with a `name` has
+    a function of its own in C.
     """
 
     first: Array
     before: SX
     after: SX
     ranges: Limits
+    name: str
 
 
 @dataclass
@@ -40,10 +52,10 @@ class Registers:
     watched: list[tuple[SystemSpec, SX]] = field(default_factory=list)
     running: Any = True
 
-    def add(self, first: ArrayLike, ranges: Limits | None = None) -> Register:
+    def add(self, first: ArrayLike, ranges: Limits | None = None, name: str = "") -> Register:
         values = np.atleast_1d(np.array(first, dtype=np.float64))
         symbols = SX.sym("memory", len(values))
-        self.parts.append(Register(values, symbols, symbols, ranges or {}))
+        self.parts.append(Register(values, symbols, symbols, ranges or {}, name))
         return self.parts[-1]
 
     def write(self, register: Register, value: Any, when: Any = True) -> None:
@@ -54,9 +66,60 @@ class Registers:
         if spec.state_limits:
             self.watched.append((spec, casadi.if_else(self.running, state, np.nan)))
 
+    def named(self, name: str) -> Register | None:
+        return next((part for part in self.parts if part.name == name), None)
+
+    def warn(self, warning: Caution, when: SX) -> None:
+        """Each warning has a number in one register, which every step clears."""
+        if (register := self.named("warnings")) is None:
+            register = self.add(np.zeros(len(Caution)), name="warnings")
+            register.after = SX.zeros(len(Caution))
+        self.write(register, casadi.fmax(register.after, [x is warning for x in Caution]), when)
+
     def only_if(self, condition: SX) -> "Registers":
         return replace(self, running=casadi.logic_and(self.running, condition))
 
 
+@dataclass
+class Variable:
+    """A matrix in a `Memo`: its `value` begins as the last step's, and is kept for the next."""
+
+    value: MX
+
+    def set(self, value: MX, when: MX) -> None:
+        self.value = casadi.if_else(when, value, self.value)
+
+
+class Memo:
+    """The registers of a part of a program that works on matrices, and is one C function."""
+
+    def __init__(self, registers: Registers) -> None:
+        self._registers = registers
+        self._inputs: list[tuple[MX, SX]] = []
+        self._variables: list[tuple[Variable, Register]] = []
+
+    def read(self, value: SX) -> MX:
+        """A value of the program around it."""
+        self._inputs.append((MX.sym("given", *value.shape), casadi.densify(value)))
+        return self._inputs[-1][0]
+
+    def add(self, first: ArrayLike) -> Variable:
+        matrix = casadi.DM(first)
+        register = self._registers.add(matrix.full().ravel("F"))
+        variable = Variable(self.read(register.before.reshape(matrix.shape)))
+        self._variables.append((variable, register))
+        return variable
+
+    def run(self, name: str, *results: MX) -> list[SX]:
+        """These `results`, in the program around it, whose registers it then writes."""
+        symbols, values = zip(*self._inputs, strict=True)
+        kept = [casadi.vec(variable.value) for variable, _ in self._variables]
+        outputs = [casadi.densify(part) for part in (*results, *kept)]
+        found = casadi.Function(name, symbols, outputs, {"never_inline": True}).call(values)
+        for (_, register), value in zip(self._variables, found[len(results) :], strict=True):
+            self._registers.write(register, value)
+        return list(found[: len(results)])
+
+
 def is_finite(values: Any) -> Any:
-    return casadi.logic_all(casadi.vec(casadi.fabs(values) < np.inf))
+    return every(casadi.fabs(values) < np.inf)

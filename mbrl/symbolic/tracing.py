@@ -131,6 +131,8 @@ class _Translator(torch.fx.Interpreter):
             return _Symbolic(args[0].column, example)
         if name == "_linalg_solve_ex":  # it also returns its factors, which nothing here reads
             return [_Symbolic(_solve(*args), example[0]), *example[1:]]
+        if name == "var":
+            return _Symbolic(_variance(*args, correction=kwargs.get("correction", 1)), example)
         if name in REDUCING:
             return _Symbolic(REDUCING[name](*args), example)
         raise InputError(f"The {self.what} can't be exported: torch's `{name}` has no CasADi form.")
@@ -184,9 +186,16 @@ def _product(left: Any, right: Any) -> casadi.MX:
     count = int(np.prod(batch))
     if not inner * rows * columns:
         return casadi.MX.zeros(count * rows * columns)
-    lefts = casadi.horzsplit_n(casadi.reshape(_column(left), inner, count * rows), count)
-    rights = casadi.horzsplit_n(casadi.reshape(_column(right), columns, count * inner), count)
-    return casadi.vertcat(*(casadi.vec(b @ a) for a, b in zip(lefts, rights, strict=True)))
+
+    def factors(value: Any, height: int) -> list[Any]:
+        if isinstance(value, _Symbolic):
+            return list(casadi.horzsplit_n(casadi.reshape(value.column, height, -1), count))
+        # A constant's zeros, such as half of a triangular factor, cost neither time nor code.
+        matrices = value.double().numpy(force=True).reshape(count, -1, height)
+        return [casadi.sparsify(casadi.DM(matrix.T)) for matrix in matrices]
+
+    pairs = zip(factors(left, inner), factors(right, columns), strict=True)
+    return casadi.vertcat(*(casadi.vec(casadi.densify(b @ a)) for a, b in pairs))
 
 
 def _groups(value: _Symbolic, dims: Any) -> Tensor:
@@ -225,6 +234,13 @@ def _softmax(value: _Symbolic, dim: int, *_: Any) -> casadi.MX:
     powers = [casadi.exp(row - casadi.mmax(row)) for row in rows]
     shares = casadi.vertcat(*(power / casadi.sum1(power) for power in powers))
     return _pick(shares, groups.ravel().argsort())
+
+
+def _variance(value: _Symbolic, dims: Any = None, *, correction: float | None = 1) -> casadi.MX:
+    groups = _groups(value, dims)
+    members = casadi.reshape(_pick(value.column, groups), *groups.T.shape).T
+    spread = members - casadi.sum2(members) / groups.shape[1]
+    return casadi.sum2(spread**2) / (groups.shape[1] - (correction or 0))
 
 
 def _affine(offset: Any, left: Any, right: Any) -> casadi.MX:

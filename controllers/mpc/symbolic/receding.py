@@ -1,0 +1,148 @@
+"""`RecedingHorizon`'s step. It solves at every control step, so it has no `Course` to follow."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar
+
+import casadi
+import numpy as np
+from casadi import DM, MX, SX
+
+from controllers.mpc.model_error import USUAL
+from controllers.mpc.receding import JUMP, RecedingHorizon, _between
+from controllers.mpc.symbolic.limits import Limits, Margins, reachable
+from controllers.mpc.symbolic.monitor import Watch
+from controllers.mpc.symbolic.predictor import Model
+from controllers.mpc.symbolic.task import Given, Solver
+from controllers.mpc.symbolic.terms import Objective
+from mbrl.core.errors import Array, InputError
+from mbrl.policies.light import Code
+from mbrl.symbolic import functions as fn
+from mbrl.symbolic.policies import Decision, guarded
+from mbrl.symbolic.registers import Memo, Register, Registers, Caution, is_finite
+
+import os
+ROUNDS = int(os.environ.get("RO", 2))  # of the solver for a plan from nothing. One goes on from the last plan.
+WILDEST = 1e6  # scales from the data, beyond which a state isn't worth a solve
+
+Controller = TypeVar("Controller", bound=RecedingHorizon)
+
+
+class Receding(ABC, Generic[Controller]):
+    """Attributes:
+    own: a copy of the controller, on its model's latest fit.
+    """
+
+    def __init__(self, controller: Controller, registers: Registers) -> None:
+        if not registers.solvers:
+            raise InputError(f"A {type(controller).__name__} runs a solver.")
+        self.own = own = copy.copy(controller)
+        own._adopt_fit()
+        self.registers, self.model = registers, Model(own._predictor)
+        self._fine = self.model if own.stride == 1 else Model(own._fine)
+        self.limits = Limits(self.model, own._limits)
+        self._solver, space = Solver(self.model, self.limits), own.memory.space
+        self.difference = fn.traced("difference", space.difference, space.zero + 0.1, space.zero)
+
+    @abstractmethod
+    def objective(self, guess: MX, margins: Margins, disturbance: MX, memo: Memo) -> Objective:
+        """This solve's cost, for plans near `guess`."""
+
+    def foresee(self, guess: MX, memo: Memo) -> MX:
+        """`guess`, with the context that is expected."""
+        for place in self.own.spec.index(self.own.spec.context):
+            guess[place, 1:] = guess[place, 0]
+        return guess
+
+    def settle(self, action: MX, vouched: MX, known: MX, memo: Memo) -> MX:
+        """The action to send, for a plan's first. The model may not have `vouched` for it."""
+        return action
+
+    def decision(self, observation: SX, safe: Array, applied: Register | None = None) -> Decision:
+        own, registers = self.own, self.registers
+        applied = applied or registers.add(own.actuators.resting_action)
+        began, followed = registers.add(own._rates.first is not None), registers.add(0)
+
+        def act(state: SX, running: Registers) -> tuple[SX, Any]:
+            memo = Memo(running)
+            given = state, applied.before, began.before, followed.before
+            results = self._step(*map(memo.read, given), memo)
+            action, left, *warnings = memo.run("plan", *results)
+            for warning, holds in zip(Caution, warnings, strict=True):
+                running.warn(warning, holds)
+            return action, casadi.if_else(left, Code.OK, Code.BAD_ACTION)
+
+        decision = guarded(own, observation, registers, safe, act, applied)
+        registers.write(began, 1)
+        registers.write(followed, decision.code == Code.OK)
+        return decision
+
+    def _step(self, state: MX, last: MX, began: MX, followed: MX, memo: Memo) -> list[MX]:
+        """The action, the steps that are left of its plan, and the warnings."""
+        own, model, limits, size = self.own, self.model, self.limits, self.model.size
+        n, horizon = own.spec.n_states, limits.horizon
+        path = memo.add(np.zeros((model.width, horizon + 1)))
+        multipliers, left = memo.add(np.zeros(len(self._solver.shift))), memo.add(0)
+        before, sd = memo.add(np.zeros(size)), memo.add(np.zeros(n))
+        is_planned, near = memo.add(0), path.value[:size, 0]
+
+        state = limits.in_turn(state)
+        if attitude := [*own.spec.space.attitude]:
+            state[attitude] *= 1 - 2 * (casadi.dot(state[attitude], near[attitude]) < 0)
+        sane = fn.every(casadi.fabs(state - model.predictor.origin[:size]) < WILDEST * model.scale[:size])
+        watch = Watch(own._monitor, self._fine, memo)
+        watch.update(followed, casadi.vertcat(before.value, last), state, sd.value, self.difference)
+        before.value = state
+
+        path.value = old = path.value @ self._shift()
+        # Nothing that isn't finite may reach the solver, which every step runs, sane or not.
+        guess, fresh = self._guess(casadi.if_else(sane, state, model.predictor.origin[:size]), old, is_planned.value, last, began)
+        guess = self.foresee(guess, memo)
+        epistemic_sd = model.epistemic_sd(guess[:, : horizon if own._limits.tightens else 1])
+        sd.value = epistemic_sd[:, 0]
+        jacobians = model.linearise.map(horizon)(guess[:, :-1])[1]
+        margins = limits.margins(guess, jacobians, casadi.fmax(epistemic_sd, watch.model_error))
+        context = own.spec.index(own.spec.context)
+        changes = fn.rows(guess[:, 1:] - guess[:, :-1], context)
+        drift = DM(model.predictor.enter[:, context]) @ changes + watch.disturbance
+        given = Given(guess, drift, margins, reachable(own._limits.rates, last, began))
+        objective = self.objective(guess, margins, watch.disturbance, memo)
+        start = multipliers.value[self._solver.shift.tolist()] if own.stride == 1 else multipliers.value
+        rounds = [sane] * self.rounds + [sane * fresh] * (ROUNDS - self.rounds)
+        found, prices = self._solver.solve(objective, given, casadi.if_else(fresh, 0, start), rounds)
+
+        solved = casadi.logic_and(sane, is_finite(fn.flat(found, prices)))
+        path.set(found, solved)
+        multipliers.value, is_planned.value = prices, solved
+        left.value = casadi.if_else(solved, own.horizon, casadi.fmax(left.value - 1, 0) * followed)
+        broken = limits.is_broken(casadi.if_else(solved, found, guess[:, 0] + 0 * guess))
+        unknown = self._fine.is_beyond_data(state, sd.value / own.stride)
+        troubles = [broken, casadi.logic_or(unknown, 1 - sane), 1 - solved]
+        vouched = fn.every(casadi.vertcat(sum(troubles) == 0, watch.model_error <= USUAL * sd.value))
+        action = self.settle(path.value[size:, 0], vouched, began, memo)
+        return [fn.clip(action, *reachable(own._rates, last, began)), left.value, *troubles]
+
+    rounds = 1
+
+    def _shift(self) -> DM:
+        """Moves a path on by one control step."""
+        stages = self.limits.horizon + 1
+        return casadi.sparsify(DM(_between(np.eye(stages), np.arange(stages) + 1 / self.own.stride).T))
+
+    def _guess(self, state: MX, old: MX, is_planned: MX, last: MX, known: MX) -> tuple[MX, MX]:
+        """The last plan if it leads here, and else standing still; and whether it is the latter."""
+        model, size, n = self.model, self.model.size, self.own.spec.n_states
+        miss, moved = self.difference(state, old[:size, 0]), MX(old)
+        moved[:size, :] += state - old[:size, 0] - miss  # whole turns
+        if self.own.stride == 1 and old.shape[1] > 2:  # the last stage's own action moves nothing
+            moved[size:, -2] = moved[size:, -3]
+        leads = fn.every(casadi.vertcat(is_planned, casadi.fabs(miss[:n]) <= JUMP * model.scale[:n]))
+        still = casadi.repmat(casadi.vertcat(state, model.predictor.idle), 1, old.shape[1])
+        guess, rates = casadi.if_else(leads, moved, still), self.own._limits.rates
+        guess[:size, 0] = state
+        if len(rates.limited):
+            m = last.shape[0]
+            obey = fn.small("obey", lambda a, b, k: fn.clip(b, *reachable(rates, a, k)), m, m, 1)
+            known = casadi.horzcat(known, DM.ones(1, old.shape[1] - 2))
+            guess[size:, :-1] = obey.mapaccum(old.shape[1] - 1)(last, guess[size:, :-1], known)
+        return guess, 1 - leads

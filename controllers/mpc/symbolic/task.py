@@ -1,0 +1,162 @@
+"""A `Task` as a nonlinear program, for CasADi's SQP method and its active-set QP solver.
+
+The unknowns are the path, in units of its scale, and a slack e for each soft row, at a cost of ½ e².
+The constraints are the steps, and then the limits' rows. Both solvers stop after a fixed count.
+"""
+
+from dataclasses import dataclass
+
+import casadi
+import numpy as np
+from casadi import DM, MX
+
+from controllers.mpc.symbolic.limits import Limits, Margins
+from controllers.mpc.symbolic.predictor import Model
+from controllers.mpc.symbolic.terms import Objective
+from mbrl.symbolic import functions as fn
+
+import os
+ITERATIONS = int(os.environ.get("IT", 2))  # of SQP, in a round
+PIVOTS = float(os.environ.get("PV", 1))  # changes of a QP's active set, for each action in the plan
+DAMPING = float(os.environ.get("DA", 1e-7))  # keeps a step unique where the cost doesn't care
+TOLERANCE = float(os.environ.get("TO", 1e-3))
+QUIET = {"print_header": False, "error_on_fail": False}
+
+
+@dataclass(frozen=True)
+class Given:
+    """What changes from one solve to the next.
+
+    Attributes:
+        drift: (size, H) what is added to each step.
+        first: the lowest and the highest first action.
+    """
+
+    guess: MX
+    drift: MX
+    margins: Margins
+    first: tuple[MX, MX]
+
+
+class Solver:
+    """Attributes:
+    shift: for each multiplier, the place of the one that stands a stage later.
+    """
+
+    def __init__(self, model: Model, limits: Limits) -> None:
+        self._model, self._limits, self._horizon = model, limits, (horizon := limits.horizon)
+        self._soft = np.flatnonzero(limits.soft)
+        self._scale = np.tile(model.scale, horizon + 1)
+        soft = [block for i, block in enumerate(limits.blocks) if i != 1]
+        blocks = [(horizon + 1, model.width), *soft, (horizon, model.size), *limits.blocks]
+        shifts, start = [], 0
+        for stages, each in blocks:
+            later = np.minimum(np.arange(stages) + 1, stages - 1)
+            shifts.append(start + (each * later[:, None] + np.arange(each)).ravel())
+            start += stages * each
+        self.shift = np.concatenate(shifts)
+        width = model.width
+        self.shift[: model.size] = np.arange(model.size)
+        last = (horizon - 1) * width + np.arange(model.size, width)
+        self.shift[last] = last  # the last stage's own action moves nothing
+
+    def solve(self, objective: Objective, given: Given, multipliers: MX, rounds: list[MX]) -> tuple[MX, MX]:
+        """The path and the multipliers, after a round for each condition in `rounds` that holds."""
+        model, limits, margins, guess = self._model, self._limits, given.margins, given.guess
+        size, actuators, stages = model.size, model.spec.actuators, self._horizon + 1
+        terms = [objective.stages, *filter(None, [objective.terminal])]
+        unit = casadi.mmax(casadi.fabs(terms[0].function.map(stages)(guess, terms[0].given)[0]))
+        if objective.terminal:  # it mustn't outweigh the limits
+            unit = casadi.fmax(unit, terms[1].function(guess[:, -1], terms[1].given)[0] / stages)
+        unit = casadi.fmax(unit, objective.typical or 1e-30)
+        softness = fn.rows(margins.softness, self._soft)
+        parameters = [unit, given.drift, softness, *(term.given for term in terms)]
+        solver = self._solver(objective, [part.shape for part in parameters])
+
+        bounds = []
+        for side, limit, first in zip((-1, 1), (actuators.low, actuators.high), given.first, strict=True):
+            bound = MX(DM(np.tile(np.append(np.full(size, side * np.inf), limit)[:, None], stages)))
+            bound[:, 0] = casadi.vertcat(guess[:size, 0], first)
+            bounds.append(fn.flat(casadi.vec(bound) / self._scale, DM.ones(len(self._soft)) * side * np.inf))
+        steps, units = DM.zeros(size * self._horizon), self._units()
+        bounds += [casadi.vertcat(steps, side / units) for side in (margins.low, margins.high)]
+        rows = self._rows(guess)[0]
+        slack = fn.rows(fn.clip(rows, margins.low, margins.high) - rows, self._soft) / softness
+        x, count = fn.flat(casadi.vec(guess) / self._scale, slack), len(self._scale) + len(self._soft)
+
+        def improved(x: MX, multipliers: MX, p: MX, *bounds: MX) -> tuple[MX, MX]:
+            named = dict(zip(["lbx", "ubx", "lbg", "ubg"], bounds, strict=True))
+            found = solver(x0=x, p=p, lam_x0=multipliers[:count], lam_g0=multipliers[count:], **named)
+            return found["x"], casadi.vertcat(found["lam_x"], found["lam_g"])
+
+        for wanted in rounds:
+            arguments = x, multipliers, fn.flat(*parameters), *bounds
+            x, multipliers = fn.branch(wanted, improved, lambda *kept: kept[:2], *arguments)
+        return self._path(x), multipliers
+
+    def _solver(self, objective: Objective, shapes: list[tuple[int, int]]) -> casadi.Function:
+        model, horizon, size = self._model, self._horizon, self._model.size
+        x, p = MX.sym("x", len(self._scale) + len(self._soft)), MX.sym("p", int(np.prod(shapes, 1).sum()))
+        ends = np.cumsum([0, *np.prod(shapes, 1)]).tolist()
+        unit, drift, softness, *given = map(casadi.reshape, casadi.vertsplit(p, ends), shapes)
+        path, slack, scale = self._path(x), x[len(self._scale) :, :], casadi.diag(DM(self._scale))
+
+        values, gradients, hessians = objective.stages.function.map(horizon + 1)(path, given[0])
+        value, gradients = casadi.sum2(values), casadi.horzsplit(gradients)
+        hessians = casadi.horzsplit(hessians, model.width)
+        if objective.terminal:
+            more = objective.terminal.function(path[:, -1], given[1])
+            value, gradients[-1], hessians[-1] = value + more[0], gradients[-1] + more[1], hessians[-1] + more[2]
+        f = value / unit + casadi.sumsqr(slack) / 2
+        gradient = casadi.densify(fn.flat(fn.flat(*gradients) * self._scale / unit, slack))
+        hessian = scale @ casadi.diagcat(*hessians) @ scale / unit + DAMPING * DM.eye(len(self._scale))
+        hessian = casadi.diagcat(hessian, DM.eye(len(self._soft)))
+
+        rows, slopes = self._rows(path)
+        give = fn.rows(DM.eye(rows.shape[0]), self._soft).T @ casadi.diag(softness)
+        units = casadi.diag(DM(1 / np.append(np.tile(model.scale[:size], horizon), self._units())))
+
+        def g(after: MX) -> MX:
+            return casadi.densify(units @ fn.flat(after + drift - path[:size, 1:], rows + give @ slack))
+
+        after, jacobians = model.linearise.map(horizon)(path[:, :-1])
+        steps = casadi.diagcat(*casadi.horzsplit(jacobians, model.width), MX(0, model.width))
+        steps -= casadi.sparsify(DM(np.kron(np.eye(horizon, horizon + 1, 1), np.eye(size, model.width))))
+        none = MX(size * horizon, len(self._soft))
+        jacobian = units @ casadi.blockcat(steps @ scale, none, slopes @ scale, give)
+        weights = MX.sym("f"), MX.sym("g", jacobian.shape[0])
+        pivots = max(int(PIVOTS * horizon * model.spec.n_actions), 10)
+        options = QUIET | {
+            "jac_fg": casadi.Function("sloped", [x, p], [f, gradient, g(after), jacobian]),
+            "hess_lag": casadi.Function("curvature", [x, p, *weights], [hessian]),
+            "convexify_strategy": "none" if objective.convex else "eigen-reflect",
+            "max_iter": ITERATIONS,
+            "min_iter": 1,
+            "max_iter_ls": 5,
+            "beta": 0.4,
+            "tol_pr": TOLERANCE,
+            "tol_du": TOLERANCE,
+            "qpsol": "qrqp",
+            "qpsol_options": QUIET | {"max_iter": pivots, "print_iter": False, "print_info": False},
+            **dict.fromkeys(["print_iteration", "print_status", "print_time", "calc_lam_p"], False),
+            "no_nlp_grad": True,
+        }
+        problem = {"x": x, "p": p, "f": f, "g": g(model.advance.map(horizon)(path[:, :-1]))}
+        return casadi.nlpsol("plan", "sqpmethod", problem, options)
+
+    def _path(self, x: MX) -> MX:
+        return (x[: len(self._scale)] * self._scale).reshape((self._model.width, -1))
+
+    def _rows(self, path: MX) -> tuple[MX, MX]:
+        """The limits' rows, and their Jacobian in the flat path."""
+        limits = self._limits
+        outputs, slopes = limits.outputs.map(path.shape[1])(path)
+        slopes = casadi.diagcat(*casadi.horzsplit(slopes, path.shape[0]))
+        rows = fn.flat(limits.matrix @ casadi.vec(path), limits.mixing @ casadi.vec(outputs))
+        return casadi.densify(rows), casadi.vertcat(limits.matrix, limits.mixing @ slopes)
+
+    def _units(self) -> np.ndarray:
+        """Of the limits' rows."""
+        own = self._limits.own
+        linear = abs(own._matrix) @ self._scale
+        return np.append(linear, np.tile(own._sizes[len(own._columns) :], len(own._outputs.mixing)))
