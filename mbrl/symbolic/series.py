@@ -22,7 +22,7 @@ class Series:
         parts = {key: np.reshape(value, (len(value), -1)) for key, value in values.items()}
         length = max(steps, *map(len, parts.values()))
         table = np.hstack([part.take(range(length), 0, mode="clip") for part in parts.values()])
-        names = [
+        self.names = names = [
             f"{key}[{i}]" if part.shape[1] > 1 else key
             for key, part in parts.items()
             for i in range(part.shape[1])

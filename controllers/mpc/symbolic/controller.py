@@ -1,13 +1,16 @@
 """`MPC`, with its goals, its reference and its forecast."""
 
+import copy
 from collections.abc import Mapping
+from dataclasses import replace
 
 import casadi
 import numpy as np
 from casadi import DM, MX, SX
 
 from controllers.mpc.controller import MPC
-from controllers.mpc.planners import Sampling
+from controllers.mpc.planners import COLD, Sampling
+from controllers.mpc.receding import JUMP
 from controllers.mpc.symbolic import terms
 from controllers.mpc.symbolic.limits import Margins
 from controllers.mpc.symbolic.receding import Receding
@@ -20,6 +23,8 @@ from mbrl.symbolic.policies import Decision, translate
 from mbrl.symbolic.registers import Memo, Registers
 from mbrl.symbolic.series import Series
 from mbrl.system.costs import QuadraticCost, SaturatingCost
+
+AT_REST = 0.2  # of an angle's or a speed's scale
 
 
 @translate.register
@@ -38,11 +43,13 @@ def _mpc(policy: MPC, observation: SX, registers: Registers, safe: Array) -> Dec
 
 
 class _Controller(Receding[MPC]):
+    iterations = 2
+
     def __init__(self, controller: MPC, registers: Registers) -> None:
         super().__init__(controller, registers)
         own, self._stages = self.own, self.limits.horizon + 1
         self._steps = own._lead + own.stride * np.arange(self._stages + 1)
-        self._clock, self._goals, self._forecast = registers.add(0), None, None
+        self._clock, self._goals, self._names = registers.add(0), None, list[str]()
         registers.write(self._clock, self._clock.before + 1)
         if type(own.cost) in (QuadraticCost, SaturatingCost):
             goals = {name: [goal] for name, goal in own._built_in().goal.items()} | own.reference
@@ -53,6 +60,34 @@ class _Controller(Receding[MPC]):
 
     def _series(self, name: str, values: Mapping[str, object]) -> Series | None:
         return Series(name, values, self._steps[-1] + 1, self.registers) if values else None
+
+    def opening(self, state: MX, fresh: MX, memo: Memo) -> tuple[MX, Array] | None:
+        """In place of sampled restarts: Python's plan from rest, with the angles opposite the goal.
+
+        There a cost has no slope to follow. It serves once in a horizon, while those goals stay.
+        """
+        own, n = self.own, self.own.spec.n_states
+        angles = [name for name in own.spec.angles if name in self._names]
+        if not angles or self._goals is None or {*angles} & {*own.reference}:
+            return None
+        start = own._built_in().target[:n] + np.pi * np.isin(own.spec.states, angles)
+        planner = copy.copy(own)
+        planner.reset()
+        task = planner._task(own.memory.at_rest(start), np.inf)
+        result = planner._planner(replace(task, spare=0))
+        if not result.ok:
+            return None
+        plan = task.refine(result.x, COLD).x.reshape(task.guess.shape)
+        brisk = np.isin(own.spec.states, [*own.spec.angles, *own.spec.velocities.values()])
+        miss = casadi.fabs(self.difference(state, plan[0, : self.model.size])[:n])
+        places = [self._goals.names.index(name) for name in angles]
+        goals = memo.read(self._goals.at(self._steps[-1:])[places, 0])
+        stays = casadi.cos(goals - own._built_in().target[own.spec.index(angles)]) > np.cos(AT_REST)
+        wait = memo.add(0)
+        near = miss < np.where(brisk, AT_REST, JUMP) * self.model.scale[:n]
+        opens = fn.every(casadi.vertcat(near, stays, casadi.logic_or(fresh, wait.value <= 0)))
+        wait.value = casadi.if_else(casadi.logic_or(opens, fresh), own.horizon, wait.value - 1)
+        return opens, plan
 
     def foresee(self, guess: MX, memo: Memo) -> MX:
         guess, spec = super().foresee(guess, memo), self.own.spec

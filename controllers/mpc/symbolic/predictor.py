@@ -99,11 +99,11 @@ class Model:
 
     def _sloped(self) -> casadi.Function:
         learned, width = self._learned, self.width
-        if learned.is_a("SXFunction") and learned.n_instructions() <= fn.UNROLLED:
-            value = self._traced.expand()(row := casadi.SX.sym("row", width))
-            exact = casadi.Function("sloped", [row], [value, casadi.jacobian(value, row)], fn.CALLED)
-            if exact.n_instructions() <= 2 * fn.UNROLLED:
-                return exact
+        unrolled = learned.is_a("SXFunction")
+        if not unrolled or learned.n_instructions() <= fn.UNROLLED:
+            row = (casadi.SX if unrolled else MX).sym("row", width)
+            value = (self._traced.expand() if unrolled else self._traced).call([row], True)[0]
+            return casadi.Function("sloped", [row], [value, casadi.jacobian(value, row)], fn.CALLED)
         nudges = DIFFERENCE * self.scale
 
         def differenced(row: MX) -> tuple[MX, MX]:

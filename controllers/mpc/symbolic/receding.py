@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import casadi
 import numpy as np
@@ -21,17 +21,15 @@ from mbrl.symbolic import functions as fn
 from mbrl.symbolic.policies import Decision, guarded
 from mbrl.symbolic.registers import Memo, Register, Registers, Caution, is_finite
 
-import os
-ROUNDS = int(os.environ.get("RO", 2))  # of the solver for a plan from nothing. One goes on from the last plan.
 WILDEST = 1e6  # scales from the data, beyond which a state isn't worth a solve
 
 Controller = TypeVar("Controller", bound=RecedingHorizon)
 
 
 class Receding(ABC, Generic[Controller]):
-    """Attributes:
-    own: a copy of the controller, on its model's latest fit.
-    """
+    """Builds the step of `own`, which is a copy of a controller on its model's latest fit."""
+
+    iterations: ClassVar[int]  # of SQP, from the last plan
 
     def __init__(self, controller: Controller, registers: Registers) -> None:
         if not registers.solvers:
@@ -41,12 +39,16 @@ class Receding(ABC, Generic[Controller]):
         self.registers, self.model = registers, Model(own._predictor)
         self._fine = self.model if own.stride == 1 else Model(own._fine)
         self.limits = Limits(self.model, own._limits)
-        self._solver, space = Solver(self.model, self.limits), own.memory.space
+        self.solver, space = Solver(self.model, self.limits), own.memory.space
         self.difference = fn.traced("difference", space.difference, space.zero + 0.1, space.zero)
 
     @abstractmethod
     def objective(self, guess: MX, margins: Margins, disturbance: MX, memo: Memo) -> Objective:
         """This solve's cost, for plans near `guess`."""
+
+    def opening(self, state: MX, fresh: MX, memo: Memo) -> tuple[MX, Array] | None:
+        """When a plan that was made beforehand should be the guess, and that plan (H + 1, w)."""
+        return None
 
     def foresee(self, guess: MX, memo: Memo) -> MX:
         """`guess`, with the context that is expected."""
@@ -54,11 +56,12 @@ class Receding(ABC, Generic[Controller]):
             guess[place, 1:] = guess[place, 0]
         return guess
 
-    def settle(self, action: MX, vouched: MX, known: MX, memo: Memo) -> MX:
+    def settle(self, action: MX, vouched: MX, last: MX, followed: MX, memo: Memo) -> MX:
         """The action to send, for a plan's first. The model may not have `vouched` for it."""
         return action
 
-    def decision(self, observation: SX, safe: Array, applied: Register | None = None) -> Decision:
+    def decision(self, observation: SX, safe: Array, applied: Register | None = None, earlier: Any = Code.OK) -> Decision:
+        """A policy inside this one shares its `applied` action, and has an `earlier` code."""
         own, registers = self.own, self.registers
         applied = applied or registers.add(own.actuators.resting_action)
         began, followed = registers.add(own._rates.first is not None), registers.add(0)
@@ -70,7 +73,7 @@ class Receding(ABC, Generic[Controller]):
             action, left, *warnings = memo.run("plan", *results)
             for warning, holds in zip(Caution, warnings, strict=True):
                 running.warn(warning, holds)
-            return action, casadi.if_else(left, Code.OK, Code.BAD_ACTION)
+            return action, casadi.if_else(earlier == Code.OK, (left == 0) * Code.BAD_ACTION, earlier)
 
         decision = guarded(own, observation, registers, safe, act, applied)
         registers.write(began, 1)
@@ -82,7 +85,7 @@ class Receding(ABC, Generic[Controller]):
         own, model, limits, size = self.own, self.model, self.limits, self.model.size
         n, horizon = own.spec.n_states, limits.horizon
         path = memo.add(np.zeros((model.width, horizon + 1)))
-        multipliers, left = memo.add(np.zeros(len(self._solver.shift))), memo.add(0)
+        multipliers, left = memo.add(np.zeros(len(self.solver.shift))), memo.add(0)
         before, sd = memo.add(np.zeros(size)), memo.add(np.zeros(n))
         is_planned, near = memo.add(0), path.value[:size, 0]
 
@@ -94,9 +97,18 @@ class Receding(ABC, Generic[Controller]):
         watch.update(followed, casadi.vertcat(before.value, last), state, sd.value, self.difference)
         before.value = state
 
-        path.value = old = path.value @ self._shift()
-        # Nothing that isn't finite may reach the solver, which every step runs, sane or not.
-        guess, fresh = self._guess(casadi.if_else(sane, state, model.predictor.origin[:size]), old, is_planned.value, last, began)
+        # Every step runs the solver, which nothing that isn't finite may reach.
+        start = casadi.if_else(sane, state, model.predictor.origin[:size])
+        path.value = old = self._shifted(path.value)
+        prices = multipliers.value[self.solver.shift.tolist()] if own.stride == 1 else multipliers.value
+        miss = casadi.fabs(self.difference(start, old[:size, 0])[:n])
+        fresh = 1 - fn.every(casadi.vertcat(is_planned.value, miss <= JUMP * model.scale[:n]))
+        prices = casadi.if_else(fresh, 0, prices)
+        if opening := self.opening(start, fresh, memo):
+            opens, plan = opening
+            old, fresh = casadi.if_else(opens, plan.T, old), fresh * (1 - opens)
+            prices = casadi.if_else(opens, self.solver.multipliers_of(plan), prices)
+        guess = self._guess(start, old, fresh, last, began)
         guess = self.foresee(guess, memo)
         epistemic_sd = model.epistemic_sd(guess[:, : horizon if own._limits.tightens else 1])
         sd.value = epistemic_sd[:, 0]
@@ -105,11 +117,9 @@ class Receding(ABC, Generic[Controller]):
         context = own.spec.index(own.spec.context)
         changes = fn.rows(guess[:, 1:] - guess[:, :-1], context)
         drift = DM(model.predictor.enter[:, context]) @ changes + watch.disturbance
-        given = Given(guess, drift, margins, reachable(own._limits.rates, last, began))
+        given = Given(guess, fresh, drift, margins, reachable(own._limits.rates, last, began))
         objective = self.objective(guess, margins, watch.disturbance, memo)
-        start = multipliers.value[self._solver.shift.tolist()] if own.stride == 1 else multipliers.value
-        rounds = [sane] * self.rounds + [sane * fresh] * (ROUNDS - self.rounds)
-        found, prices = self._solver.solve(objective, given, casadi.if_else(fresh, 0, start), rounds)
+        found, prices = self.solver.solve(objective, given, prices, self.iterations)
 
         solved = casadi.logic_and(sane, is_finite(fn.flat(found, prices)))
         path.set(found, solved)
@@ -119,30 +129,28 @@ class Receding(ABC, Generic[Controller]):
         unknown = self._fine.is_beyond_data(state, sd.value / own.stride)
         troubles = [broken, casadi.logic_or(unknown, 1 - sane), 1 - solved]
         vouched = fn.every(casadi.vertcat(sum(troubles) == 0, watch.model_error <= USUAL * sd.value))
-        action = self.settle(path.value[size:, 0], vouched, began, memo)
+        action = self.settle(path.value[size:, 0], vouched, last, followed, memo)
         return [fn.clip(action, *reachable(own._rates, last, began)), left.value, *troubles]
 
-    rounds = 1
+    def _shifted(self, path: MX) -> MX:
+        """`path`, a control step later. Its last stage's own action moves nothing, and stays."""
+        size, stages = self.model.size, path.shape[1]
+        later, each = np.arange(stages) + 1 / self.own.stride, np.eye(stages)
+        states, actions = _between(each, later), np.vstack([_between(each[:-1], later[:-1]), each[-1]])
+        states, actions = (casadi.sparsify(DM(part.T)) for part in (states, actions))
+        return casadi.densify(casadi.vertcat(path[:size, :] @ states, path[size:, :] @ actions))
 
-    def _shift(self) -> DM:
-        """Moves a path on by one control step."""
-        stages = self.limits.horizon + 1
-        return casadi.sparsify(DM(_between(np.eye(stages), np.arange(stages) + 1 / self.own.stride).T))
-
-    def _guess(self, state: MX, old: MX, is_planned: MX, last: MX, known: MX) -> tuple[MX, MX]:
-        """The last plan if it leads here, and else standing still; and whether it is the latter."""
-        model, size, n = self.model, self.model.size, self.own.spec.n_states
+    def _guess(self, state: MX, old: MX, fresh: MX, last: MX, known: MX) -> MX:
+        """The `old` plan from this `state` on, or a `fresh` one that stands still."""
+        model, size = self.model, self.model.size
         miss, moved = self.difference(state, old[:size, 0]), MX(old)
         moved[:size, :] += state - old[:size, 0] - miss  # whole turns
-        if self.own.stride == 1 and old.shape[1] > 2:  # the last stage's own action moves nothing
-            moved[size:, -2] = moved[size:, -3]
-        leads = fn.every(casadi.vertcat(is_planned, casadi.fabs(miss[:n]) <= JUMP * model.scale[:n]))
         still = casadi.repmat(casadi.vertcat(state, model.predictor.idle), 1, old.shape[1])
-        guess, rates = casadi.if_else(leads, moved, still), self.own._limits.rates
+        guess, rates = casadi.if_else(fresh, still, moved), self.own._limits.rates
         guess[:size, 0] = state
         if len(rates.limited):
             m = last.shape[0]
             obey = fn.small("obey", lambda a, b, k: fn.clip(b, *reachable(rates, a, k)), m, m, 1)
             known = casadi.horzcat(known, DM.ones(1, old.shape[1] - 2))
             guess[size:, :-1] = obey.mapaccum(old.shape[1] - 1)(last, guess[size:, :-1], known)
-        return guess, 1 - leads
+        return guess

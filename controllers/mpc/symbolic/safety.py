@@ -1,1 +1,68 @@
+"""The `SafetyFilter`, round a policy that can be exported or round the caller's own."""
 
+import casadi
+import numpy as np
+from casadi import DM, MX, SX
+
+from controllers.mpc.safety import LATER, UNCHANGED, SafetyFilter
+from controllers.mpc.symbolic import terms
+from controllers.mpc.symbolic.limits import Margins
+from controllers.mpc.symbolic.receding import Receding
+from controllers.mpc.terms import GoalTerms
+from mbrl.core.errors import Array, InputError
+from mbrl.policies.brake import ASTRAY
+from mbrl.policies.function import FunctionPolicy
+from mbrl.policies.light import Code
+from mbrl.symbolic import functions as fn
+from mbrl.symbolic.brake import braked
+from mbrl.symbolic.policies import Decision, translate
+from mbrl.symbolic.registers import Memo, Registers, is_finite
+
+
+@translate.register
+def _filter(policy: SafetyFilter, observation: SX, registers: Registers, safe: Array) -> Decision:
+    inner, actuators = policy.policy, policy.actuators
+    if not isinstance(inner, FunctionPolicy):
+        wanted = translate(inner, observation, registers, safe)
+    elif inner.function is None:
+        action = registers.add(actuators.resting_action, name="wanted").before
+        code = casadi.if_else(is_finite(action), Code.OK, Code.BAD_ACTION)
+        wanted = Decision(action, code, registers.add(actuators.resting_action))
+    else:
+        raise InputError(
+            "This SafetyFilter's policy is a Python function, which can't be exported as C. Export "
+            "SafetyFilter(mbrl.FunctionPolicy(spec), model), and pass each action of your own "
+            "controller to its `propose` function."
+        )
+    decision = _Filter(policy, registers, wanted, observation).decision(
+        observation, safe, wanted.applied, wanted.code
+    )
+    return Decision(decision.action, decision.code, decision.applied, wanted.goal)
+
+
+class _Filter(Receding[SafetyFilter]):
+    iterations = 5
+
+    def __init__(
+        self, controller: SafetyFilter, registers: Registers, wanted: Decision, observation: SX
+    ) -> None:
+        super().__init__(controller, registers)
+        actuators, self._observation = self.own.actuators, observation
+        self._wanted = fn.clip(wanted.action, actuators.low, actuators.high)
+
+    def objective(self, guess: MX, margins: Margins, disturbance: MX, memo: Memo) -> terms.Objective:
+        predictor, size = self.own._predictor, self.model.size
+        targets, weights = np.zeros((2, *guess.shape[::-1]))
+        targets[:, size:], weights[:, size:], weights[0, size:] = predictor.idle, LATER, 1.0
+        weights /= predictor.scale**2
+        given = MX(DM(np.hstack([targets, weights]).T))
+        given[size : self.model.width, 0] = memo.read(self._wanted)
+        stage = terms.Term(terms.goal_stage(self.model, saturating=False), given)
+        return terms.Objective(stage, GoalTerms(predictor, targets, weights).typical)
+
+    def settle(self, action: MX, vouched: MX, last: MX, followed: MX, memo: Memo) -> MX:
+        wanted, reach = memo.read(self._wanted), self.own.actuators.reach
+        action = casadi.if_else(fn.every(casadi.fabs(action - wanted) < UNCHANGED * reach), wanted, action)
+        reading, derived = memo.read(self._observation), self.own.memory.derived
+        restrained = braked(self.own._brake, ASTRAY, reading, derived, last, followed, action, memo)
+        return casadi.if_else(vouched, action, restrained)

@@ -5,6 +5,7 @@ The constraints are the steps, and then the limits' rows. Both solvers stop afte
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import casadi
 import numpy as np
@@ -13,13 +14,12 @@ from casadi import DM, MX
 from controllers.mpc.symbolic.limits import Limits, Margins
 from controllers.mpc.symbolic.predictor import Model
 from controllers.mpc.symbolic.terms import Objective
+from mbrl.core.errors import Array
 from mbrl.symbolic import functions as fn
 
-import os
-ITERATIONS = int(os.environ.get("IT", 2))  # of SQP, in a round
-PIVOTS = float(os.environ.get("PV", 1))  # changes of a QP's active set, for each action in the plan
-DAMPING = float(os.environ.get("DA", 1e-7))  # keeps a step unique where the cost doesn't care
-TOLERANCE = float(os.environ.get("TO", 1e-3))
+COLD = 8  # SQP iterations for a plan from nothing
+DAMPING = 1e-7  # keeps a step unique where the cost doesn't care
+TOLERANCE = 1e-3
 QUIET = {"print_header": False, "error_on_fail": False}
 
 
@@ -33,6 +33,7 @@ class Given:
     """
 
     guess: MX
+    fresh: MX
     drift: MX
     margins: Margins
     first: tuple[MX, MX]
@@ -60,8 +61,8 @@ class Solver:
         last = (horizon - 1) * width + np.arange(model.size, width)
         self.shift[last] = last  # the last stage's own action moves nothing
 
-    def solve(self, objective: Objective, given: Given, multipliers: MX, rounds: list[MX]) -> tuple[MX, MX]:
-        """The path and the multipliers, after a round for each condition in `rounds` that holds."""
+    def solve(self, objective: Objective, given: Given, multipliers: MX, warm: int) -> tuple[MX, MX]:
+        """The path and the multipliers, after `warm` iterations at most unless the guess is fresh."""
         model, limits, margins, guess = self._model, self._limits, given.margins, given.guess
         size, actuators, stages = model.size, model.spec.actuators, self._horizon + 1
         terms = [objective.stages, *filter(None, [objective.terminal])]
@@ -71,7 +72,7 @@ class Solver:
         unit = casadi.fmax(unit, objective.typical or 1e-30)
         softness = fn.rows(margins.softness, self._soft)
         parameters = [unit, given.drift, softness, *(term.given for term in terms)]
-        solver = self._solver(objective, [part.shape for part in parameters])
+        problem, options = self._program(objective, [part.shape for part in parameters])
 
         bounds = []
         for side, limit, first in zip((-1, 1), (actuators.low, actuators.high), given.first, strict=True):
@@ -84,17 +85,25 @@ class Solver:
         slack = fn.rows(fn.clip(rows, margins.low, margins.high) - rows, self._soft) / softness
         x, count = fn.flat(casadi.vec(guess) / self._scale, slack), len(self._scale) + len(self._soft)
 
-        def improved(x: MX, multipliers: MX, p: MX, *bounds: MX) -> tuple[MX, MX]:
+        def solved(iterations: int, x: MX, multipliers: MX, p: MX, *bounds: MX) -> tuple[MX, MX]:
+            solver = casadi.nlpsol("plan", "sqpmethod", problem, options | {"max_iter": iterations})
             named = dict(zip(["lbx", "ubx", "lbg", "ubg"], bounds, strict=True))
             found = solver(x0=x, p=p, lam_x0=multipliers[:count], lam_g0=multipliers[count:], **named)
             return found["x"], casadi.vertcat(found["lam_x"], found["lam_g"])
 
-        for wanted in rounds:
-            arguments = x, multipliers, fn.flat(*parameters), *bounds
-            x, multipliers = fn.branch(wanted, improved, lambda *kept: kept[:2], *arguments)
+        arguments = x, multipliers, fn.flat(*parameters), *bounds
+        x, multipliers = fn.branch(given.fresh, partial(solved, COLD), partial(solved, warm), *arguments)
         return self._path(x), multipliers
 
-    def _solver(self, objective: Objective, shapes: list[tuple[int, int]]) -> casadi.Function:
+    def multipliers_of(self, path: Array) -> Array:
+        """Ones that mark where the actions of `path` (H + 1, w) are at their limits."""
+        actuators, marks = self._model.spec.actuators, np.zeros_like(path)
+        shares = (path[:, self._model.size :] - actuators.middle) / actuators.reach
+        marks[:, self._model.size :] = DAMPING * np.sign(shares) * (abs(shares) > 1 - TOLERANCE)
+        return np.pad(marks.ravel(), (0, len(self.shift) - marks.size))
+
+    def _program(self, objective: Objective, shapes: list[tuple[int, int]]) -> tuple[dict, dict]:
+        """`nlpsol`'s problem and options, for parameters of these `shapes`."""
         model, horizon, size = self._model, self._horizon, self._model.size
         x, p = MX.sym("x", len(self._scale) + len(self._soft)), MX.sym("p", int(np.prod(shapes, 1).sum()))
         ends = np.cumsum([0, *np.prod(shapes, 1)]).tolist()
@@ -125,12 +134,11 @@ class Solver:
         none = MX(size * horizon, len(self._soft))
         jacobian = units @ casadi.blockcat(steps @ scale, none, slopes @ scale, give)
         weights = MX.sym("f"), MX.sym("g", jacobian.shape[0])
-        pivots = max(int(PIVOTS * horizon * model.spec.n_actions), 10)
+        pivots = max(horizon * model.spec.n_actions, 10)  # changes of a QP's active set
         options = QUIET | {
             "jac_fg": casadi.Function("sloped", [x, p], [f, gradient, g(after), jacobian]),
             "hess_lag": casadi.Function("curvature", [x, p, *weights], [hessian]),
             "convexify_strategy": "none" if objective.convex else "eigen-reflect",
-            "max_iter": ITERATIONS,
             "min_iter": 1,
             "max_iter_ls": 5,
             "beta": 0.4,
@@ -142,7 +150,7 @@ class Solver:
             "no_nlp_grad": True,
         }
         problem = {"x": x, "p": p, "f": f, "g": g(model.advance.map(horizon)(path[:, :-1]))}
-        return casadi.nlpsol("plan", "sqpmethod", problem, options)
+        return problem, options
 
     def _path(self, x: MX) -> MX:
         return (x[: len(self._scale)] * self._scale).reshape((self._model.width, -1))
