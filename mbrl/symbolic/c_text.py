@@ -23,6 +23,10 @@ _EDITS = [
     # An unfinished QP would end the whole step. As in Python, its caller judges the iterate.
     (r"(if \(casadi_qrqp_reset\(&d\)\)) return 1;", r"\1 return 0;"),
     (r"if \(d\.status == QP_SUCCESS\) \{;.*?return -1;\s*\}", ""),
+    # After its last iteration, SQP would linearise once more for nothing.
+    (r"(casadi_clear\(d->dx, \d+\);\s*while \()1(\) \{.*?iter_count >= (\d+)\) break;)", r"\1iter_count < \3\2"),
+    # A product never overlaps its factors, and is twice as fast if the compiler knows that.
+    (r"(void casadi_mtimes\w*\([^)]*casadi_real\*) z\b", r"\1 restrict z"),
     # SQP's state lasts for one call, so it can be local, and two controllers can run at once.
     (r"(struct casadi_sqpmethod_data)\* d=&\w+\[mem\];", r"\1 state, *d=&state;"),
     (r"casadi_f\d+_checkout\(\);", "0;"),

@@ -12,7 +12,7 @@ from mbrl.core.errors import Array
 from mbrl.symbolic.tracing import from_torch
 
 # Scalar code is the quickest, but a compiler's time grows faster than its length.
-UNROLLED = 3_000  # [operations] the most that a function is unrolled to
+UNROLLED = 8_000  # [operations] the most that a function is unrolled to
 MATRIX_STEP = 12  # scalar operations that take as much code as one on matrices
 CALLED = {"cse": True, "never_inline": True}  # it becomes one C function
 

@@ -11,7 +11,7 @@ from casadi import DM, MX
 from torch import Tensor
 
 from controllers.mpc.predictor import FAR, UNSURE, Predictor
-from mbrl.core.errors import InputError
+from mbrl.core.errors import Array, InputError
 from mbrl.models.base import Uncertain
 from mbrl.models.black_box import BlackBox
 from mbrl.models.grey_box import GreyBox
@@ -68,7 +68,7 @@ class Model:
         stages = np.arange(path.shape[1])
         knots = np.unique(np.linspace(0, stages[-1], KNOTS).round())
         lines = np.array([np.interp(stages, knots, unit) for unit in np.eye(len(knots))])
-        sd = self._sd.map(len(knots))(path[:, knots.astype(int).tolist()])
+        sd = casadi.sqrt(self._variances(path[:, knots.astype(int).tolist()]))
         return self.predictor._repeats * sd @ casadi.sparsify(DM(lines))
 
     def is_beyond_data(self, row: MX, sd: MX) -> MX:
@@ -112,49 +112,52 @@ class Model:
 
         return fn.function("differenced", differenced, width)
 
-    @cached_property
-    def _sd(self) -> casadi.Function:
+    def _variances(self, rows: MX) -> MX:
         model: Any = self.predictor._model
         if isinstance(model, GreyBox):
-            return self._mechanism_sd(model)
+            step = model._mean_step
+
+            def features(rows: Tensor) -> Tensor:
+                x, _, commands = step.split(rows)
+                return step.residual_space.features(torch.cat([x, commands], -1))
+
+            placed = step.residual_effect[: self.spec.n_states] ** 2
+            residual = self._of_regressor(model.residual, features, placed, rows)
+            return self._of_mechanism(model)(rows) + residual
         if not isinstance(model, BlackBox):
             raise InputError(f"A {type(model).__name__} has no C form. Export MPC on a Dynamics.")
-        fit, space = model.fitted, self._transition.space
-        placed = np.diag(fit.calibration * np.ones(self.spec.n_states))[:, fit.kinematics.learned]
-        variance = self._variance(model.regressor, space.features, placed)
-        return fn.function("doubt", lambda row: casadi.sqrt(variance(row)), self.width)
+        placed = np.diag(model.fitted.calibration)[:, model.fitted.kinematics.learned]
+        return self._of_regressor(model.regressor, self._transition.space.features, placed, rows)
 
-    def _mechanism_sd(self, model: GreyBox) -> casadi.Function:
-        step, posterior, n = model._mean_step, model.mechanism, self.spec.n_states
-        mean, origin = posterior.mean.coefficients[0], self.predictor.origin
+    def _of_mechanism(self, model: GreyBox) -> casadi.Function:
+        """As `MechanismPosterior.variance`."""
+        posterior, mean = model.mechanism, model.mechanism.mean.coefficients[0]
         used = np.flatnonzero(posterior.wide_root.any(1) | (mean != 0))
 
         def after(row: Tensor, coefficients: Tensor) -> Tensor:
-            own: Any = row.new_tensor(np.eye(len(mean))[:, used]) @ coefficients
-            mechanism, (x, outputs, commands) = replace(posterior.mean, coefficients=own[None]), step.split(row)
-            return mechanism.integrate(x, mechanism.actuate(outputs, commands)[0])[:n]
+            own: Any = coefficients[None] @ row.new_tensor(np.eye(len(mean))[used])
+            mechanism = replace(posterior.mean, coefficients=own)
+            x, outputs, commands = model._mean_step.split(row)
+            return mechanism.integrate(x, mechanism.actuate(outputs, commands)[0])
 
-        def features(row: Tensor) -> Tensor:
-            x, _, commands = step.split(row)
-            return step.residual_space.features(torch.cat([x, commands]))
-
-        plain = fn.compact(from_torch("mechanism", after, {"row": origin, "c": mean[used]}))
+        examples = {"row": self.predictor.origin, "coefficients": mean[used]}
+        plain = fn.compact(from_torch("mechanism", after, examples))
         tried = mean[used, None] + NUDGE * np.pad(posterior.wide_root[used], [(0, 0), (1, 0)])
-        residual = self._variance(model.residual, features, step.residual_effect[:n] ** 2)
 
         def body(row: MX) -> MX:
-            states = plain.map(tried.shape[1])(row, tried)
-            variance = casadi.sum2(((states[:, 1:] - states[:, 0]) / NUDGE) ** 2)
-            return casadi.sqrt(variance + residual(row))
+            states = plain.map(tried.shape[1])(row, tried)[: self.spec.n_states, :]
+            return casadi.sum2(((states[:, 1:] - states[:, 0]) / NUDGE) ** 2)
 
-        return fn.function("doubt", body, self.width)
+        return fn.function("variance", body, self.width)
 
-    def _variance(self, regressor: Any, features: Any, placed: np.ndarray) -> Any:
-        """From a row to `placed` (n, o) times the regressor's variance at its `features`."""
+    def _of_regressor(self, regressor: Any, features: Any, placed: Array, rows: MX) -> MX:
+        """`placed` (n, o) times its variance at the `features` of `rows` (w, k)."""
         if not isinstance(regressor, Uncertain):
-            return lambda _: MX.zeros(len(placed))
+            return MX.zeros(len(placed), rows.shape[1])
 
-        def body(row: Tensor) -> Tensor:
-            return regressor.variance(features(row)[None]) @ row.new_tensor(placed.T)
+        def body(flat: Tensor) -> Tensor:
+            variance = regressor.variance(features(flat.reshape(-1, self.width)))
+            return variance.double() @ flat.new_tensor(placed.T)
 
-        return from_torch("variance", body, {"row": self.predictor.origin})
+        example = {"rows": np.tile(self.predictor.origin, rows.shape[1])}
+        return from_torch("variance", body, example)(casadi.vec(rows)).reshape((len(placed), -1))
