@@ -55,7 +55,9 @@ def braked(
                     )
 
                 strongest = casadi.if_else(DM(push != 0), full, action)
-                pair = fn.repeated(halved, BISECTIONS, casadi.horzcat(action, strongest), known, strongest)
+                pair = fn.repeated(
+                    halved, BISECTIONS, casadi.horzcat(action, strongest), known, strongest
+                )
                 action = casadi.if_else(peak(wanted, strongest, known) > bound, pair[:, 1], action)
     began.value = MX(1)
     return action
@@ -86,7 +88,9 @@ class _Run:
 
         def window(newest: MX, length: int) -> MX:
             kept = memo.add(np.zeros((newest.shape[0], length)))
-            older = casadi.if_else(followed, kept.value[:, 1:], casadi.repmat(newest, 1, length - 1))
+            older = casadi.if_else(
+                followed, kept.value[:, 1:], casadi.repmat(newest, 1, length - 1)
+            )
             kept.value = casadi.horzcat(older, newest)
             return kept.value
 
@@ -95,7 +99,9 @@ class _Run:
         values, actions = window(value, block + 1), window(sent, 2 * block)
         self.rate = (value - values[0]) / (block * response.dt) if rate is None else rate
         earlier = window(self.rate, block + 1)[0]
-        self.last, before = (casadi.sum2(part) / block for part in casadi.horzsplit(actions, block)[::-1])
+        self.last, before = (
+            casadi.sum2(part) / block for part in casadi.horzsplit(actions, block)[::-1]
+        )
         change = casadi.dot(response.now, self.last) + casadi.dot(response.before, before)
         change += response.spring * values[0] + response.offset - response.damping * earlier
         error = casadi.fabs(self.rate - earlier - change) * (steps.value >= 2 * block)

@@ -99,10 +99,15 @@ def _extras(program: Program, words: dict[str, Any]) -> Iterator[tuple[str, str]
 
     if goal := program.decision.goal:
         low, high = (_numbers(x, words["real"]) for x in zip(*goal.ranges.values(), strict=True))
-        yield both(c.GOAL_HEADER, c.GOAL_SOURCE, goal, goals=_ranges(goal.ranges), low=low, high=high)
+        yield both(
+            c.GOAL_HEADER, c.GOAL_SOURCE, goal, goals=_ranges(goal.ranges), low=low, high=high
+        )
     for what, width, bad, test in c.SERIES:
         if series := program.registers.named(what):
-            steps, names = (len(series.first) - 1) // len(series.ranges), map(_comment, series.ranges)
+            steps, names = (
+                (len(series.first) - 1) // len(series.ranges),
+                map(_comment, series.ranges),
+            )
             own = {"what": what, "WIDTH": width, "bad": bad, "test": test, "steps": steps}
             yield both(c.SERIES_HEADER, c.SERIES_SOURCE, series, names=", ".join(names), **own)
             if what == "reference":

@@ -8,6 +8,8 @@ from typing import Self
 import casadi
 import numpy as np
 
+from mbrl.symbolic.c_qp import with_interior_point
+
 _DEFINITION = re.compile(
     r"^(?:static )?([a-z][\w *]*?[ *])(\w+)\(([^;{}]*)\) ?\{(?:[^\n]*\}\n|.*?^\}\n)", re.M | re.S
 )
@@ -20,11 +22,12 @@ _MATH = re.compile(
 )
 _EDITS = [
     (r"#include <std(arg|io)\.h>\n", ""),
-    # An unfinished QP would end the whole step. As in Python, its caller judges the iterate.
-    (r"(if \(casadi_qrqp_reset\(&d\)\)) return 1;", r"\1 return 0;"),
-    (r"if \(d\.status == QP_SUCCESS\) \{;.*?return -1;\s*\}", ""),
+    (r"^struct casadi_(qr)?qp_\w+ \{.*?^\};\n", ""),
     # After its last iteration, SQP would linearise once more for nothing.
-    (r"(casadi_clear\(d->dx, \d+\);\s*while \()1(\) \{.*?iter_count >= (\d+)\) break;)", r"\1iter_count < \3\2"),
+    (
+        r"(casadi_clear\(d->dx, \d+\);\s*while \()1(\) \{.*?iter_count >= (\d+)\) break;)",
+        r"\1iter_count < \3\2",
+    ),
     # A product never overlaps its factors, and is twice as fast if the compiler knows that.
     (r"(void casadi_mtimes\w*\([^)]*casadi_real\*) z\b", r"\1 restrict z"),
     # SQP's state lasts for one call, so it can be local, and two controllers can run at once.
@@ -52,11 +55,11 @@ class Generated:
         options = {"with_export": False, "casadi_int": "int", "casadi_real": real, "verbose": False}
         generator = casadi.CodeGenerator(function.name(), options)
         generator.add(function)
-        text = _COMMENT.sub("", generator.dump())
+        text = with_interior_point(_COMMENT.sub("", generator.dump()))
         sizes = (re.findall(rf"\*sz_{x} = (\d+);", text)[-1] for x in ("arg", "res", "iw", "w"))
         inputs, outputs, integers, reals = (max(int(size), 1) for size in sizes)
         for pattern, replacement in _EDITS:
-            text = re.sub(pattern, replacement, text, flags=re.S)
+            text = re.sub(pattern, replacement, text, flags=re.M | re.S)
         text = _pruned(text, function.name())
         return cls(in_float(text) if real == "float" else text, inputs, outputs, integers, reals)
 

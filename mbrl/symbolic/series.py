@@ -18,7 +18,9 @@ class Series:
     overwrite it, which its last number then says: that is the next place in `values`, or 0.
     """
 
-    def __init__(self, name: str, values: Mapping[str, Any], steps: int, registers: Registers) -> None:
+    def __init__(
+        self, name: str, values: Mapping[str, Any], steps: int, registers: Registers
+    ) -> None:
         parts = {key: np.reshape(value, (len(value), -1)) for key, value in values.items()}
         length = max(steps, *map(len, parts.values()))
         table = np.hstack([part.take(range(length), 0, mode="clip") for part in parts.values()])

@@ -102,7 +102,9 @@ class _Controller(Receding[MPC]):
             guess[place, 1:] += casadi.cumsum(changes, 1)
         return guess
 
-    def objective(self, guess: MX, margins: Margins, disturbance: MX, memo: Memo) -> terms.Objective:
+    def objective(
+        self, guess: MX, margins: Margins, disturbance: MX, memo: Memo
+    ) -> terms.Objective:
         own, model, stages = self.own, self.model, self._stages
         if type(own.cost) not in (QuadraticCost, SaturatingCost):
             times = (memo.read(self._clock.before) + DM(self._steps[:-1]).T) * own.spec.dt
@@ -118,7 +120,9 @@ class _Controller(Receding[MPC]):
         weights = aims.own.weights
         given = casadi.vertcat(both[:, :-1], np.tile(weights[:, None], stages), outputs)
         stage = terms.Term(terms.goal_stage(model, saturating, aims.outputs), given)
-        typical = GoalTerms(own._predictor, weights, weights, saturating, implied=aims.own.implied).typical
+        typical = GoalTerms(
+            own._predictor, weights, weights, saturating, implied=aims.own.implied
+        ).typical
         if aims.outputs or not own.settings.terminal_cost:
             return terms.Objective(stage, typical)
         levels_off = saturating or own._predictor.space.select(weights, 0).any()

@@ -13,6 +13,7 @@ from controllers.mpc.symbolic.predictor import Model
 from mbrl.policies.rates import Rates
 from mbrl.symbolic import functions as fn
 
+RATE_SOFTNESS = 0.01  # of a rate limit. The action that is sent keeps it exactly.
 FLOAT_EPSILON = 2.0**-23
 
 
@@ -31,13 +32,11 @@ class Limits:
 
     Attributes:
         outputs: from a stage (w,) to those that are limited, and their Jacobian.
-        blocks: the number of stages and of rows in each, for each kind of row in turn.
-        soft: which rows are.
     """
 
     def __init__(self, model: Model, limits: PathLimits) -> None:
-        self._model, self.own, self.horizon = model, limits, (horizon := limits._horizon)
-        curved, backup, rated = limits._outputs, limits._backup, len(limits.rates.limited)
+        self._model, self.own, self.horizon = model, limits, limits._horizon
+        curved = limits._outputs
         self._count, others = len(limits._columns), len(curved.outputs)
         self.matrix = DM(scipy.sparse.csc_matrix(limits._matrix))
         self.mixing = casadi.sparsify(DM(np.kron(curved.mixing, np.eye(others))))
@@ -48,12 +47,9 @@ class Limits:
                 lambda row: torch.cat([output.function(row) for output in curved.outputs]),
                 model.predictor.origin + 0.1 * model.scale,
             )
-        self.outputs = fn.small("outputs", lambda x: (y := along(x), casadi.jacobian(y, x)), model.width)
-        self.blocks = [(horizon, self._count), (horizon - 1, rated)]
-        self.blocks += [(1, self._count), (horizon - 1, model.spec.n_actions)] * backup
-        self.blocks += [(horizon, others), *[(1, others)] * backup]
-        hard = np.arange(len(self.blocks)) == 1
-        self.soft = np.repeat(~hard, np.prod(self.blocks, 1))
+        self.outputs = fn.small(
+            "outputs", lambda x: (y := along(x), casadi.jacobian(y, x)), model.width
+        )
 
     def values(self, path: MX) -> MX:
         """What is limited, (l, k), at `path` (w, k): the states, and then the outputs."""
@@ -72,12 +68,12 @@ class Limits:
         actuators, sizes, deviations = own.spec.actuators, own._sizes, own._deviations
         rates = DM(np.tile(own.rates.limits[own.rates.limited], horizon - 1))
         if not len(sizes) and not own._backup:
-            return Margins(-MX(rates), MX(rates), MX(0 * rates), MX(0, 1))
+            return Margins(-MX(rates), MX(rates), MX(RATE_SOFTNESS * rates), MX(0, 1))
         spread, effort = MX.zeros(len(sizes), horizon), MX.zeros(len(actuators), horizon - 1)
         if own.tightens:
             spread, effort = self._tube(path, jacobians, epistemic_sd)
             spread = casadi.fmin(spread, WIDEST * own._room / deviations)
-        parts: list[tuple] = [(-rates, rates, 0 * rates)]
+        parts: list[tuple] = [(-rates, rates, RATE_SOFTNESS * rates)]
         limits, rest = [MX(0, horizon)] * 3, MX(0, 1)
         if len(sizes):
             values, margins = self.values(path), deviations * spread + CLEARANCE * sizes
@@ -133,7 +129,9 @@ class Limits:
         process = enter * fit.process_sd * fit.calibration**0.5
         sensor = casadi.sparsify(DM(np.diag(np.pad(fit.sensor_sd**2, (0, size - n)))))
 
-        def step(noise: MX, error: MX, jacobian: MX, gain: MX, after: MX, row: MX, sd: MX) -> list[MX]:
+        def step(
+            noise: MX, error: MX, jacobian: MX, gain: MX, after: MX, row: MX, sd: MX
+        ) -> list[MX]:
             steering = jacobian[:, size:] @ gain
             closed = jacobian[:, :size] + steering
             noise = closed @ noise @ closed.T + steering @ sensor @ steering.T + process @ process.T
@@ -141,7 +139,9 @@ class Limits:
             error = closed @ error + casadi.sparsify(DM(enter)) @ casadi.diag(sd)
             seen = fn.rows(DM.eye(size), self.own._columns), self.outputs(row)[1][:, :size], after
             seen = casadi.vertcat(*seen)
-            variance = casadi.sum2(seen @ (noise + sensor) * seen) + casadi.sum2((seen @ error) ** 2)
+            variance = casadi.sum2(seen @ (noise + sensor) * seen) + casadi.sum2(
+                (seen @ error) ** 2
+            )
             return [*map(casadi.densify, (noise, error, casadi.sqrt(casadi.fabs(variance))))]
 
         shapes = (size, size), (size, n), (size, width), (m, size), (m, size), width, n

@@ -67,7 +67,9 @@ def _load() -> casadi.Function:
     def body(errors: MX, noise: MX) -> MX:
         middle = median(errors)
         usual = casadi.fmax(1.5 * median(casadi.fabs(errors - middle)), casadi.sqrt(noise))
-        errors = middle + fn.clip(errors - middle, *(s * disturbance.OUTLIER * usual for s in (-1, 1)))
+        errors = middle + fn.clip(
+            errors - middle, *(s * disturbance.OUTLIER * usual for s in (-1, 1))
+        )
         mean = casadi.sum1(errors) / window
         scatter = casadi.fmax(casadi.sumsqr(errors - mean) / window - 2 * noise, 1e-300)
         evidence = casadi.fabs(mean) * casadi.sqrt(window / scatter)

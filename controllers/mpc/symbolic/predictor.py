@@ -42,7 +42,9 @@ class Model:
         # Only the learned part is differentiated, which has fewer outputs than the step.
         self._traced = from_torch("model", learned, {"row": predictor.origin})
         self._learned = fn.compact(self._traced)
-        self._carry, self._effect = (casadi.sparsify(DM(x.numpy())) for x in (step.carry, step.effect))
+        self._carry, self._effect = (
+            casadi.sparsify(DM(x.numpy())) for x in (step.carry, step.effect)
+        )
         self.advance = fn.function("advance", self._advance, self.width)
 
     @cached_property

@@ -60,7 +60,9 @@ class Receding(ABC, Generic[Controller]):
         """The action to send, for a plan's first. The model may not have `vouched` for it."""
         return action
 
-    def decision(self, observation: SX, safe: Array, applied: Register | None = None, earlier: Any = Code.OK) -> Decision:
+    def decision(
+        self, observation: SX, safe: Array, applied: Register | None = None, earlier: Any = Code.OK
+    ) -> Decision:
         """A policy inside this one shares its `applied` action, and has an `earlier` code."""
         own, registers = self.own, self.registers
         applied = applied or registers.add(own.actuators.resting_action)
@@ -73,7 +75,9 @@ class Receding(ABC, Generic[Controller]):
             action, left, *warnings = memo.run("plan", *results)
             for warning, holds in zip(Caution, warnings, strict=True):
                 running.warn(warning, holds)
-            return action, casadi.if_else(earlier == Code.OK, (left == 0) * Code.BAD_ACTION, earlier)
+            return action, casadi.if_else(
+                earlier == Code.OK, (left == 0) * Code.BAD_ACTION, earlier
+            )
 
         decision = guarded(own, observation, registers, safe, act, applied)
         registers.write(began, 1)
@@ -85,14 +89,16 @@ class Receding(ABC, Generic[Controller]):
         own, model, limits, size = self.own, self.model, self.limits, self.model.size
         n, horizon = own.spec.n_states, limits.horizon
         path = memo.add(np.zeros((model.width, horizon + 1)))
-        multipliers, left = memo.add(np.zeros(len(self.solver.shift))), memo.add(0)
+        left = memo.add(0)
         before, sd = memo.add(np.zeros(size)), memo.add(np.zeros(n))
         is_planned, near = memo.add(0), path.value[:size, 0]
 
         state = limits.in_turn(state)
         if attitude := [*own.spec.space.attitude]:
             state[attitude] *= 1 - 2 * (casadi.dot(state[attitude], near[attitude]) < 0)
-        sane = fn.every(casadi.fabs(state - model.predictor.origin[:size]) < WILDEST * model.scale[:size])
+        sane = fn.every(
+            casadi.fabs(state - model.predictor.origin[:size]) < WILDEST * model.scale[:size]
+        )
         watch = Watch(own._monitor, self._fine, memo)
         watch.update(followed, casadi.vertcat(before.value, last), state, sd.value, self.difference)
         before.value = state
@@ -100,14 +106,11 @@ class Receding(ABC, Generic[Controller]):
         # Every step runs the solver, which nothing that isn't finite may reach.
         start = casadi.if_else(sane, state, model.predictor.origin[:size])
         path.value = old = self._shifted(path.value)
-        prices = multipliers.value[self.solver.shift.tolist()] if own.stride == 1 else multipliers.value
         miss = casadi.fabs(self.difference(start, old[:size, 0])[:n])
         fresh = 1 - fn.every(casadi.vertcat(is_planned.value, miss <= JUMP * model.scale[:n]))
-        prices = casadi.if_else(fresh, 0, prices)
         if opening := self.opening(start, fresh, memo):
             opens, plan = opening
             old, fresh = casadi.if_else(opens, plan.T, old), fresh * (1 - opens)
-            prices = casadi.if_else(opens, self.solver.multipliers_of(plan), prices)
         guess = self._guess(start, old, fresh, last, began)
         guess = self.foresee(guess, memo)
         epistemic_sd = model.epistemic_sd(guess[:, : horizon if own._limits.tightens else 1])
@@ -119,16 +122,18 @@ class Receding(ABC, Generic[Controller]):
         drift = DM(model.predictor.enter[:, context]) @ changes + watch.disturbance
         given = Given(guess, fresh, drift, margins, reachable(own._limits.rates, last, began))
         objective = self.objective(guess, margins, watch.disturbance, memo)
-        found, prices = self.solver.solve(objective, given, prices, self.iterations)
+        found = self.solver.solve(objective, given, self.iterations)
 
-        solved = casadi.logic_and(sane, is_finite(fn.flat(found, prices)))
+        solved = casadi.logic_and(sane, is_finite(found))
         path.set(found, solved)
-        multipliers.value, is_planned.value = prices, solved
+        is_planned.value = solved
         left.value = casadi.if_else(solved, own.horizon, casadi.fmax(left.value - 1, 0) * followed)
         broken = limits.is_broken(casadi.if_else(solved, found, guess[:, 0] + 0 * guess))
         unknown = self._fine.is_beyond_data(state, sd.value / own.stride)
         troubles = [broken, casadi.logic_or(unknown, 1 - sane), 1 - solved]
-        vouched = fn.every(casadi.vertcat(sum(troubles) == 0, watch.model_error <= USUAL * sd.value))
+        vouched = fn.every(
+            casadi.vertcat(sum(troubles) == 0, watch.model_error <= USUAL * sd.value)
+        )
         action = self.settle(path.value[size:, 0], vouched, last, followed, memo)
         return [fn.clip(action, *reachable(own._rates, last, began)), left.value, *troubles]
 
@@ -136,7 +141,10 @@ class Receding(ABC, Generic[Controller]):
         """`path`, a control step later. Its last stage's own action moves nothing, and stays."""
         size, stages = self.model.size, path.shape[1]
         later, each = np.arange(stages) + 1 / self.own.stride, np.eye(stages)
-        states, actions = _between(each, later), np.vstack([_between(each[:-1], later[:-1]), each[-1]])
+        states, actions = (
+            _between(each, later),
+            np.vstack([_between(each[:-1], later[:-1]), each[-1]]),
+        )
         states, actions = (casadi.sparsify(DM(part.T)) for part in (states, actions))
         return casadi.densify(casadi.vertcat(path[:size, :] @ states, path[size:, :] @ actions))
 

@@ -50,7 +50,9 @@ class _Filter(Receding[SafetyFilter]):
         actuators, self._observation = self.own.actuators, observation
         self._wanted = fn.clip(wanted.action, actuators.low, actuators.high)
 
-    def objective(self, guess: MX, margins: Margins, disturbance: MX, memo: Memo) -> terms.Objective:
+    def objective(
+        self, guess: MX, margins: Margins, disturbance: MX, memo: Memo
+    ) -> terms.Objective:
         predictor, size = self.own._predictor, self.model.size
         targets, weights = np.zeros((2, *guess.shape[::-1]))
         targets[:, size:], weights[:, size:], weights[0, size:] = predictor.idle, LATER, 1.0
@@ -62,7 +64,9 @@ class _Filter(Receding[SafetyFilter]):
 
     def settle(self, action: MX, vouched: MX, last: MX, followed: MX, memo: Memo) -> MX:
         wanted, reach = memo.read(self._wanted), self.own.actuators.reach
-        action = casadi.if_else(fn.every(casadi.fabs(action - wanted) < UNCHANGED * reach), wanted, action)
+        action = casadi.if_else(
+            fn.every(casadi.fabs(action - wanted) < UNCHANGED * reach), wanted, action
+        )
         reading, derived = memo.read(self._observation), self.own.memory.derived
         restrained = braked(self.own._brake, ASTRAY, reading, derived, last, followed, action, memo)
         return casadi.if_else(vouched, action, restrained)

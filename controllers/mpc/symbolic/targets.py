@@ -84,7 +84,9 @@ class Aims:
         residuals, scale = residuals_of(model, self.outputs), model.scale[[*joints]]
 
         def body(point: MX, row: MX, before: MX, now: MX, after: MX) -> MX:
-            slopes = casadi.jacobian(residuals(row, now), row)[:, [*joints]] @ casadi.diag(DM(scale))
+            slopes = casadi.jacobian(residuals(row, now), row)[:, [*joints]] @ casadi.diag(
+                DM(scale)
+            )
             gram, drift = slopes.T @ slopes, (residuals(row, after) - residuals(row, before)) / 2
             gram += (SINGULAR * casadi.mmax(gram) + 1e-300) * DM.eye(len(joints))
             changes, point = -fn.solve(gram, slopes.T @ drift) * scale, MX(point)

@@ -1,6 +1,6 @@
-"""A `Task` as a nonlinear program, for CasADi's SQP method and its active-set QP solver.
+"""A `Task` as a nonlinear program, for CasADi's SQP method and its interior-point QP solver.
 
-The unknowns are the path, in units of its scale, and a slack e for each soft row, at a cost of ½ e².
+The unknowns are the path, in units of its scale, and a slack e for each row of the limits, at a cost of ½ e².
 The constraints are the steps, and then the limits' rows. Both solvers stop after a fixed count.
 """
 
@@ -14,12 +14,12 @@ from casadi import DM, MX
 from controllers.mpc.symbolic.limits import Limits, Margins
 from controllers.mpc.symbolic.predictor import Model
 from controllers.mpc.symbolic.terms import Objective
-from mbrl.core.errors import Array
 from mbrl.symbolic import functions as fn
 
 COLD = 8  # SQP iterations for a plan from nothing
 DAMPING = 1e-7  # keeps a step unique where the cost doesn't care
 TOLERANCE = 1e-3
+QP = {"max_iter": 30, "constr_viol_tol": 1e-7}  # `with_interior_point` takes these over
 QUIET = {"print_header": False, "error_on_fail": False}
 
 
@@ -40,29 +40,13 @@ class Given:
 
 
 class Solver:
-    """Attributes:
-    shift: for each multiplier, the place of the one that stands a stage later.
-    """
-
     def __init__(self, model: Model, limits: Limits) -> None:
-        self._model, self._limits, self._horizon = model, limits, (horizon := limits.horizon)
-        self._soft = np.flatnonzero(limits.soft)
-        self._scale = np.tile(model.scale, horizon + 1)
-        soft = [block for i, block in enumerate(limits.blocks) if i != 1]
-        blocks = [(horizon + 1, model.width), *soft, (horizon, model.size), *limits.blocks]
-        shifts, start = [], 0
-        for stages, each in blocks:
-            later = np.minimum(np.arange(stages) + 1, stages - 1)
-            shifts.append(start + (each * later[:, None] + np.arange(each)).ravel())
-            start += stages * each
-        self.shift = np.concatenate(shifts)
-        width = model.width
-        self.shift[: model.size] = np.arange(model.size)
-        last = (horizon - 1) * width + np.arange(model.size, width)
-        self.shift[last] = last  # the last stage's own action moves nothing
+        self._model, self._limits, self._horizon = model, limits, limits.horizon
+        self._slacks = limits.matrix.shape[0] + limits.mixing.shape[0]
+        self._scale = np.tile(model.scale, limits.horizon + 1)
 
-    def solve(self, objective: Objective, given: Given, multipliers: MX, warm: int) -> tuple[MX, MX]:
-        """The path and the multipliers, after `warm` iterations at most unless the guess is fresh."""
+    def solve(self, objective: Objective, given: Given, warm: int) -> MX:
+        """The path, after `warm` iterations at most unless the guess is fresh."""
         model, limits, margins, guess = self._model, self._limits, given.margins, given.guess
         size, actuators, stages = model.size, model.spec.actuators, self._horizon + 1
         terms = [objective.stages, *filter(None, [objective.terminal])]
@@ -70,42 +54,42 @@ class Solver:
         if objective.terminal:  # it mustn't outweigh the limits
             unit = casadi.fmax(unit, terms[1].function(guess[:, -1], terms[1].given)[0] / stages)
         unit = casadi.fmax(unit, objective.typical or 1e-30)
-        softness = fn.rows(margins.softness, self._soft)
+        softness = margins.softness
         parameters = [unit, given.drift, softness, *(term.given for term in terms)]
         problem, options = self._program(objective, [part.shape for part in parameters])
 
         bounds = []
-        for side, limit, first in zip((-1, 1), (actuators.low, actuators.high), given.first, strict=True):
+        for side, limit, first in zip(
+            (-1, 1), (actuators.low, actuators.high), given.first, strict=True
+        ):
             bound = MX(DM(np.tile(np.append(np.full(size, side * np.inf), limit)[:, None], stages)))
             bound[:, 0] = casadi.vertcat(guess[:size, 0], first)
-            bounds.append(fn.flat(casadi.vec(bound) / self._scale, DM.ones(len(self._soft)) * side * np.inf))
+            bounds.append(
+                fn.flat(casadi.vec(bound) / self._scale, DM.ones(self._slacks) * side * np.inf)
+            )
         steps, units = DM.zeros(size * self._horizon), self._units()
         bounds += [casadi.vertcat(steps, side / units) for side in (margins.low, margins.high)]
         rows = self._rows(guess)[0]
-        slack = fn.rows(fn.clip(rows, margins.low, margins.high) - rows, self._soft) / softness
-        x, count = fn.flat(casadi.vec(guess) / self._scale, slack), len(self._scale) + len(self._soft)
+        slack = (fn.clip(rows, margins.low, margins.high) - rows) / softness
 
-        def solved(iterations: int, x: MX, multipliers: MX, p: MX, *bounds: MX) -> tuple[MX, MX]:
+        def solved(iterations: int, *arguments: MX) -> MX:
             solver = casadi.nlpsol("plan", "sqpmethod", problem, options | {"max_iter": iterations})
-            named = dict(zip(["lbx", "ubx", "lbg", "ubg"], bounds, strict=True))
-            found = solver(x0=x, p=p, lam_x0=multipliers[:count], lam_g0=multipliers[count:], **named)
-            return found["x"], casadi.vertcat(found["lam_x"], found["lam_g"])
+            return solver(
+                **dict(zip(["x0", "p", "lbx", "ubx", "lbg", "ubg"], arguments, strict=True))
+            )["x"]
 
-        arguments = x, multipliers, fn.flat(*parameters), *bounds
-        x, multipliers = fn.branch(given.fresh, partial(solved, COLD), partial(solved, warm), *arguments)
-        return self._path(x), multipliers
-
-    def multipliers_of(self, path: Array) -> Array:
-        """Ones that mark where the actions of `path` (H + 1, w) are at their limits."""
-        actuators, marks = self._model.spec.actuators, np.zeros_like(path)
-        shares = (path[:, self._model.size :] - actuators.middle) / actuators.reach
-        marks[:, self._model.size :] = DAMPING * np.sign(shares) * (abs(shares) > 1 - TOLERANCE)
-        return np.pad(marks.ravel(), (0, len(self.shift) - marks.size))
+        arguments = fn.flat(casadi.vec(guess) / self._scale, slack), fn.flat(*parameters), *bounds
+        return self._path(
+            fn.branch(given.fresh, partial(solved, COLD), partial(solved, warm), *arguments)
+        )
 
     def _program(self, objective: Objective, shapes: list[tuple[int, int]]) -> tuple[dict, dict]:
         """`nlpsol`'s problem and options, for parameters of these `shapes`."""
         model, horizon, size = self._model, self._horizon, self._model.size
-        x, p = MX.sym("x", len(self._scale) + len(self._soft)), MX.sym("p", int(np.prod(shapes, 1).sum()))
+        x, p = (
+            MX.sym("x", len(self._scale) + self._slacks),
+            MX.sym("p", int(np.prod(shapes, 1).sum())),
+        )
         ends = np.cumsum([0, *np.prod(shapes, 1)]).tolist()
         unit, drift, softness, *given = map(casadi.reshape, casadi.vertsplit(p, ends), shapes)
         path, slack, scale = self._path(x), x[len(self._scale) :, :], casadi.diag(DM(self._scale))
@@ -115,26 +99,35 @@ class Solver:
         hessians = casadi.horzsplit(hessians, model.width)
         if objective.terminal:
             more = objective.terminal.function(path[:, -1], given[1])
-            value, gradients[-1], hessians[-1] = value + more[0], gradients[-1] + more[1], hessians[-1] + more[2]
+            value, gradients[-1], hessians[-1] = (
+                value + more[0],
+                gradients[-1] + more[1],
+                hessians[-1] + more[2],
+            )
         f = value / unit + casadi.sumsqr(slack) / 2
         gradient = casadi.densify(fn.flat(fn.flat(*gradients) * self._scale / unit, slack))
-        hessian = scale @ casadi.diagcat(*hessians) @ scale / unit + DAMPING * DM.eye(len(self._scale))
-        hessian = casadi.diagcat(hessian, DM.eye(len(self._soft)))
+        hessian = scale @ casadi.diagcat(*hessians) @ scale / unit + DAMPING * DM.eye(
+            len(self._scale)
+        )
+        hessian = casadi.diagcat(hessian, DM.eye(self._slacks))
 
         rows, slopes = self._rows(path)
-        give = fn.rows(DM.eye(rows.shape[0]), self._soft).T @ casadi.diag(softness)
+        give = casadi.diag(softness)
         units = casadi.diag(DM(1 / np.append(np.tile(model.scale[:size], horizon), self._units())))
 
         def g(after: MX) -> MX:
-            return casadi.densify(units @ fn.flat(after + drift - path[:size, 1:], rows + give @ slack))
+            return casadi.densify(
+                units @ fn.flat(after + drift - path[:size, 1:], rows + give @ slack)
+            )
 
         after, jacobians = model.linearise.map(horizon)(path[:, :-1])
         steps = casadi.diagcat(*casadi.horzsplit(jacobians, model.width), MX(0, model.width))
-        steps -= casadi.sparsify(DM(np.kron(np.eye(horizon, horizon + 1, 1), np.eye(size, model.width))))
-        none = MX(size * horizon, len(self._soft))
+        steps -= casadi.sparsify(
+            DM(np.kron(np.eye(horizon, horizon + 1, 1), np.eye(size, model.width)))
+        )
+        none = MX(size * horizon, self._slacks)
         jacobian = units @ casadi.blockcat(steps @ scale, none, slopes @ scale, give)
         weights = MX.sym("f"), MX.sym("g", jacobian.shape[0])
-        pivots = max(horizon * model.spec.n_actions, 10)  # changes of a QP's active set
         options = QUIET | {
             "jac_fg": casadi.Function("sloped", [x, p], [f, gradient, g(after), jacobian]),
             "hess_lag": casadi.Function("curvature", [x, p, *weights], [hessian]),
@@ -145,7 +138,7 @@ class Solver:
             "tol_pr": TOLERANCE,
             "tol_du": TOLERANCE,
             "qpsol": "qrqp",
-            "qpsol_options": QUIET | {"max_iter": pivots, "print_iter": False, "print_info": False},
+            "qpsol_options": QUIET | QP,
             **dict.fromkeys(["print_iteration", "print_status", "print_time", "calc_lam_p"], False),
             "no_nlp_grad": True,
         }

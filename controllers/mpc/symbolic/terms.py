@@ -57,7 +57,9 @@ def residuals_of(model: Model, outputs: Sequence[OutputGoal]) -> Callable[[MX, M
     return fn.traced("cost", residuals, model.predictor.origin + 0.1 * model.scale, typical)
 
 
-def goal_stage(model: Model, saturating: bool, outputs: Sequence[OutputGoal] = ()) -> casadi.Function:
+def goal_stage(
+    model: Model, saturating: bool, outputs: Sequence[OutputGoal] = ()
+) -> casadi.Function:
     """As `GoalTerms`. It is given the targets (w,), the weights (w,) and the outputs' goals."""
     space, width, residuals = model.predictor.space, model.width, residuals_of(model, outputs)
     near = model.predictor.origin + 0.1 * model.scale
@@ -109,7 +111,9 @@ def terminal_term(model: Model, own: CostToGo, rest: MX, difference: Any, memo: 
 
         last = np.diag(weights[:size])
         value = fn.repeated(back, own._stages, MX(DM(last)), model.linearise(rest)[1]) - last
-        return rest, casadi.if_else(fn.every(casadi.fabs(value) < CEILING / 10), own._unit * value, 0)
+        return rest, casadi.if_else(
+            fn.every(casadi.fabs(value) < CEILING / 10), own._unit * value, 0
+        )
 
     stays = fn.every(casadi.fabs(rest - known.value) <= MOVED * model.scale)
     known.value, matrix.value = fn.branch(
