@@ -59,7 +59,7 @@ def _program(
     actuators = policy.actuators
     if safe_action is not None:
         actuators = Actuators(actuators.limits, safe_action)
-    program = Program.of(policy, actuators.resting_action)
+    program = Program.of(policy, actuators.resting_action, solvers=real == "double")
     safe = actuators.safe_action("The C code must answer a NaN")
     generated, first = Generated.of(program.law(f"{name}_law"), real), program.first
     words = {"name": name, "NAME": name.upper(), "real": real}

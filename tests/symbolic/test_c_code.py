@@ -52,9 +52,11 @@ class Compiled:
         self._memory = np.full(int(size), np.nan, self._type)
         self._actions = int(re.search(r"_ACTIONS (\d+)", header)[1])
 
-    def call(self, function, *arrays):
-        arrays = [self._memory, *(np.ascontiguousarray(array, self._type) for array in arrays)]
-        return getattr(self._library, f"{self._name}_{function}")(*(a.ctypes for a in arrays))
+    def call(self, function, *values):
+        """An `int` is passed as it is, and all else as an array."""
+        values = [x if type(x) is int else np.ascontiguousarray(x, self._type) for x in values]
+        pointers = (getattr(x, "ctypes", x) for x in (self._memory, *values))
+        return getattr(self._library, f"{self._name}_{function}")(*pointers)
 
     def __call__(self, observation):
         action = np.empty(self._actions, self._type)

@@ -15,6 +15,7 @@ from controllers.mpc.symbolic import terms
 from controllers.mpc.symbolic.limits import Margins
 from controllers.mpc.symbolic.receding import Receding
 from controllers.mpc.symbolic.targets import Aims
+from controllers.mpc.symbolic.task import Effort
 from controllers.mpc.terminal import CostToGo
 from controllers.mpc.terms import GoalTerms
 from mbrl.core.errors import Array, InputError
@@ -43,7 +44,7 @@ def _mpc(policy: MPC, observation: SX, registers: Registers, safe: Array) -> Dec
 
 
 class _Controller(Receding[MPC]):
-    iterations = 2
+    effort = Effort(1, 1e-3, 1e-6)  # the real-time iteration (Diehl, Bock and Schlöder, 2005)
 
     def __init__(self, controller: MPC, registers: Registers) -> None:
         super().__init__(controller, registers)

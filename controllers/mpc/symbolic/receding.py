@@ -13,7 +13,7 @@ from controllers.mpc.receding import JUMP, RecedingHorizon, _between
 from controllers.mpc.symbolic.limits import Limits, Margins, reachable
 from controllers.mpc.symbolic.monitor import Watch
 from controllers.mpc.symbolic.predictor import Model
-from controllers.mpc.symbolic.task import Given, Solver
+from controllers.mpc.symbolic.task import Effort, Given, Solver
 from controllers.mpc.symbolic.terms import Objective
 from mbrl.core.errors import Array, InputError
 from mbrl.policies.light import Code
@@ -21,6 +21,7 @@ from mbrl.symbolic import functions as fn
 from mbrl.symbolic.policies import Decision, guarded
 from mbrl.symbolic.registers import Memo, Register, Registers, Caution, is_finite
 
+STIR = 0.01  # of an action's reach, in a fresh guess: at exactly 0 a thrust u |u| has no slope
 WILDEST = 1e6  # scales from the data, beyond which a state isn't worth a solve
 
 Controller = TypeVar("Controller", bound=RecedingHorizon)
@@ -29,17 +30,20 @@ Controller = TypeVar("Controller", bound=RecedingHorizon)
 class Receding(ABC, Generic[Controller]):
     """Builds the step of `own`, which is a copy of a controller on its model's latest fit."""
 
-    iterations: ClassVar[int]  # of SQP, from the last plan
+    effort: ClassVar[Effort]
 
     def __init__(self, controller: Controller, registers: Registers) -> None:
         if not registers.solvers:
-            raise InputError(f"A {type(controller).__name__} runs a solver.")
+            raise InputError(
+                f"A {type(controller).__name__} can't be exported in float, in which its solver "
+                "fails now and then. Export it in double."
+            )
         self.own = own = copy.copy(controller)
         own._adopt_fit()
         self.registers, self.model = registers, Model(own._predictor)
         self._fine = self.model if own.stride == 1 else Model(own._fine)
         self.limits = Limits(self.model, own._limits)
-        self.solver, space = Solver(self.model, self.limits), own.memory.space
+        self._solver, space = Solver(self.model, self.limits, self.effort), own.memory.space
         self.difference = fn.traced("difference", space.difference, space.zero + 0.1, space.zero)
 
     @abstractmethod
@@ -85,57 +89,60 @@ class Receding(ABC, Generic[Controller]):
         return decision
 
     def _step(self, state: MX, last: MX, began: MX, followed: MX, memo: Memo) -> list[MX]:
-        """The action, the steps that are left of its plan, and the warnings."""
-        own, model, limits, size = self.own, self.model, self.limits, self.model.size
-        n, horizon = own.spec.n_states, limits.horizon
-        path = memo.add(np.zeros((model.width, horizon + 1)))
-        left = memo.add(0)
-        before, sd = memo.add(np.zeros(size)), memo.add(np.zeros(n))
-        is_planned, near = memo.add(0), path.value[:size, 0]
+        """The action, the steps that are left of its plan, and each `Caution`.
 
-        state = limits.in_turn(state)
+        `last` is the action that was sent, if one `began`. The last step may have been `followed`.
+        """
+        own, model, size = self.own, self.model, self.model.size
+        path = memo.add(np.zeros((model.width, self.limits.horizon + 1)))
+        before, sd = memo.add(np.zeros(size)), memo.add(np.zeros(own.spec.n_states))
+        is_planned, left = memo.add(0), memo.add(0)
+
+        state, middle = self.limits.in_turn(state), model.predictor.origin[:size]
         if attitude := [*own.spec.space.attitude]:
-            state[attitude] *= 1 - 2 * (casadi.dot(state[attitude], near[attitude]) < 0)
-        sane = fn.every(
-            casadi.fabs(state - model.predictor.origin[:size]) < WILDEST * model.scale[:size]
-        )
+            state[attitude] *= 1 - 2 * (casadi.dot(state[attitude], path.value[attitude, 0]) < 0)
         watch = Watch(own._monitor, self._fine, memo)
         watch.update(followed, casadi.vertcat(before.value, last), state, sd.value, self.difference)
-        before.value = state
+        before.value, path.value = state, self._shifted(path.value)
 
-        # Every step runs the solver, which nothing that isn't finite may reach.
-        start = casadi.if_else(sane, state, model.predictor.origin[:size])
-        path.value = old = self._shifted(path.value)
-        miss = casadi.fabs(self.difference(start, old[:size, 0])[:n])
-        fresh = 1 - fn.every(casadi.vertcat(is_planned.value, miss <= JUMP * model.scale[:n]))
-        if opening := self.opening(start, fresh, memo):
-            opens, plan = opening
-            old, fresh = casadi.if_else(opens, plan.T, old), fresh * (1 - opens)
-        guess = self._guess(start, old, fresh, last, began)
-        guess = self.foresee(guess, memo)
-        epistemic_sd = model.epistemic_sd(guess[:, : horizon if own._limits.tightens else 1])
-        sd.value = epistemic_sd[:, 0]
-        jacobians = model.linearise.map(horizon)(guess[:, :-1])[1]
-        margins = limits.margins(guess, jacobians, casadi.fmax(epistemic_sd, watch.model_error))
-        context = own.spec.index(own.spec.context)
-        changes = fn.rows(guess[:, 1:] - guess[:, :-1], context)
-        drift = DM(model.predictor.enter[:, context]) @ changes + watch.disturbance
-        given = Given(guess, fresh, drift, margins, reachable(own._limits.rates, last, began))
-        objective = self.objective(guess, margins, watch.disturbance, memo)
-        found = self.solver.solve(objective, given, self.iterations)
-
-        solved = casadi.logic_and(sane, is_finite(found))
+        sane = fn.every(casadi.fabs(state - middle) < WILDEST * model.scale[:size])
+        start = casadi.if_else(sane, state, middle)
+        guess, fresh = self._guess(start, path.value, is_planned.value, memo)
+        guess = self.foresee(self._within_rates(guess, last, began), memo)
+        found, sd.value = self._plan(
+            guess, fresh, watch, reachable(own._limits.rates, last, began), memo
+        )
+        is_planned.value = solved = casadi.logic_and(sane, is_finite(found))
         path.set(found, solved)
-        is_planned.value = solved
         left.value = casadi.if_else(solved, own.horizon, casadi.fmax(left.value - 1, 0) * followed)
-        broken = limits.is_broken(casadi.if_else(solved, found, guess[:, 0] + 0 * guess))
-        unknown = self._fine.is_beyond_data(state, sd.value / own.stride)
-        troubles = [broken, casadi.logic_or(unknown, 1 - sane), 1 - solved]
+
+        troubles = [
+            casadi.logic_or(
+                self.limits.is_broken(fn.flat(state, last)), solved * self.limits.is_broken(found)
+            ),
+            self._fine.is_beyond_data(state, sd.value / own.stride),
+            1 - solved,
+        ]
         vouched = fn.every(
             casadi.vertcat(sum(troubles) == 0, watch.model_error <= USUAL * sd.value)
         )
         action = self.settle(path.value[size:, 0], vouched, last, followed, memo)
         return [fn.clip(action, *reachable(own._rates, last, began)), left.value, *troubles]
+
+    def _plan(
+        self, guess: MX, fresh: MX, watch: Watch, first: tuple[MX, MX], memo: Memo
+    ) -> tuple[MX, MX]:
+        """The path, and the model's epistemic sd (n,) at its start."""
+        model, limits, horizon = self.model, self.limits, self.limits.horizon
+        sd = model.epistemic_sd(guess[:, : horizon if limits.own.tightens else 1])
+        linearised = model.linearise.map(horizon)(guess[:, :-1])
+        margins = limits.margins(guess, linearised[1], casadi.fmax(sd, watch.model_error))
+        context = model.spec.index(model.spec.context)
+        changes = fn.rows(guess[:, 1:] - guess[:, :-1], context)
+        drift = DM(model.predictor.enter[:, context]) @ changes + watch.disturbance
+        objective = self.objective(guess, margins, watch.disturbance, memo)
+        given = Given(guess, fresh, linearised, drift, margins, first)
+        return self._solver.solve(objective, given), sd[:, 0]
 
     def _shifted(self, path: MX) -> MX:
         """`path`, a control step later. Its last stage's own action moves nothing, and stays."""
@@ -148,17 +155,28 @@ class Receding(ABC, Generic[Controller]):
         states, actions = (casadi.sparsify(DM(part.T)) for part in (states, actions))
         return casadi.densify(casadi.vertcat(path[:size, :] @ states, path[size:, :] @ actions))
 
-    def _guess(self, state: MX, old: MX, fresh: MX, last: MX, known: MX) -> MX:
-        """The `old` plan from this `state` on, or a `fresh` one that stands still."""
-        model, size = self.model, self.model.size
-        miss, moved = self.difference(state, old[:size, 0]), MX(old)
-        moved[:size, :] += state - old[:size, 0] - miss  # whole turns
-        still = casadi.repmat(casadi.vertcat(state, model.predictor.idle), 1, old.shape[1])
-        guess, rates = casadi.if_else(fresh, still, moved), self.own._limits.rates
+    def _guess(self, state: MX, old: MX, is_planned: MX, memo: Memo) -> tuple[MX, MX]:
+        """The `old` plan if it leads here, and else standing still; and whether it is the latter."""
+        model, size, n = self.model, self.model.size, self.own.spec.n_states
+        miss = casadi.fabs(self.difference(state, old[:size, 0])[:n])
+        fresh = 1 - fn.every(casadi.vertcat(is_planned, miss <= JUMP * model.scale[:n]))
+        if opening := self.opening(state, fresh, memo):
+            opens, plan = opening
+            old, fresh = casadi.if_else(opens, plan.T, old), fresh * (1 - opens)
+        actuators = model.spec.actuators
+        idle = actuators.clip(model.predictor.idle + STIR * actuators.reach)
+        moved = MX(old)
+        moved[:size, :] += state - old[:size, 0] - self.difference(state, old[:size, 0])  # turns
+        still = casadi.repmat(casadi.vertcat(state, idle), 1, old.shape[1])
+        guess = casadi.if_else(fresh, still, moved)
         guess[:size, 0] = state
+        return guess, fresh
+
+    def _within_rates(self, guess: MX, last: MX, known: MX) -> MX:
+        rates, size, horizon = self.limits.own.rates, self.model.size, self.limits.horizon
         if len(rates.limited):
-            m = last.shape[0]
+            m = len(rates.limits)
             obey = fn.small("obey", lambda a, b, k: fn.clip(b, *reachable(rates, a, k)), m, m, 1)
-            known = casadi.horzcat(known, DM.ones(1, old.shape[1] - 2))
-            guess[size:, :-1] = obey.mapaccum(old.shape[1] - 1)(last, guess[size:, :-1], known)
+            known = casadi.horzcat(known, DM.ones(1, horizon - 1))
+            guess[size:, :-1] = obey.mapaccum(horizon)(last, guess[size:, :-1], known)
         return guess

@@ -8,6 +8,7 @@ from controllers.mpc.safety import LATER, UNCHANGED, SafetyFilter
 from controllers.mpc.symbolic import terms
 from controllers.mpc.symbolic.limits import Margins
 from controllers.mpc.symbolic.receding import Receding
+from controllers.mpc.symbolic.task import Effort
 from controllers.mpc.terms import GoalTerms
 from mbrl.core.errors import Array, InputError
 from mbrl.policies.brake import ASTRAY
@@ -41,7 +42,7 @@ def _filter(policy: SafetyFilter, observation: SX, registers: Registers, safe: A
 
 
 class _Filter(Receding[SafetyFilter]):
-    iterations = 5
+    effort = Effort(4, 1e-4, 1e-7)
 
     def __init__(
         self, controller: SafetyFilter, registers: Registers, wanted: Decision, observation: SX

@@ -27,7 +27,7 @@ class Aims:
     def __init__(self, model: Model, cost: GoalCost, names: list[str], stages: int) -> None:
         self._model, self._cost, self._stages = model, cost, stages
         self.own, spec = Targets(model.predictor, cost, stages), model.spec
-        self.outputs = OutputGoal.all_of(cost, {}, np.zeros(3))
+        self.outputs = OutputGoal.all_of(cost, {}, np.zeros(3, int))
         ends = np.cumsum([0, *(cost.space_of(name).size for name in names)]).tolist()
         self._places = {name: slice(*ends[i : i + 2]) for i, name in enumerate(names)}
         self._named = np.isin(cost.names, names)

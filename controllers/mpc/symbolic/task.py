@@ -1,11 +1,11 @@
 """A `Task` as a nonlinear program, for CasADi's SQP method and its interior-point QP solver.
 
-The unknowns are the path, in units of its scale, and a slack e for each row of the limits, at a cost of ½ e².
-The constraints are the steps, and then the limits' rows. Both solvers stop after a fixed count.
+The unknowns are the path, in units of its scale, and a slack e for each row of the limits, which
+costs ½ e². The constraints are the steps, and then those rows. Both solvers stop at a fixed count.
 """
 
-from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import casadi
 import numpy as np
@@ -18,132 +18,142 @@ from mbrl.symbolic import functions as fn
 
 COLD = 8  # SQP iterations for a plan from nothing
 DAMPING = 1e-7  # keeps a step unique where the cost doesn't care
-TOLERANCE = 1e-3
-QP = {"max_iter": 30, "constr_viol_tol": 1e-7}  # `with_interior_point` takes these over
-QUIET = {"print_header": False, "error_on_fail": False}
+QUIET = dict.fromkeys(["print_header", "error_on_fail"], False)
+OPTIONS = QUIET | {
+    **dict.fromkeys(["print_iteration", "print_status", "print_time", "calc_lam_p"], False),
+    **{"no_nlp_grad": True, "min_iter": 1, "max_iter_ls": 5, "beta": 0.4, "qpsol": "qrqp"},
+}
 
 
-@dataclass(frozen=True)
-class Given:
+class Effort(NamedTuple):
+    """SQP's `iterations` from the last plan and its `tolerance`, and the QP's `accuracy`."""
+
+    iterations: int
+    tolerance: float
+    accuracy: float
+
+
+class Given(NamedTuple):
     """What changes from one solve to the next.
 
     Attributes:
+        linearised: where the steps of the `guess` lead, and their Jacobians.
         drift: (size, H) what is added to each step.
         first: the lowest and the highest first action.
     """
 
     guess: MX
     fresh: MX
+    linearised: tuple[MX, MX]
     drift: MX
     margins: Margins
     first: tuple[MX, MX]
 
 
 class Solver:
-    def __init__(self, model: Model, limits: Limits) -> None:
-        self._model, self._limits, self._horizon = model, limits, limits.horizon
-        self._slacks = limits.matrix.shape[0] + limits.mixing.shape[0]
-        self._scale = np.tile(model.scale, limits.horizon + 1)
+    def __init__(self, model: Model, limits: Limits, effort: Effort) -> None:
+        self._model, self._limits, self._effort = model, limits, effort
+        self._stages, own = limits.horizon + 1, limits.own
+        self._scale = np.tile(model.scale, self._stages)
+        of_outputs = np.tile(own._sizes[len(own._columns) :], len(own._outputs.mixing))
+        self._units = np.append(abs(own._matrix) @ self._scale, of_outputs)  # of the limits' rows
 
-    def solve(self, objective: Objective, given: Given, warm: int) -> MX:
-        """The path, after `warm` iterations at most unless the guess is fresh."""
-        model, limits, margins, guess = self._model, self._limits, given.margins, given.guess
-        size, actuators, stages = model.size, model.spec.actuators, self._horizon + 1
-        terms = [objective.stages, *filter(None, [objective.terminal])]
-        unit = casadi.mmax(casadi.fabs(terms[0].function.map(stages)(guess, terms[0].given)[0]))
-        if objective.terminal:  # it mustn't outweigh the limits
-            unit = casadi.fmax(unit, terms[1].function(guess[:, -1], terms[1].given)[0] / stages)
-        unit = casadi.fmax(unit, objective.typical or 1e-30)
-        softness = margins.softness
-        parameters = [unit, given.drift, softness, *(term.given for term in terms)]
+    def solve(self, objective: Objective, given: Given) -> MX:
+        """The path (w, H + 1) that the iterations reach."""
+        guess, margins = given.guess, given.margins
+        rows, start = self._rows(guess)[0], casadi.vec(guess) / self._scale
+        slack = (fn.clip(rows, margins.low, margins.high) - rows) / margins.softness
+        parameters = [self._unit(objective, guess), start, *given.linearised, given.drift]
+        parameters += [margins.softness, *(term.given for term in objective.terms)]
         problem, options = self._program(objective, [part.shape for part in parameters])
+        arguments = {"x0": fn.flat(start, slack), "p": fn.flat(*parameters), **self._bounds(given)}
 
-        bounds = []
-        for side, limit, first in zip(
-            (-1, 1), (actuators.low, actuators.high), given.first, strict=True
-        ):
-            bound = MX(DM(np.tile(np.append(np.full(size, side * np.inf), limit)[:, None], stages)))
-            bound[:, 0] = casadi.vertcat(guess[:size, 0], first)
-            bounds.append(
-                fn.flat(casadi.vec(bound) / self._scale, DM.ones(self._slacks) * side * np.inf)
-            )
-        steps, units = DM.zeros(size * self._horizon), self._units()
-        bounds += [casadi.vertcat(steps, side / units) for side in (margins.low, margins.high)]
-        rows = self._rows(guess)[0]
-        slack = (fn.clip(rows, margins.low, margins.high) - rows) / softness
-
-        def solved(iterations: int, *arguments: MX) -> MX:
+        def solved(iterations: int, *values: MX) -> MX:
             solver = casadi.nlpsol("plan", "sqpmethod", problem, options | {"max_iter": iterations})
-            return solver(
-                **dict(zip(["x0", "p", "lbx", "ubx", "lbg", "ubg"], arguments, strict=True))
-            )["x"]
+            return solver(**dict(zip(arguments, values, strict=True)))["x"]
 
-        arguments = fn.flat(casadi.vec(guess) / self._scale, slack), fn.flat(*parameters), *bounds
-        return self._path(
-            fn.branch(given.fresh, partial(solved, COLD), partial(solved, warm), *arguments)
-        )
+        cold, warm = partial(solved, COLD), partial(solved, self._effort.iterations)
+        return self._path(fn.branch(given.fresh, cold, warm, *arguments.values()))
 
-    def _program(self, objective: Objective, shapes: list[tuple[int, int]]) -> tuple[dict, dict]:
+    def _unit(self, objective: Objective, guess: MX) -> MX:
+        """Of the cost, in which a bad stage costs about 1."""
+        stage, terminal = objective.stages, objective.terminal
+        unit = casadi.mmax(casadi.fabs(stage.function(guess, stage.given)[0]))
+        if terminal:  # it mustn't outweigh the limits
+            ending = terminal.function(guess[:, -1], terminal.given)[0]
+            unit = casadi.fmax(unit, ending / self._stages)
+        return casadi.fmax(unit, objective.typical or 1e-30)
+
+    def _bounds(self, given: Given) -> dict[str, MX]:
+        size, actuators, bounds = self._model.size, self._model.spec.actuators, {}
+        for name, far, limit, first, margin in [
+            ("lb", -np.inf, actuators.low, given.first[0], given.margins.low),
+            ("ub", np.inf, actuators.high, given.first[1], given.margins.high),
+        ]:
+            later = np.tile(np.append(np.full(size, far), limit), self._stages - 1)
+            path = fn.flat(given.guess[:size, 0], first, later) / self._scale
+            bounds[f"{name}x"] = fn.flat(path, DM.ones(len(self._units)) * far)
+            bounds[f"{name}g"] = fn.flat(DM.zeros(size * (self._stages - 1)), margin / self._units)
+        return bounds
+
+    def _program(self, objective: Objective, shapes: list[Any]) -> tuple[dict, dict]:
         """`nlpsol`'s problem and options, for parameters of these `shapes`."""
-        model, horizon, size = self._model, self._horizon, self._model.size
-        x, p = (
-            MX.sym("x", len(self._scale) + self._slacks),
-            MX.sym("p", int(np.prod(shapes, 1).sum())),
-        )
-        ends = np.cumsum([0, *np.prod(shapes, 1)]).tolist()
-        unit, drift, softness, *given = map(casadi.reshape, casadi.vertsplit(p, ends), shapes)
-        path, slack, scale = self._path(x), x[len(self._scale) :, :], casadi.diag(DM(self._scale))
+        model, horizon, count = self._model, self._stages - 1, len(self._scale)
+        ends, size = np.cumsum([0, *np.prod(shapes, 1)]).tolist(), model.size
+        x, p = MX.sym("x", count + len(self._units)), MX.sym("p", ends[-1])
+        parameters = map(casadi.reshape, casadi.vertsplit(p, ends), shapes)
+        unit, start, after, jacobians, drift, softness, *given = parameters
+        path, slack, scale = self._path(x), x[count:, :], casadi.diag(DM(self._scale))
 
-        values, gradients, hessians = objective.stages.function.map(horizon + 1)(path, given[0])
-        value, gradients = casadi.sum2(values), casadi.horzsplit(gradients)
-        hessians = casadi.horzsplit(hessians, model.width)
-        if objective.terminal:
-            more = objective.terminal.function(path[:, -1], given[1])
-            value, gradients[-1], hessians[-1] = (
-                value + more[0],
-                gradients[-1] + more[1],
-                hessians[-1] + more[2],
-            )
+        value, gradient, hessian = self._expand(objective, path, given)
         f = value / unit + casadi.sumsqr(slack) / 2
-        gradient = casadi.densify(fn.flat(fn.flat(*gradients) * self._scale / unit, slack))
-        hessian = scale @ casadi.diagcat(*hessians) @ scale / unit + DAMPING * DM.eye(
-            len(self._scale)
-        )
-        hessian = casadi.diagcat(hessian, DM.eye(self._slacks))
+        gradient = casadi.densify(fn.flat(gradient * self._scale / unit, slack))
+        hessian = scale @ hessian @ scale / unit + DAMPING * DM.eye(count)
+        hessian = casadi.diagcat(hessian, DM.eye(len(self._units)))
 
         rows, slopes = self._rows(path)
-        give = casadi.diag(softness)
-        units = casadi.diag(DM(1 / np.append(np.tile(model.scale[:size], horizon), self._units())))
+        units = casadi.diag(DM(1 / np.append(np.tile(model.scale[:size], horizon), self._units)))
 
         def g(after: MX) -> MX:
-            return casadi.densify(
-                units @ fn.flat(after + drift - path[:size, 1:], rows + give @ slack)
-            )
+            defects = after + drift - path[:size, 1:]
+            return casadi.densify(units @ fn.flat(defects, rows + softness * slack))
 
-        after, jacobians = model.linearise.map(horizon)(path[:, :-1])
-        steps = casadi.diagcat(*casadi.horzsplit(jacobians, model.width), MX(0, model.width))
-        steps -= casadi.sparsify(
-            DM(np.kron(np.eye(horizon, horizon + 1, 1), np.eye(size, model.width)))
+        after, jacobians = fn.branch(
+            fn.every(x[:count] == start),  # the margins have needed that linearisation already
+            lambda _, *known: known,
+            lambda rows, *_: model.linearise.map(horizon)(rows),
+            path[:, :-1],
+            after,
+            jacobians,
         )
-        none = MX(size * horizon, self._slacks)
-        jacobian = units @ casadi.blockcat(steps @ scale, none, slopes @ scale, give)
+        arrivals = np.kron(np.eye(horizon, horizon + 1, 1), np.eye(size, model.width))
+        steps = casadi.diagcat(*casadi.horzsplit(jacobians, model.width), MX(0, model.width))
+        steps, none = steps - casadi.sparsify(DM(arrivals)), MX(size * horizon, len(self._units))
+        jacobian = units @ casadi.blockcat(
+            steps @ scale, none, slopes @ scale, casadi.diag(softness)
+        )
+
         weights = MX.sym("f"), MX.sym("g", jacobian.shape[0])
-        options = QUIET | {
+        options = OPTIONS | {
             "jac_fg": casadi.Function("sloped", [x, p], [f, gradient, g(after), jacobian]),
             "hess_lag": casadi.Function("curvature", [x, p, *weights], [hessian]),
             "convexify_strategy": "none" if objective.convex else "eigen-reflect",
-            "min_iter": 1,
-            "max_iter_ls": 5,
-            "beta": 0.4,
-            "tol_pr": TOLERANCE,
-            "tol_du": TOLERANCE,
-            "qpsol": "qrqp",
-            "qpsol_options": QUIET | QP,
-            **dict.fromkeys(["print_iteration", "print_status", "print_time", "calc_lam_p"], False),
-            "no_nlp_grad": True,
+            **dict.fromkeys(["tol_pr", "tol_du"], self._effort.tolerance),
+            "qpsol_options": QUIET
+            | {"print_iter": False, "max_iter": 30, "constr_viol_tol": self._effort.accuracy},
         }
-        problem = {"x": x, "p": p, "f": f, "g": g(model.advance.map(horizon)(path[:, :-1]))}
-        return problem, options
+        return {"x": x, "p": p, "f": f, "g": g(model.advance.map(horizon)(path[:, :-1]))}, options
+
+    def _expand(self, objective: Objective, path: MX, given: list[MX]) -> tuple[MX, MX, MX]:
+        """The cost, with its gradient and Hessian in the flat path."""
+        values, gradients, hessians = objective.stages.function.map(self._stages)(path, given[0])
+        value, hessians = casadi.sum2(values), casadi.horzsplit(hessians, self._model.width)
+        if objective.terminal:
+            rest, gradient, hessian = objective.terminal.function(path[:, -1], given[1])
+            value += rest
+            gradients[:, -1] += gradient
+            hessians = [*hessians[:-1], hessians[-1] + hessian]
+        return value, casadi.vec(gradients), casadi.diagcat(*hessians)
 
     def _path(self, x: MX) -> MX:
         return (x[: len(self._scale)] * self._scale).reshape((self._model.width, -1))
@@ -155,9 +165,3 @@ class Solver:
         slopes = casadi.diagcat(*casadi.horzsplit(slopes, path.shape[0]))
         rows = fn.flat(limits.matrix @ casadi.vec(path), limits.mixing @ casadi.vec(outputs))
         return casadi.densify(rows), casadi.vertcat(limits.matrix, limits.mixing @ slopes)
-
-    def _units(self) -> np.ndarray:
-        """Of the limits' rows."""
-        own = self._limits.own
-        linear = abs(own._matrix) @ self._scale
-        return np.append(linear, np.tile(own._sizes[len(own._columns) :], len(own._outputs.mixing)))

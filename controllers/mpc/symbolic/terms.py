@@ -1,7 +1,7 @@
 """A plan's cost: a term for each stage, and the terminal one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import casadi
@@ -36,7 +36,11 @@ class Objective:
     stages: Term
     typical: float
     terminal: Term | None = None
-    convex: bool = field(default=True, kw_only=True)
+    convex: bool = True
+
+    @property
+    def terms(self) -> list[Term]:
+        return [self.stages, *filter(None, [self.terminal])]
 
 
 def residuals_of(model: Model, outputs: Sequence[OutputGoal]) -> Callable[[MX, MX], MX]:
