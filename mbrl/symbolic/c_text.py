@@ -21,6 +21,7 @@ _MATH = re.compile(
     r"remainder|floor|ceil|copysign)\("
 )
 _EDITS = [
+    (r"(#define casadi_(?:nan|inf)) (\w+)", r"\1 ((casadi_real)\2)"),
     (r"#include <std(arg|io)\.h>\n", ""),
     (r"^struct casadi_(qr)?qp_\w+ \{.*?^\};\n", ""),
     # After its last iteration, SQP would linearise once more for nothing.

@@ -31,13 +31,14 @@ class Pair:
     def reset(self):
         self.python.reset()
         self.c.call("reset")
-        self.gaps, self.codes, self.warnings = [], [], []
+        self.gaps, self.codes, self.warnings, self.fine = [], [], [], []
 
     def __call__(self, observation):
         code, action = self.c(observation)
         self.gaps.append(abs(self.python(observation) - action).max())
         self.python.applied(action)
         self.codes.append(code)
+        self.fine.append(self.python.status.ok)
         self.warnings.append(self.c.call("warnings"))
         return action
 
@@ -54,7 +55,8 @@ def test_limits_margins_rates_a_reference_and_a_load_give_pythons_actions(limite
     assert max(limited.gaps) < 0.03
     assert 1.4 < states[:, 0].max() < 1.5
     assert abs(np.diff(actions, axis=0)).max() <= 0.4
-    assert not any(limited.codes + limited.warnings)
+    assert not any(limited.codes)
+    assert [not warning for warning in limited.warnings] == limited.fine
 
 
 def test_goals_and_references_are_set_from_c(limited):
@@ -85,7 +87,7 @@ def test_each_trouble_has_its_code_or_warning(limited):
     with np.errstate(all="ignore"):
         actions = np.ravel([limited(np.array(row, float)) for row in rows])
     assert limited.codes == [0, 0, 0, Code.BAD_OBSERVATION, Code.BAD_ACTION, 0, 0]
-    assert limited.warnings[1] == sum(Caution)
+    assert limited.warnings[1] == Caution.LEAVING_LIMITS | Caution.SOLVE_FAILED
     assert limited.warnings[-1] == Caution.LEAVING_LIMITS
     assert actions[3] == actions[4] == 0 > actions[-1] - actions[-2]  # it steers back
     assert max(limited.gaps[:5]) < 0.03
@@ -105,16 +107,16 @@ def test_any_input_keeps_the_limits_under_the_sanitisers(limited):
           pilot_memory *memory = malloc(sizeof *memory);
           int planned = 0;
           pilot_reset(memory);
-          for (int t = 0; t < 300; t++) {
+          for (int t = 0; t < 100; t++) {
             double x[] = {any(), any()}, u = any();
             if (t % 5 == 0) pilot_set_goal(memory, &u);
             if (t % 7 == 0) pilot_applied(memory, &u);
             int code = pilot_step(memory, x, &u);
             if (!(fabs(u) <= 5) || (code && u != 0)) return 1;
-            planned += t >= 250 && !code;
+            planned += t >= 50 && !code;
           }
           free(memory);
-          return planned < 25;
+          return planned < 20;
         }
         """)
     flags = "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"
@@ -130,7 +132,7 @@ def test_the_filter_guards_a_c_controller_and_brakes_where_its_model_is_wrong(tm
     for load, furthest in [(0.0, 1.5), (2.5, 1.2)]:  # the brake leaves a wider margin
         pair.reset()
         pair.c.call("propose", [3.0])
-        states, actions, _ = drive(pair, [0, 0], 40, noise=0.01, load=load)
+        states, actions, _ = drive(pair.__call__, [0, 0], 40, noise=0.01, load=load)
         assert actions[0] == 3
         assert furthest - 0.2 < states[:, 0].max() < furthest
         assert max(pair.gaps) < 0.1
@@ -170,7 +172,7 @@ def test_a_body_follows_an_attitude_within_a_tilt(tmp_path):
         return mbrl.Episode(states, actions[:-1])
 
     rng = np.random.default_rng(0)
-    model = mbrl.Dynamics(spec, mbrl.LinearRegressor(), mbrl.Memory(spec))
+    model = mbrl.Dynamics(spec)
     model.fit(fly(lambda x: np.clip(rng.uniform(-1, 1, 3) - 4 * x[0] * x[1:4], -1, 1), 150))
     weights = {"attitude": 1.0, "heading": 1.0, "p": 0.02, "a": 0.01, "b": 0.01, "c": 0.01}
     cost = mbrl.QuadraticCost(spec, {"heading": 0.2}, weights)

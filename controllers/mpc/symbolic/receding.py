@@ -19,7 +19,7 @@ from mbrl.core.errors import Array, InputError
 from mbrl.policies.light import Code
 from mbrl.symbolic import functions as fn
 from mbrl.symbolic.policies import Decision, guarded
-from mbrl.symbolic.registers import Memo, Register, Registers, Caution, is_finite
+from mbrl.symbolic.registers import Caution, Memo, Register, Registers, is_finite
 
 STIR = 0.01  # of an action's reach, in a fresh guess: at exactly 0 a thrust u |u| has no slope
 WILDEST = 1e6  # scales from the data, beyond which a state isn't worth a solve
