@@ -35,7 +35,8 @@ number of a tape in `called`, its operands and its results; and the sizes of `in
 
 def record(function: casadi.Function) -> Tape:
     """Of a function of scalar expressions. So must those be that it calls, with no call in them."""
-    steps, constants, calls, called = [], [], [], {}
+    steps, constants, calls = list[list[int]](), list[float](), list[Any]()
+    called: dict[int, tuple[int, casadi.Function]] = {}
     for k, node in enumerate(casadi.vertsplit(function.instructions_sx())):
         operation = _CODES.index(function.instruction_id(k))
         operands, results = function.instruction_input(k), function.instruction_output(k)

@@ -58,9 +58,9 @@ class LightPolicy(Policy, kind="LightPolicy"):
                 raise ValueError("its light form doesn't fit its policy")
         self._buffer, self._step = law.buffer()
         for i, array in enumerate(inputs):
-            self._buffer.set_arg(i, memoryview(array))
+            self._buffer.set_arg(i, array.data)
         for i, array in enumerate(outputs):
-            self._buffer.set_res(i, memoryview(array))
+            self._buffer.set_res(i, array.data)
 
     @property
     def full(self) -> Any:

@@ -91,7 +91,7 @@ int {name}_set_goal({name}_memory *memory, const {real} goal[{g}]) {{
 }}
 """
 
-# Each series' name, that of its width, and what it may not hold. A NaN in a forecast means "as now".
+# Each series' name, its width's, and what it may not hold. A forecast's NaN means "as now".
 SERIES = [
     ("reference", "GOALS", "a NaN or an infinity", "!isfinite"),
     ("forecast", "CONTEXTS", "an infinity", "isinf"),

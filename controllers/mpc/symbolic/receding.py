@@ -156,7 +156,7 @@ class Receding(ABC, Generic[Controller]):
         return casadi.densify(casadi.vertcat(path[:size, :] @ states, path[size:, :] @ actions))
 
     def _guess(self, state: MX, old: MX, is_planned: MX, memo: Memo) -> tuple[MX, MX]:
-        """The `old` plan if it leads here, and else standing still; and whether it is the latter."""
+        """The `old` plan if it leads here, or else standing still; and whether it stands still."""
         model, size, n = self.model, self.model.size, self.own.spec.n_states
         miss = casadi.fabs(self.difference(state, old[:size, 0])[:n])
         fresh = 1 - fn.every(casadi.vertcat(is_planned, miss <= JUMP * model.scale[:n]))

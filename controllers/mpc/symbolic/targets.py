@@ -66,7 +66,7 @@ class Aims:
         return DM(np.tile(output.goals[:1].T, goals.shape[1]))
 
     def _with_speeds(self) -> casadi.Function:
-        """From the goals (n + m,) before, at and after a stage, and a state whose sign they take."""
+        """From the goals (n + m,) before, at and after a stage, and a state for their sign."""
         spec, cost, n = self._model.spec, self._cost, self._model.spec.n_states
 
         def body(before: Tensor, now: Tensor, after: Tensor, near: Tensor) -> Tensor:
@@ -155,7 +155,7 @@ def _neighbours(series: MX) -> tuple[MX, MX, MX]:
 
 
 def _speeds(cost: GoalCost, goal: Tensor, rates: Tensor) -> dict[int, Tensor]:
-    """The velocities, by place, at which the states keep up with a `goal` that has these `rates`."""
+    """The velocities, by place, that keep up with a `goal` that changes at these `rates`."""
     spec = cost.spec
     speeds = {v: rates[p] for p, v in map(spec.index, spec.velocities.items())}
     if body := spec.places:

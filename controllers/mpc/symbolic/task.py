@@ -16,12 +16,12 @@ from controllers.mpc.symbolic.predictor import Model
 from controllers.mpc.symbolic.terms import Objective
 from mbrl.symbolic import functions as fn
 
-COLD = 8  # SQP iterations for a plan from nothing
+COLD = 8, 5  # SQP iterations for a plan from nothing, and tries in each line search
 DAMPING = 1e-7  # keeps a step unique where the cost doesn't care
 QUIET = dict.fromkeys(["print_header", "error_on_fail"], False)
 OPTIONS = QUIET | {
     **dict.fromkeys(["print_iteration", "print_status", "print_time", "calc_lam_p"], False),
-    **{"no_nlp_grad": True, "min_iter": 1, "max_iter_ls": 5, "beta": 0.4, "qpsol": "qrqp"},
+    **{"no_nlp_grad": True, "min_iter": 1, "beta": 0.4, "qpsol": "qrqp"},
 }
 
 
@@ -68,11 +68,13 @@ class Solver:
         problem, options = self._program(objective, [part.shape for part in parameters])
         arguments = {"x0": fn.flat(start, slack), "p": fn.flat(*parameters), **self._bounds(given)}
 
-        def solved(iterations: int, *values: MX) -> MX:
-            solver = casadi.nlpsol("plan", "sqpmethod", problem, options | {"max_iter": iterations})
+        def solved(iterations: int, searches: int, *values: MX) -> MX:
+            counts = {"max_iter": iterations, "max_iter_ls": searches}
+            solver = casadi.nlpsol("plan", "sqpmethod", problem, options | counts)
             return solver(**dict(zip(arguments, values, strict=True)))["x"]
 
-        cold, warm = partial(solved, COLD), partial(solved, self._effort.iterations)
+        # From the last plan it takes whole steps: a shortened one would weaken the feedback too.
+        cold, warm = partial(solved, *COLD), partial(solved, self._effort.iterations, 0)
         return self._path(fn.branch(given.fresh, cold, warm, *arguments.values()))
 
     def _unit(self, objective: Objective, guess: MX) -> MX:
