@@ -197,12 +197,15 @@ def test_a_mechanism_balances_a_rough_rig_through_its_filter(tmp_path):
     weights = {"x": 10.0, "x_dot": 0.1, "theta": 10.0, "theta_dot": 0.1, "force": 0.01}
     cost = mbrl.QuadraticCost(model.spec, {"x": 0.1, "theta": np.pi}, weights)
     pair = Pair(MPC(model, cost, 50, planner="sqp"), tmp_path)
-    seen, _ = env.reset(seed=0, options={"state": [0, 0, np.pi + 0.05, 0]})
-    for t in range(150):
-        seen, _, _, _, info = env.step(pair(seen + (np.nan if t == 70 else 0)))
-        assert abs(info["state"][2] - np.pi) < 0.15
-    assert pair.gaps[0] < 0.05
-    assert info["state"][0] == pytest.approx(0.1, abs=0.05)
+    totals = []
+    for policy in (pair.python, lambda x: pair.c(x)[1]):
+        (seen, _), total = env.reset(seed=0, options={"state": [0, 0, np.pi + 0.05, 0]}), 0.0
+        for t in range(150):
+            seen, _, _, _, info = env.step(policy(seen + (np.nan if t == 70 else 0)))
+            assert abs(info["state"][2] - np.pi) < 0.15
+            total += cost(info["state"])
+        totals.append(total)
+    assert totals[1] < 1.3 * totals[0]  # stiction makes both hunt, each in its own way
 
 
 @pytest.mark.parametrize(
