@@ -20,6 +20,7 @@ LENGTHS = 4, 16  # [steps] of a segment at least: the slow axes show their force
 LAGS = 0.0, 0.5, 1.0, 2.0, 4.0, 8.0  # [steps] that are tried for the motors
 INTERACTS = 0.1  # the share of a row's error that a product of two inputs must explain
 HANDED_OVER = 9.0  # the evidence, as a price, that the motors ran before an episode
+TUMBLING = 0.5  # [rad] in a step: past this, a difference of attitudes doesn't show the spin
 AGREES = 0.5  # the share of a motion's size by which its measured rate may miss it
 
 
@@ -147,7 +148,8 @@ def _bare_form(record: Record, steps: _Steps) -> tuple[Products, Form]:
 
     q = steps.states[:, attitude]
     spin = 2 * rotations.product(q * rotations.CONJUGATE, steps.rates[:, attitude])[:, 1:]
-    if _sign(spin, steps.states[:, places.spin]) != 1:
+    slow = np.linalg.norm(spin, axis=1) * record.stride * spec.dt < TUMBLING
+    if _sign(spin[slow], steps.states[slow][:, places.spin]) != 1:
         raise InputError(
             "The attitude doesn't turn as the angular velocity says. The quaternion must have its "
             "scalar first and turn the body's frame into the world's, and the angular velocity "
