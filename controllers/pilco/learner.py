@@ -198,6 +198,7 @@ class PILCO(ModelLearner, kind="PILCO"):
         else:
             # New plans that brought no gain last time won't now, unless the plant has disagreed.
             settled = self._incumbent is not None and self._incumbent.idle > 0
+            settled = settled and not problem.spec.context  # or has shown a new context
             policy = by_particles(search, settings.network, self._networks(), replan=not settled)
             forecast = self._forecast(search, policy)
         new_trial = self._learned_from < len(self.history)

@@ -91,7 +91,7 @@ class PolicySearch:
             moved = [
                 goals_under(contexts, self.goal, model, cost, episodes, own) for own in (None, rng)
             ]
-            rests += list(moved[0][0][:, : model.spec.n_states])
+            rests += [state[: model.spec.n_states] for states, _ in moved for state in states]
         spec = replace(
             model.spec,
             state_limits=model.spec.state_limits if state_limits is None else state_limits,
@@ -108,8 +108,11 @@ class PolicySearch:
         line = self._moving[0].line(planner.target, weighed) if moved else None
         if line is not None:
             self._moving = []
-        elif moved:  # each of many laws needs particles of its own
-            self.engine = replace(self.engine, particles=SCHEDULED * self.engine.particles)
+        elif moved:  # each of many laws needs particles of its own, and all the iterations
+            engine = self.engine
+            iterations = math.ceil(engine.iterations / self._fineness)
+            particles = SCHEDULED * engine.particles
+            self.engine = replace(engine, particles=particles, iterations=iterations)
         self.seeder = Seeder(model, planner, goals or {}, ends, line)
 
     @property

@@ -104,7 +104,7 @@ def _sparse_fit(terms: Array, target: Array, usable: np.ndarray, tolerance: floa
     if not chosen or len(target) < len(chosen) * (1 if tolerance == ROUNDING else 2) + 3:
         return None
     # The triangular factor has the same least squares as the rows, at no cost for their number.
-    factor = np.linalg.qr(np.c_[terms, target] / np.linalg.norm(target), mode="r")
+    factor = np.asarray(np.linalg.qr(np.c_[terms, target] / np.linalg.norm(target), mode="r"))
 
     def fit(some: list[int]) -> tuple[float, Array]:
         weights = np.zeros(len(usable))
