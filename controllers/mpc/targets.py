@@ -55,6 +55,10 @@ class Targets:
             if spec.states[v] not in cost.weights:
                 usual = self.implied @ scale**2 / len(self._joints)
                 self.weights[v] = usual * (DAMPING / scale[p]) ** 2
+        for p, v in map(spec.index, spec.velocities.items()) if predictor.is_arm else ():
+            # Undamped, a plan would be deadbeat in moves whose inertia is small and least known.
+            if spec.states[v] not in cost.weights:
+                self.weights[v] += cost.weight[p] * DAMPING**2
         unnamed = np.array([name not in cost.weights for name in spec.actions])
         effort = _effort(predictor, cost, cost.weight[:n] + self.implied[:n])
         self.weights[size:] += unnamed * effort / scale[size:] ** 2

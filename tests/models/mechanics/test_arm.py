@@ -156,7 +156,8 @@ def test_what_the_urdf_cannot_predict_is_named():
 def test_a_joint_that_never_moved_keeps_its_inertia_and_gets_the_friction_that_held_it():
     rig = Elbow()
     rig.robot.set_friction([5, 0.1, 0.1], 0.3)
-    terms = found(mbrl.Dynamics(spec_for(JOINTS), urdf=written(ELBOW)).fit(rig.wiggle()))
+    with pytest.warns(UserWarning, match="pan hardly moved"):
+        terms = found(mbrl.Dynamics(spec_for(JOINTS), urdf=written(ELBOW)).fit(rig.wiggle()))
     assert terms["payload"] == pytest.approx(0.8, rel=0.05)
     assert terms.get("pan: rotor inertia", 0) < 0.05
     assert 1 < terms["pan: dry friction"] < 5

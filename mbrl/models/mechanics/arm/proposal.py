@@ -1,5 +1,6 @@
 """An arm's URDF as the prior, and what its motors and its own controller turn out to do."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -102,6 +103,12 @@ def propose(record: Record) -> Proposal:
     # A simulation would bend the inertias to make up for its friction, so all is settled here.
     layout, mean, nothing = Layout.of(form), best.coefficients, 0 * best.weights
     mean[layout.lag] = best.weak.lag * spec.dt
+    if stuck := [name for name in spec.velocities if record.stuck[spec.states.index(name)]]:
+        warnings.warn(
+            f"{', '.join(stuck)} hardly moved, so the friction there is a guess. Add data in which "
+            "every joint moves both ways.",
+            stacklevel=2,
+        )
     # A joint that never moved has at least the friction that held it.
     held = np.quantile(abs(replace(best.weak, counts=None).errors(mean[None])[0]), 0.95, axis=0)
     mean[layout.dry] += record.stuck[form.velocities] * held
