@@ -31,7 +31,7 @@ def braked(
     """
     spec, measured = brake.spec, [name for name in brake.spec.states if name not in derived]
     state = DM.eye(spec.n_states)[:, spec.index(measured)] @ observation
-    places = channels(spec, np.arange(spec.n_states)[None] + 0.0, np.zeros((0, 1)), derived)
+    places = channels(spec, np.arange(spec.n_states, dtype=float)[None], np.zeros((0, 1)), derived)
     began, wanted = memo.add(0), action
     for name, response in brake.responses.items():
         value = _value(brake, name, state)

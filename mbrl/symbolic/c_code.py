@@ -121,7 +121,7 @@ def _extras(program: Program, words: dict[str, Any]) -> Iterator[tuple[str, str]
 
 def _inwards(limits: Array, side: int, real: str) -> Array:
     """The nearest numbers of the type `real` that lie on this `side` (±1) of `limits`."""
-    rounded = limits.astype(np.float32 if real == "float" else np.float64)
+    rounded: Any = limits.astype(np.float32 if real == "float" else np.float64)
     return np.where(side * (rounded - limits) < 0, np.nextafter(rounded, side * np.inf), rounded)
 
 

@@ -75,7 +75,8 @@ class Receding(ABC, Generic[Controller]):
         def act(state: SX, running: Registers) -> tuple[SX, Any]:
             memo = Memo(running)
             given = state, applied.before, began.before, followed.before
-            results = self._step(*map(memo.read, given), memo)
+            state, last, has_begun, was_followed = map(memo.read, given)
+            results = self._step(state, last, has_begun, was_followed, memo)
             action, left, *warnings = memo.run("plan", *results)
             for warning, holds in zip(Caution, warnings, strict=True):
                 running.warn(warning, holds)
