@@ -85,13 +85,13 @@ class Links(NamedTuple):
         gravity, entries, motors, shared, gains = (coefficients[..., at] for at in places)
         factors = (entries @ new(np.eye(16)[4 * TRIANGLE[0] + TRIANGLE[1]])).unflatten(-1, (4, 4))
         motors, shared, h = motors.clamp(min=0), shared.clamp(min=0), form.dt / form.substeps
-        (i, j, sign), eye, motions = self.gears.T, np.eye(k), motions_of(self.origins, self.sliding)
-        ratios = new(np.vstack([eye, eye[i] + sign[:, None] * eye[j]]))
+        (i, j, sign), one, motions = self.gears.T, np.eye(k), motions_of(self.origins, self.sliding)
+        ratios = new(np.vstack([one, one[i] + sign[:, None] * one[j]]))
         rotors, viscous = torch.cat([motors, shared[..., :2]], -2).unbind(-1)
         rotors, viscous = (ratios.T @ (part[..., None] * ratios) for part in (rotors, viscous))
         slip = new(SLIP * form.softness**2 * form.scale[form.velocities])
         impulse = h * coefficients[..., Layout.of(form).dry]
-        above, eye, pushed = new(self.ancestors), new(eye), new(eye[self.inputs[:, 0]])
+        above, eye, pushed = new(self.ancestors), new(one), new(one[self.inputs[:, 0]])
         placed = new(np.eye(form.n_states)[np.concatenate(form.pairs)])
         up, sliding = new(np.outer([0, 0, 1], np.eye(4)[3])), new(1.0 * self.sliding[:, None])
 
