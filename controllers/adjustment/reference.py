@@ -11,10 +11,10 @@ from controllers.adjustment.source import Source
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import Saveable
 from mbrl.models.dynamics import Dynamics
-from mbrl.models.mechanics.free_body.probing import rehearsals
 from mbrl.models.mechanics.free_body.terms import UP
 from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.models.mechanics.mechanism import Mechanism
+from mbrl.models.mechanics.probing import rehearsals
 from mbrl.models.response import Response, braked_limits, channels, fit_runs
 from mbrl.policies.base import StatePolicy
 from mbrl.system.rotations import Values, like, module_of

@@ -14,9 +14,9 @@ from mbrl.models.base import Drawable, Regressor, Uncertain, mean_function
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.forward import FittedModel
 from mbrl.models.kinematics import Kinematics
-from mbrl.models.mechanics.free_body.probing import rehearsals
 from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.models.mechanics.posterior import MechanismPosterior
+from mbrl.models.mechanics.probing import rehearsals
 from mbrl.models.mechanics.step import MechanismStep
 from mbrl.models.open_loop import open_loop
 from mbrl.models.outliers import robust_sd

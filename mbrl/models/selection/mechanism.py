@@ -13,8 +13,8 @@ import torch
 from mbrl.core.errors import Array, InputError, NumericalError
 from mbrl.core.progress import report
 from mbrl.models.base import Bayesian, InputHints
+from mbrl.models.mechanics import probing
 from mbrl.models.mechanics.arm import proposal as arm
-from mbrl.models.mechanics.free_body import probing
 from mbrl.models.mechanics.free_body import proposal as free_body
 from mbrl.models.mechanics.identification import Estimate, identify
 from mbrl.models.mechanics.kalman import KalmanFilter
