@@ -235,14 +235,16 @@ class PILCO(ModelLearner, kind="PILCO"):
         if not (self._incumbent and search.varies and isinstance(proven, NetworkPolicy)):
             return False
         if not (kept := still_fit([proven], search)):
-            return True  # it was made for another model's states, on less data
+            return bool(search.model.spec.context)  # it knows other states, and fewer goals
         old, new = search.scores([*kept, policy], search.batch(2 * PARTICLES))
         return bool(new < old - CLEARLY * abs(old))
 
     def _foresees(self, best: Incumbent, search: PolicySearch) -> bool:
-        """Whether the model agrees with the plant on the proven policy's trial, or can't say."""
+        """Whether the model agrees with the plant on the proven policy's trial."""
         expected = self._expected_cost(self.policy, best.trial)
-        return expected is None or abs(expected - best.costs[0]) < SOLVED * search.goal.cost_range
+        if expected is None:  # then only a new goal is reason enough to distrust a trial
+            return bool(self.model.spec.context)
+        return abs(expected - best.costs[0]) < SOLVED * search.goal.cost_range
 
     def _networks(self) -> list[NetworkPolicy]:
         """Where a search may start: from the proven policy, and from the newest."""
