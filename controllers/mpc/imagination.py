@@ -149,8 +149,9 @@ class Imagination(Saveable, kind="Imagination"):
     @cached_property
     def _steps(self) -> list[MeanStep]:
         step = self.control.transition()
-        members = step.function.members() if isinstance(step.function, Networks) else []
-        return [MeanStep(replace(step, function=f)) for f in members or [step.function]]
+        if not isinstance(step.function, Networks):
+            return [MeanStep(step)]
+        return [MeanStep(replace(step, function=f)) for f in step.function.members()]
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"cost": given("cost", self.cost)}

@@ -75,7 +75,7 @@ class MPCLearner(ModelLearner, kind="MPCLearner"):
         check_names("planner", [planner], [*PLANNERS, "value"])
         if cost is None and planner not in ("auto", "value"):
             raise InputError(f"The planner {planner!r} needs a cost. Give one, or use 'value'.")
-        if planner == "value" and takes_time(cost):
+        if planner == "value" and cost is not None and takes_time(cost):
             raise InputError("A learned value can't follow a cost that takes the time. Use 'auto'.")
         discover = discover and (cost is None or planner == "value")
         if discover and self.settings.state_limits:

@@ -36,7 +36,7 @@ def sharpened(cost: Cost, episodes: Sequence[Episode]) -> Cost:
         return cost
     states = torch.tensor(np.vstack([episode.observations[1:] for episode in episodes]))
     shaped = cost(states, torch.tensor(np.vstack([e.actions for e in episodes]))).numpy()
-    real, order = -np.concatenate([e.rewards for e in episodes]), shaped.argsort(kind="stable")  # type: ignore[arg-type]
+    real, order = -np.concatenate([e.rewards for e in episodes]), shaped.argsort(kind="stable")
     fit = scipy.optimize.isotonic_regression(real[order])
     ends = np.union1d(fit.blocks[:-1], fit.blocks[1:] - 1)
     return Sharpened(cost, np.array([shaped[order][ends], fit.x[ends]]))

@@ -49,7 +49,7 @@ class ValueMPC(StatePolicy, kind="ValueMPC"):
 
     def reset(self) -> None:
         super().reset()
-        self._corrections = np.zeros((self._stages, self.spec.n_actions))
+        self._corrections: Array = np.zeros((self._stages, self.spec.n_actions))
         self._held, self._last = self.actuators.resting_action, self._rates.first
         self._left, self._plans, self._trouble = 0, 0, ""
 

@@ -191,7 +191,8 @@ def _nets(frame: tuple[np.ndarray, ...], f: Networks, count: int) -> list[Any]:
     inner = torch.stack(hidden, 1) if hidden else first.new_zeros(k, 0, width, width)
     biases, offset = torch.cat(fit.biases[:-1], 1), fit.biases[-1][:, 0, :o]
     layers = [_plain(part) for part in (first, inner, biases, last[:, :o], shortcut, offset)]
-    return [Net(*frame, *layers, own) for own in to_blocks(f.shares.expand(count, -1).numpy())]
+    shares = to_blocks(f.shares.expand(count, -1).numpy())
+    return [Net._make([*frame, *layers, own]) for own in shares]
 
 
 def _plain(tensor: Tensor) -> Array:

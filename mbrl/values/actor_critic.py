@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -83,9 +83,9 @@ class Training:
     """
 
     def __init__(self, start: ActorCritic, iterations: int, rng: np.random.Generator) -> None:
-        own = {name: [p.clone() for p in getattr(start, name)] for name in ("critic", "actor")}
-        self.networks, self._rng = ActorCritic(**start.state() | own), rng
-        self._parameters = [*own["critic"], *own["actor"]]
+        critic, actor = ([p.clone() for p in part] for part in (start.critic, start.actor))
+        self.networks, self._rng = replace(start, critic=critic, actor=actor), rng
+        self._parameters = [*critic, *actor]
         self._optimiser = torch.optim.Adam(self._parameters, RATE, fused=True)
         self._schedule = torch.optim.lr_scheduler.LambdaLR(
             self._optimiser, lambda done: min(2 * (1 - done / iterations), 1)

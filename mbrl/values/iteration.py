@@ -37,7 +37,8 @@ class Steps:
         """From b runs: their states (b, T + 1, ...), actions (b, T, ...) and costs (b, T)."""
         continued = np.ones(costs.shape, bool)
         continued[:, -1] = False
-        parts = paths[:, :-1], actions, costs, paths[:, 1:], ~continued & terminated, continued
+        parts: list[np.ndarray] = [paths[:, :-1], actions, costs, paths[:, 1:]]
+        parts += [~continued & terminated, continued]
         return cls(*(part.reshape(-1, *part.shape[2:]) for part in parts))
 
     @classmethod

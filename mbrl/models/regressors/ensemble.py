@@ -124,7 +124,8 @@ class Ensemble(Saveable, kind="Ensemble"):
         )
         fit = replace(start, weights=weights, biases=biases)
         z, target = single(fit.inputs(x)), single(fit.targets(y))
-        batches = [rng.choice(own, (steps, BATCH)) for own in rows or [len(x)] * self.members]
+        rows = rows or [np.arange(len(x))] * self.members
+        batches = [rng.choice(own, (steps, BATCH)) for own in rows]
         decay = self.decay * min(SCARCE / len(x), 1) ** 0.5
         optimiser = torch.optim.AdamW([*weights, *biases], weight_decay=decay, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, steps, pct_start=0.1)

@@ -101,8 +101,8 @@ def _networks(steps: Transitions, former: Structure, last: Regressor | None) -> 
     """The ensemble that once won, refitted. It starts afresh if the targets are others now."""
     if not (last and _can_go_on(last, former, steps)):
         return _on_all_steps(NetworkFit.fit(steps))
-    ensemble, *trust = _refit(last, steps, None)
-    return Selection(steps, ensemble, *trust, NetworkFit(steps, cast(Ensemble, ensemble)))
+    refit = _refit(last, steps, None)
+    return Selection(steps, *refit, NetworkFit(steps, cast(Ensemble, refit[0])))
 
 
 def _on_all_steps(held_out: NetworkFit) -> Selection:
