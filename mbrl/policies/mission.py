@@ -101,5 +101,9 @@ class Mission(StatePolicy, kind="Mission"):
         self._frame: Tensor | None = None
         self._steps = self._near = 0
 
+    def companions(self) -> dict[str, Any]:
+        """None: a light form would run the stages, but couldn't tell which had ended."""
+        return {}
+
     def state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("memory", "stages", "estimator")}
