@@ -23,8 +23,10 @@ EXPECTED = json.loads((FOLDER / "expected.json").read_bytes())
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_it_acts_as_it_did(name):
-    found = behaviour(load(FOLDER / f"{name}.mbrl", **CODE))
-    solved = "mpc" in name or "filter" in name  # a solver stops at a tolerance
+    found = behaviour(name, load(FOLDER / f"{name}.mbrl", **CODE))
+    solved = any(
+        word in name for word in ("mpc", "filter", "body")
+    )  # a solver stops at a tolerance
     np.testing.assert_allclose(found, EXPECTED[name], rtol=1e-6, atol=0.02 if solved else 1e-9)
 
 
@@ -34,6 +36,11 @@ def test_a_learner_keeps_its_data_and_goes_on(name):
     assert [len(episode) for episode in learner.episodes] == [25]
     first, second = learner.learn(Sled(), progress=False).history
     assert second.cost < first.cost / 2
+
+
+def test_a_light_form_acts_as_its_policy_did():
+    found = behaviour("policy-light", load(FOLDER / "policy-light.mbrl", light=True))
+    np.testing.assert_allclose(found, EXPECTED["policy-light"], rtol=1e-6, atol=1e-9)
 
 
 def test_every_kind_is_in_some_file():

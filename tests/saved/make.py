@@ -4,16 +4,20 @@ The files of policy adjustment, of servoing and of a late plant are checked by t
 """
 
 import json
+import tempfile
 from pathlib import Path
 
+import gpytorch
 import gymnasium as gym
 import numpy as np
 import torch
 
 import mbrl
-from controllers import MPC, PILCO, MPCLearner, SafetyFilter
+from controllers import MPC, PILCO, MPCLearner, Repertoire, SafetyFilter, load
 from mbrl.learner import Learner
+from mbrl.learner.curiosity import Curious
 from mbrl.policies.decoded import DecodedPolicy
+from tests.saved.parts import PARTS
 from tests.support import Sled, explore
 
 FOLDER = Path(__file__).parent
@@ -28,11 +32,13 @@ def glide(states, actions, friction):
     return torch.stack([states[..., 1], actions[..., 0] - friction * states[..., 1]], -1)
 
 
-CODE = {"policy": push, "equations": glide}
+CODE = {"policy": push, "equations": glide, "kernel": gpytorch.kernels.MaternKernel()}
 
 
-def behaviour(thing):
+def behaviour(name, thing):
     """A model's predictions, or the actions of a policy or a learner, at a few fixed points."""
+    if name in PARTS:
+        return PARTS[name][1](thing)
     states = np.array([[0.0, 0.0], [0.05, 0.4], [0.1, 0.5]])
     if isinstance(thing, mbrl.Dynamics):
         step = thing.predict(states, np.ones((3, 1)))
@@ -58,6 +64,20 @@ def mpc():
     return MPC(model(), cost, 8, rate_limits={"force": 1.0})
 
 
+def on_a_light_policy():
+    with tempfile.TemporaryDirectory() as folder:
+        learned(network="linear").policy.save(path := Path(folder) / "policy.mbrl")
+        return mbrl.Explorer(load(path, light=True), 0.1, 0)
+
+
+def repertoire():
+    return learned(Repertoire, behaviours={"out": mbrl.Behaviour(Sled().cost, 2.0)})
+
+
+def with_kernel(kernel):
+    return model(regressor=mbrl.GaussianProcess(kernel=kernel))
+
+
 MAKERS = {
     "pilco": lambda: learned(iterations=20),
     "policy-with-goals": lambda: learned(goals={"x": (0, 0.5)}, network="linear").policy,
@@ -75,7 +95,13 @@ MAKERS = {
     "model-linear": lambda: model(regressor=mbrl.LinearRegressor()),
     "model-ensemble": lambda: model(regressor=mbrl.Ensemble(members=2, width=8, steps=300)),
     "model-physics": lambda: model(physics=mbrl.Physics(glide, {"friction": 1.0})),
-}
+    "model-own-kernel": lambda: with_kernel(CODE["kernel"]),
+    "model-mechanical-kernel": lambda: with_kernel(mbrl.MechanicalKernel(Sled().system_spec)),
+    "policy-light": lambda: learned(iterations=20).policy,
+    "explorer-on-light": on_a_light_policy,
+    "repertoire": repertoire,
+    "curious": lambda: Curious(model(), np.zeros((1, 2)), 0),
+} | {name: make for name, (make, _) in PARTS.items()}
 
 if __name__ == "__main__":
     record = FOLDER / "expected.json"
@@ -83,6 +109,6 @@ if __name__ == "__main__":
     for name, make in MAKERS.items():
         if name not in expected:
             (thing := make()).save(FOLDER / f"{name}.mbrl")
-            expected[name] = behaviour(thing).tolist()
+            expected[name] = behaviour(name, thing).tolist()
     lines = (f"  {json.dumps(name)}: {json.dumps(rows)}" for name, rows in expected.items())
     record.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
