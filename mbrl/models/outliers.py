@@ -81,7 +81,7 @@ def robust_sd(errors: Array) -> Array:
 def _usual_change(series: Sequence[Array]) -> Array:
     """(d,). Steps without any change don't count, lest a coarse encoder's every tick stand out."""
     sizes = abs(np.vstack([np.diff(rows, axis=0) for rows in series])).T
-    return np.array([np.quantile(s[s > 0], 1 - 2 * RARE) if s.any() else 0 for s in sizes])
+    return np.array([np.quantile(s[s > 0], 1 - 2 * RARE) if s.any() else 0.0 for s in sizes])
 
 
 def _leaps(rows: Array, limit: Array, space: StateSpace) -> np.ndarray:

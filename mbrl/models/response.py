@@ -23,6 +23,7 @@ from mbrl.system.spec import SystemSpec
 BLOCKS = 1, 2, 4, 8, 16, 32, 64  # [steps]
 SIGNIFICANT = 4.0  # standard errors of the gain
 CLEAR = 0.5  # a block is long enough once the fit leaves less than this share of the variance
+DIRECT = 0.2  # the same share, for a rate that follows the action with no inertia
 ENOUGH, LONGEST = 40, 5000  # [steps] to fit a response on
 GAIN_ERROR = 0.25  # a push may be stronger, and the brake weaker, by this share
 
@@ -84,7 +85,26 @@ class Response(Saveable, kind="Response"):
                 best = cls(block, dt, now, before, damping, terms[-2], terms[-1], variance**0.5)
                 if variance < CLEAR * change.var():
                     break
-        return best
+        return best if best or inertial else cls._of_first_order(runs, dt)
+
+    @classmethod
+    def _of_first_order(cls, runs: Sequence[Channel], dt: float) -> Self | None:
+        """For a state whose rate the action sets, as a pump does a level's.
+
+        Its last rate only repeats the last action, so the general fit can't tell the two apart.
+        """
+        rows, m = np.vstack([_rows(run, 1, dt) for run in runs]), runs[0].actions.shape[1]
+        x, rate = np.c_[rows[:, : 2 * m], rows[:, -3:-1]], rows[:, -1] + rows[:, -4]
+        if (spare := len(x) - x.shape[1]) < 3 * x.shape[1]:
+            return None
+        terms = (inverse := _inverse(x)) @ rate
+        variance = np.square(rate - x @ terms).sum() / spare
+        error = np.sqrt(variance * np.square(inverse[:m] + inverse[m : 2 * m]).sum(1))
+        seen = abs(terms[:m] + terms[m : 2 * m]) > SIGNIFICANT * error
+        if not (seen.any() and variance < DIRECT * rate.var()):
+            return None
+        now, before = seen * terms[: 2 * m].reshape(2, m)
+        return cls(1, dt, now, before, 1.0, min(terms[-2], 0.0), terms[-1], variance**0.5)
 
     @property
     def gain(self) -> Array:

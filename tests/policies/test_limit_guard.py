@@ -110,3 +110,12 @@ def test_the_filter_keeps_the_rail_on_a_model_of_gentle_data(seed):
         assert (
             furthest(mbrl.run_episode(env, SafetyFilter(lambda _: [10.0], model), seed=seed)) < 0.4
         )
+
+
+def test_a_level_that_a_pump_fills_has_a_response_though_it_has_no_inertia():
+    spec = mbrl.SystemSpec(["level"], {"pump": (0, 100)}, 4.0)
+    pump, level = np.random.default_rng(0).uniform(0, 100, 40), [2.0]
+    for inflow in pump:
+        level.append(level[-1] + 4 * (0.018 * inflow - 0.2 * np.sqrt(level[-1])))
+    response = fit_responses(spec, [mbrl.Episode(level, pump)], ["level"])["level"]
+    assert response.now[0] == pytest.approx(0.018, rel=0.05)
