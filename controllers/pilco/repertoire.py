@@ -59,7 +59,7 @@ class Repertoire(ModelLearner, kind="Repertoire"):
     """Learns a policy for each of `behaviours`, from the end of any other, on one shared model.
 
     Each trial tries those that are least proven. A policy that has always arrived on the plant is
-    kept, unless the model knows the plant well and expects it to fail from other starts.
+    kept, unless the model bears that out, and expects it to drift off or to fail from other starts.
 
     Args:
         first_policy, fallback, exploration: as `PILCO`'s.
@@ -97,7 +97,7 @@ class Repertoire(ModelLearner, kind="Repertoire"):
         self._tour: Mission | None = None
 
     @classmethod
-    def from_env(
+    def from_env(  # type: ignore[override]
         cls, env: gym.Env, behaviours: Mapping[str, Behaviour] | None = None, **settings: Any
     ) -> Self:
         """By default, with the environment's own `behaviours`."""
@@ -118,7 +118,7 @@ class Repertoire(ModelLearner, kind="Repertoire"):
             check_names("the mission", [name], self.skills)
             behaviour = self.behaviours[name]
             if end not in (None, "arrival"):
-                behaviour = replace(behaviour, seconds=end)  # type: ignore[arg-type]
+                behaviour = replace(behaviour, seconds=end)
             policy = copy.copy(self.skills[name].policy)
             policy.estimator = None  # the mission has the one that serves all
             stages.append(Stage(name, behaviour, policy, end == "arrival"))
@@ -238,19 +238,20 @@ def _is_proven(skill: Skill) -> bool:
 
 def _improved(search: PolicySearch, behaviour: Behaviour, old: Skill | None, ends: Array) -> Skill:
     @torch.no_grad()
-    def expected(policy: NetworkPolicy) -> float:
-        states = search.rollout(policy, PARTICLES).states
-        return behaviour.is_near(states[:, -1]).double().mean().item()
+    def near(policy: NetworkPolicy) -> Array:
+        """(PARTICLES, T + 1): when each particle is near the goal."""
+        return behaviour.is_near(search.rollout(policy, PARTICLES).states).double().numpy()
 
     if old is None or old.policy.memory not in (search.model.memory, search.seeder.memory):
         policy = by_particles(search, "rbf", [])
-        return Skill(policy, ends, expected(policy))
-    share = expected(old.policy)
-    # A model that denies what the plant has shown is the one at fault.
-    if share >= RELIABLE or (_is_proven(old) and share < 1 / PARTICLES):
+        return Skill(policy, ends, float(near(policy)[:, -1].mean()))
+    share = float((visits := near(old.policy))[:, -1].mean())
+    # A model that denies an arrival that the plant has shown is the one at fault.
+    denied = _is_proven(old) and not visits[:, visits.shape[1] // 4 :].any()
+    if share >= RELIABLE or denied:
         return replace(old, ends=ends, expected=share)
     policy = by_particles(search, "rbf", [old.policy], replan=share < HOPELESS)
-    if (gained := expected(policy)) <= share and _is_proven(old):
+    if (gained := float(near(policy)[:, -1].mean())) <= share and _is_proven(old):
         return replace(old, ends=ends, expected=share)
     return Skill(policy, ends, gained)
 

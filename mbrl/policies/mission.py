@@ -59,6 +59,11 @@ class Mission(StatePolicy, kind="Mission"):
         endings: of the stages so far in this episode.
     """
 
+    endings: list[Ending]
+    _frame: Tensor | None
+    _steps: int
+    _near: int  # for so many steps in a row
+
     def __init__(
         self, memory: Memory, stages: Sequence[Stage], estimator: Estimator | None = None
     ) -> None:
@@ -97,9 +102,7 @@ class Mission(StatePolicy, kind="Mission"):
 
     def reset(self) -> None:
         super().reset()
-        self.endings: list[Ending] = []
-        self._frame: Tensor | None = None
-        self._steps = self._near = 0
+        self.endings, self._frame, self._steps, self._near = [], None, 0, 0
 
     def companions(self) -> dict[str, Any]:
         """None: a light form would run the stages, but couldn't tell which had ended."""

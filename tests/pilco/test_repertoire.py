@@ -30,6 +30,14 @@ def test_a_trial_proves_each_behaviour_and_a_proven_policy_stays():
     assert all((before[name] == after[name]).all() for name in before)
 
 
+def test_a_proven_policy_that_the_model_sees_drifting_off_is_replaced():
+    learner = copy.deepcopy(learned())
+    network = learner.skills["out"].policy.network
+    network.gains.data[:], network.drives.data[:] = 0, 0.2  # a steady push, through the goal
+    learner.improve()
+    assert learner.skills["out"].expected > 0.9 and learner.skills["out"].tries == 0
+
+
 def test_a_further_behaviour_needs_no_trial_and_stages_end_on_time_or_on_arrival():
     learner = copy.deepcopy(learned()).teach("back", go_to(-0.4))
     mission = learner.mission([("out", "arrival"), ("back", 4.0), "home"])
