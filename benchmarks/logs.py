@@ -6,8 +6,6 @@
 """
 
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -136,40 +134,6 @@ def real_rigs(bench):
         print(*report.verdict, sep="\n")
 
 
-READER = """
-import sys, time, mbrl
-states, velocities = ["x", "v", "theta", "omega"], {"x": "v", "theta": "omega"}
-spec = mbrl.SystemSpec(states, {"u": (-1, 1)}, 0.01, ["theta"], velocities)
-read = mbrl.read_log
-peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
-before, started = peak(), time.process_time()
-read(sys.argv[1], spec)
-print(time.process_time() - started, peak() - before)
-"""
-
-
-def reading(bench):
-    """Each size is read in a process of its own, to see its peak memory."""
-    if sys.platform != "linux":  # getrusage would report this process's peak in its children
-        print("Skipping the reader: its peak memory is read from /proc.")
-        return
-    rows, rng, path = [], np.random.default_rng(0), bench.folder / "long.csv"
-    bench.folder.mkdir(parents=True, exist_ok=True)
-    for size in [10_000] if bench.quick else [100_000, 1_000_000, 10_000_000]:
-        with path.open("w") as file:
-            file.write("time,x,v,theta,omega,u\n")
-            for block in np.split(np.arange(size), 100):
-                t = 0.002 * (block + rng.uniform(-0.2, 0.2, len(block)))
-                columns = t, np.sin(t), np.cos(t), np.sin(3 * t), 3 * np.cos(3 * t), np.sin(7 * t)
-                file.write(
-                    "%.6f,%.6f,%.6f,%.6f,%.6f,%.6f\n" * len(t) % (*np.ravel(columns, "F").tolist(),)
-                )
-        figures = subprocess.check_output([sys.executable, "-c", READER, path], text=True).split()
-        rows.append([size, path.stat().st_size / 2**20, *map(float, figures)])
-        path.unlink()
-    show("read_log", pd.DataFrame(rows, columns=["rows", "file [MiB]", "CPU [s]", "memory [MiB]"]))
-
-
 def fitting(bench):
     """A whole fit, beside one plain GP's."""
     env, rows = gym.make("mbrl/CartPoleSwingUp-v0"), []
@@ -215,4 +179,4 @@ def six_joints(steps=1000):
 
 
 if __name__ == "__main__":
-    main("logs", __doc__, [real_rigs, reading, fitting])
+    main("logs", __doc__, [real_rigs, fitting])

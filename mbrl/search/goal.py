@@ -104,6 +104,9 @@ def find_goal(
             tried[:, v] = np.where(free[p], tried[:, v], -problem.origin[v] / problem.scale[v])
     drift = problem.drift(tried[0], episodes, free)
     z = problem.minimise(lambda z: problem.cost(z) / unit + ridge(z) + drift(z), tried)
+    ends = cost.finished if isinstance(cost, LearnedCost) and cost.finish else None
+    if ends and not ends(*problem.split(torch.tensor(z))):
+        z = cheapest  # where arriving ends the episode, there is no need to rest
 
     state, action = (part.numpy() for part in problem.split(torch.tensor(z)))
     z = problem.standardise(np.append(state, action))

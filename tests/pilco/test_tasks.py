@@ -66,6 +66,12 @@ def test_an_unseen_reward_is_sought_and_then_earned(tmp_path):
     assert mbrl.evaluate(env, learner.policy, 3)["return"] > 80
 
 
+def test_a_finish_line_is_the_goal_though_the_plant_cannot_rest_there():
+    env = gym.make("MountainCarContinuous-v0")
+    learner = PILCO.from_env(env, seed=4, iterations=16).learn(env, 2, progress=False)
+    assert mbrl.run_episode(env, learner.policy, seed=0).terminated
+
+
 def test_actions_are_held_on_a_fast_clock_unless_episodes_are_short():
     class Fast(Sled):
         dt = 0.01
