@@ -1,6 +1,6 @@
-"""Models of real rigs from their logs, and the speed of reading and fitting.
+"""Models of real rigs from their logs, and the speed of fitting.
 
-    python -m benchmarks.logs [real_rigs] [reading] [fitting] [--quick]
+    python -m benchmarks.logs [real_rigs] [fitting] [--quick]
 
 `real_rigs` needs the recordings in the folder that MBRL_REAL_LOGS names: see docs/benchmarks.md.
 """
