@@ -110,7 +110,10 @@ def test_stale_messages_get_the_safe_action(run, velocity, later):
     assert ros.events == ["delivered", "executor stopped", "shut down"]
 
 
-def test_ctrl_c_delivers_the_safe_action_before_ros_shuts_down(run):
+def test_ctrl_c_delivers_the_safe_action_before_ros_shuts_down(run, request):
+    # A shell starts a background job with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     once = threading.Lock()
 
     def messages(sent):
