@@ -6,7 +6,7 @@ import mbrl
 from controllers import PolicyAdjustment, Repertoire
 
 pool = gym.make("mbrl/Swimmer-v0")
-repertoire = Repertoire.from_env(pool, seed=0).learn(pool, trials=3)
+repertoire = Repertoire.from_env(pool, seed=0).learn(pool, trials=5)
 mission = repertoire.mission(["cruise", "dive", "knife-edge", "u-turn", "belly-up", "corkscrew"])
 
 source = gym.make("mbrl/Swimmer-v0", steps=540)  # the mission takes 54 s
