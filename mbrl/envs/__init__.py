@@ -10,6 +10,7 @@ _ENVIRONMENTS = {
     "CartDoublePendulumSwingUp-v0": "cart_double_pendulum:CartDoublePendulumSwingUp",
     "Swimmer-v0": "swimmer:Swimmer",
     "Quadrotor-v0": "quadrotor:Quadrotor",
+    "Maze-v0": "maze:Maze",
     "BulletCartPoleSwingUp-v0": "bullet.cart_pole:BulletCartPoleSwingUp",
     "ArmTracking-v0": "bullet.arm_tracking:ArmTracking",
     "CarFollowing-v0": "bullet.car_following:CarFollowing",
