@@ -58,14 +58,20 @@ def place(world: World, body: int, x: float, y: float, heading: float) -> None:
     world.resetBasePositionAndOrientation(body, [x, y, 0], turn)
 
 
-def _shape(world: World, colour: ArrayLike, pieces: Sequence[Array]) -> int:
+def hull_faces(pieces: Sequence[Array]) -> tuple[Array, Array]:
+    """The pieces' triangles (n, 3, 3), anticlockwise from outside, and their normals (n, 3)."""
     hulls = [ConvexHull(piece) for piece in pieces]
     faces = np.concatenate([hull.points[hull.simplices] for hull in hulls])
     normals = np.concatenate([hull.equations[:, :3] for hull in hulls])
-    # The renderer drops faces whose corners run clockwise, and Qhull leaves the order to chance.
+    # Renderers drop faces whose corners run clockwise, and Qhull leaves the order to chance.
     winding = np.cross(faces[:, 1] - faces[:, 0], faces[:, 2] - faces[:, 0])
     inward = np.vecdot(winding, normals) < 0
     faces[inward] = faces[inward, ::-1]
+    return faces, normals
+
+
+def _shape(world: World, colour: ArrayLike, pieces: Sequence[Array]) -> int:
+    faces, normals = hull_faces(pieces)
     return world.createVisualShape(
         world.GEOM_MESH,
         vertices=faces.reshape(-1, 3).tolist(),
