@@ -43,7 +43,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev: setup.cfg constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[bullet,vision,dask,ros,px4,tables,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[bullet,vision,dask,baselines,tune,ros,px4,tables,dev]"
 	touch $@ .venv/demo
 
 .venv/bench: .venv/dev

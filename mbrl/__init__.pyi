@@ -25,6 +25,7 @@ from .report.model_report import ModelReport as ModelReport
 from .report.model_report import report_model as report_model
 from .rollout.bands import predict_bands as predict_bands
 from .rollout.forecast import Forecast as Forecast
+from .studies import Baseline as Baseline
 from .studies import LearningCurve as LearningCurve
 from .studies import evaluate as evaluate
 from .studies import study as study

@@ -1,7 +1,8 @@
 """Studies: one experiment over many seeds and settings, in parallel."""
 
+from mbrl.studies.baselines import Baseline
 from mbrl.studies.curves import LearningCurve, evaluate
 from mbrl.studies.results import Study
 from mbrl.studies.runner import study
 
-__all__ = ["LearningCurve", "Study", "evaluate", "study"]
+__all__ = ["Baseline", "LearningCurve", "Study", "evaluate", "study"]

@@ -10,6 +10,7 @@ import numpy as np
 
 from mbrl.learner import Learner
 from mbrl.learner.interaction import action_space, run_episode
+from mbrl.studies.milestones import milestone
 
 FIRST_TEST_SEED = 2**31  # learners reset their plants with seeds below this
 
@@ -52,7 +53,7 @@ class LearningCurve:
 
     def __call__(self, seed: int, **setting: Any) -> list[dict[str, Any]]:
         """A row for each trial: its history, its scores, and the CPU time [s] that it took."""
-        with self._make() as env, self._make() as test_env:
+        with make(self.env) as env, make(self.env) as test_env:
             learner, rows = self.learner(env, seed=seed, **setting), []
             for trial in range(1, self.trials + 1):
                 started = time.process_time()
@@ -60,11 +61,14 @@ class LearningCurve:
                 cpu = {"cpu_seconds": time.process_time() - started}
                 due = self.tested is None or trial in self.tested
                 scores = evaluate(test_env, learner.policy, self.episodes, seed) if due else {}
-                rows.append(learner.history[-1].row() | scores | cpu)
+                steps = {"total_steps": sum(record.steps for record in learner.history)}
+                rows.append(learner.history[-1].row() | steps | scores | cpu)
+                milestone(rows[-1])
         return rows
 
-    def _make(self) -> gym.Env:
-        return gym.make(self.env) if isinstance(self.env, str) else self.env()
+
+def make(env: str | Callable[[], gym.Env]) -> gym.Env:
+    return gym.make(env) if isinstance(env, str) else env()
 
 
 class _LastInfo(gym.Wrapper):
