@@ -2,6 +2,8 @@ from .core.errors import InputError as InputError
 from .envs.roughness import Roughness as Roughness
 from .hardware.rig import read_rig as read_rig
 from .hardware.runner import run_on_hardware as run_on_hardware
+from .learner.curriculum import Curriculum as Curriculum
+from .learner.curriculum import full_difficulty as full_difficulty
 from .learner.history import Trial as Trial
 from .learner.history import history_table as history_table
 from .learner.interaction import run_episode as run_episode

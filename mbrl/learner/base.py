@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from mbrl.core.errors import InputError, NotReadyError, as_count
 from mbrl.core.progress import progress_bar, report, say
 from mbrl.core.storage import PathLike, Saveable
+from mbrl.learner.curriculum import curricula
 from mbrl.learner.history import Trial
 from mbrl.learner.incumbent import PolicyKeeper
 from mbrl.learner.interaction import run_episode
@@ -74,6 +75,8 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
         """
         trials = as_count("trials", trials, 0)
         self._check_env(env)
+        for curriculum in curricula(env):
+            curriculum.follow(self)
 
         def finish_trial() -> None:
             self.improve()
@@ -93,6 +96,8 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
                 explorer = self.explorer
                 episode = run_episode(env, explorer, seed=self._seed("reset"), steps=steps)
                 self._add([episode], explorer)
+                for curriculum in curricula(env):
+                    curriculum.record(self.history[-1])
                 if checkpoint is not None:
                     self.save(checkpoint)
                 finish_trial()

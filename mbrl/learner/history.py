@@ -28,7 +28,7 @@ class Trial(Saveable, kind="Trial"):
         note: in plain words, anything that the user should know.
         worked: whether the trial reached the goal and held it, inside the limits.
         converged: whether further trials are unlikely to help.
-        details: figures that belong to one method.
+        details: figures that belong to one method, or to a `Curriculum`.
     """
 
     trial: int
