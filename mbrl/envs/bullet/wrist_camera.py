@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
 from mbrl.envs.bullet.arm import HOME, Arm
 from mbrl.envs.bullet.camera_env import CameraEnv
+from mbrl.envs.bullet.objects import random_texture
 from mbrl.envs.bullet.solids import Part, add_solid, block, make_shapes, place, ring, slab
 from mbrl.envs.bullet.world import Camera, World
 
@@ -20,6 +21,7 @@ TOLERANCE = 0.003, np.radians(1)
 BOUNDS = 0.15, np.radians(45)  # beyond these the episode is terminated
 HEIGHT, FOV = 0.35, 55.0  # of the flange over the table [m]; [deg]
 OBJECTS, NOISE = 9, 2.0  # on the table; of the sensor [grey levels]
+CLOTH = 0.5  # after which its pattern repeats [m]
 
 
 class WristCamera(CameraEnv):
@@ -38,6 +40,10 @@ class WristCamera(CameraEnv):
         mount_position: the camera's, in the flange's frame [m].
         light_change: after the goal image, the light goes up or down by this share.
         size: of the images [pixels].
+        start: how many times as far an episode may start. The bounds move out by as much.
+        uneven_light: after the goal image, the lamp moves, and each colour's strength varies by
+            up to 35% either way across the table.
+        new_tabletop: after the goal image, a patterned cloth lies under the objects.
     """
 
     steps = 50
@@ -50,11 +56,18 @@ class WristCamera(CameraEnv):
         light_change: float = 0.3,
         size: int = 128,
         render_mode: str | None = None,
+        *,
+        start: float = 1.0,
+        uneven_light: bool = False,
+        new_tabletop: bool = False,
     ) -> None:
         check_names("axes", axes, AXES)
         if not axes or len(set(axes)) < len(axes):
             raise InputError(f"axes must name at least one axis, and each once, not {axes!r}.")
         self.light_change = as_positive("light_change", light_change, or_zero=True)
+        self._start = as_positive("start", start) * np.array(START)
+        self._bounds = BOUNDS + (self._start - START).clip(0)
+        self.uneven_light, self.new_tabletop = uneven_light, new_tabletop
         self._controlled = np.array([list(AXES).index(axis) for axis in axes])
         turn = Rotation.from_rotvec(as_array("mount_rotation", mount_rotation, (3,)), degrees=True)
         self._mount = as_array("mount_position", mount_position, (3,)), turn.as_matrix()
@@ -64,7 +77,7 @@ class WristCamera(CameraEnv):
         base = [0, 0, HEIGHT - self.arm.flange()[0][2]]  # so that the table's top is at z = 0
         self.arm.world.resetBasePositionAndOrientation(self.arm.body, base, [0, 0, 0, 1])
         rng = np.random.default_rng(0)
-        add_solid(self.world, make_shapes(self.world, _table(rng)))
+        self._table = add_solid(self.world, make_shapes(self.world, _table(rng)))
         self._shapes = [make_shapes(self.world, _object(rng)) for _ in range(4 * OBJECTS)]
         self._bodies: list[int] = []
 
@@ -83,16 +96,24 @@ class WristCamera(CameraEnv):
         self._goal = self.arm.flange()
         self._lay_table(rng)
         self._light, self._lamp = 1.0, [*rng.uniform(-1, 1, 2), 1.5]
+        self._waves: Array | None = None
+        self._cloth: np.ndarray | None = None
         goal = self._look()
 
         self._light += rng.choice([-1, 1]) * self.light_change
         twist = np.zeros(6)
-        for group, radius in zip((self._controlled < 3, self._controlled >= 3), START, strict=True):
+        groups = self._controlled < 3, self._controlled >= 3
+        for group, radius in zip(groups, self._start, strict=True):
             if count := group.sum():  # uniform in a ball
                 direction = rng.standard_normal(count)
                 length = radius * rng.random() ** (1 / count)
                 twist[self._controlled[group]] = length * direction / np.linalg.norm(direction)
         self._displace(twist)
+        if self.uneven_light:
+            self._lamp = [*rng.uniform(-1, 1, 2), 1.5]
+            self._waves = rng.uniform([-7, -7, 0], [7, 7, 2 * np.pi], (3, 3)).T  # [rad/m], [rad]
+        if self.new_tabletop:
+            self._cloth = 255 * random_texture(rng, 256)
         return goal
 
     def _lay_table(self, rng: np.random.Generator) -> None:
@@ -112,7 +133,8 @@ class WristCamera(CameraEnv):
         twist = np.zeros(6)
         twist[self._controlled] = action * self.dt
         self._displace(twist)
-        return float(np.linalg.norm(self._errors() / START)), bool((self._errors() > BOUNDS).any())
+        errors = self._errors()
+        return float(np.linalg.norm(errors / START)), bool((errors > self._bounds).any())
 
     def _displace(self, twist: Array) -> None:
         position, axes = self.arm.flange()
@@ -120,7 +142,8 @@ class WristCamera(CameraEnv):
         self.arm.reach(position + axes @ twist[:3], axes @ turn)
 
     def _look(self) -> np.ndarray:
-        image = self.camera.render(
+        camera = self.camera
+        image, bodies = camera.capture(
             self.world,
             self.size,
             self.size,
@@ -129,6 +152,13 @@ class WristCamera(CameraEnv):
             lightDiffuseCoeff=0.4 * self._light,
             lightSpecularCoeff=0.0,
         )
+        if self._cloth is not None:
+            texels = (_on_table(camera, self.size) * len(self._cloth) / CLOTH).astype(int)
+            cloth = self._cloth[*np.moveaxis(texels % len(self._cloth), -1, 0)] * 0.8 * self._light
+            image = np.where((bodies == self._table)[..., None], cloth, image)
+        if self._waves is not None:
+            phases = _on_table(camera, self.size) @ self._waves[:2] + self._waves[2]
+            image = image * (1 + 0.35 * np.sin(phases.astype(np.float32)))
         noisy = image + NOISE * self.np_random.standard_normal(image.shape, dtype=np.float32)
         return noisy.round().clip(0, 255).astype(np.uint8)
 
@@ -141,6 +171,14 @@ class WristCamera(CameraEnv):
         position, axes = self.arm.flange()
         angle = Rotation.from_matrix(self._goal[1].T @ axes).magnitude()
         return np.array([np.linalg.norm(position - self._goal[0]), angle])
+
+
+def _on_table(camera: Camera, size: int) -> Array:
+    """Where each pixel's ray meets the table, (size, size, 2) [m]."""
+    across = np.tan(np.radians(camera.fov / 2)) * np.linspace(-1, 1, size)
+    right, down, ahead = camera.rotation.T
+    rays = (ahead + across[:, None, None] * down) + across[:, None] * right
+    return camera.position[:2] + rays[..., :2] * (camera.position[2] / (-rays[..., 2:]).clip(0.05))
 
 
 def _table(rng: np.random.Generator) -> list[Part]:
