@@ -8,7 +8,6 @@ the file. docs/file-format.md describes the format.
 import contextlib
 import copy
 import dataclasses
-import hashlib
 import importlib
 import json
 import os
@@ -19,12 +18,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import safetensors.numpy
 
 from mbrl.core.errors import InputError
 from mbrl.core.migrations import Record, migrate
+from mbrl.core.parts import DAMAGE, FORMAT_VERSION, Contents, read_parts, sealed
 
-FORMAT_VERSION = 2
 DEEPEST = 200  # levels of JSON in a header; well inside Python's limit on recursion
 PathLike = str | os.PathLike[str]
 
@@ -63,14 +61,18 @@ class Saveable:
 
     def save(self, path: PathLike) -> None:
         """Write one file. An older file at `path` stays whole until the new one is complete."""
-        arrays: dict[str, np.ndarray] = {}
-        root = json.dumps(_encode(self, arrays))
-        _parse(root)  # what `read` would refuse mustn't replace a good file
-        header = {"format": "mbrl-control", "version": str(FORMAT_VERSION), "root": root}
-        if '{"given": ' not in root:  # nothing may stand in for a user's own code
-            header |= {key: json.dumps(_encode(x, arrays)) for key, x in self.companions().items()}
-        header["sha256"] = _checksum(header, arrays)
-        write_atomically(path, safetensors.numpy.save(arrays, header))
+        write_atomically(path, sealed(*contents(self)))
+
+
+def contents(thing: Saveable) -> Contents:
+    """What a file of `thing` holds."""
+    arrays: dict[str, np.ndarray] = {}
+    root = json.dumps(_encode(thing, arrays))
+    _parse(root)  # what `read` would refuse mustn't replace a good file
+    header = {"format": "mbrl-control", "version": str(FORMAT_VERSION), "root": root}
+    if '{"given": ' not in root:  # nothing may stand in for a user's own code
+        header |= {key: json.dumps(_encode(x, arrays)) for key, x in thing.companions().items()}
+    return header, arrays
 
 
 @dataclasses.dataclass
@@ -125,11 +127,7 @@ class SavedFile:
         if not Path(path).is_file():
             raise InputError(f"There is no file {path}.")
         with blamed_on(path):
-            with safetensors.safe_open(path, "numpy") as file:
-                header = file.metadata() or {}
-                _check_header(header)
-                arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-            _check_intact(header, arrays)
+            header, arrays = read_parts(Path(path))
         return cls(str(path), header, arrays, packages)
 
     def build(self, code: Mapping[str, Any], key: str = "root") -> Any:
@@ -148,40 +146,10 @@ def blamed_on(path: PathLike) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"Can't load {path}: {error}") from error
-    except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise InputError(
             f"Can't load {path}: it is cut short, damaged or not from mbrl-control ({error})."
         ) from error
-
-
-def _check_header(header: Mapping[str, str]) -> None:
-    if header.get("format") != "mbrl-control":
-        raise InputError("it is a safetensors file, but mbrl-control didn't write it.")
-    if int(header["version"]) > FORMAT_VERSION:
-        raise InputError(
-            f"it has format version {header['version']}, newer than this release's "
-            f"{FORMAT_VERSION}. Upgrade mbrl-control. If no newer release wrote it, it is damaged."
-        )
-
-
-def _check_intact(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> None:
-    # Version 1 has no checksum. It is told by its keys too, since a version can be damaged.
-    if header["version"] == "1" and header.keys() == {"format", "version", "root"}:
-        return
-    if header.get("sha256") != _checksum(header, arrays):
-        raise InputError(
-            "it is damaged: its contents don't match their checksum. Use another copy of it."
-        )
-
-
-def _checksum(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> str:
-    """SHA-256 of the header's other entries, and of each array's key, type, shape and bytes."""
-    entries = {key: value for key, value in header.items() if key != "sha256"}
-    layout = {key: [array.dtype.name, array.shape] for key, array in arrays.items()}
-    digest = hashlib.sha256(json.dumps([entries, layout], sort_keys=True).encode())
-    for _, array in sorted(arrays.items()):
-        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
-    return digest.hexdigest()
 
 
 def _parse(text: str) -> Any:

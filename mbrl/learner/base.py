@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from mbrl.core.checkpoint import Checkpoint
 from mbrl.core.errors import InputError, NotReadyError, as_count
 from mbrl.core.progress import progress_bar, report, say
 from mbrl.core.storage import PathLike, Saveable
@@ -35,6 +36,7 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
         self.history: list[Trial] = []
         self._improvements = 0
         self._learned_from = 0
+        self._checkpoint = Checkpoint()
 
     def _screen(self, episode: Episode, known: Sequence[Episode]) -> None:
         """Refuse an episode that contradicts the `known` ones."""
@@ -69,19 +71,28 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
 
         Args:
             steps: a cap on each episode's length.
-            checkpoint: a file to save to after each episode and each improvement.
+            checkpoint: a file to save to after each episode and each improvement. Images
+                that it already holds aren't written again.
             on_trial: called with each finished trial's record.
             progress: whether to show a bar, and a line for each trial.
         """
         trials = as_count("trials", trials, 0)
         self._check_env(env)
+        self._checkpoint.forget_settled()
+        last = len(self.history) + trials
         for curriculum in curricula(env):
             curriculum.follow(self)
 
+        def save(*, whole: bool = False) -> None:
+            if checkpoint is not None:
+                filmed = [e.observations for e in self.episodes if e.has_images]
+                images = [part for parts in filmed for part in parts.values()]
+                self._checkpoint.write(self, checkpoint, images, whole=whole)
+
         def finish_trial() -> None:
             self.improve()
-            if checkpoint is not None:
-                self.save(checkpoint)
+            # A run from the start ends in a plain file. A few more trials mustn't cost as much.
+            save(whole=len(self.history) == last and 2 * trials >= last)
             say(self.history[-1])
             if on_trial is not None:
                 on_trial(self.history[-1])
@@ -89,8 +100,8 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
         with progress_bar(progress):
             if self._learned_from < len(self.history):  # stopped between an episode and its lesson
                 finish_trial()
-            elif checkpoint is not None:
-                self.save(checkpoint)  # find out now, not after a trial, if it can't be written
+            else:
+                save()  # find out now, not after a trial, if it can't be written
             for _ in range(trials):
                 report(f"Trial {len(self.history) + 1}: on the plant")
                 explorer = self.explorer
@@ -98,8 +109,7 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
                 self._add([episode], explorer)
                 for curriculum in curricula(env):
                     curriculum.record(self.history[-1])
-                if checkpoint is not None:
-                    self.save(checkpoint)
+                save()
                 finish_trial()
         return self
 

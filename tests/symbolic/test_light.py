@@ -14,7 +14,7 @@ import safetensors.numpy
 
 import mbrl
 from controllers import MPC, PILCO, export_c, load
-from mbrl.core import storage, tape
+from mbrl.core import parts, storage, tape
 from mbrl.policies.light import LightPolicy
 from mbrl.policies.setpoints import SetPoints
 from tests.mpc.plants import COST, sled_model
@@ -149,7 +149,7 @@ def test_a_tape_that_names_anything_but_arithmetic_is_refused(tmp_path):
     for column, value in [(0, 99), (0, tape.CALL), (1, 2**30), (2, 2**30), (3, 2**30)]:
         file = copy.deepcopy(whole)
         file.arrays[key][-1, column] = value
-        file.header["sha256"] = storage._checksum(file.header, file.arrays)
+        file.header["sha256"] = parts._checksum(file.header, file.arrays)
         safetensors.numpy.save_file(file.arrays, path, file.header)
         with pytest.raises(mbrl.InputError, match="damaged"):
             load(path, light=True)
