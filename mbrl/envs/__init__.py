@@ -15,6 +15,7 @@ _ENVIRONMENTS = {
     "ArmTracking-v0": "bullet.arm_tracking:ArmTracking",
     "CarFollowing-v0": "bullet.car_following:CarFollowing",
     "WristCamera-v0": "bullet.wrist_camera:WristCamera",
+    "TableTask-v0": "bullet.table_task:TableTask",
 }
 _LENGTH = WrapperSpec("EpisodeLength", "mbrl.envs.length:EpisodeLength", {})
 

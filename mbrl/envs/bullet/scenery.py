@@ -154,7 +154,6 @@ class _Studio:
             lightAmbientCoeff=0.9 * strength,
             lightDiffuseCoeff=1.1 * strength,
             lightSpecularCoeff=0.15,
-            shadow=1,
         )
 
     def _add(self, mesh: Mesh) -> int:

@@ -1,0 +1,16 @@
+"""A task from one demonstration: find its view of the object again, and replay the rest."""
+
+from controllers.imitation.demonstration import Demonstration
+from controllers.imitation.policy import ImitationPolicy, ImitationStatus
+from mbrl.vision.hand_camera import HandCamera
+from mbrl.vision.pose import PoseNetwork
+from mbrl.vision.pose_training import train_pose_network
+
+__all__ = [
+    "Demonstration",
+    "HandCamera",
+    "ImitationPolicy",
+    "ImitationStatus",
+    "PoseNetwork",
+    "train_pose_network",
+]

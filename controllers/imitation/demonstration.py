@@ -1,0 +1,211 @@
+"""What one recording teaches: the camera, the object, keyframes of the approach, and the motion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+
+from controllers.imitation.hand import Hand
+from mbrl.core.errors import Array, InputError, as_array, as_positive
+from mbrl.core.storage import Saveable
+from mbrl.system.actuators import Limits
+from mbrl.system.episode import Episode
+from mbrl.vision.frames import as_frame, is_blank
+from mbrl.vision.hand_camera import HandCamera, Path
+from mbrl.vision.hand_eye import attached, calibrate
+from mbrl.vision.pose import SIDE, PoseNetwork
+
+RADIUS = 19  # of the object in a goal [pixels]
+TALL = 0.3  # the object's height, as a share of its size, for want of a measurement
+CLEAR = 0.75  # how far above the contact the last keyframe must be, in the same unit
+SPACING = 0.2  # between keyframes, as a share of the camera's height
+SHARPEST = 256  # frames are reduced by whole factors, down to this many pixels a side
+TRACKED = 128  # the height of the frames that calibrate the camera [pixels]
+
+
+@dataclass(eq=False)
+class Keyframe(Saveable, kind="Keyframe"):
+    """A view on the way to the object. Places are in the frame that the hand started in.
+
+    Attributes:
+        step: its number in the recording.
+        frame: (height, width, 3) uint8.
+        hand: (4, 4) the hand's pose.
+        centre: (3,) the middle of the object's top [m].
+        pitch: the length of a pixel of the pose network's goal [m].
+    """
+
+    step: int
+    frame: np.ndarray
+    hand: Array
+    centre: Array
+    pitch: float
+
+    def goal(self, camera: HandCamera, zoom: int = 1) -> np.ndarray:
+        """The object from above, 64 · zoom pixels a side."""
+        return camera.from_above(self.frame, self.hand, self.centre, 0, self.pitch / zoom, SIDE * zoom)
+
+    def outline(self, camera: HandCamera, network: PoseNetwork) -> Array:
+        """Points (n, 3) all over the object, as the network marks it."""
+        mask = network.template(self.goal(camera)).mask
+        pixels = np.argwhere(mask >= min(0.5, 0.9 * mask.max()))[:, ::-1] - (SIDE - 1) / 2
+        return self.centre + np.pad(self.pitch * pixels, [(0, 0), (0, 1)])
+
+
+@dataclass(eq=False)
+class Demonstration(Saveable, kind="Demonstration"):
+    """A recording, understood. Make one with `Demonstration.read`.
+
+    Attributes:
+        keyframes: from the highest to the last, after which the motion is replayed.
+        actions: (T, m), all that were recorded.
+    """
+
+    hand: Hand
+    camera: HandCamera
+    network: PoseNetwork
+    keyframes: list[Keyframe]
+    actions: Array
+
+    @classmethod
+    def read(
+        cls,
+        episode: Episode,
+        network: PoseNetwork,
+        actions: Limits,
+        dt: float,
+        *,
+        size: float = 0.08,
+        target: Sequence[float] | None = None,
+        camera: HandCamera | None = None,
+    ) -> Self:
+        """Calibrate the camera, find the object, and choose the keyframes.
+
+        Args:
+            episode: with observations {"image": ...}. The hand starts with its z axis straight
+                down, high over a table on which nothing moves until the hand has descended.
+            actions: the limits of each action, in order. x, y, z and yaw are velocities in the
+                hand's frame [m/s, rad/s], as are roll and pitch if they are there. Any others,
+                such as a gripper's, are only replayed.
+            dt: the length of a step [s].
+            size: about how long the object is, within a factor of 1.5 [m].
+            target: where the object is in the first image: (x, y) from its top left corner, as
+                shares of its sides. By default it is what the hand descends on.
+            camera: that of another demonstration, so that this one needn't show its mount.
+        """
+        hand, size = Hand(actions, dt), as_positive("size", size)
+        frames = _read_frames(episode, hand)
+        path = Path(hand.steps(episode.actions))
+        depths = np.array(path.poses)[:, 2, 3]
+        contact = _first_contact(depths, CLEAR * size)
+        last = np.flatnonzero(depths[:contact] <= depths[contact] - CLEAR * size)[-1]
+        frames = frames[: last + 1]
+        camera, table = calibrate([_tracked(frame) for frame in frames], path, dt, camera)
+        poses = path.at(np.arange(len(frames)) - camera.delay / dt)
+
+        centre = np.r_[path.poses[contact][:2, 3], table - TALL * size]
+        if target is not None:
+            aspect = [frames[0].shape[1] / frames[0].shape[0], 1]
+            pixel = (as_array("target", target, (2,)) - 0.5) * aspect
+            centre = camera.on_plane(pixel, poses[0], centre[2])
+        keyframes = _keyframes(frames, poses, camera, network, centre, size)
+        return cls(hand, camera, network, keyframes, episode.actions)
+
+    @property
+    def replay(self) -> Array:
+        """The actions (T, m) that follow the last keyframe, less the camera's delay."""
+        start, part = divmod(max(self.keyframes[-1].step - self.camera.delay / self.hand.dt, 0), 1)
+        actions = self.actions[int(start) :].copy()
+        actions[0, self.hand.moves] *= 1 - part
+        return actions
+
+
+def image_of(observation: Any) -> np.ndarray:
+    """An observation's frame (height, width, 3) uint8, without the detail that isn't used."""
+    if not hasattr(observation, "keys") or "image" not in observation:
+        raise InputError('An observation must be a dict {"image": ...}.')
+    frame = as_frame("The image", observation["image"])
+    return np.asarray(Image.fromarray(frame).reduce(max(1, min(frame.shape[:2]) // SHARPEST)))
+
+
+def _read_frames(episode: Episode, hand: Hand) -> list[np.ndarray]:
+    if not (isinstance(episode, Episode) and episode.has_images and "image" in episode.observations):
+        raise InputError('A demonstration must be an Episode whose observations are {"image": ...}.')
+    limits, recorded = hand.actuators, episode.actions
+    if recorded.shape[1] != len(limits):
+        raise InputError(
+            f"The demonstration has {recorded.shape[1]} actions, but {len(limits)} are named: "
+            f"{', '.join(limits.names)}."
+        )
+    if (beyond := (abs(recorded - limits.middle) > 1.001 * limits.reach).any(0)).any():
+        raise InputError(
+            f"The demonstration's {limits.names[beyond.argmax()]} passes its limits, so it "
+            "couldn't be replayed. Widen them, or record it more slowly."
+        )
+    return [image_of({"image": frame}) for frame in episode.observations["image"]]
+
+
+def _tracked(frame: np.ndarray) -> np.ndarray:
+    size = round(TRACKED * frame.shape[1] / frame.shape[0]), TRACKED
+    return np.asarray(Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR))
+
+
+def _first_contact(depths: Array, descent: float) -> int:
+    """The lowest step of the first real descent: the last, if the hand then moves on."""
+    lowest = np.maximum.accumulate(depths)
+    descended = lowest - np.minimum.accumulate(depths) > 2 * descent
+    if not descended.any():
+        raise InputError(
+            f"The hand never descends by {2 * descent:.2f} m along its z axis. Start the "
+            "demonstration higher, with that axis pointing down at the table."
+        )
+    rising = np.flatnonzero((lowest - depths > descent / 2) & (lowest - depths[0] > 2 * descent))
+    depths = depths[: rising[0] if rising.size else None]
+    return int(np.argmax(depths > depths.max() - descent / 20))
+
+
+def _keyframes(
+    frames: list[np.ndarray],
+    poses: Array,
+    camera: HandCamera,
+    network: PoseNetwork,
+    centre: Array,
+    size: float,
+) -> list[Keyframe]:
+    hidden = np.pad(attached(frames), 1, constant_values=True)
+    heights = centre[2] - (poses @ camera.mount)[:, 2, 3]
+
+    def showing(points: Array) -> np.ndarray:
+        """The steps in whose frames nearly all those points are in view, and not behind a finger."""
+        pixels = camera.project(points[:, None], poses)[..., ::-1] * len(frames[0])
+        cells = (pixels + np.array(hidden.shape) / 2).clip(0, np.array(hidden.shape) - 1).astype(int)
+        shown = hidden[cells[..., 0], cells[..., 1]].mean(0) < 0.01
+        return np.array([step for step in np.flatnonzero(shown) if not is_blank(frames[step])])
+
+    def centred(key: Keyframe) -> tuple[Keyframe, Array]:
+        points = key.outline(camera, network)
+        middle = (points.min(0) + points.max(0)) / 2
+        return Keyframe(key.step, key.frame, key.hand, middle, key.pitch), points
+
+    steps = showing(centre + size / 4 * np.array([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]]))
+    if not steps.size:
+        raise InputError(
+            "The camera never sees what the hand descends on. Start higher, or give `target`."
+        )
+    top = steps[heights[steps] > 0.9 * heights[steps].max()][-1]
+    key = Keyframe(int(top), frames[top], poses[top], centre, size / 2 / RADIUS)
+    for _ in range(3):  # the network marks an object best when it is centred, at its own scale
+        key, points = centred(key)
+        radius = np.linalg.norm(points - key.centre, axis=1).max()
+        key.pitch = float(np.clip(radius, size / 3, size) / RADIUS)
+
+    steps, keyframes = showing(points[::3]), [key]
+    for step in steps[steps > top]:
+        away, left = (np.linalg.norm(poses[step, :3, 3] - p[:3, 3]) for p in (key.hand, poses[steps[-1]]))
+        if step == steps[-1] or min(away, 2 * left) > SPACING * heights[step]:
+            view = Keyframe(int(step), frames[step], poses[step], key.centre, key.pitch)
+            key = centred(view)[0]
+            keyframes.append(key)
+    return keyframes

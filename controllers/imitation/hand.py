@@ -1,0 +1,60 @@
+"""Which actions move the hand, and which drive its gripper or tool."""
+
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from mbrl.core.errors import Array, InputError, as_positive
+from mbrl.core.storage import Saveable
+from mbrl.system.actuators import Actuators, Limits
+
+AXES = "x", "y", "z", "roll", "pitch", "yaw"
+NEEDED = "x", "y", "z", "yaw"
+
+
+class Hand(Saveable, kind="Hand"):
+    """Turns actions (m,) into steps (6,) in the hand's own frame [m, rad], and back.
+
+    Args:
+        actions: the limits of each action, in order. x, y, z and yaw are velocities [m/s, rad/s],
+            as are roll and pitch if they are there. Any others belong to the tool.
+        dt: the length of a step [s].
+    """
+
+    def __init__(self, actions: Limits, dt: float) -> None:
+        self.actuators, self.dt = Actuators(actions), as_positive("dt", dt)
+        names = self.actuators.names
+        if missing := [axis for axis in NEEDED if axis not in names]:
+            raise InputError(
+                f"The hand's velocities must be named x, y, z and yaw, but {', '.join(missing)} "
+                f"is not among the actions: {', '.join(names)}."
+            )
+        self.moves = np.isin(names, AXES)
+        self._selection = np.array([[name == axis for axis in AXES] for name in names], float)
+        self._fastest = np.minimum(self.actuators.high, -self.actuators.low)
+        if (self._fastest[self.moves] <= 0).any():
+            raise InputError(f"Each velocity's limits must straddle zero: {self.actuators.limits}.")
+
+    def steps(self, actions: Array) -> Array:
+        """(..., 6) from actions (..., m)."""
+        return actions @ self._selection * self.dt
+
+    def action(self, step: Array, tool: Array) -> Array:
+        """The action (m,) that heads that way within the limits, with the tool's from `tool`."""
+        velocities = self._selection @ step / self.dt
+        excess = np.max(abs(velocities[self.moves]) / self._fastest[self.moves], initial=1)
+        return np.where(self.moves, velocities / excess, tool)
+
+    def seconds(self, step: Array) -> float:
+        """How long a step (6,) takes at full speed."""
+        return float(np.max(abs(self._selection @ step)[self.moves] / self._fastest[self.moves]))
+
+    def between(self, pose: Array, goal: Array) -> Array:
+        """The step (6,) from one pose to another, along the axes that can move."""
+        relative = np.linalg.solve(pose, goal)
+        step = np.r_[relative[:3, 3], Rotation.from_matrix(relative[:3, :3]).as_rotvec()]
+        return step * self._selection.any(0)
+
+    def state(self) -> dict[str, Any]:
+        return {"actions": self.actuators.limits, "dt": self.dt}
