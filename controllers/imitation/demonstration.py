@@ -50,7 +50,7 @@ class Keyframe(Saveable, kind="Keyframe"):
     def outline(self, camera: HandCamera, network: PoseNetwork) -> Array:
         """Points (n, 3) all over the object, as the network marks it."""
         mask = network.template(self.goal(camera)).mask
-        pixels = np.argwhere(mask >= min(0.5, 0.9 * mask.max()))[:, ::-1] - (SIDE - 1) / 2
+        pixels = np.argwhere(mask >= min(0.4, 0.9 * mask.max()))[:, ::-1] - (SIDE - 1) / 2
         return self.centre + np.pad(self.pitch * pixels, [(0, 0), (0, 1)])
 
 
@@ -61,6 +61,7 @@ class Demonstration(Saveable, kind="Demonstration"):
     Attributes:
         keyframes: from the highest to the last, after which the motion is replayed.
         actions: (T, m), all that were recorded.
+        height: the hand's over the table, at the start [m].
     """
 
     hand: Hand
@@ -68,6 +69,7 @@ class Demonstration(Saveable, kind="Demonstration"):
     network: PoseNetwork
     keyframes: list[Keyframe]
     actions: Array
+    height: float
 
     @classmethod
     def read(
@@ -80,6 +82,7 @@ class Demonstration(Saveable, kind="Demonstration"):
         size: float = 0.08,
         target: Sequence[float] | None = None,
         camera: HandCamera | None = None,
+        height: float | None = None,
     ) -> Self:
         """Calibrate the camera, find the object, and choose the keyframes.
 
@@ -94,6 +97,8 @@ class Demonstration(Saveable, kind="Demonstration"):
             target: where the object is in the first image: (x, y) from its top left corner, as
                 shares of its sides. By default it is what the hand descends on.
             camera: that of another demonstration, so that this one needn't show its mount.
+            height: the hand's over the table, at the start [m]. With this and `camera`, nothing
+                is calibrated.
         """
         hand, size = Hand(actions, dt), as_positive("size", size)
         frames = _read_frames(episode, hand)
@@ -102,16 +107,18 @@ class Demonstration(Saveable, kind="Demonstration"):
         contact = _first_contact(depths, CLEAR * size)
         last = np.flatnonzero(depths[:contact] <= depths[contact] - CLEAR * size)[-1]
         frames = frames[: last + 1]
-        camera, table = calibrate([_tracked(frame) for frame in frames], path, dt, camera)
+        if camera is None or height is None:
+            camera, fitted = calibrate([_tracked(frame) for frame in frames], path, dt, camera)
+        height = as_positive("height", fitted if height is None else height)
         poses = path.at(np.arange(len(frames)) - camera.delay / dt)
 
-        centre = np.r_[path.poses[contact][:2, 3], table - TALL * size]
+        centre = np.r_[path.poses[contact][:2, 3], height - TALL * size]
         if target is not None:
             aspect = [frames[0].shape[1] / frames[0].shape[0], 1]
             pixel = (as_array("target", target, (2,)) - 0.5) * aspect
             centre = camera.on_plane(pixel, poses[0], centre[2])
         keyframes = _keyframes(frames, poses, camera, network, centre, size)
-        return cls(hand, camera, network, keyframes, episode.actions)
+        return cls(hand, camera, network, keyframes, episode.actions, height)
 
     @property
     def replay(self) -> Array:
@@ -199,7 +206,7 @@ def _keyframes(
     for _ in range(3):  # the network marks an object best when it is centred, at its own scale
         key, points = centred(key)
         radius = np.linalg.norm(points - key.centre, axis=1).max()
-        key.pitch = float(np.clip(radius, size / 3, size) / RADIUS)
+        key.pitch = float(np.clip(radius, size / 2, size) / RADIUS)
 
     steps, keyframes = showing(points[::3]), [key]
     for step in steps[steps > top]:

@@ -13,7 +13,7 @@ from mbrl.policies.base import Policy, Status
 from mbrl.vision.frames import is_blank
 from mbrl.vision.hand_camera import Path
 
-PLAUSIBLE, CERTAIN = 0.5, 0.7  # matches that earn a closer look, and a descent
+PLAUSIBLE, CERTAIN = 0.6, 0.8  # matches that earn a closer look, and a descent
 TILE = 140  # the widest square that one step searches [pixels of the network]
 TOLERANCE = 0.004, np.radians(0.7)  # at the last keyframe [camera heights, rad]
 PASSING = 12  # times as much at the others
@@ -108,12 +108,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
 
     def _run(self) -> Steps:
         """The whole task. Each `yield` sends an action, and a new frame is there when it returns."""
-        for candidate in (yield from self._search()):
-            self.displacement = candidate
-            if (yield from self._align(0)):
-                break
-        else:
-            self.displacement = None
+        if not ((yield from self._find(closely=False)) or (yield from self._find(closely=True))):
             raise _Stop("lost", "nothing on the table looks like the object")
         for number in range(1, len(self._landmarks)):
             yield from self._align(number)
@@ -122,8 +117,20 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
             yield self._tool
         raise _Stop("done")
 
-    def _search(self) -> Steps:
-        """Look at each tile of the area, moving if it is out of view. Returns the likely places."""
+    def _find(self, *, closely: bool) -> Steps:
+        """Search, and visit the likeliest places. Returns whether the object was at one."""
+        for self.displacement in (yield from self._search(closely)):
+            if (yield from self._align(0)):
+                return True
+        self.displacement = None
+        return False
+
+    def _search(self, closely: bool) -> Steps:
+        """Look at each tile of the area, and return the likely displacements, the best first.
+
+        The hand moves until a tile is in view. Or `closely`, until it is in the middle of the
+        view, where no finger hides it.
+        """
         landmark = self._landmarks[0]
         key, found = landmark.key, []
         height = key.centre[2] - (key.hand @ self.camera.mount)[2, 3]
@@ -136,13 +143,16 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
             place = np.array([row, count - 1 - column if row % 2 else column]) + 0.5
             middle = np.r_[width * place - self.area / 2, key.centre[2]]
             vantage[:2, 3] = (middle - ahead)[:2]
-            while not self._shows(middle + corners) and self._seconds_to(vantage, self._seen_from()) > 0.05:
+            while self._seconds_to(vantage, self._seen_from()) > 0.1:
+                if not closely and self._shows(middle + corners):
+                    break
                 yield self._towards(vantage)
             found.append(landmark.find(self._frame, self._seen_from(), middle, width))
             self._report("searching", match=max(match for _, match in found))
             yield self._still()
         found.sort(key=lambda candidate: -candidate[1])
-        return [displacement for displacement, match in found[:3] if match > PLAUSIBLE]
+        count, least = (3, PLAUSIBLE) if closely else (1, CERTAIN)
+        return [displacement for displacement, match in found[:count] if match > least]
 
     def _align(self, number: int) -> Steps:
         """Servo to a keyframe. For the first, returns whether the object proved to be there."""

@@ -20,7 +20,7 @@ def random_convolution(images: Tensor, rng: Generator, largest: int = 7) -> Tens
     reach = torch.randint(half + 1, (n, 1, 1, 1, 1), generator=rng)
     inside = torch.arange(-half, half + 1).abs() <= reach
     filters = torch.randn(n, 3, 3, largest, largest, generator=rng) * inside * inside.mT
-    filters = (filters / (2 * reach + 1) / 3**0.5).flatten(0, 1).to(images)
+    filters = _beside(images, filters / (2 * reach + 1) / 3**0.5).flatten(0, 1)
     padded = F.pad(images - 0.5, [half] * 4, "replicate").flatten(0, 1)
     filtered = F.conv2d(padded, filters, groups=n).view_as(images) + 0.5
     return images.lerp(filtered, _uniform(images, rng, 0, 1)).clamp(0, 1)
@@ -30,16 +30,16 @@ def relight(images: Tensor, rng: Generator, strength: float = 0.2) -> Tensor:
     """Uneven, coloured light: a smooth gain, whose logarithm varies by about `strength`."""
     n = len(images)
     field = torch.randn(n, 1, 3, 3, generator=rng) + 0.4 * torch.randn(n, 3, 1, 1, generator=rng)
-    gain = (strength * field.to(images)).exp()
+    gain = (strength * _beside(images, field)).exp()
     return (images * F.interpolate(gain, images.shape[2:], mode="bilinear")).clamp(0, 1)
 
 
 def cast_shadows(images: Tensor, rng: Generator, solids: Tensor, longest: float = 10.0) -> Tensor:
     """Darken the ground to one side of `solids` (n, height, width), for up to `longest` pixels."""
     solids = solids[:, None].to(images)
-    sides = images.new_tensor([images.shape[3], images.shape[2]])[:, None, None]
+    sides = _beside(images, torch.tensor([images.shape[3], images.shape[2]]))[:, None, None]
     shift = 2 * longest * _uniform(images, rng, -1, 1, 2) / sides
-    upright = torch.eye(2, 3).to(images)[None]
+    upright = _beside(images, torch.eye(2, 3))[None]
     grid = F.affine_grid(upright, [1, *solids.shape[1:]], align_corners=False)
     shadows = [
         F.grid_sample(solids, grid + share * shift.movedim(1, 3), align_corners=False)
@@ -64,4 +64,8 @@ def sensor(images: Tensor, rng: Generator, noise: float = 0.04) -> Tensor:
 
 def _uniform(images: Tensor, rng: Generator, low: float, high: float, size: int = 1) -> Tensor:
     """Draws (n, size, 1, 1), on the images' device."""
-    return torch.empty(len(images), size, 1, 1).uniform_(low, high, generator=rng).to(images)
+    return _beside(images, torch.empty(len(images), size, 1, 1).uniform_(low, high, generator=rng))
+
+
+def _beside(images: Tensor, draws: Tensor) -> Tensor:
+    return draws.to(images, non_blocking=True)  # a plain copy would wait for a GPU's queue

@@ -46,8 +46,9 @@ def attached(frames: Sequence[np.ndarray]) -> np.ndarray:
     """(height, width) bool: edges that stay put in moving frames, of fingers and what they hold."""
     some = np.float32([frames[i] for i in np.linspace(0, len(frames) - 1, 16).astype(int)])
     slopes = np.array(np.gradient(some.mean(3), axis=(1, 2)))
-    lasting, any_ = np.hypot(*slopes.mean(1)), np.hypot(*slopes).mean(0)
-    return scipy.ndimage.binary_dilation((lasting > 0.8 * any_) & (lasting > 6), iterations=2)
+    usual = slopes.mean(1, keepdims=True)
+    along = (slopes * usual).sum(0) / (np.hypot(*usual) + 1e-9)  # [grey levels/pixel]
+    return scipy.ndimage.binary_dilation(np.sort(along, axis=0)[2] > 4, iterations=2)
 
 
 def calibrate(

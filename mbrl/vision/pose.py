@@ -85,7 +85,7 @@ class Layers(nn.Module):
     def segment(self, features: Tensor) -> Tensor:
         """Logits (n, 12, 12) that a template's cell shows the object in its middle."""
         middle = features[..., 4:8, 4:8].mean((2, 3), keepdim=True)
-        radius = cell_centres(CELLS, CELLS).norm(dim=-1).to(features) / 12 - 1
+        radius = (cell_centres(CELLS, CELLS).norm(dim=-1) / 12 - 1).to(features, non_blocking=True)
         parts = features, (features - middle).abs(), radius.expand_as(features[:, :1])
         return self.outline(torch.cat(parts, 1))[:, 0]
 

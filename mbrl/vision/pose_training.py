@@ -18,7 +18,7 @@ from mbrl.vision.augmentation import cast_shadows, random_convolution, relight, 
 from mbrl.vision.frames import as_frame
 from mbrl.vision.pose import CELL, SHARPNESS, WIDTH, Layers, PoseNetwork, as_images, cell_centres
 
-STEPS, BATCH, RATE = 2500, 16, 6e-3
+STEPS, BATCH, RATE = 3000, 16, 6e-3
 REUSE = 4  # how often a pair is used, each time mirrored at random
 GROUP = 4  # images among whose cells a goal's cell must pick its match
 CHOSEN = 32  # cells of each goal that must
@@ -132,7 +132,7 @@ def train_pose_network(
                 loss = loss + PENALTY * _difference(descriptors, logits)
             if real is not None:
                 loss = loss + critic(features, logits, batch.masks, REVERSAL * min(3 * done, 1))
-            optimiser.param_groups[0]["lr"] = RATE * min((step + 1) / 50, 1.01 - done)
+            optimiser.param_groups[0]["lr"] = RATE * min((step + 1) / 50, 1 - done)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -143,12 +143,13 @@ def train_pose_network(
 
 def _draw(pools: list[list[Tensor]], rng: Generator) -> list[Batch]:
     """The same pairs from each pool, under one of the eight symmetries of a square."""
-    rows = torch.randint(len(pools[0][0]), (BATCH,), generator=rng).to(pools[0][0].device)
+    rows = torch.randint(len(pools[0][0]), (BATCH,), generator=rng).to(pools[0][0].device, non_blocking=True)
     across, down, swap = torch.randint(2, (3,), generator=rng).tolist()
     batches = []
     for pool in pools:
         parts = [part[rows].flip([2] * across + [1] * down) for part in pool]
-        parts[-1] = parts[-1] * parts[-1].new_tensor([1 - 2 * across, 1 - 2 * down])
+        parts[-1][..., 0] *= 1 - 2 * across
+        parts[-1][..., 1] *= 1 - 2 * down
         if swap:
             parts = [part.transpose(1, 2) for part in (*parts[:-1], parts[-1].flip(3))]
         batches.append(Pairs(*map(as_images, parts[:2]), *parts[2:]))  # type: ignore[arg-type]
@@ -163,7 +164,7 @@ def _matching_loss(
     The label is shared among the four nearest cells, so that the expected place is the true one.
     """
     visible = batch.visible.flatten(1)
-    order = (visible > 0.3) + torch.rand(visible.shape, generator=rng).to(visible)
+    order = (visible > 0.3) + torch.rand(visible.shape, generator=rng).to(visible, non_blocking=True)
     chosen = order.topk(CHOSEN).indices[..., None]
     weights = visible[..., None].take_along_dim(chosen, 1)[..., 0]
     targets = batch.targets.flatten(1, 2).take_along_dim(chosen, 1)

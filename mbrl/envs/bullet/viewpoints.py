@@ -12,7 +12,7 @@ from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.envs.bullet.objects import random_shape, random_texture
 from mbrl.envs.bullet.raster import Light, Mesh, Placed, View, draw
-from mbrl.envs.bullet.solids import hull_faces, slab
+from mbrl.envs.bullet.solids import block, hull_faces, slab
 from mbrl.envs.bullet.table import WOOD
 from mbrl.envs.bullet.world import Camera
 
@@ -55,7 +55,7 @@ def random_pairs(count: int, seed: int, *, randomised: bool) -> Pairs:
     for i in range(count):
         report("Drawing random objects", i / count)
         meshes, radius, height = stock.thing(rng)
-        pitch = radius / rng.uniform(12, 25)  # [m/pixel]
+        pitch = radius / rng.uniform(12, 27)  # [m/pixel]
         cameras = [
             _camera(rng, height, pitch, GOAL, 5, yaw := rng.uniform(0, 2 * np.pi)),
             _camera(
@@ -130,9 +130,17 @@ class _Stock:
 
 
 def _shape(rng: np.random.Generator) -> list[Array]:
-    """A random shape, stretched, with its outline centred on the z axis."""
-    pieces = random_shape(rng) + (random_shape(rng, 0.035) if rng.random() < 0.3 else [])
-    pieces = [piece * [rng.uniform(1, 1.7), 1, 0.9] for piece in pieces]
+    """A lump, or a few joined limbs, or both, with its outline centred on the z axis."""
+    limbs = rng.choice(4, p=[0.3, 0.2, 0.3, 0.2])
+    pieces = random_shape(rng) if not limbs or rng.random() < 0.3 else []
+    joint, axes, height = np.zeros(3), np.eye(3), rng.uniform(0.01, 0.045)
+    for _ in range(limbs):
+        length, width = rng.uniform([0.03, 0.012], [0.1, 0.045])
+        top = height * rng.choice([1, rng.uniform(0.5, 1.5)])
+        middle = length * rng.uniform(0, 0.45)
+        pieces.append(block(middle, 0, 0, top, length, width) @ axes.T + joint)
+        joint = joint + axes[:, 0] * (middle + length * rng.uniform(-0.5, 0.5))
+        axes = _any_yaw(rng) if rng.random() < 0.5 else axes[:, [1, 0, 2]]
     corners = np.vstack(pieces)
     return [piece - (corners.min(0) + corners.max(0)) / 2 * [1, 1, 0] for piece in pieces]
 

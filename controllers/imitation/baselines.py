@@ -1,0 +1,80 @@
+"""What the pose network is measured against: plain replay, and a servo by itself."""
+
+from typing import Any
+
+import numpy as np
+import scipy.ndimage
+
+from controllers.imitation.demonstration import Demonstration, Keyframe
+from controllers.imitation.policy import ImitationStatus
+from mbrl.core.errors import Array, check_names
+
+PATIENCE = 4.0  # for each keyframe [s]
+
+
+class Replay:
+    """Sends the recorded actions (T, m), and never looks."""
+
+    def __init__(self, actions: Array) -> None:
+        self.actions = actions
+        self.reset()
+
+    def reset(self) -> None:
+        self.status, self._time = ImitationStatus(state="replaying"), 0
+
+    def __call__(self, observation: Any) -> Array:
+        self._time = min(self._time + 1, len(self.actions))
+        if self._time == len(self.actions):
+            self.status = ImitationStatus(halt=True, state="done")
+        return self.actions[self._time - 1]
+
+
+class KeyframeServo:
+    """Gives a servo each keyframe in turn as its goal, with the object marked, and then replays.
+
+    Args:
+        servo: a policy on {"image", "goal"}, with `look_at(mask)` and a `status.state` that says
+            "converged" or "lost". Its actions are some of the hand's, by name.
+    """
+
+    def __init__(self, demonstration: Demonstration, servo: Any) -> None:
+        self.demonstration, self.servo = demonstration, servo
+        names = demonstration.hand.actuators.names
+        check_names("the servo's actions", servo.actuators.names, names)
+        self._driven = [names.index(name) for name in servo.actuators.names]
+        self._masks = [_mask(demonstration, key) for key in demonstration.keyframes]
+        self._replay = Replay(demonstration.replay)
+        self.reset()
+
+    def reset(self) -> None:
+        self._replay.reset()
+        self._seek(0)
+
+    def __call__(self, observation: Any) -> Array:
+        keyframes, hand = self.demonstration.keyframes, self.demonstration.hand
+        if self._number == len(keyframes):
+            action = self._replay(observation)
+            self.status = self._replay.status
+            return action
+        key, self._waited = keyframes[self._number], self._waited + hand.dt
+        action = hand.action(np.zeros(6), self.demonstration.actions[key.step])
+        action[self._driven] = self.servo({"image": observation["image"], "goal": key.frame})
+        if self.servo.status.state == "lost":
+            self.status = ImitationStatus(False, "lost", True, "lost", self._number)
+        elif self.servo.status.state == "converged" or self._waited > PATIENCE:
+            self._seek(self._number + 1)
+        return action
+
+    def _seek(self, number: int) -> None:
+        self._number, self._waited = number, 0.0
+        self.status = ImitationStatus(state="aligning", keyframe=number)
+        if number < len(self._masks):
+            self.servo.look_at(self._masks[number])
+
+
+def _mask(demonstration: Demonstration, key: Keyframe) -> np.ndarray:
+    """(height, width): the object in a keyframe."""
+    points, shape = key.outline(demonstration.camera, demonstration.network), key.frame.shape[:2]
+    pixels = demonstration.camera.project(points, key.hand)[:, ::-1] * shape[0] + np.divide(shape, 2)
+    counts = np.histogramdd(pixels, shape, [(0, side) for side in shape])[0]
+    return scipy.ndimage.binary_dilation(counts, iterations=2).astype(float)
