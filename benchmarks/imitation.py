@@ -14,7 +14,6 @@ import mbrl
 from benchmarks.common import main, show
 from controllers import load
 from controllers.imitation import Demonstration, ImitationPolicy, train_pose_network
-from controllers.imitation.baselines import Replay
 from mbrl.envs.bullet.demonstrator import demonstrate
 from mbrl.envs.bullet.table_task import AXES
 from mbrl.vision.pose_training import DEFAULT, METHODS, STEPS
@@ -33,13 +32,18 @@ def unlabelled(world, count):
     """Crowded tables of that world, with none of the objects that are scored."""
     frames = []
     for item in range(200, 200 + count):
-        with gym.make("mbrl/TableTask-v0", task="align", item=item, world=world, distractors=8) as env:
+        with gym.make(
+            "mbrl/TableTask-v0", task="align", item=item, world=world, distractors=8
+        ) as env:
             frames += [env.reset(seed=10 * item + i)[0]["image"] for i in range(10)]
     return frames
 
 
 def train(seed, folder, method, world, steps):
-    device, path = "cuda" if torch.cuda.is_available() else "cpu", network_file(folder, method, seed, world)
+    device, path = (
+        "cuda" if torch.cuda.is_available() else "cpu",
+        network_file(folder, method, seed, world),
+    )
     real = unlabelled(world, 1 + steps // 150) if method == "invariant" else None
     started = time.process_time()
     network = train_pose_network(
@@ -91,7 +95,9 @@ def on_object(number, task, world, dt, makers, episodes):
                 demonstration = Demonstration.read(episode, load(path), LIMITS, dt, **known)
             except mbrl.InputError as error:
                 print(f"Object {item}, {label}: {error}")
-                rows += [{"method": label, "training": seed, "success": False, "stopped": True}] * episodes
+                rows += [
+                    {"method": label, "training": seed, "success": False, "stopped": True}
+                ] * episodes
                 continue
             # The calibration doesn't depend on the network.
             known = {"camera": demonstration.camera, "height": demonstration.height}
@@ -149,7 +155,9 @@ def tasks(bench):
         for seed in seeds(bench)
     ]
     for task in "grasp", "place", "insert":
-        score(bench, task, makers, 1 if bench.quick else EPISODES, task=task, world="simple", dt=0.1)
+        score(
+            bench, task, makers, 1 if bench.quick else EPISODES, task=task, world="simple", dt=0.1
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 from .adjustment import PolicyAdjustment as PolicyAdjustment
 from .exporting import export_c as export_c
+from .imitation import Demonstration as Demonstration
+from .imitation import ImitationPolicy as ImitationPolicy
 from .loading import load as load
 from .mpc import MPC as MPC
 from .mpc import MPCLearner as MPCLearner

@@ -49,7 +49,7 @@ class Landmark:
     def find(
         self, frame: np.ndarray, hand: Array, middle: Array, width: float
     ) -> tuple[Displacement, float]:
-        """The best match in a square of that `width` [m] round `middle` (3,), and how good it is."""
+        """The best place in a square of that `width` [m] round `middle` (3,), and its match."""
         side = CELL * (CELLS + int(np.ceil(width / self.key.pitch / CELL)))
         view = self.camera.from_above(frame, hand, middle, 0, self.key.pitch, side)
         seen = self.template.locate(view)
@@ -65,7 +65,9 @@ class Landmark:
         if abs(seen.turn) > 0.5:  # halfway between two yaws is neither
             return self._moved(seen, hand, middle, guess.yaw, 0), seen.match
         if finely:
-            close = self.camera.from_above(frame, hand, middle, guess.yaw, pitch / ZOOM, SIDE * ZOOM)
+            close = self.camera.from_above(
+                frame, hand, middle, guess.yaw, pitch / ZOOM, SIDE * ZOOM
+            )
             seen = self._refined(seen, close)
         part = Sighting(gain * seen.shift, gain * seen.turn, seen.zoom, seen.match)
         return self._moved(part, hand, middle, guess.yaw, gain), seen.match

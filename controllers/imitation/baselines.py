@@ -75,6 +75,8 @@ class KeyframeServo:
 def _mask(demonstration: Demonstration, key: Keyframe) -> np.ndarray:
     """(height, width): the object in a keyframe."""
     points, shape = key.outline(demonstration.camera, demonstration.network), key.frame.shape[:2]
-    pixels = demonstration.camera.project(points, key.hand)[:, ::-1] * shape[0] + np.divide(shape, 2)
+    pixels = demonstration.camera.project(points, key.hand)[:, ::-1] * shape[0] + np.divide(
+        shape, 2
+    )
     counts = np.histogramdd(pixels, shape, [(0, side) for side in shape])[0]
     return scipy.ndimage.binary_dilation(counts, iterations=2).astype(float)

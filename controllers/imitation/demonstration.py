@@ -45,7 +45,9 @@ class Keyframe(Saveable, kind="Keyframe"):
 
     def goal(self, camera: HandCamera, zoom: int = 1) -> np.ndarray:
         """The object from above, 64 · zoom pixels a side."""
-        return camera.from_above(self.frame, self.hand, self.centre, 0, self.pitch / zoom, SIDE * zoom)
+        return camera.from_above(
+            self.frame, self.hand, self.centre, 0, self.pitch / zoom, SIDE * zoom
+        )
 
     def outline(self, camera: HandCamera, network: PoseNetwork) -> Array:
         """Points (n, 3) all over the object, as the network marks it."""
@@ -138,8 +140,12 @@ def image_of(observation: Any) -> np.ndarray:
 
 
 def _read_frames(episode: Episode, hand: Hand) -> list[np.ndarray]:
-    if not (isinstance(episode, Episode) and episode.has_images and "image" in episode.observations):
-        raise InputError('A demonstration must be an Episode whose observations are {"image": ...}.')
+    if not (
+        isinstance(episode, Episode) and episode.has_images and "image" in episode.observations
+    ):
+        raise InputError(
+            'A demonstration must be an Episode whose observations are {"image": ...}.'
+        )
     limits, recorded = hand.actuators, episode.actions
     if recorded.shape[1] != len(limits):
         raise InputError(
@@ -185,9 +191,11 @@ def _keyframes(
     heights = centre[2] - (poses @ camera.mount)[:, 2, 3]
 
     def showing(points: Array) -> np.ndarray:
-        """The steps in whose frames nearly all those points are in view, and not behind a finger."""
+        """The steps in which nearly all those points are in view, and behind no finger."""
         pixels = camera.project(points[:, None], poses)[..., ::-1] * len(frames[0])
-        cells = (pixels + np.array(hidden.shape) / 2).clip(0, np.array(hidden.shape) - 1).astype(int)
+        cells = (
+            (pixels + np.array(hidden.shape) / 2).clip(0, np.array(hidden.shape) - 1).astype(int)
+        )
         shown = hidden[cells[..., 0], cells[..., 1]].mean(0) < 0.01
         return np.array([step for step in np.flatnonzero(shown) if not is_blank(frames[step])])
 
@@ -210,7 +218,9 @@ def _keyframes(
 
     steps, keyframes = showing(points[::3]), [key]
     for step in steps[steps > top]:
-        away, left = (np.linalg.norm(poses[step, :3, 3] - p[:3, 3]) for p in (key.hand, poses[steps[-1]]))
+        away, left = (
+            np.linalg.norm(poses[step, :3, 3] - p[:3, 3]) for p in (key.hand, poses[steps[-1]])
+        )
         if step == steps[-1] or min(away, 2 * left) > SPACING * heights[step]:
             view = Keyframe(int(step), frames[step], poses[step], key.centre, key.pitch)
             key = centred(view)[0]

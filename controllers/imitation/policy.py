@@ -27,7 +27,7 @@ Steps = Generator[Array, None, Any]
 
 @dataclass(frozen=True)
 class ImitationStatus(Status):
-    """"done", "lost" and "stalled" are final, and halt. `reason` starts with the state.
+    """The states "done", "lost" and "stalled" are final, and halt. `reason` starts with the state.
 
     "done" means that the view was reached and the motion sent. Nothing checks what that achieved.
 
@@ -81,7 +81,9 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
 
     def decide(self, observation: Any) -> Array:
         frame, last = image_of(observation), self._frame
-        if not np.isclose(*(f.shape[1] / len(f) for f in (frame, self._landmarks[0].key.frame)), 0.02):
+        if not np.isclose(
+            *(f.shape[1] / len(f) for f in (frame, self._landmarks[0].key.frame)), 0.02
+        ):
             raise InputError(
                 f"The image has shape {frame.shape[:2]}, in other proportions than the "
                 "demonstration's. Use the same camera, with the same field of view."
@@ -107,19 +109,21 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         return {"demonstration": self.demonstration, "area": self.area}
 
     def _run(self) -> Steps:
-        """The whole task. Each `yield` sends an action, and a new frame is there when it returns."""
+        """The whole task. Each `yield` sends an action, and returns with a new frame there."""
         if not ((yield from self._find(closely=False)) or (yield from self._find(closely=True))):
             raise _Stop("lost", "nothing on the table looks like the object")
         for number in range(1, len(self._landmarks)):
             yield from self._align(number)
         self._report("replaying")
-        for self._tool in self.demonstration.replay:
-            yield self._tool
+        for action in self.demonstration.replay:
+            self._tool = action
+            yield action
         raise _Stop("done")
 
     def _find(self, *, closely: bool) -> Steps:
         """Search, and visit the likeliest places. Returns whether the object was at one."""
-        for self.displacement in (yield from self._search(closely)):
+        for candidate in (yield from self._search(closely)):
+            self.displacement = candidate
             if (yield from self._align(0)):
                 return True
         self.displacement = None
@@ -213,13 +217,17 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
 
     def _shows(self, points: Array) -> bool:
         pixels = self.camera.project(points, self._seen_from())
-        return bool((abs(pixels) < 0.45 * np.array(self._frame.shape[1::-1]) / len(self._frame)).all())
+        return bool(
+            (abs(pixels) < 0.45 * np.array(self._frame.shape[1::-1]) / len(self._frame)).all()
+        )
 
     def _seconds_to(self, goal: Array, pose: Array) -> float:
         return self.hand.seconds(self.hand.between(pose, goal))
 
     def _towards(self, goal: Array) -> Array:
-        return self.hand.action(self._gain * self.hand.between(self.path.poses[-1], goal), self._tool)
+        return self.hand.action(
+            self._gain * self.hand.between(self.path.poses[-1], goal), self._tool
+        )
 
     def _still(self) -> Array:
         return self.hand.action(np.zeros(6), self._tool)

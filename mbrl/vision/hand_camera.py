@@ -121,4 +121,6 @@ class HandCamera(Saveable, kind="HandCamera"):
 
     def _stretch(self, squares: Array) -> Array:
         """Held constant far out, where the polynomial would fold the view back on itself."""
-        return 1 + float(self.distortion) * squares.clip(max=0.3 / max(-float(self.distortion), 0.1))
+        return 1 + float(self.distortion) * squares.clip(
+            max=0.3 / max(-float(self.distortion), 0.1)
+        )

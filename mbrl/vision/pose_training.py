@@ -143,7 +143,9 @@ def train_pose_network(
 
 def _draw(pools: list[list[Tensor]], rng: Generator) -> list[Batch]:
     """The same pairs from each pool, under one of the eight symmetries of a square."""
-    rows = torch.randint(len(pools[0][0]), (BATCH,), generator=rng).to(pools[0][0].device, non_blocking=True)
+    rows = torch.randint(len(pools[0][0]), (BATCH,), generator=rng).to(
+        pools[0][0].device, non_blocking=True
+    )
     across, down, swap = torch.randint(2, (3,), generator=rng).tolist()
     batches = []
     for pool in pools:
@@ -164,7 +166,9 @@ def _matching_loss(
     The label is shared among the four nearest cells, so that the expected place is the true one.
     """
     visible = batch.visible.flatten(1)
-    order = (visible > 0.3) + torch.rand(visible.shape, generator=rng).to(visible, non_blocking=True)
+    order = (visible > 0.3) + torch.rand(visible.shape, generator=rng).to(
+        visible, non_blocking=True
+    )
     chosen = order.topk(CHOSEN).indices[..., None]
     weights = visible[..., None].take_along_dim(chosen, 1)[..., 0]
     targets = batch.targets.flatten(1, 2).take_along_dim(chosen, 1)
@@ -212,11 +216,15 @@ class _Critic(nn.Module):
 def _read_real(frames: Any) -> Tensor:
     listed = [as_frame("A real image", frame) for frame in frames]
     if len({frame.shape for frame in listed}) != 1 or min(listed[0].shape[:2]) < GOAL:
-        raise InputError(f"`real_images` must be frames of one size, at least {GOAL} pixels a side.")
+        raise InputError(
+            f"`real_images` must be frames of one size, at least {GOAL} pixels a side."
+        )
     return torch.tensor(np.array(listed))
 
 
 def _crops(frames: Tensor, rng: Generator) -> Tensor:
     ends = len(frames), frames.shape[1] - GOAL + 1, frames.shape[2] - GOAL + 1
-    picks = zip(*(torch.randint(end, (BATCH,), generator=rng).tolist() for end in ends), strict=True)
+    picks = zip(
+        *(torch.randint(end, (BATCH,), generator=rng).tolist() for end in ends), strict=True
+    )
     return as_images(torch.stack([frames[i, y : y + GOAL, x : x + GOAL] for i, y, x in picks]))

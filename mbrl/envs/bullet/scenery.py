@@ -108,7 +108,9 @@ class Photographer:
         """(size, size, 3) uint8."""
         fov = 2 * np.arctan(self._margin * np.tan(np.radians(camera.fov) / 2))
         wide, size = Camera(camera.position, camera.rotation, np.degrees(fov)), self.size
-        drawn = self._studio.draw(wide, size) if self._studio else self.table.view(wide, size, size)[0]
+        drawn = (
+            self._studio.draw(wide, size) if self._studio else self.table.view(wide, size, size)[0]
+        )
         image = self._levels[drawn]
         if self.scenery.distortion:
             planes = torch.from_numpy(image).movedim(2, 0)[None]

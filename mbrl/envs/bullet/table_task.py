@@ -44,8 +44,8 @@ class TableTask(gym.Env):
     | Task | Succeeds while |
     | --- | --- |
     | grasp | the object is 8 cm above the table |
-    | place | the block that the hand began with rests on the object, within 5 mm and 10° of its spot |
-    | insert | the peg is 1 cm deep in a socket on the fixed object, which has 1.5 mm to spare a side |
+    | place | the held block is left on the object, within 5 mm and 10° of its spot |
+    | insert | the held peg is 1 cm deep in the fixed object's socket, with 1.5 mm to spare |
     | align | the hand is within 3 mm and 3° of a pose over the object. Nothing is simulated. |
 
     Args:
@@ -188,7 +188,9 @@ class TableTask(gym.Env):
         ]
         self._spare = [table.add(shape, material(rng), density=0) for shape in shapes]
         sheet = bars(0.0005, (0, 0, 0.14, 0.1))
-        self._papers = [table.add(sheet, material(rng), density=0) for _ in range(self.scenery.papers)]
+        self._papers = [
+            table.add(sheet, material(rng), density=0) for _ in range(self.scenery.papers)
+        ]
         for paper in self._papers:
             table.world.setCollisionFilterGroupMask(paper, 0, 0, 0)
         if self.task in HELD:
