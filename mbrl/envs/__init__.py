@@ -16,6 +16,8 @@ _ENVIRONMENTS = {
     "CarFollowing-v0": "bullet.car_following:CarFollowing",
     "WristCamera-v0": "bullet.wrist_camera:WristCamera",
     "TableTask-v0": "bullet.table_task:TableTask",
+    "PandaReach-v0": "bullet.panda_tasks:PandaReach",
+    "PandaPickAndPlace-v0": "bullet.panda_tasks:PandaPickAndPlace",
 }
 _LENGTH = WrapperSpec("EpisodeLength", "mbrl.envs.length:EpisodeLength", {})
 

@@ -1,0 +1,171 @@
+"""A Panda reaches for a block, or picks it up and places it, from states or from an RGB-D image."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+
+from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive, check_names
+from mbrl.envs.bullet.objects import SHAPES, prism
+from mbrl.envs.bullet.panda import FINGERS, WIDEST, Panda, downwards
+from mbrl.envs.bullet.raster import Mesh
+from mbrl.envs.bullet.table import Table
+from mbrl.envs.bullet.world import Camera
+from mbrl.system.spec import SystemSpec
+
+DT, RATE = 0.1, 80.0  # of control [s], and of the simulation [Hz]
+STRIDE = np.array([0.05, 0.05, 0.05, 0.2])  # the longest command in x, y, z [m] and yaw [rad]
+LOW, HIGH = np.array([[-0.2, -0.2, 0.012, -0.9], [0.2, 0.2, 0.3, 0.9]])  # of the hand's pose
+SIDE, SPREAD = 0.04, 0.15  # the block's edge, and how far from the middle it may lie in x and y [m]
+CAMERA = Camera.looking_at([0, 0, 0.04], [0.5, 0, 0.6], fov=34)
+NEAR, FAR = 0.3, 1.1  # the depths [m] that read 0 and 255
+HAND, ACTIONS = ("x", "y", "z", "yaw", "gap"), ("dx", "dy", "dz", "dyaw", "grip")
+
+
+class PandaTask(gym.Env, ABC):
+    """The hand points down, and moves through inverse kinematics ten times a second.
+
+    Each action is in [−1, 1]. `dx`, `dy` and `dz` command a move of up to 5 cm, and `dyaw` a turn
+    of up to 0.2 rad. `grip` commands the fingers' gap, from closed to 8 cm. The block, a cube of
+    4 cm, starts anywhere in 30 × 30 cm at any yaw. An episode succeeds if at its last step
+    `info["distance"]` [m] is within the tolerance.
+
+    Args:
+        observation: "state", the vector that `system_spec` names; or "rgbd", a dict of the `hand`'s
+            own five states and the image `rgbd` (size, size, 4) of a fixed camera. Its last
+            channel is the depth, from 0 at 0.3 m to 255 at 1.1 m.
+        size: the image's side [pixels].
+        tolerance: [m].
+        steps: an episode's length.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 1 / DT}  # noqa: RUF012
+    scene: ClassVar[tuple[str, ...]]  # the names of the states beyond the hand's
+    context: ClassVar[tuple[str, ...]] = ()  # those that no action moves
+    length: ClassVar[int]
+    density: ClassVar[float]  # of the block [kg/m³]; with 0 it is fixed
+
+    def __init__(
+        self,
+        observation: str = "state",
+        size: int = 32,
+        tolerance: float = 0.05,
+        steps: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise InputError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        check_names("`observation`", [observation], ["state", "rgbd"])
+        self.sees, self.size = observation == "rgbd", as_count("size", size)
+        self.tolerance, self.render_mode = as_positive("tolerance", tolerance), render_mode
+        self.steps, self.dt = as_count("steps", self.length if steps is None else steps), DT
+        self.table = Table(RATE)
+        self.panda = Panda(self.table)
+        self.block = self.table.add(SHAPES["cube"], [0.1, 0.3, 0.9], density=self.density)
+        self.action_space = gym.spaces.Box(-1, 1, (len(ACTIONS),), np.float32)
+        states = HAND if self.sees else HAND + self.scene
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(states),), np.float64)
+        if self.sees:
+            image = gym.spaces.Box(0, 255, (size, size, 4), np.uint8)
+            self.observation_space = gym.spaces.Dict(hand=self.observation_space, rgbd=image)
+        else:
+            limits = dict.fromkeys(ACTIONS, (-1, 1))
+            self.system_spec = SystemSpec(states, limits, DT, context=self.context)
+        self._step = 0
+
+    @abstractmethod
+    def _judge(self, hand: Array, block: Array) -> tuple[list[float], float, float]:
+        """From the hand's states and the block's centre: `scene`, the distance and the reward."""
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        draw = self.np_random.uniform
+        self.panda.place(draw([-0.05, -0.05, 0.15], [0.05, 0.05, 0.2]), downwards())
+        self.table.place(self.block, *draw(-SPREAD, SPREAD, 2), draw(-np.pi, np.pi))
+        self._step = 0
+        observation, _, distance = self._observe()
+        return observation, {"distance": distance}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        action = as_array("The action", np.ravel(action), (len(ACTIONS),)).clip(-1, 1)
+        pose = (self._hand[:4] + STRIDE * action[:4]).clip(LOW, HIGH)
+        self.panda.aim(pose[:3], downwards(pose[3]))
+        self.panda.grip(WIDEST * (action[4] + 1) / 2)
+        self.table.advance(DT)
+        self._step += 1
+        observation, reward, distance = self._observe()
+        info = {"distance": distance, "is_success": distance <= self.tolerance}
+        return observation, reward, False, self._step >= self.steps, info
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        camera = Camera.looking_at([-0.15, 0, 0.22], [0.75, -0.85, 0.7], fov=36)
+        return self.table.view(camera, 320, 320, samples=2).image
+
+    def close(self) -> None:
+        self.table.close()
+
+    def _observe(self) -> tuple[Any, float, float]:
+        position, axes = self.panda.hand()
+        self._hand = np.array([*position, np.arctan2(axes[1, 0], axes[0, 0]), self.panda.gap()])
+        origin, self._block_axes = self.table.pose(self.block)
+        scene, distance, reward = self._judge(
+            self._hand, origin + self._block_axes[:, 2] * SIDE / 2
+        )
+        if not self.sees:
+            return np.append(self._hand, scene), reward, distance
+        view = self.table.view(CAMERA, self.size, self.size)
+        depth = (255 * (view.depth - NEAR) / (FAR - NEAR)).clip(0, 255).round().astype(np.uint8)
+        return {"hand": self._hand.copy(), "rgbd": np.dstack([view.image, depth])}, reward, distance
+
+
+class PandaReach(PandaTask):
+    """Bring the point between the fingertips to 4 cm above a fixed block. The reward is −distance."""
+
+    scene = context = "goal_x", "goal_y", "goal_z"
+    length, density = 25, 0.0
+
+    def _judge(self, hand: Array, block: Array) -> tuple[list[float], float, float]:
+        goal = block + np.array([0, 0, SIDE / 2 + 0.04])
+        distance = float(np.linalg.norm(hand[:3] - goal))
+        return goal.tolist(), distance, -distance
+
+
+class PandaPickAndPlace(PandaTask):
+    """Bring the block's centre to a green marker, 10 to 20 cm high over the same 30 × 30 cm.
+
+    With near(d) = 1 − tanh(d / 0.2 m), the reward is near(fingertips to block), and while both
+    fingers touch the block 1 + near(block to goal) more.
+    """
+
+    scene = (
+        *(f"{name}_{axis}" for name in ("to_block", "block_to_goal") for axis in "xyz"),
+        *("block_sin", "block_cos", "held"),  # of four times its yaw from the hand's
+    )
+    length, density = 50, 700.0
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._marker = self.table.world.createMultiBody()  # it has no shape to collide with
+        shape = prism(0.015, 0.024, 6) - [0, 0, 0.012]
+        self.table.meshes[self._marker, -1] = [Mesh.of([shape], [0.1, 0.8, 0.2])]
+
+    def _observe(self) -> tuple[Any, float, float]:
+        if self._step == 0:
+            self.goal = self.np_random.uniform([-SPREAD, -SPREAD, 0.1], [SPREAD, SPREAD, 0.2])
+            self.table.world.resetBasePositionAndOrientation(self._marker, self.goal, [0, 0, 0, 1])
+        return super()._observe()
+
+    def _judge(self, hand: Array, block: Array) -> tuple[list[float], float, float]:
+        contacts = self.table.world.getContactPoints(self.panda.body, self.block)
+        held = self._step > 0 and {*FINGERS} <= {point[3] for point in contacts if point[9] > 0}
+        gaps = np.array([block - hand[:3], self.goal - block])
+        distances = np.linalg.norm(gaps, axis=1)
+        near = 1 - np.tanh(distances / 0.2)
+        turn = 4 * (np.arctan2(self._block_axes[1, 0], self._block_axes[0, 0]) - hand[3])
+        scene = [*gaps.ravel(), np.sin(turn), np.cos(turn), held]
+        return scene, float(distances[1]), float(near[0] + held * (1 + near[1]))
