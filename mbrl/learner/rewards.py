@@ -154,14 +154,17 @@ class _Rewards:
         effort = float(np.linalg.lstsq(terms, steps.costs)[0][0])
         return effort * bool(effort * steps.efforts.std() > EXACT * steps.costs.std()), bool(flat)
 
-    def _centres_in_context(self, entries: Array) -> list[Gap]:
-        """Within one episode, a quadratic's centre gives a goal away by having its value."""
+    def _centres_in_context(self, entries: Array, power: int = 1) -> list[Gap]:
+        """Within one episode, a quadratic's centre gives a goal away by having its value.
+
+        The quadratic is fitted to this `power` of the costs: a distance's square is one too.
+        """
         own = self.episode == np.bincount(self.episode).argmax()
         if not self.context:
             return []
-        rows = np.c_[entries, self.actions][own]
-        formula = DiagonalQuadratic.fit(rows, self.steps.costs[own], self.space)
-        weighed = formula.weight * rows.var(0) > 1e-4 * self.steps.costs[own].std()
+        rows, costs = np.c_[entries, self.actions][own], self.steps.costs[own] ** power
+        formula = DiagonalQuadratic.fit(rows, costs, self.space)
+        weighed = formula.weight * rows.var(0) > 1e-4 * costs.std()
         return [
             Gap(i, j)
             for i, j in itertools.product(self.positions, self.context)
@@ -182,6 +185,7 @@ class _Rewards:
             if all(i != gap.place and j != gap.partner for gap in gaps):
                 gaps.append(Gap(i, j))
         yield gaps
+        yield self._centres_in_context(self.steps.entries, power=2)
 
     def _gaps(self, best: np.ndarray) -> Iterator[Gap]:
         x = self.steps.entries[best]
