@@ -82,9 +82,10 @@ class PandaTask(gym.Env, ABC):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        draw = self.np_random.uniform
-        self.panda.place(draw([-0.05, -0.05, 0.15], [0.05, 0.05, 0.2]), downwards())
-        self.table.place(self.block, *draw(-SPREAD, SPREAD, 2), draw(-np.pi, np.pi))
+        # With the block out of the way PyBullet forgets its contacts, so that a seed repeats.
+        self.table.world.resetBasePositionAndOrientation(self.block, [2, 2, 2], [0, 0, 0, 1])
+        self.table.world.performCollisionDetection()
+        self._arrange()
         self._step = 0
         observation, _, distance = self._observe()
         return observation, {"distance": distance}
@@ -108,6 +109,11 @@ class PandaTask(gym.Env, ABC):
 
     def close(self) -> None:
         self.table.close()
+
+    def _arrange(self) -> None:
+        draw = self.np_random.uniform
+        self.panda.place(draw([-0.05, -0.05, 0.15], [0.05, 0.05, 0.2]), downwards())
+        self.table.place(self.block, *draw(-SPREAD, SPREAD, 2), draw(-np.pi, np.pi))
 
     def _observe(self) -> tuple[Any, float, float]:
         position, axes = self.panda.hand()
@@ -148,21 +154,16 @@ class PandaPickAndPlace(PandaTask):
     )
     length, density = 50, 700.0
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
-        self._marker = self.table.world.createMultiBody()  # it has no shape to collide with
-        shape = prism(0.015, 0.024, 6) - [0, 0, 0.012]
-        self.table.meshes[self._marker, -1] = [Mesh.of([shape], [0.1, 0.8, 0.2])]
-
-    def _observe(self) -> tuple[Any, float, float]:
-        if self._step == 0:
-            self.goal = self.np_random.uniform([-SPREAD, -SPREAD, 0.1], [SPREAD, SPREAD, 0.2])
-            self.table.world.resetBasePositionAndOrientation(self._marker, self.goal, [0, 0, 0, 1])
-        return super()._observe()
+    def _arrange(self) -> None:
+        super()._arrange()
+        self.goal = self.np_random.uniform([-SPREAD, -SPREAD, 0.1], [SPREAD, SPREAD, 0.2])
+        marker = prism(0.015, 0.024, 6) - [0, 0, 0.012] + self.goal
+        # As a part of the table it is drawn, and nothing collides with it.
+        self.table.meshes[self.table.body, -1] = [Mesh.of([marker], [0.1, 0.8, 0.2])]
 
     def _judge(self, hand: Array, block: Array) -> tuple[list[float], float, float]:
         contacts = self.table.world.getContactPoints(self.panda.body, self.block)
-        held = self._step > 0 and {*FINGERS} <= {point[3] for point in contacts if point[9] > 0}
+        held = {*FINGERS} <= {point[3] for point in contacts if point[9] > 0}
         gaps = np.array([block - hand[:3], self.goal - block])
         distances = np.linalg.norm(gaps, axis=1)
         near = 1 - np.tanh(distances / 0.2)
