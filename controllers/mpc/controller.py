@@ -42,6 +42,7 @@ class MPC(RecedingHorizon, kind="MPC"):
             If that has a third parameter, it gets each stage's time (...) [s] since `reset`.
         planner: "sqp" goes downhill from the last plan, and "sampling" needs no slope of the
             cost. "auto" is SQP, with sampling to find what that misses, such as a swing-up.
+            With discrete actions it is sampling alone.
         settings: `state_limits`, `rate_limits` and the others that `Settings` describes.
 
     Attributes:
@@ -191,6 +192,10 @@ class MPC(RecedingHorizon, kind="MPC"):
 def choose_planner(planner: str, cost: Cost, spec: SystemSpec) -> Callable[[int], Planner]:
     """Refuse an unknown planner, or a cost that it can't use."""
     check_names("planner", [planner], PLANNERS)
+    if planner == "sqp":
+        spec.actuators.check_continuous('Unlike "sampling", the planner "sqp"')
+    elif spec.actuators.levels:
+        planner = "sampling"
     if planner == "sqp" or isinstance(cost, GoalCost):
         check_cost(cost, spec, timed=True)
         return PLANNERS[planner]

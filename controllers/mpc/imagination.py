@@ -87,7 +87,8 @@ class Imagination(Saveable, kind="Imagination"):
         return (actions - self.model.spec.actuators.middle) / self.model.spec.actuators.reach
 
     def actions(self, shares: Array) -> Array:
-        return self.model.spec.actuators.middle + self.model.spec.actuators.reach * shares
+        actuators = self.model.spec.actuators
+        return actuators.snap(actuators.middle + actuators.reach * shares)
 
     def advance(
         self,

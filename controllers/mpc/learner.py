@@ -56,6 +56,8 @@ class MPCLearner(ModelLearner, kind="MPCLearner"):
         rigid_body: the same as a `RigidBody`, if its mean is a mechanism.
     """
 
+    takes_discrete_actions = True
+
     def __init__(
         self,
         spec: SystemSpec,

@@ -15,6 +15,7 @@ from mbrl.optim.sampling import CrossEntropy
 
 WARM, COLD = 5, 20  # SQP iterations from the last plan, and from any other start
 SAMPLES, ROUNDS, COLD_ROUNDS = 128, 2, 16
+TO_NEXT_LEVEL = 1.5  # the spread for discrete actions: a relay switches only at a change of 1
 RESTART_SAMPLES, RESTART_ITERATIONS = 128, 8  # a step with a restart must still fit into the period
 MOST_PIECES = 3  # of a restart: SQP forgets its damping between two, so it needs a few iterations
 ARRIVED = 0.02  # a plan whose last stages cost less than this share of a bad one needs no restart
@@ -52,7 +53,8 @@ class Sampling(Planner):
 
     def __call__(self, task: Task) -> Result:
         path, model = task.guess, task.predictor
-        search = CrossEntropy(SAMPLES, COLD_ROUNDS if task.fresh else ROUNDS, spread=0.5)
+        spread = TO_NEXT_LEVEL if model.spec.actuators.levels else 0.5
+        search = CrossEntropy(SAMPLES, COLD_ROUNDS if task.fresh else ROUNDS, spread)
         if not task.fresh:
             gains = np.nan_to_num(model.gains(path, model.scale)[0])
             path = _sample(task, search, path, task.costs, self._rng, gains).x
@@ -128,7 +130,8 @@ def _sample(
 ) -> Result:
     """The best flat path that `search` finds from the actions of `path` (H + 1, w).
 
-    With `gains` (H, m, size), each sample is steered towards the states of `path`.
+    With `gains` (H, m, size), each sample is steered towards the states of `path`. A discrete
+    action is tried only at its levels.
     """
     model, rates, stages = task.predictor, task.limits.rates, len(path)
     size, actuators = model.size, model.spec.actuators
@@ -140,7 +143,7 @@ def _sample(
         for t, row in enumerate(rows[:-1]):
             if gains is not None and t:
                 row[:, size:] += (row[:, :size] - path[t, :size]) @ gains[t].T
-            row[:, size:] = last = row[:, size:].clip(*rates.reachable(last))
+            row[:, size:] = last = actuators.snap(row[:, size:].clip(*rates.reachable(last)))
             rows[t + 1, :, :size] = model.advance(row) + (
                 0 if task.drift is None else task.drift[t]
             )

@@ -49,6 +49,7 @@ class SafetyFilter(RecedingHorizon, kind="SafetyFilter"):
         **settings: Any,
     ) -> None:
         super().__init__(model, horizon=horizon, **settings)
+        self.actuators.check_continuous("The safety filter")
         if not (self.settings.state_limits or self.settings.rate_limits):
             raise InputError("There is no limit to keep. Give `state_limits`, here or in the spec.")
         self.policy = policy if isinstance(policy, Policy) else _Unhalting(self.spec, policy)

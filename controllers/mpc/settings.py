@@ -49,6 +49,11 @@ class Settings:
                 raise InputError(f"{name} must be a dict with a name for each, not {limits!r}.")
         rates, sure, time = given.rate_limits or {}, given.confidence, given.time_limit
         check_names("rate_limits", rates, spec.actions)
+        if discrete := {*rates} & {*spec.levels}:
+            raise InputError(
+                f"{min(discrete)!r} jumps between its levels, so it can't have a rate limit. "
+                "To switch less often, give the spec a longer dt."
+            )
         if sure is not None and not 0.5 <= as_positive("confidence", sure) < 1:
             raise InputError(f"confidence must be from 0.5 to below 1, or None, not {sure}.")
         limits = dict(spec.state_limits)

@@ -100,6 +100,15 @@ def _fit(
     return fitted_iteration(training, steps, DISCOUNT, ITERATIONS, TRACE).networks
 
 
+def _among_levels(world: Imagination, shares: Array, rng: np.random.Generator) -> Array:
+    """Candidates (b, m) at their levels. Most are drawn anew, since a neighbour may be no guide."""
+    actuators, actions = world.model.spec.actuators, world.actions(shares)
+    kept = len(shares) // CANDIDATES
+    for name, levels in actuators.levels.items():
+        actions[kept:, actuators.names.index(name)] = rng.choice(levels, len(shares) - kept)
+    return world.shares(actions)
+
+
 def _greedy_steps(
     world: Imagination, networks: ActorCritic, states: Array, rng: np.random.Generator
 ) -> Steps:
@@ -109,6 +118,8 @@ def _greedy_steps(
         mean = networks.actions(path[-1])
         noise = SPREAD * rng.standard_normal((CANDIDATES // 2, *mean.shape))
         shares = np.clip(mean + np.concatenate([noise, -noise]), -1, 1).reshape(-1, mean.shape[1])
+        if world.model.spec.actuators.levels:
+            shares = _among_levels(world, shares, rng)
         after = world.advance(np.tile(path[-1], (CANDIDATES, 1)), shares, stage)[0]
         costs = world.costs(after, shares)
         outlook = (costs + DISCOUNT * networks.values(after)).reshape(CANDIDATES, -1)

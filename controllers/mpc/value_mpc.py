@@ -18,6 +18,7 @@ from mbrl.values.actor_critic import ActorCritic
 
 STAGES = 6
 SEARCH = CrossEntropy(samples=64, iterations=2, spread=0.3)
+LEVEL_SEARCH = replace(SEARCH, spread=0.6)  # a smaller correction would change no discrete action
 FADE = 0.8  # of a plan's corrections, with each stage
 
 
@@ -73,7 +74,8 @@ class ValueMPC(StatePolicy, kind="ValueMPC"):
         start = FADE * np.vstack([self._corrections[1:], 0 * self._corrections[:1]])
         deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
         seed = self.seed + self._plans
-        search = replace(SEARCH, series=self._stages, seed=seed, deadline=deadline)
+        search = LEVEL_SEARCH if self.actuators.levels else SEARCH
+        search = replace(search, series=self._stages, seed=seed, deadline=deadline)
         result = search.minimize(
             lambda points: self._outlook(*self._follow(state, points)),
             start.ravel(),

@@ -27,7 +27,7 @@ _TABLES = {
 }
 _BY_NAME = (
     *("actions", "velocities", "state_limits", "goal", "weights"),
-    *("columns", "units", "rollover", "keep_out"),
+    *("columns", "units", "rollover", "keep_out", "levels"),
 )
 
 

@@ -224,7 +224,7 @@ class _Loop:
         own = policy.actuators
         if not policy.status.ok and own.has_safe_action and (wanted == own.safe_action()).all():
             wanted = actuators.safe_action()
-        return actuators.clip(wanted), policy.status
+        return actuators.snap(actuators.clip(wanted)), policy.status
 
     def _observe(self, timeout: float) -> Array:
         reading = np.ravel(self.watchdog.call("`read`", self.read, timeout))

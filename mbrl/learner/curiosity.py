@@ -57,7 +57,8 @@ class Curious(StatePolicy, kind="Curious"):
 
         states, path = np.tile(state, (PLANS, 1)), []
         for shares in plans:
-            states = self._step(states, self.actuators.middle + self.actuators.reach * shares)
+            actions = self.actuators.snap(self.actuators.middle + self.actuators.reach * shares)
+            states = self._step(states, actions)
             path.append(states[:, : spec.n_states])
         known = np.vstack([self.seen, self._passed])
         scale = spec.space.feature_scale(known.std(0))

@@ -7,8 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import Array, InputError, as_array, as_count
-from mbrl.learner.tasks import action_space, check_env, spec_of, task_of
+from mbrl.core.errors import Array, InputError, as_count
+from mbrl.learner.spaces import action_bounds, action_space, cast
+from mbrl.learner.tasks import check_env, spec_of, task_of
 from mbrl.policies.trained import as_function
 from mbrl.system.episode import Episode
 from mbrl.system.observations import has_parts, parts_of
@@ -28,11 +29,12 @@ def run_episode(
     """Reset `env` and `policy`, and run until the episode ends or `steps` are done.
 
     The policy is any callable from an observation to an action, or a Stable-Baselines3 model.
-    Each action is cast to the action space's dtype and clipped, and recorded as it was sent. A
-    policy whose status says `halt` ends the episode with the action that it returned. So does a
-    non-finite observation; the episode then holds the steps before it, and a warning says so.
+    Each action is cast to the action space's dtype, by rounding if that is discrete, and clipped.
+    It is recorded as it was sent. A policy whose status says `halt` ends the episode with the
+    action that it returned. So does a non-finite observation; the episode then holds the steps
+    before it, and a warning says so.
     """
-    space, policy = action_space(env), as_function("The policy", policy)
+    bounds, policy = action_bounds(env), as_function("The policy", policy)
     limit = MAX_STEPS if steps is None else as_count("steps", steps)
     observation, _ = env.reset(seed=seed)
     getattr(policy, "reset", lambda: None)()
@@ -40,7 +42,7 @@ def run_episode(
     actions: list[Array] = []
     terminated = truncated = False
     while not (terminated or truncated) and len(actions) < limit and _is_finite(observation):
-        action = _cast(policy(observation), space)
+        action = cast(policy(observation), bounds, env.action_space)
         actions.append(action.flatten())
         observation, reward, terminated, truncated, _ = env.step(action)
         observations.append(copy.deepcopy(observation))  # an environment may reuse its buffer
@@ -49,7 +51,8 @@ def run_episode(
 
     if not _is_finite(observation):
         if not (terminated or truncated) and hasattr(policy, "status"):
-            env.step(_cast(policy(observation), space))  # the safe action replaces the last one
+            # The safe action replaces the last one.
+            env.step(cast(policy(observation), bounds, env.action_space))
         problem = f"Observation {len(actions)} holds a NaN or an infinity"
         if len(actions) < 2:
             raise InputError(f"{problem}. Check the sensors.")
@@ -58,11 +61,6 @@ def run_episode(
     elif steps is None and len(actions) == limit:
         warnings.warn(f"Stopped after {limit} steps: give `steps` to choose.", stacklevel=2)
     return Episode(observations, actions, rewards, terminated)
-
-
-def _cast(action: Any, space: gym.spaces.Box) -> Array:
-    checked = as_array("The policy's action", np.ravel(action), (space.low.size,))
-    return np.clip(checked.reshape(space.shape).astype(space.dtype), space.low, space.high)
 
 
 def _is_finite(observation: Any) -> bool:

@@ -62,7 +62,7 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
 
     @classmethod
     def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
-        """A learner for any environment with continuous actions, and a Box or Dict of readings.
+        """A learner for any environment with a Box or Dict of readings.
 
         It takes the environment's `system_spec` and `cost` if it has them. Otherwise the spec
         comes from the spaces and the data, and the cost from the rewards.

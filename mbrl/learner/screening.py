@@ -24,11 +24,22 @@ def check_consistent(spec: SystemSpec, known: Sequence[Episode], new: Episode) -
     """Refuse an episode that is clearly not from the rig that `spec` and `known` describe."""
     known, new = [episode.completed(spec) for episode in known], new.completed(spec)
     _check_range(spec, known, new)
+    check_levels(spec, new)
     if names := _reversed_actions(spec, known, new):
         raise InputError(
             f"In this episode {' and '.join(names)} moves the plant the opposite way to the "
             "earlier ones, as with a reversed motor or sensor, or another rig. Check the signs. "
             f"{_OVERRIDE}"
+        )
+
+
+def check_levels(spec: SystemSpec, new: Episode) -> None:
+    """Refuse an episode in which a discrete action is at none of its levels."""
+    for step, column in np.argwhere(spec.actuators.off_level(new.actions)):
+        name = spec.actuators.names[column]
+        raise InputError(
+            f"At step {step} of this episode {name} is {new.actions[step, column]:.6g}, but its "
+            f"levels are {spec.levels[name]}. Check its unit and its column. {_OVERRIDE}"
         )
 
 

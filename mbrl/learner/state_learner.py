@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import Array
+from mbrl.core.errors import Array, InputError
 from mbrl.learner.base import Learner
 from mbrl.learner.endings import failures
 from mbrl.learner.history import Trial
@@ -32,8 +32,18 @@ def check_stoppable(spec: SystemSpec) -> None:
 class StateLearner(Learner, kind="StateLearner"):
     """Checks environments and episodes against `spec`, judges trials, and keeps their limits."""
 
+    takes_discrete_actions: ClassVar[bool] = False
+    takes_discrete_states: ClassVar[bool] = False
+
     def __init__(self, spec: SystemSpec, cost: Cost | None, seed: int) -> None:
         super().__init__(seed)
+        if not self.takes_discrete_actions:
+            spec.actuators.check_continuous(type(self).__name__)
+        if spec.discrete_states and not self.takes_discrete_states:
+            raise InputError(
+                f"The observation's {spec.discrete_states[0]!r} is discrete, but "
+                f"{type(self).__name__} needs continuous states. QLearner takes discrete ones."
+            )
         check_stoppable(spec)
         self.spec, self.cost = spec, cost
 

@@ -1,13 +1,14 @@
 """The spec and the cost that an environment states, as they hold outside its wrappers."""
 
-from collections.abc import Sequence
+import itertools
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import Array, InputError, check_names
+from mbrl.learner.spaces import action_bounds, actuators_of, as_box, entries, is_discrete
 from mbrl.learner.wrappers import (
     keeps_observations,
     keeps_rewards,
@@ -16,41 +17,22 @@ from mbrl.learner.wrappers import (
     repeats,
     same_bounds,
 )
-from mbrl.system.actuators import Actuators, Limits
+from mbrl.system.actuators import FOR_LEVELS, Actuators
 from mbrl.system.costs import Cost, GoalCost
-from mbrl.system.observations import entry_names, parts_of
 from mbrl.system.spec import SystemSpec
 
 LONGEST_HOLD, FEWEST_DECISIONS = 0.04, 200  # [s], and in an episode
-
-
-def action_space(env: gym.Env) -> gym.spaces.Box:
-    """The environment's action space, which must be continuous, with any `ClipAction`'s bounds."""
-    if hasattr(env, "num_envs") and not isinstance(env, gym.Env):
-        raise InputError(
-            f"{type(env).__name__} is a vector environment, but episodes are run one at a time. "
-            "Pass a single environment, as gym.make gives."
-        )
-    space = env.action_space
-    if not isinstance(space, gym.spaces.Box) or not _is_continuous(space):
-        raise InputError(
-            f"The action space is {space}, but these methods need continuous actions, not "
-            "discrete ones. Use an environment whose action space is a Box of floats."
-        )
-    for layer in layers(env):
-        if isinstance(layer, gym.wrappers.ClipAction) and same_bounds(layer.action_space, space):
-            return action_space(layer.env)
-    return space
+MOST_GUESSES = 1000  # of a wrapper's discrete actions, among which the safe one is sought
 
 
 def check_env(env: gym.Env, spec: SystemSpec) -> None:
     """Refuse an environment whose spaces or wrappers don't fit `spec`."""
     _check_steady(env)
-    entries = _entries(env)
-    if not isinstance(env.observation_space, gym.spaces.Box):  # its parts are read by name
-        check_names("the spec's states", spec.states, entries)
-        entries = list(spec.states)
-    actions, observations = action_space(env).shape, (len(entries),)
+    seen, _ = entries(env)
+    if as_box(env.observation_space) is None:  # its parts are read by name
+        check_names("the spec's states", spec.states, seen)
+        seen = list(spec.states)
+    actions, observations = action_bounds(env).shape, (len(seen),)
     for what, shape, names, fits in [
         ("actions", actions, spec.actions, np.prod(actions) == spec.n_actions),
         ("observations", observations, spec.states, spec.lacking(observations[0]) is not None),
@@ -60,6 +42,7 @@ def check_env(env: gym.Env, spec: SystemSpec) -> None:
                 f"The environment's {what} have shape {shape}, but the spec names "
                 f"{len(names)}: {', '.join(names)}. Correct the one or the other."
             )
+    _check_levels(env, spec)
     _check_not_inner(env, spec)
 
 
@@ -69,12 +52,15 @@ def spec_of(env: gym.Env) -> SystemSpec:
     A `Dict` gives its own names, such as velocity[0]. It describes the outermost environment, as
     `task_of` explains.
     """
-    actions = Actuators(_limits(action_space(env))).limits
+    own = actuators_of(action_bounds(env))
     task = _Task.of(env)
     if task.spec is not None:
         return task.spec
     safe = None if task.actuators is None else task.actuators.stated_safe_action
-    return SystemSpec(_entries(env), actions, task.dt or 1.0, safe_action=_listed(safe))
+    states, levels = entries(env)
+    return SystemSpec(
+        states, own.limits, task.dt or 1.0, safe_action=_listed(safe), levels=levels | own.levels
+    )
 
 
 def task_of(env: gym.Env) -> tuple[SystemSpec | None, Cost | None]:
@@ -105,12 +91,12 @@ class _Task:
 
     @classmethod
     def of(cls, env: gym.Env) -> "_Task":
-        action_space(env)
+        action_bounds(env)
         _check_steady(env)
         spec, cost = getattr(env, "system_spec", None), getattr(env, "cost", None)
         if spec is not None:
             task = cls(spec, _cost_within(env, spec), spec.dt, spec.actuators)
-        elif isinstance(env, gym.Wrapper) and _is_continuous(env.env.action_space):
+        elif isinstance(env, gym.Wrapper) and as_box(env.env.action_space) is not None:
             task = cls.of(env.env).through(env)
         else:
             task = cls(dt=next((e.dt for e in layers(env) if hasattr(e, "dt")), None))
@@ -120,7 +106,8 @@ class _Task:
         """The same, as seen from outside `wrapper`."""
         spec, cost, dt = self.spec, self.cost, self._period(wrapper)
         actuators = self.actuators
-        if not same_bounds(action_space(wrapper), action_space(wrapper.env)):
+        outer, inner = action_bounds(wrapper), action_bounds(wrapper.env)
+        if not same_bounds(outer, inner) or is_discrete(outer) != is_discrete(inner):
             actuators = self._actuators(wrapper)
             cost = cost if _ignores_actions(cost) else None
         if (spec or cost) and not keeps_observations(wrapper, spec):
@@ -131,7 +118,8 @@ class _Task:
             cost = None
         if spec and actuators and dt and (actuators is not self.actuators or dt != self.dt):
             safe = _listed(actuators.stated_safe_action)
-            spec = replace(spec, actions=actuators.limits, safe_action=safe, dt=dt)
+            levels = {name: spec.levels[name] for name in spec.discrete_states} | actuators.levels
+            spec = replace(spec, actions=actuators.limits, safe_action=safe, dt=dt, levels=levels)
             cost = _restated(cost, spec)
         return _Task(spec, cost, dt, actuators)
 
@@ -149,20 +137,22 @@ class _Task:
         """The wrapper's own actions, with the safe one that makes the plant's safe one."""
         if (inner := self.actuators) is None:
             return None
-        space, below = action_space(wrapper), action_space(wrapper.env)
+        space, below = action_bounds(wrapper), action_bounds(wrapper.env)
         alike = space.low.size == len(inner) == below.low.size
-        outer, safe = Actuators(_limits(space, inner.names if alike else ())), None
+        outer, safe = actuators_of(space, inner.names if alike else ()), None
         stated = inner.stated_safe_action is not None
-        if alike and (stated or ((inner.low < 0) & (inner.high > 0)).all()):
+        if outer.levels and inner.has_safe_action:
+            every = itertools.islice(itertools.product(*outer.levels.values()), MOST_GUESSES)
+            safe = outer_action(wrapper, np.array([*every], np.int64), inner.resting_action)
+        elif alike and inner.has_safe_action:
             rest, low, high = inner.resting_action, below.low.ravel(), below.high.ravel()
             rescaled = outer.low + (rest - low) / (high - low) * (outer.high - outer.low)
             safe = outer_action(wrapper, [outer.clip(rest), outer.clip(rescaled)], rest)
         if stated and safe is None:
             _refuse(wrapper, "changes the actions, so the safe action is no longer known")
-        straddles = ((outer.low < 0) & (outer.high > 0)).all()
-        if safe is None or (not stated and straddles and not safe.any()):
+        if safe is None or (not stated and outer.has_safe_action and not safe.any()):
             return outer
-        return Actuators(outer.limits, safe.tolist())
+        return Actuators(outer.limits, safe.tolist(), outer.levels)
 
 
 def _cost_within(env: gym.Env, spec: SystemSpec) -> Cost | None:
@@ -192,6 +182,19 @@ def _check_steady(env: gym.Env) -> None:
             )
 
 
+def _check_levels(env: gym.Env, spec: SystemSpec) -> None:
+    """Refuse a spec with actions that a discrete environment doesn't take."""
+    if not is_discrete(bounds := action_bounds(env)):
+        return
+    for name, taken in actuators_of(bounds, spec.actuators.names).levels.items():
+        if name not in spec.levels or not {*spec.levels[name]} <= {*taken}:
+            raise InputError(
+                f"The action space is {env.action_space}, which is discrete, so the spec needs "
+                f"`levels` for {name!r} that are whole numbers from {taken[0]:g} to {taken[-1]:g}. "
+                f"{FOR_LEVELS}"
+            )
+
+
 def _check_not_inner(env: gym.Env, spec: SystemSpec) -> None:
     """Refuse the spec of an environment inside `env`, if a wrapper has made it untrue."""
     wrappers: list[gym.Wrapper] = []
@@ -206,7 +209,7 @@ def _check_not_inner(env: gym.Env, spec: SystemSpec) -> None:
     for wrapper in wrappers:
         if repeats(wrapper) != 1 and spec.dt == own.dt != getattr(wrapper, "dt", None):
             changed = "control period"
-        elif spec.actions == own.actions and not _within(spec, action_space(wrapper)):
+        elif spec.actions == own.actions and not _within(spec, action_bounds(wrapper)):
             changed = "actions"
         elif not keeps_observations(wrapper, own):
             changed = "observations"
@@ -233,44 +236,5 @@ def _refuse(wrapper: gym.Wrapper, problem: str) -> NoReturn:
     )
 
 
-def _limits(space: gym.spaces.Box, names: Sequence[str] = ()) -> Limits:
-    pairs = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
-    return {names[i] if names else f"u{i}": pair for i, pair in enumerate(pairs)}
-
-
 def _listed(action: Array | None) -> list[float] | None:
     return None if action is None else action.tolist()
-
-
-def _is_continuous(space: gym.Space) -> bool:
-    return isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating)
-
-
-def _entries(env: gym.Env) -> list[str]:
-    """The names of an observation's numbers."""
-    space = env.observation_space
-    if isinstance(space, gym.spaces.Box) and len(space.shape) == 1:
-        return [f"x{i}" for i in range(space.shape[0])]
-    if not isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-        raise InputError(
-            f"The observation space is {space}, but this method needs a vector of numbers. "
-            "Wrap the environment in gymnasium.wrappers.FlattenObservation, or use VisualServo."
-        )
-    names = []
-    for key, part in parts_of(_nested(space)).items():
-        if not isinstance(part, gym.spaces.Box) or len(part.shape) > 2 or part.dtype == np.uint8:
-            raise InputError(
-                f"The observation's {key!r} is {part}, but this method needs vectors of numbers. "
-                "Leave it out with gymnasium.wrappers.FilterObservation, or use VisualServo."
-            )
-        names += entry_names(key, part.low.size)
-    return names
-
-
-def _nested(space: gym.Space) -> Any:
-    """Plain dicts in the place of `Dict` and `Tuple` spaces."""
-    if isinstance(space, gym.spaces.Tuple):
-        return dict(enumerate(map(_nested, space)))
-    if isinstance(space, gym.spaces.Dict):
-        return {key: _nested(part) for key, part in space.items()}
-    return space

@@ -71,7 +71,7 @@ def outer_action(wrapper: gym.Wrapper, guesses: Iterable[Array], inner: Array) -
     """The one of `guesses` (m,) that the wrapper turns into the action `inner`, if any."""
     if isinstance(wrapper, gym.ActionWrapper):
         for guess in guesses:
-            sent = _try(wrapper, "action", [guess.reshape(wrapper.action_space.shape or ())])
+            sent = _try(wrapper, "action", [guess.reshape(wrapper.action_space.shape or ())[()]])
             if sent is not None and sent.size == inner.size and np.allclose(sent, inner, atol=1e-5):
                 return guess
     return None

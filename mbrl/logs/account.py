@@ -71,6 +71,19 @@ def silences(
     return found
 
 
+def off_levels(spec: SystemSpec, episodes: list[Episode]) -> list[str]:
+    """The discrete actions that the log has at none of their levels."""
+    actions = np.vstack([episode.actions for episode in episodes])
+    return [
+        f"{name} is at none of its levels in {off.sum()} steps, as at {values[off][0]:.6g}. "
+        "Check its unit and its column."
+        for name, values, off in zip(
+            spec.actions, actions.T, spec.actuators.off_level(actions).T, strict=True
+        )
+        if off.any()
+    ]
+
+
 def describe(
     recording: Recording, spec: SystemSpec, episodes: list[Episode], covered: Array
 ) -> list[str]:
@@ -86,6 +99,10 @@ def describe(
         holds = np.diff(edges)[within((edges[1:] + edges[:-1]) / 2, covered)]
         if holds.max() > GAP * spec.dt:
             remarks.append(f"{name} was held between its samples, for up to {holds.max():.3g} s.")
+        signal = recording.signals[name]
+        switches = signal.time[1:][np.diff(signal.values) != 0]
+        if name in spec.levels and (np.diff(switches) < spec.dt / 2).any():
+            remarks.append(f"{name} switches faster than dt. Each step has its longest-held level.")
     if len(episodes) > 1:
         first = next(iter(recording.signals.values()))
         starts = np.searchsorted(first.time, covered[1:9, 0] - ON_GRID * spec.dt)

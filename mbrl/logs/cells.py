@@ -19,8 +19,8 @@ def numbers(cells: pd.Series, sheet: Sheet) -> pd.Series:
     """Without the empty cells. Integers stay integers, since a float can't hold nanoseconds."""
     if cells.dtype.kind not in "fiub":
         text = _text(cells).str.replace("−", "-")
-        text = text.mask(text.str.lower().isin(["true"]), "1")
-        text = text.mask(text.str.lower().isin(["false"]), "0")
+        text = text.mask(text.str.lower().isin(["true", "on"]), "1")
+        text = text.mask(text.str.lower().isin(["false", "off"]), "0")
         cells = pd.to_numeric(text, errors="coerce")
         listed = text.dropna().iloc[:1].str.endswith("]").any()
         remedy = f"Name one of its entries, as in {f'{text.name}[0]'!r}." if listed else ""

@@ -11,7 +11,7 @@ from mbrl.logs.columns import split_unit
 from mbrl.logs.survey import Found
 from mbrl.logs.units import ANGLE
 
-MOST_STATES, MOST_ACTIONS = 12, 6
+MOST_STATES, MOST_ACTIONS, MOST_LEVELS = 12, 6, 5
 
 # Each list is tried in order: a command is a better action than a torque, which may be measured.
 _ACTIONS = (
@@ -57,11 +57,14 @@ def draft_rig(signals: Sequence[Found], log: Mapping[str, Any]) -> str:
     long = period * min(len(found.values) for found in states) > 5
     dt = max(period, 0.02 * long)
     limits = {names[found]: _limits(found) for found in actions}
+    values = {names[found]: np.unique(found.values).tolist() for found in actions}
+    levels = {name: own for name, own in values.items() if len(own) <= MOST_LEVELS}
     options = dict(log) | {"columns": {n: f.name for f, n in names.items() if f.name != n}}
     lines = [
         "# A draft: which signal is what was guessed from its name. Check every line.",
         _line("states", [*(names[found] for found in states), *velocities.values()]),
         _line("actions", limits, "what you send, and its limits; these are the log's range"),
+        *["# " + _line("levels", levels, "if it can take no other values")] * bool(levels),
         _line("dt", float(f"{dt:.3g}") or 0.02, "the control period [s]"),
         _line(
             "angles",

@@ -107,6 +107,7 @@ def read_log(
 
     concerns = account.count_rows(recording, spans, covered, dt)
     concerns += account.silences(recording, spec, spans, seen) if hold is None else []
+    concerns += account.off_levels(spec, episodes)
     used = dict.fromkeys(table.sheet for table in recording.tables)
     notes = [*(note for sheet in used for note in sheet.notes), *conversion.notes]
     notes = [*dict.fromkeys(notes), *account.describe(recording, spec, episodes, covered)]

@@ -102,10 +102,16 @@ def resample(
                 states[:, place] = np.interp(grid, clock, path) if name in sampled else latest
         for name in spec.actions:
             clock, values = _cut(signals[name], start, steps, spec.dt)
-            actions.append(step_means(np.append(0, clock[1:]), values, steps))
+            clock = np.append(0, clock[1:])
+            if name in spec.levels:
+                actions.append(longest_held(clock, values, steps))
+            else:
+                actions.append(step_means(clock, values, steps))
+        sent = np.hstack(actions)
+        sent = np.where(spec.actuators.off_level(sent), sent, spec.actuators.snap(sent))
         states = spec.derive(spec.space.normalised(states), derived)
         halted = spec.broken_limit(states[-1]) is not None
-        episodes.append(Episode(states, np.hstack(actions), terminated=halted, derived=derived))
+        episodes.append(Episode(states, sent, terminated=halted, derived=derived))
         covered.append((start, start + steps * spec.dt))
     return episodes, np.reshape(covered, (-1, 2))
 
@@ -122,6 +128,19 @@ def _cut(signal: Signal, start: float, steps: int, dt: float) -> tuple[Array, Ar
 
 def step_means(clock: Array, actions: Array, steps: int) -> Array:
     """The mean (steps, m) over each unit of `clock` (k,) of actions (k, m) that hold."""
-    cuts = np.union1d(clock[clock < steps], np.arange(steps + 1))
-    values = actions[np.searchsorted(clock, cuts[:-1], side="right") - 1]
+    cuts, values = _pieces(clock, actions, steps)
     return np.add.reduceat(values * np.diff(cuts)[:, None], np.searchsorted(cuts, np.arange(steps)))
+
+
+def longest_held(clock: Array, action: Array, steps: int) -> Array:
+    """The value (steps, 1) that an action (k, 1) has for most of each step. A mean is no level."""
+    cuts, values = _pieces(clock, action, steps)
+    pairs, which = np.unique(np.c_[np.floor(cuts[:-1]), values], axis=0, return_inverse=True)
+    pairs = pairs[np.lexsort([-np.bincount(which.ravel(), np.diff(cuts)), pairs[:, 0]])]
+    return pairs[np.searchsorted(pairs[:, 0], np.arange(steps)), 1:]
+
+
+def _pieces(clock: Array, actions: Array, steps: int) -> tuple[Array, Array]:
+    """The times (p + 1,) at which a step begins or an action changes, and the actions between."""
+    cuts = np.union1d(clock[clock < steps], np.arange(steps + 1))
+    return cuts, actions[np.searchsorted(clock, cuts[:-1], side="right") - 1]

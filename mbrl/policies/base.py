@@ -37,7 +37,10 @@ class NoDecision(Exception):
 
 
 class Policy(Saveable, ABC, kind="Policy"):
-    """A callable from an observation to a finite float64 action (m,) inside the limits."""
+    """A callable from an observation to a finite float64 action (m,) inside the limits.
+
+    A discrete action is always one of its levels.
+    """
 
     def __init__(self, actuators: Actuators) -> None:
         self.actuators = actuators
@@ -52,7 +55,7 @@ class Policy(Saveable, ABC, kind="Policy"):
         except NoDecision as refusal:
             self.status = refusal.status
             action = self.actuators.safe_action(f"The policy must stop ({self.status.reason})")
-        action = self.actuators.clip(action)
+        action = self.actuators.snap(self.actuators.clip(action))
         self.applied(action)
         return action
 

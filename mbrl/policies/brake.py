@@ -87,7 +87,7 @@ class Brake:
             if name in self.responses:
                 safe = self._full(name, side, action)
                 for _ in range(8):  # bisection
-                    middle = (action + safe) / 2
+                    middle = self.spec.actuators.snap((action + safe) / 2)
                     if self._peak(name, side, middle) > bound:
                         action = middle
                     else:

@@ -33,6 +33,8 @@ def noise_correlation(dt: float) -> float:
 class Explorer(Wrapper, kind="Explorer"):
     """Adds first-order autoregressive noise to `policy`, except when that reports a problem.
 
+    A discrete action gives way to a random level, for the share `size` / 0.7 of the time.
+
     Args:
         size: the noise's standard deviation, as a share of half of each action's range.
         seed: of the noise. `reset` doesn't rewind it, so a second episode explores anew.
@@ -54,6 +56,7 @@ class Explorer(Wrapper, kind="Explorer"):
         self.seed = as_count("seed", seed, 0)
         self._rng = np.random.default_rng(seed)
         self._noise = self._rng.standard_normal(len(self.actuators))
+        self._forced: dict[str, float | None] = {}
 
     def decide(self, observation: Any) -> Array:
         action = super().decide(observation)
@@ -63,12 +66,18 @@ class Explorer(Wrapper, kind="Explorer"):
         self._noise = self.correlation * self._noise + fresh
         noise = self.share * self.size * self.actuators.reach * self._noise
         noisy = self.actuators.clip(action + noise - self.recoil * self._sum)
+        for name, levels in self.actuators.levels.items():
+            if name not in self._forced or self._rng.random() > self.correlation:
+                strays = self._rng.random() < self.share * self.size / BLIND
+                self._forced[name] = self._rng.choice(levels) if strays else None
+            i, forced = self.actuators.names.index(name), self._forced[name]
+            noisy[i] = action[i] if forced is None else forced
         self._sum = self._sum + noisy - action
         return noisy
 
     def reset(self) -> None:
         super().reset()
-        self._sum = np.zeros(len(self.actuators))
+        self._sum, self._forced = np.zeros(len(self.actuators)), {}
 
     def state(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in self._arguments}

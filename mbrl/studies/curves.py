@@ -9,7 +9,8 @@ import gymnasium as gym
 import numpy as np
 
 from mbrl.learner import Learner
-from mbrl.learner.interaction import action_space, run_episode
+from mbrl.learner.interaction import run_episode
+from mbrl.learner.spaces import action_bounds
 from mbrl.studies.milestones import milestone
 
 FIRST_TEST_SEED = 2**31  # learners reset their plants with seeds below this
@@ -21,7 +22,7 @@ def evaluate(env: gym.Env, policy: Any, episodes: int = 20, seed: int = 0) -> di
     Where the environment's `info` has `is_success`, the share of `success` comes too. An episode
     that ends without that word has failed.
     """
-    action_space(env)  # it refuses a vector environment, which can't be wrapped
+    action_bounds(env)  # it refuses a vector environment, which can't be wrapped
     watched, returns, lengths, verdicts = _LastInfo(env), [], [], []
     for i in range(episodes):
         episode = run_episode(watched, policy, seed=FIRST_TEST_SEED + seed * episodes + i)

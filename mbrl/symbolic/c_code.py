@@ -58,7 +58,7 @@ def _program(
     """The texts of the header and of the source."""
     actuators = policy.actuators
     if safe_action is not None:
-        actuators = Actuators(actuators.limits, safe_action)
+        actuators = Actuators(actuators.limits, safe_action, actuators.levels)
     program = Program.of(policy, actuators.resting_action, solvers=real == "double")
     safe = actuators.safe_action("The C code must answer a NaN")
     generated, first = Generated.of(program.law(f"{name}_law"), real), program.first

@@ -24,6 +24,7 @@ class Program:
     @classmethod
     def of(cls, policy: Policy, safe: Array, *, solvers: bool = True) -> Self:
         """For a policy that sends `safe` (m,) when something is wrong."""
+        policy.actuators.check_continuous("The export to C")
         derived = policy.memory.derived if isinstance(policy, StatePolicy) else ()
         states = getattr(getattr(policy, "spec", None), "states", ())
         observed = [name for name in states if name not in derived]

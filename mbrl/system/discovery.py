@@ -73,7 +73,8 @@ def _with_angles(raw: SystemSpec, seen: Sequence[Array], held: np.ndarray) -> De
     wraps = (jumps > 1.7 * np.pi).any(0) & ~((jumps > np.pi / 2) & (jumps < 1.5 * np.pi)).any(0)
     periodic = (cosines >= 0) | (wraps & (np.ptp(rows, axis=0) < 2.05 * np.pi))[columns]
     angles = list(itertools.compress(names, periodic))
-    spec = SystemSpec(names, raw.actions, raw.dt, angles, safe_action=raw.safe_action)
+    safe, levels = raw.safe_action, raw.actuators.levels
+    spec = SystemSpec(names, raw.actions, raw.dt, angles, safe_action=safe, levels=levels)
     return Decoding(raw, spec, columns, cosines)
 
 

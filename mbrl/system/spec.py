@@ -11,7 +11,7 @@ import numpy as np
 
 from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
 from mbrl.core.storage import PathLike, Saveable
-from mbrl.system.actuators import Actuators, Limits, SafeAction
+from mbrl.system.actuators import Actuators, Levels, Limits, SafeAction, read_levels
 from mbrl.system.body import FreeBody, Places
 from mbrl.system.keep_out import Sphere, distance_to, read_spheres
 from mbrl.system.outputs import Output
@@ -41,6 +41,8 @@ class SystemSpec(Saveable, kind="SystemSpec"):
             and the spec then holds its `tree`.
         keep_out: spheres by name that the arm stays out of, each a dict of a `centre`, a `radius`
             and perhaps `links`. Each becomes a state limit on the output "<name>.distance".
+        levels: by name, the only values that a discrete action takes, such as (0, 1) for a relay.
+            For `QLearner`, a state may have levels too.
     """
 
     states: Sequence[str]
@@ -55,10 +57,15 @@ class SystemSpec(Saveable, kind="SystemSpec"):
     context: Sequence[str] = ()
     urdf: PathLike | Tree | None = field(default=None, repr=False, compare=False)
     keep_out: Mapping[str, Sphere] = field(default_factory=dict)
+    levels: Levels = field(default_factory=dict)
     actuators: Actuators = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        self.actuators = Actuators(self.actions, self.safe_action)
+        if not isinstance(self.levels, Mapping | None):
+            raise InputError('Give levels by name, like {"relay": (0, 1)}.')
+        self.levels = {name: read_levels(name, own) for name, own in (self.levels or {}).items()}
+        sent = {name: own for name, own in self.levels.items() if name in (self.actions or ())}
+        self.actuators = Actuators(self.actions, self.safe_action, sent)
         self.actions = self.actuators.limits
         if (safe := self.actuators.stated_safe_action) is not None:
             self.safe_action = dict(zip(self.actions, safe.tolist(), strict=True))
@@ -66,6 +73,7 @@ class SystemSpec(Saveable, kind="SystemSpec"):
         if not self.states:
             raise InputError("A spec needs at least one state.")
         _read_names("states and actions", [*self.states, *self.actions])
+        check_names("levels", self.levels, [*self.actions, *self.states])
         self.dt = as_positive("dt", self.dt)
         self.angles = _read_names("angles", self.angles or ())
         check_names("angles", self.angles, self.states)
@@ -101,6 +109,10 @@ class SystemSpec(Saveable, kind="SystemSpec"):
     def is_angle(self) -> np.ndarray:
         """Which states are angles, (n,)."""
         return np.array([name in self.angles for name in self.states])
+
+    @property
+    def discrete_states(self) -> list[str]:
+        return [name for name in self.states if name in self.levels]
 
     @cached_property
     def space(self) -> StateSpace:

@@ -55,8 +55,7 @@ def test_a_state_limit_ends_the_episode_with_the_safe_action():
 def test_a_spec_comes_from_the_spaces():
     spec = mbrl.spec_of(gym.make("Pendulum-v1"))
     assert (spec.n_states, spec.actions, spec.dt) == (3, {"u0": (-2, 2)}, 0.05)
-    with pytest.raises(mbrl.InputError, match="continuous actions"):
-        mbrl.spec_of(gym.make("CartPole-v1"))
+    assert mbrl.spec_of(gym.make("CartPole-v1")).levels == {"u0": (0, 1)}
     env = Sled()
     env.action_space = gym.spaces.Box(-np.inf, np.inf, (1,))
     with pytest.raises(mbrl.InputError, match="must be finite"):
