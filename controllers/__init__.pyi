@@ -8,4 +8,5 @@ from .mpc import MPCLearner as MPCLearner
 from .mpc import SafetyFilter as SafetyFilter
 from .pilco import PILCO as PILCO
 from .pilco.repertoire import Repertoire as Repertoire
+from .qlearning import QLearner as QLearner
 from .servoing import VisualServo as VisualServo

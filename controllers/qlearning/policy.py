@@ -1,0 +1,97 @@
+"""The greedy policy of a Q-function, and the one that explores round it."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from controllers.qlearning.choices import Choices, features
+from mbrl.core.errors import Array, as_array
+from mbrl.policies.base import StatePolicy
+from mbrl.system.memory import Memory
+from mbrl.values.q import QFunction
+from mbrl.values.table import QTable
+
+LONGEST_HOLD = 50  # [steps]
+PLACES, BORED, LINGERING, ESCAPE = 16, 2.0, 0.2, 20
+
+
+class QPolicy(StatePolicy, kind="QPolicy"):
+    """Takes the action whose cost to come is the lowest.
+
+    Attributes:
+        q: the Q-function.
+        choices: its `actions` (A, m) are those that it compares.
+    """
+
+    def __init__(self, memory: Memory, q: QFunction | None, fineness: int) -> None:
+        super().__init__(memory)
+        self.q, self.fineness, self.choices = q, fineness, Choices(self.actuators, fineness)
+
+    def action_values(self, states: Any) -> Array:
+        """The discounted return (n, A) of each choice in each of `states` (n, size): minus its cost."""
+        rows = as_array("states", states, ("batch", self.spec.n_states))
+        return -self._costs(features(self.spec, rows))
+
+    def act(self, state: Array) -> Array:
+        return self.choices.actions[self._choose(features(self.spec, state[None]))]
+
+    def _costs(self, rows: Array) -> Array:
+        return (
+            np.zeros((len(rows), len(self.choices)))
+            if self.q is None
+            else self.q.action_values(rows)
+        )
+
+    def _choose(self, row: Array) -> int:
+        return int(self._costs(row).argmin())
+
+    def state(self) -> dict[str, Any]:
+        return {"memory": self.memory, "q": self.q, "fineness": self.fineness}
+
+
+class QExplorer(QPolicy, kind="QExplorer"):
+    """With the `chance` of a step, it holds a random action for a random time.
+
+    Holds of k steps have odds of 1 / k², so some outlast a plant's inertia (εz-greedy: Dabney et
+    al., ICLR 2021). An optimistic table learns only between trials, so within one the explorer
+    tires of each action in each cell, lest it repeat one that looks new for ever.
+    """
+
+    def __init__(
+        self, memory: Memory, q: QFunction | None, fineness: int, chance: float, seed: int
+    ) -> None:
+        super().__init__(memory, q, fineness)
+        self.chance, self.seed, self._rng = chance, seed, np.random.default_rng(seed)
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        self._held, self._left = 0, 0
+        self._taken, self._last = defaultdict[tuple[bytes, int], float](float), (b"", 0)
+
+    def _choose(self, row: Array) -> int:
+        if not self._left:
+            self._held, self._left = super()._choose(row), 1
+            if self._is_bored(row):
+                self._hold(int(ESCAPE ** self._rng.random()))
+            elif self._rng.random() < self.chance:
+                self._hold(min(int(self._rng.zipf(2)), LONGEST_HOLD))
+        self._left -= 1
+        return self._held
+
+    def _hold(self, steps: int) -> None:
+        self._held, self._left = int(self._rng.integers(len(self.choices))), steps
+
+    def _is_bored(self, row: Array) -> bool:
+        """Whether an optimistic table keeps asking for the same action in the same place."""
+        if not (isinstance(self.q, QTable) and self.q.optimism):
+            return False
+        sides = np.where(self.q.grids.categories, self.q.grids.categories, PLACES)
+        place = np.floor(self.q.grids.unit(row) * sides).tobytes(), self._held
+        self._taken[place] += LINGERING if place == self._last else 1
+        self._last = place
+        return self._taken[place] > BORED
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"chance": self.chance, "seed": self.seed}

@@ -1,0 +1,135 @@
+"""A Q-network: two normalised hidden layers, and a `Head` for each action."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mbrl.core.errors import Array
+from mbrl.core.progress import report
+from mbrl.core.storage import Saveable
+from mbrl.values.heads import Head
+from mbrl.values.q import Batch
+
+WIDTH, FAR = 96, 6.0  # the hidden units; the standard deviations at which an input is clipped
+TRACE, RUN = 0.8, 16  # λ, and the steps in a row that are sampled together
+RATE, BATCH, UPDATES = 2e-3, 256, 6  # Adam's, in each iteration
+
+
+@dataclass
+class QNetwork(Saveable, kind="QNetwork"):
+    """A `QFunction`. The last layer has outputs for each action, and more that all of them share.
+
+    Attributes:
+        categories: (d,) the number of values of a discrete state, which is one-hot, and else 0.
+        scaling: (2, d) the states' means and standard deviations.
+        layers: float32 weights and biases.
+    """
+
+    categories: np.ndarray
+    scaling: Array
+    head: Head
+    layers: list[Tensor]
+
+    @classmethod
+    def untrained(
+        cls,
+        categories: np.ndarray,
+        actions: int,
+        head: type[Head],
+        batch: Batch,
+        rng: np.random.Generator,
+    ) -> Self:
+        """For states and costs like the batch's."""
+        parts, inputs = [], np.maximum(categories, 1).sum()
+        for (a, b), active in zip(
+            itertools.pairwise([inputs, WIDTH, WIDTH]), (len(categories), WIDTH), strict=True
+        ):
+            parts += [rng.normal(0, active**-0.5, (a, b)), rng.normal(0, 0.5, b)]
+        parts += [np.zeros((WIDTH, 1 + actions, head.width)), np.zeros((1 + actions, head.width))]
+        costs = batch.steps.costs
+        usual = np.append(
+            costs, costs[~batch.steps.terminal].sum() / len(costs) / (1 - batch.discount)
+        )
+        low, high = float(usual.min(initial=0)), float(usual.max(initial=0))
+        layers = [torch.tensor(part, dtype=torch.float32) for part in parts]
+        return cls(categories, _scaling(batch), head(low, high if high > low else 1.0), layers)
+
+    def action_values(self, states: Array) -> Array:
+        with torch.no_grad():
+            return self.head.value(self._outputs(self._inputs(states))).double().numpy()
+
+    def refined(self, times: int, parents: np.ndarray) -> Self:
+        """It has no cells to refine, but only actions."""
+        *hidden, weight, bias = self.layers
+        own = np.append(0, 1 + parents)
+        return replace(self, layers=[*hidden, weight[:, own], bias[own]])
+
+    @torch.enable_grad()
+    def fitted(self, batch: Batch, iterations: int, rng: np.random.Generator) -> Self:
+        """The learning rate falls to zero over the last half of the iterations, so that Q settles."""
+        network, every = self._rescaled(_scaling(batch)), batch.steps
+        parameters = [layer.requires_grad_() for layer in network.layers]
+        optimiser = torch.optim.Adam(parameters, fused=True)
+        chances = (1 + batch.relevance) / (1 + batch.relevance).sum()
+        lasts = rng.choice(len(every), (iterations, UPDATES * BATCH // RUN, 1), p=chances)
+        for iteration, last in enumerate(lasts):
+            report("Fitting the Q-network", iteration / iterations)
+            steps = every.some((last - np.arange(RUN)[::-1]).ravel() % len(every))
+            targets = batch.targets(steps, network.action_values(steps.following), TRACE)
+            network._cover(targets)
+            share = min((iteration + 1) / 3, 2 * (1 - iteration / iterations), 1)
+            optimiser.param_groups[0]["lr"] = share * RATE
+            x, y = network._inputs(steps.states), torch.tensor(targets, dtype=torch.float32)
+            actions, each = torch.from_numpy(steps.actions), torch.arange(BATCH)
+            for rows in torch.from_numpy(rng.permutation(len(steps))).split(BATCH):
+                network.head.loss(
+                    network._outputs(x[rows])[each, actions[rows]], y[rows]
+                ).backward()
+                optimiser.step()
+                optimiser.zero_grad()
+        return replace(network, layers=[layer.detach() for layer in parameters])
+
+    def _inputs(self, states: Array) -> Tensor:
+        """The continuous states standardised, and then the discrete ones."""
+        plain = ((states - self.scaling[0]) / self.scaling[1]).clip(-FAR, FAR)
+        parts = [plain[:, self.categories == 0]]
+        parts += [states[:, [j]] == np.arange(n) for j, n in enumerate(self.categories) if n]
+        return torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))
+
+    def _outputs(self, x: Tensor) -> Tensor:
+        """(n, A, the head's width)."""
+        *hidden, weight, bias = self.layers
+        for w, b in zip(hidden[::2], hidden[1::2], strict=True):
+            x = functional.silu(functional.layer_norm(torch.addmm(b, x, w), b.shape))
+        weight, bias = weight[:, :1] + weight[:, 1:], bias[:1] + bias[1:]
+        return torch.addmm(bias.flatten(), x, weight.flatten(1)).unflatten(1, bias.shape)
+
+    def _rescaled(self, scaling: Array) -> Self:
+        """A copy that is the same function, from inputs that are standardised in another way."""
+        first, bias, *_ = layers = [layer.clone() for layer in self.layers]
+        (mean, sd), (old_mean, old_sd) = (
+            s[:, self.categories == 0] for s in (scaling, self.scaling)
+        )
+        bias += torch.tensor((mean - old_mean) / old_sd).float() @ first[: len(sd)]
+        first[: len(sd)] *= torch.tensor(sd / old_sd).float()[:, None]
+        return replace(self, scaling=scaling, layers=layers)
+
+    @torch.no_grad()
+    def _cover(self, targets: Array) -> None:
+        """Widen the head's range where the targets have left it, and keep the values."""
+        head = self.head.covering(float(targets.min()), float(targets.max()))
+        if head is not self.head:
+            (matrix, offset), self.head = head.conversion(self.head), head
+            for layer in self.layers[-2:]:
+                layer.copy_(layer @ matrix)
+            self.layers[-1][0] += offset
+
+
+def _scaling(batch: Batch) -> Array:
+    mean, sd = batch.steps.states.mean(0), batch.steps.states.std(0)
+    return np.array([mean, np.where(sd > 1e-9 * abs(mean), sd, 1)])
