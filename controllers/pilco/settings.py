@@ -8,7 +8,7 @@ import numpy as np
 
 from controllers.pilco.improvement import Network
 from mbrl.core.devices import check_device
-from mbrl.core.errors import Array, InputError, as_array, as_count, check_names
+from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive, check_names
 from mbrl.core.storage import given
 from mbrl.policies.explorer import first_exploration
 from mbrl.policies.network import check_network
@@ -36,6 +36,8 @@ class Settings:
         start, start_spread: the state (or several) that episodes start in, and the standard
             deviation round it, by name or in order. By default both come from the episodes.
         goals: (low, high) for states whose goal the policy's `set_goal` may then move.
+        adversary: train against the worst pushes of up to this share of each action's reach, which
+            is half its range. They act in the model alone.
         discover: whether to look for angles, velocities, context and entries that follow from
             others, which the spec doesn't name.
         repeat: with `discover`, the most steps for which an action may be held.
@@ -53,6 +55,7 @@ class Settings:
     start: ByName | None = None
     start_spread: ByName | None = None
     goals: Limits | None = None
+    adversary: float = 0.0
     discover: bool = False
     repeat: int = 1
     rigid_body: bool = True
@@ -90,6 +93,15 @@ class Settings:
         if own.propagation == "moments" and (own.network != "rbf" or own.goals):
             raise InputError(
                 "Moment matching has its own network, and takes no `network` or `goals`."
+            )
+        own.adversary = as_positive("adversary", own.adversary, or_zero=True)
+        if own.adversary >= 1:
+            raise InputError(
+                f"adversary is a share of each action's reach, below 1, not {own.adversary:g}."
+            )
+        if own.adversary and own.propagation == "moments":
+            raise InputError(
+                "An `adversary` pushes particles, so it can't go with moment matching."
             )
         if not isinstance(own.network, str) and (own.goals or own.discover):
             raise InputError(

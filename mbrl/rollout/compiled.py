@@ -46,7 +46,7 @@ class CompiledSimulator:
     """
 
     def __init__(self, particles: Particles) -> None:
-        self.count = len(particles.start)
+        self.particles, self.count = particles, len(particles.start)
         self.bounds = particles.bounds
         self.scale = particles.scale
         self.models = pack(particles.transition, self.count)
@@ -54,13 +54,16 @@ class CompiledSimulator:
             to_blocks, (particles.start, particles.sensor, particles.process)
         )
 
-    def __call__(self, policy: NetworkPolicy, clip: float = torch.inf) -> Rollout:
+    def __call__(
+        self, policy: NetworkPolicy, clip: float = torch.inf, pushes: Tensor | None = None
+    ) -> Rollout:
         assert isinstance(policy.network, ScheduledNetwork)
         return Rollout(
             *_Rollout.apply(
                 self,
                 policy,
                 clip if torch.is_grad_enabled() else None,
+                pushes,
                 *policy.network.gain_schedule(),
             )
         )
@@ -73,6 +76,7 @@ class _Rollout(torch.autograd.Function):
         simulator: CompiledSimulator,
         policy: NetworkPolicy,
         clip: float | None,  # None: no gradient will be asked for
+        pushes: Tensor | None,
         *gain_schedule: Tensor,
     ) -> tuple[Tensor, Tensor]:
         limits = policy.actuators.middle, policy.actuators.reach
@@ -84,16 +88,18 @@ class _Rollout(torch.autograd.Function):
         shapes = [
             (steps + 1, size),
             (steps, m),
+            (steps, m),
             (steps, features),
             (steps, len(policy.origin)),
             (steps, laws),
             (steps, 0 if clip is None else outputs, size + m),
         ]
         tape = kernel.Tape(*(np.empty((blocks, *shape, WIDTH)) for shape in shapes))
-        tape.states[:, 0], sensor = simulator.start, simulator.sensor
-        if (
-            policy.setpoints
-        ):  # the set-points are the last features, and shift the state like a sensor's bias
+        tape.states[:, 0], tape.pushes[:], sensor = simulator.start, 0, simulator.sensor
+        if pushes is not None:
+            tape.pushes[:] = to_blocks(_plain(pushes))
+            sensor = to_blocks(simulator.particles.sensor_under(_plain(pushes)))
+        if policy.setpoints:  # they are the last features, and shift the state like a sensor's bias
             setpoints = np.broadcast_to(policy.aims, (simulator.count, len(policy.setpoints)))
             tape.features[:, :, -setpoints.shape[1] :] = to_blocks(setpoints)[:, None]
             sensor = sensor.copy()
@@ -112,7 +118,9 @@ class _Rollout(torch.autograd.Function):
 
         _each(run, blocks)
         context.kept = simulator, control, tapes, clip
-        states, pre_tanh = (from_blocks(part, simulator.count) for part in tape[:2])
+        states, pre_tanh = (
+            from_blocks(part, simulator.count) for part in (tape.states, tape.pre_tanh)
+        )
         return torch.from_numpy(states), torch.from_numpy(pre_tanh)
 
     @staticmethod
@@ -120,6 +128,7 @@ class _Rollout(torch.autograd.Function):
         simulator, control, tapes, clip = context.kept
         to_states, to_pre_tanh = (to_blocks(part.numpy(), fill=0) for part in to_outputs)
         totals = [np.zeros((len(tapes), *part.shape, WIDTH)) for part in control[-4:]]
+        to_pushes = np.empty_like(to_pre_tanh)
 
         def run(b: int) -> None:
             own = tuple(total[b] for total in totals)
@@ -131,10 +140,14 @@ class _Rollout(torch.autograd.Function):
                 to_pre_tanh[b],
                 simulator.scale / clip,
                 own,
+                to_pushes[b],
             )
 
         _each(run, len(tapes))
-        return None, None, None, *(torch.from_numpy(total.sum(0).sum(-1)) for total in totals)
+        slope = None
+        if context.needs_input_grad[3]:
+            slope = torch.from_numpy(from_blocks(to_pushes, simulator.count))
+        return None, None, None, slope, *(torch.from_numpy(part.sum(0).sum(-1)) for part in totals)
 
 
 def pack(transition: Transition, count: int) -> list[Model]:

@@ -26,11 +26,15 @@ class Engine:
 
 @dataclass
 class Batch:
-    """Particles that any policy can run on, each with its own `setpoints` (p, g) if given."""
+    """Particles that any policy can run on, each with its own `setpoints` (p, g) if given.
+
+    Any `pushes` (p, T, m) are added to their actions.
+    """
 
     particles: Particles
     engine: Engine
     setpoints: Array | None = None
+    pushes: torch.Tensor | None = None
 
     def run(self, policy: NetworkPolicy, clip: float = torch.inf) -> tuple[Rollout, NetworkPolicy]:
         """The paths, and the policy as it was aimed."""
@@ -39,7 +43,7 @@ class Batch:
             policy.aims = self.setpoints
         on_cpu = self.engine.rollouts == "compiled" and self.engine.device == "cpu"
         compiled = on_cpu and can_compile(self.particles.transition, policy)
-        return (self._compiled if compiled else self._torch)(policy, clip), policy
+        return (self._compiled if compiled else self._torch)(policy, clip, self.pushes), policy
 
     @cached_property
     def _compiled(self) -> CompiledSimulator:

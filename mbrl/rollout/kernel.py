@@ -44,6 +44,7 @@ class Tape(NamedTuple):
     """What the forward pass leaves for the adjoint."""
 
     states: Array  # (T + 1, size, WIDTH); the first row is given
+    pushes: Array  # (T, m, WIDTH): given, and added to the actions
     pre_tanh: Array  # (T, m, WIDTH)
     features: Array  # (T, f, WIDTH): the policy's inputs; any set-points among them are given
     seen: Array  # (T, size or less, WIDTH): those before the angles and the attitude are embedded
@@ -89,7 +90,8 @@ def forward(
         for j in range(size):
             both[j] = states[t, j]
         for a in range(m):
-            both[size + a] = control.middle[a] + control.reach[a] * tanh(pre_tanh[t, a])
+            action = control.middle[a] + control.reach[a] * tanh(pre_tanh[t, a])
+            both[size + a] = action + view(tape.pushes)[t, a]
         advance(model, both, states[t + 1], view(tape.jacobians)[t], scratch)
         for j in range(size):
             moved = states[t + 1, j] + view(process)[t, j]
@@ -105,15 +107,17 @@ def adjoint(
     to_pre_tanh: Array,
     clip: Array,
     totals: tuple[Array, Array, Array, Array],
+    to_pushes: Array,
 ) -> None:
-    """Add to `totals` each particle's gradient in the four parts of the `GainSchedule`.
+    """Add to `totals` each particle's gradient in the four parts of the `GainSchedule`, and put
+    that in the pushes in `to_pushes`.
 
     `to_states` and `to_pre_tanh` are a loss's gradients in those arrays of the tape. At each step
     the costate is shortened, if need be, until |costate · clip| ≤ 1.
     """
     pre_tanh, jacobians = view(tape.pre_tanh), view(tape.jacobians)
     size, m, seen = tape.states.shape[1], pre_tanh.shape[1], len(control.origin)
-    costate, back, push = vector(size), vector(size + m), vector(m)
+    costate, back, to_drive = vector(size), vector(size + m), vector(m)
     to_features, to_z = (
         vector(len(control.inverse_lengthscale)),
         vector(len(control.inverse_lengthscale)),
@@ -132,10 +136,18 @@ def adjoint(
                 back[i] += weight * jacobians[t, o, i]
         for a in range(m):
             slope = control.reach[a] * (1.0 - tanh(pre_tanh[t, a]) * tanh(pre_tanh[t, a]))
-            push[a] = view(to_pre_tanh)[t, a] + slope * back[size + a]
+            to_drive[a] = view(to_pre_tanh)[t, a] + slope * back[size + a]
+            view(to_pushes)[t, a] = back[size + a]
         features = view(tape.features)[t]
         _schedule_adjoint(
-            control, features, view(tape.shares)[t], pre_tanh[t], push, to_features, to_z, totals
+            control,
+            features,
+            view(tape.shares)[t],
+            pre_tanh[t],
+            to_drive,
+            to_features,
+            to_z,
+            totals,
         )
         unembed(to_features, features, view(tape.seen)[t], model.angles, model.attitude, to_z)
         for j in range(seen):
@@ -148,12 +160,12 @@ def _schedule_adjoint(
     features: Any,
     shares: Any,
     pre_tanh: Any,
-    push: Any,
+    to_drive: Any,
     to_features: Any,
     to_z: Any,
     totals: tuple[Array, Array, Array, Array],
 ) -> None:
-    """From the gradient in `pre_tanh`, `push`, to those in the features and the parameters."""
+    """From the gradient in `pre_tanh`, `to_drive`, to those in the features and the parameters."""
     inverse_lengthscale = view(totals[0])
     centres = view(totals[1])
     offsets = view(totals[2])
@@ -165,7 +177,7 @@ def _schedule_adjoint(
             continue
         to_nearness = splat(0.0)
         for a in range(len(pre_tanh)):
-            to_law = shares[k] * push[a]
+            to_law = shares[k] * to_drive[a]
             law = dot(control.gains[k, a], features, splat(control.offsets[k, a]))
             to_nearness += to_law * (law - pre_tanh[a])
             offsets[k, a] += to_law

@@ -11,6 +11,7 @@ from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
 from mbrl.models.transition import Transition
 from mbrl.policies.network import NetworkPolicy
+from mbrl.system.memory import Memory
 
 FAR = 1e6  # states are held within this many of their scales, so that no number overflows
 
@@ -25,6 +26,7 @@ class Particles:
     process: Array  # (p, T, size): added to the next state
     origin: Array  # (size,)
     scale: Array  # (size,)
+    memory: Memory
 
     @classmethod
     def draw(
@@ -42,7 +44,13 @@ class Particles:
         sensor = memory.extend(readings, idle, idle.sum(1))
         enter = memory.shift()[1] @ fit.kinematics.coupling
         process = (fit.process_sd * rng.standard_normal(shape)) @ enter.T
-        return cls(model.draw(len(start), rng), start, sensor, process, fit.origin, fit.scale)
+        transition = model.draw(len(start), rng)
+        return cls(transition, start, sensor, process, fit.origin, fit.scale, memory)
+
+    def sensor_under(self, pushes: Array) -> Array:
+        """`sensor`, less any `pushes` (p, T, m) in memory: a policy recalls only what it sent."""
+        still = np.zeros((*pushes.shape[:2], self.memory.spec.n_states))
+        return self.sensor - self.memory.extend(still, pushes[:, :-1], 0 * pushes[:, 0])
 
     @property
     def bounds(self) -> Array:
@@ -60,9 +68,13 @@ class Rollout(NamedTuple):
 class Simulator(Protocol):
     """Rolls policies out on one set of particles."""
 
-    def __call__(self, policy: NetworkPolicy, clip: float = torch.inf) -> Rollout:
+    def __call__(
+        self, policy: NetworkPolicy, clip: float = torch.inf, pushes: Tensor | None = None
+    ) -> Rollout:
         """`clip` bounds, for each particle and step, the norm of the gradient in state / scale.
 
         Near a fork, such as a pole that may fall either way, one particle's gradient grows without
         bound and drowns the others. Clipping trades a little bias for that variance.
+
+        `pushes` (p, T, m) are added to the actions, and the paths are differentiable in them too.
         """

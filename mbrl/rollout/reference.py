@@ -14,13 +14,15 @@ class TorchSimulator:
     """A `Simulator` under autograd. It computes on `device`, and returns paths on the CPU."""
 
     def __init__(self, particles: Particles, device: torch.device | str = "cpu") -> None:
-        self.transition = particles.transition.to(device)
+        self.particles, self.transition = particles, particles.transition.to(device)
         self.start, self.sensor, self.process, self.bounds, self.scale = (
             torch.tensor(getattr(particles, name), device=device)
             for name in ("start", "sensor", "process", "bounds", "scale")
         )
 
-    def __call__(self, policy: NetworkPolicy, clip: float = torch.inf) -> Rollout:
+    def __call__(
+        self, policy: NetworkPolicy, clip: float = torch.inf, pushes: Tensor | None = None
+    ) -> Rollout:
         def shorten(gradient: Tensor) -> Tensor:
             length = (gradient * self.scale).norm(dim=-1, keepdim=True)
             return gradient / (length / clip).clamp(min=1)
@@ -31,10 +33,15 @@ class TorchSimulator:
         }
         moved = self.start.device.type != "cpu"
         network = partial(functional_call, policy.network, weights) if moved else policy.network
-        states, pre_tanh = [self.start], []
-        for sensor, process in zip(self.sensor.unbind(1), self.process.unbind(1), strict=True):
-            pre_tanh.append(network(policy.features(states[-1] + sensor)))
-            state = self.transition(states[-1], policy.squash(pre_tanh[-1])) + process
+        states, pre_tanh, sensor = [self.start], [], self.sensor
+        if pushes is not None:
+            sensor = sensor.new_tensor(self.particles.sensor_under(pushes.numpy(force=True)))
+        for t, process in enumerate(self.process.unbind(1)):
+            pre_tanh.append(network(policy.features(states[-1] + sensor[:, t])))
+            action = policy.squash(pre_tanh[-1])
+            if pushes is not None:
+                action = action + pushes[:, t].to(action.device)
+            state = self.transition(states[-1], action) + process
             states.append(state.clamp(*self.bounds))
             if state.requires_grad and clip < torch.inf:
                 states[-1].register_hook(shorten)

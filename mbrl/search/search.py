@@ -20,6 +20,7 @@ from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.closed_loop import rehearse
 from mbrl.rollout.engine import Batch, Engine
 from mbrl.rollout.particles import Particles, Rollout
+from mbrl.search.adversary import Adversary
 from mbrl.search.context import MovingGoal
 from mbrl.search.goal import find_goal, goals_under
 from mbrl.search.limits import LimitPenalty
@@ -55,6 +56,7 @@ class PolicySearch:
         horizon: in control steps.
         state_limits: those to keep away from, if not the spec's.
         goals: ranges of set-points to serve. `cost` must be a `GoalCost` aimed at their middle.
+        adversary: the share of each action's reach by which an `Adversary` may push.
     """
 
     def __init__(
@@ -68,6 +70,7 @@ class PolicySearch:
         engine: Engine | None = None,
         state_limits: Limits | None = None,
         goals: Limits | None = None,
+        adversary: float = 0.0,
     ) -> None:
         self.plant, self.model, self.rng = model, model.for_control(coarse=FINE), rng
         self.starts, self.engine = (starts or Starts()).fitted(model, episodes), engine or Engine()
@@ -113,7 +116,10 @@ class PolicySearch:
             iterations = math.ceil(engine.iterations / self._fineness)
             particles = SCHEDULED * engine.particles
             self.engine = replace(engine, particles=particles, iterations=iterations)
+        if adversary:  # the gains that it calls for are far from those of the seeds
+            self.engine = replace(self.engine, iterations=2 * self.engine.iterations)
         self.seeder = Seeder(model, planner, goals or {}, ends, line)
+        self.adversary = Adversary(adversary * spec.actuators.reach, self._loss, rng)
 
     @property
     def varies(self) -> bool:
@@ -170,7 +176,8 @@ class PolicySearch:
             if (call := next(calls)) % REDRAW == 0:
                 report("Improving the policy", call / iterations)
                 batch = self.batch(self.engine.particles, steps, holding=True)
-            return self.objective(*batch.run(policy, CLIP / self._fineness)).sum()
+                batch = self.adversary.attack(self.adversary.shaken(batch), policy)
+            return self._loss(batch, policy)
 
         if iterations:
             TorchObjective(loss, policy.parameters()).minimize(Adam(iterations, RATE))
@@ -183,7 +190,9 @@ class PolicySearch:
         batch = self.batch(
             math.ceil(8 * self.engine.particles * self._fineness), steps, holding=True
         )
-        return policies[int(self.scores(policies, batch).argmin())]
+        batch = self.adversary.shaken(batch)
+        scores = [self.scores([own], self.adversary.attack(batch, own)) for own in policies]
+        return policies[int(np.argmin(scores))]
 
     @torch.no_grad()
     def scores(self, policies: Sequence[NetworkPolicy], batch: Batch) -> Array:
@@ -232,6 +241,9 @@ class PolicySearch:
             self.engine,
             setpoints,
         )
+
+    def _loss(self, batch: Batch, policy: NetworkPolicy) -> Tensor:
+        return self.objective(*batch.run(policy, CLIP / self._fineness)).sum()
 
     @torch.no_grad()
     def _settling(self, policies: Sequence[NetworkPolicy]) -> int:

@@ -97,6 +97,31 @@ def test_the_gradient_matches_finite_differences(name):
         assert loss(x)[1] @ direction == pytest.approx(difference, rel=1e-4)
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_the_gradient_in_pushes_equals_torchs(name):
+    policy, particles = problem(MODELS[name](), "rbf")
+    pushes = tensor(np.random.default_rng(1).uniform(-0.3, 0.3, (19, 10, policy.spec.n_actions)))
+    ours, plain = (
+        torch.autograd.grad(
+            simulator(particles)(policy, pushes=pushes.requires_grad_()).states.sin().sum(), pushes
+        )[0]
+        for simulator in (CompiledSimulator, TorchSimulator)
+    )
+    assert (ours - plain).norm() < 1e-5 * plain.norm()
+
+
+def test_a_policy_remembers_the_actions_that_it_sent_and_not_the_pushes():
+    policy, particles = problem(odd_model(), "linear")
+    policy.network.gain_schedule()[3].data[..., [*range(6), -2, -1]] = (
+        0  # it sees only its last two actions
+    )
+    simulate, pushes = CompiledSimulator(particles), torch.full((19, 10, 2), 0.3, dtype=float)
+    with torch.no_grad():
+        free, pushed = simulate(policy), simulate(policy, pushes=pushes)
+    assert not torch.allclose(free.states[..., :3], pushed.states[..., :3])
+    torch.testing.assert_close(free.pre_tanh, pushed.pre_tanh)
+
+
 def test_a_policy_relative_to_its_context_is_compiled_too():
     spec = mbrl.SystemSpec(["x", "aim"], {"u": (-1, 1)}, 0.1, context=["aim"])
     actions = np.random.default_rng(0).uniform(-1, 1, 30)
