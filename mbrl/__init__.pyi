@@ -31,6 +31,7 @@ from .studies import Baseline as Baseline
 from .studies import LearningCurve as LearningCurve
 from .studies import evaluate as evaluate
 from .studies import study as study
+from .studies import tune as tune
 from .system.behaviour import Behaviour as Behaviour
 from .system.body import FreeBody as FreeBody
 from .system.costs import QuadraticCost as QuadraticCost

@@ -25,7 +25,7 @@ class Baseline:
     A setting's keywords go to the algorithm, and images go through a three-layer CNN. Also:
 
     - `noise`: the deviation of Gaussian exploration noise, as a share of half each action's range.
-      It is 0.1 for TD3 and DDPG, which otherwise wouldn't explore.
+      It is 0.1 for TD3 and DDPG, which otherwise wouldn't explore. PPO's starts there.
     - `copies`: how many environments step together. The steps of all of them count.
     - `net_arch`: the widths of the hidden layers, as in `policy_kwargs`.
 

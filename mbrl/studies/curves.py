@@ -8,7 +8,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from mbrl.core.errors import InputError
 from mbrl.learner import Learner
+from mbrl.learner.curriculum import full_difficulty
 from mbrl.learner.interaction import run_episode
 from mbrl.learner.spaces import action_bounds
 from mbrl.studies.milestones import milestone
@@ -25,7 +27,8 @@ def evaluate(env: gym.Env, policy: Any, episodes: int = 20, seed: int = 0) -> di
     action_bounds(env)  # it refuses a vector environment, which can't be wrapped
     watched, returns, lengths, verdicts = _LastInfo(env), [], [], []
     for i in range(episodes):
-        episode = run_episode(watched, policy, seed=FIRST_TEST_SEED + seed * episodes + i)
+        with full_difficulty():
+            episode = run_episode(watched, policy, seed=FIRST_TEST_SEED + seed * episodes + i)
         returns.append(np.sum(episode.rewards))  # type: ignore[arg-type]
         lengths.append(len(episode))
         verdicts.append(watched.info.get("is_success"))
@@ -66,6 +69,14 @@ class LearningCurve:
                 rows.append(learner.history[-1].row() | steps | scores | cpu)
                 milestone(rows[-1])
         return rows
+
+    def check(self, **setting: Any) -> None:
+        """Refuse a setting that the learner can't be built with, without taking a step."""
+        with make(self.env) as env:
+            try:
+                self.learner(env, seed=0, **setting)
+            except TypeError as error:
+                raise InputError(f"The learner can't take {setting}: {error}") from error
 
 
 def make(env: str | Callable[[], gym.Env]) -> gym.Env:

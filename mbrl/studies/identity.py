@@ -17,6 +17,8 @@ def identify(experiment: Any, setting: Mapping[str, Any]) -> str:
     """The experiment and its arguments, in a form that is the same in another process."""
 
     def describe(value: Any) -> Any:
+        if inspect.ismethod(value) and inspect.isclass(value.__self__):  # it may be inherited
+            return f"{describe(value.__self__)}.{value.__name__}"
         if hasattr(value, "__qualname__"):
             parts = repr(list(_definition(value, set()))) if _is_users(value) else ""
             digest = hashlib.sha256(parts.encode()).hexdigest()[:12]

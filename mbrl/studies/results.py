@@ -55,7 +55,8 @@ class Study:
         """The mean of `column` over seeds, for each setting and each value of `by`.
 
         `low` and `high` bound the mean, by Student's t over seeds. `seeds` counts the
-        runs behind it, and `failed` those of the setting that ended in an error.
+        runs behind it, and `failed` those of the setting that ended in an error. By "total_steps",
+        at which seeds' tests seldom coincide, each seed counts with its latest test.
         """
         if len(self.failures) == len(self.runs):
             raise InputError(f"Every run failed. The first one:\n{self.failures[0].error}")
@@ -67,7 +68,10 @@ class Study:
         check_names("the summary", [column], list(table.columns))
         keys = ["setting", by] if by in table else ["setting"]
         rows, is_share = [], column == "success" and table[column].dropna().between(0, 1).all()
-        for key, group in table.dropna(subset=column).groupby(keys, sort=False):
+        table = table.dropna(subset=column)
+        if keys[-1] == "total_steps":
+            table = _held(table, column, "total_steps")
+        for key, group in table.groupby(keys, sort=False):
             values = group.groupby("seed")[column].mean().to_numpy(float)
             low, high = _interval(values, confidence, is_share)
             failed = sum(run.setting == key[0] for run in self.failures)
@@ -79,16 +83,30 @@ class Study:
         check_names("the plot", [by], list(self.table.columns))
         with figure(path) as canvas:
             axes = canvas.subplots()
-            for setting, rows in self.summary(column, by).groupby("setting", sort=False):
+            summary = self.summary(column, by)
+            for setting, rows in summary.groupby("setting", sort=False):
                 failed = f", {rows['failed'].max()} failed" if rows["failed"].any() else ""
                 label = f"{setting} ({rows['seeds'].max()} seeds{failed})"
                 (line,) = axes.plot(rows[by], rows["mean"], "o-", label=label, markersize=4)
                 axes.fill_between(
                     rows[by], rows["low"], rows["high"], color=line.get_color(), alpha=0.15, lw=0
                 )
-            axes.locator_params(axis="x", integer=True)
+            ends = summary.groupby("setting")[by].max()
+            if pd.api.types.is_numeric_dtype(ends) and ends.max() > 10 * ends.min() > 0:
+                axes.set_xscale("log")  # or the quickest learner would shrink to a dot
+            else:
+                axes.locator_params(axis="x", integer=True)
             axes.set(xlabel=by.replace("_", " "), ylabel=column.replace("_", " "), title=title)
             axes.legend()
+
+
+def _held(table: pd.DataFrame, column: str, by: str) -> pd.DataFrame:
+    """Each seed's latest value, at every `by` of its setting from where all seeds have one."""
+    parts = []
+    for setting, rows in table.groupby("setting", sort=False):
+        wide = rows.pivot_table(column, by, "seed").ffill().dropna()
+        parts.append(wide.stack().rename(column).reset_index().assign(setting=setting))
+    return pd.concat(parts)
 
 
 def _interval(values: np.ndarray, confidence: float, is_share: bool) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from mbrl.studies.workers import Experiment, on_dask, on_processes
 
 
 def study(
-    experiment: Experiment,
+    experiment: Experiment | Mapping[str, Experiment],
     seeds: int | Iterable[int],
     settings: Mapping[str, Mapping[str, Any]] | None = None,
     *,
@@ -28,7 +28,8 @@ def study(
 
     Args:
         experiment: returns a dict of figures, or a list of them, such as one for each trial.
-            `LearningCurve` is one for any learner.
+            `LearningCurve` is one for any learner, and `Baseline` for a model-free one. To compare
+            several, give a dict of them by label: each runs in every setting.
         seeds: the seeds, or how many, from 0.
         settings: keyword arguments for the experiment, under a label for each set.
         folder: keeps each finished run. A study with the same folder does only the runs that are
@@ -38,14 +39,17 @@ def study(
     """
     seeds = range(as_count("seeds", seeds)) if isinstance(seeds, int) else seeds
     seeds = list(dict.fromkeys(as_count("A seed", seed, 0) for seed in seeds))
-    settings = settings or {"default": {}}
-    wanted = [
-        Run(label, seed, identify(experiment, settings[label]))
-        for seed in seeds
-        for label in settings
-    ]
+    if isinstance(experiment, Mapping):
+        arms = {
+            f"{name}, {label}" if settings else name: (one, setting)
+            for name, one in experiment.items()
+            for label, setting in (settings or {"": {}}).items()
+        }
+    else:
+        arms = {label: (experiment, one) for label, one in (settings or {"default": {}}).items()}
+    wanted = [Run(label, seed, identify(*arms[label])) for seed in seeds for label in arms]
     if not wanted:
-        raise InputError("A study needs at least one seed.")
+        raise InputError("A study needs at least one seed and one experiment.")
 
     def path(run: Run) -> Path:
         name = hashlib.sha256(f"{run.setting}\n{run.arguments}".encode()).hexdigest()[:12]
@@ -54,7 +58,9 @@ def study(
     kept = [Run(**json.loads(path(r).read_bytes())) for r in wanted if folder and path(r).exists()]
     done = {(run.setting, run.seed): run for run in kept if run.error is None}
     tasks = [
-        (experiment, r, settings[r.setting]) for r in wanted if (r.setting, r.seed) not in done
+        (arms[r.setting][0], r, arms[r.setting][1])
+        for r in wanted
+        if (r.setting, r.seed) not in done
     ]
     with progress_bar(progress):
         report(f"{len(done)} of {len(wanted)} runs", len(done) / len(wanted))

@@ -13,6 +13,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
@@ -91,8 +92,14 @@ def build(
         network.setdefault("features_extractor_class", SmallCNN)
     noise = options.pop("noise", 0.1 if issubclass(kind, stable_baselines3.TD3) else 0)
     if as_positive("noise", noise, or_zero=True):
-        ones = np.ones(envs.action_space.shape or ())
-        options.setdefault("action_noise", NormalActionNoise(0 * ones, noise * ones))
+        space = envs.action_space
+        if not isinstance(space, gym.spaces.Box):
+            raise InputError(f"Gaussian noise needs continuous actions, not {space}.")
+        if issubclass(kind, OnPolicyAlgorithm):  # it learns its own noise, from this start
+            network["log_std_init"] = float(np.log(noise * np.min(space.high - space.low) / 2))
+        else:
+            ones = np.ones(space.shape)
+            options.setdefault("action_noise", NormalActionNoise(0 * ones, noise * ones))
     if "buffer_size" in inspect.signature(kind).parameters:  # a million images may not fit
         options.setdefault("buffer_size", min(steps + envs.num_envs, 10**6))
     has_parts = isinstance(envs.observation_space, gym.spaces.Dict)

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 import mbrl
-from controllers import PILCO
+from controllers import PILCO, MPCLearner
+from mbrl.studies.identity import identify
 from mbrl.studies.results import Run, Study
 from tests.support import Sled
 
@@ -66,6 +67,20 @@ def test_changed_code_and_constants_are_run_again_and_comments_are_not(tmp_path)
     edits = [("GAIN + 1", 1), ("GAIN+1  # why", 1), ("GAIN + 2", 1), ("GAIN + 2", 5)]
     assert [score(*edit) for edit in edits] == [2, 2, 3, 7]
     assert len(calls) == 3
+
+
+def test_learners_that_inherit_one_from_env_are_told_apart():
+    assert identify(PILCO.from_env, {}) != identify(MPCLearner.from_env, {})
+
+
+def test_seeds_tested_at_other_steps_count_with_their_latest_test():
+    curves = {10: 1.0, 30: 3.0}, {20: 5.0, 40: 7.0}
+    runs = [
+        Run("a", seed, "", [{"total_steps": steps, "x": x} for steps, x in curve.items()])
+        for seed, curve in enumerate(curves)
+    ]
+    summary = Study(runs).summary("x", by="total_steps")[["total_steps", "mean", "seeds"]]
+    assert summary.values.tolist() == [[20, 3, 2], [30, 4, 2], [40, 5, 2]]
 
 
 def test_intervals_cover_the_mean_with_three_seeds():
