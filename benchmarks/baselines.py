@@ -13,7 +13,7 @@ from mbrl.core.tables import save_csv
 DEVICE = os.environ.get("DEVICE", "cpu")  # for the runs on images
 REACH, PICK = "mbrl/PandaReach-v0", "mbrl/PandaPickAndPlace-v0"
 FROM_IMAGES = functools.partial(gym.make, REACH, observation="rgbd")
-CANDIDATES, TUNING_STEPS = 24, {"TD3": 24_000, "PPO": 40_000}
+CANDIDATES, TUNING_STEPS = 24, {"TD3": 16_000, "PPO": 24_000}
 SPACES = {
     "TD3": {
         "learning_rate": (2e-4, 3e-3, "log"),

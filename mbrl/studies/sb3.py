@@ -26,7 +26,7 @@ from mbrl.studies.curves import make
 
 
 class SmallCNN(BaseFeaturesExtractor):
-    """Three convolutions for each uint8 image, such as RGB-D. Other parts pass by, flattened.
+    """Three convolutions for each uint8 image, such as RGB-D. Other parts pass by, rescaled.
 
     Each convolution halves the image. The features are normalised and squashed, as in Yarats et
     al., "Improving Sample Efficiency in Model-Free Reinforcement Learning from Images", AAAI 2021.
@@ -39,7 +39,7 @@ class SmallCNN(BaseFeaturesExtractor):
         sizes = [features if is_image_space(part) else gym.spaces.flatdim(part) for part in parts]
         super().__init__(space, sum(sizes))
         self.encoders = nn.ModuleList(
-            _encoder(part.shape, channels, features) if is_image_space(part) else nn.Flatten()
+            _encoder(part.shape, channels, features) if is_image_space(part) else _Rescaled(part)
             for part in parts
         )
 
@@ -47,6 +47,25 @@ class SmallCNN(BaseFeaturesExtractor):
         space: Any = self._observation_space
         parts = [observation] if isinstance(observation, Tensor) else map(observation.get, space)
         return torch.cat([f(part) for f, part in zip(self.encoders, parts, strict=True)], dim=1)
+
+
+class _Rescaled(nn.Module):
+    """Flattens, and maps finite bounds to ±1, so that metres weigh as much as image features."""
+
+    middle: Tensor
+    reach: Tensor
+
+    def __init__(self, space: gym.Space) -> None:
+        super().__init__()
+        flat: Any = gym.spaces.flatten_space(space)
+        low, high = flat.low.astype(float), flat.high.astype(float)
+        bounded = (low < high) & (np.maximum(-low, high) < 1e6)  # some write 1e38 for no bound
+        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        self.register_buffer("middle", torch.tensor((high + low) / 2, dtype=torch.float32))
+        self.register_buffer("reach", torch.tensor((high - low) / 2, dtype=torch.float32))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values.flatten(1) - self.middle) / self.reach
 
 
 class Tests(BaseCallback):

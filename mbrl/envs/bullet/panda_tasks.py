@@ -21,6 +21,7 @@ SIDE, SPREAD = 0.04, 0.15  # the block's edge, and how far from the middle it ma
 CAMERA = Camera.looking_at([0, 0, 0.04], [0.5, 0, 0.6], fov=34)
 NEAR, FAR = 0.3, 1.1  # the depths [m] that read 0 and 255
 HAND, ACTIONS = ("x", "y", "z", "yaw", "gap"), ("dx", "dy", "dz", "dyaw", "grip")
+READINGS = np.array([[-0.22, -0.22, 0, -1, 0], [0.22, 0.22, 0.32, 1, WIDEST]])  # the hand's range
 
 
 class PandaTask(gym.Env, ABC):
@@ -64,13 +65,13 @@ class PandaTask(gym.Env, ABC):
         self.panda = Panda(self.table)
         self.block = self.table.add(SHAPES["cube"], [0.1, 0.3, 0.9], density=self.density)
         self.action_space = gym.spaces.Box(-1, 1, (len(ACTIONS),), np.float32)
-        states = HAND if self.sees else HAND + self.scene
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(states),), np.float64)
         if self.sees:
+            hand = gym.spaces.Box(*READINGS, dtype=np.float64)
             image = gym.spaces.Box(0, 255, (size, size, 4), np.uint8)
-            self.observation_space = gym.spaces.Dict(hand=self.observation_space, rgbd=image)
+            self.observation_space = gym.spaces.Dict(hand=hand, rgbd=image)
         else:
-            limits = dict.fromkeys(ACTIONS, (-1, 1))
+            states, limits = HAND + self.scene, dict.fromkeys(ACTIONS, (-1, 1))
+            self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(states),), np.float64)
             self.system_spec = SystemSpec(states, limits, DT, context=self.context)
         self._step = 0
 
@@ -126,7 +127,8 @@ class PandaTask(gym.Env, ABC):
             return np.append(self._hand, scene), reward, distance
         view = self.table.view(CAMERA, self.size, self.size)
         depth = (255 * (view.depth - NEAR) / (FAR - NEAR)).clip(0, 255).round().astype(np.uint8)
-        return {"hand": self._hand.copy(), "rgbd": np.dstack([view.image, depth])}, reward, distance
+        seen = {"hand": self._hand.clip(*READINGS), "rgbd": np.dstack([view.image, depth])}
+        return seen, reward, distance
 
 
 class PandaReach(PandaTask):
