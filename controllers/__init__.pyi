@@ -1,5 +1,6 @@
 from .adjustment import PolicyAdjustment as PolicyAdjustment
 from .exporting import export_c as export_c
+from .grasping import GraspLearner as GraspLearner
 from .imitation import Demonstration as Demonstration
 from .imitation import ImitationPolicy as ImitationPolicy
 from .loading import load as load

@@ -1,0 +1,178 @@
+"""The learner: labels its own grasps by what became of them, and trains its adversary too.
+
+Reference: Duan, Wang, Pinto, Kuo and Nikolaidis, "Robot Learning via Human Adversarial Games",
+IROS 2019. The pretraining is that of Pinto and Gupta, ICRA 2016.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor
+
+from controllers.grasping.adversaries import (
+    ADVERSARIES,
+    MIRRORED,
+    PUSHES,
+    Adversary,
+    learned_push,
+    push_name,
+)
+from controllers.grasping.network import GraspNetwork
+from controllers.grasping.policy import LIMITS, GraspPolicy, grasp_crops, image_of
+from mbrl.core.devices import check_device, device_or_cpu
+from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive, check_names
+from mbrl.core.storage import given
+from mbrl.learner import Learner
+from mbrl.learner.history import Trial
+from mbrl.learner.interaction import action_space
+from mbrl.system.episode import Episode
+from mbrl.vision.crops import relief
+
+STEPS = 4  # of the optimiser, for each attempt
+EXPLORING = (128,)  # the rounds of the search in a trial
+
+
+class GraspLearner(Learner, kind="GraspLearner"):
+    def __init__(
+        self,
+        adversary: str | Sequence[str] | Adversary = "learned",
+        *,
+        alpha: float = 1.0,
+        pretraining: int = 100,
+        sees: str = "height",
+        opening: float = 1 / 3,
+        device: str = "cpu",
+        seed: int = 0,
+    ) -> None:
+        super().__init__(seed)
+        if isinstance(adversary, str):
+            check_names("adversary", [adversary], ADVERSARIES)
+        elif not callable(adversary):
+            check_names("the pushes", filter(None, adversary := list(adversary)), PUSHES)
+        self.adversary, self.sees = adversary, sees
+        self.alpha = as_positive("alpha", alpha, or_zero=True)
+        self.pretraining = as_count("pretraining", pretraining, 0)
+        self.opening = as_positive("opening", opening)
+        self.device = check_device(device, torch.float32)
+        self._grasper = GraspNetwork.new([[0, 1]] * 4, self._rng("grasper"))  # lifted, lost
+        self._pusher = GraspNetwork.new(MIRRORED, self._rng("pusher"))  # lost to each push
+        self._crops: list[Tensor] = []  # they follow from the episodes, so they aren't saved
+
+    @classmethod
+    def from_env(cls, env: gym.Env, **settings: Any) -> Self:
+        """It sees the observation's "height" or "depth", or else its "image"."""
+        parts = getattr(env.observation_space, "spaces", ())
+        sees = next((key for key in ("height", "depth") if key in parts), "image")
+        learner = cls(**{"sees": sees} | settings)
+        learner._check_spaces(env)
+        return learner
+
+    @property
+    def pushes(self) -> list[str]:
+        """Each attempt's push, or "". Given as the adversary, they replay the run."""
+        return [push_name(e.actions[1, 3:]) if len(e) > 1 else "" for e in self.episodes]
+
+    def state(self) -> dict[str, Any]:
+        names = "adversary", "alpha", "pretraining", "sees", "opening", "device"
+        settings = {name: getattr(self, name) for name in names}
+        if callable(self.adversary):
+            settings["adversary"] = given("adversary", self.adversary)
+        state = self._state(settings, "_grasper", "_pusher")
+        state["learned"]["episodes"] = [
+            [e.observations[self.sees][0], e.actions, e.rewards, e.terminated]
+            for e in self.episodes
+        ]
+        return state
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        state["settings"]["device"] = device_or_cpu(state["settings"]["device"])
+        learner = super().restore(state)
+        learner.episodes = [learner._attempt(*parts) for parts in state["learned"]["episodes"]]
+        return learner
+
+    def _solution(self) -> GraspNetwork:
+        return self._grasper
+
+    def _policy_of(self, solution: GraspNetwork) -> GraspPolicy:
+        return GraspPolicy(solution, self.sees, self.opening, self.alpha, device=self.device)
+
+    def _supersede(self, former: Any, trial: Trial) -> None:
+        """One attempt can't rank two policies, so only the newest is kept."""
+
+    def _explore(self, policy: Any) -> GraspPolicy:
+        policy = replace(policy, seed=self._seed("grasp"))
+        if len(self.history) < self.pretraining:
+            return replace(policy, rounds=(1,))
+        return replace(policy, rounds=EXPLORING, adversary=self._next_adversary())
+
+    def _next_adversary(self) -> Adversary | None:
+        adversary, pusher, seed = self.adversary, self._pusher, self._seed("push")
+        if callable(adversary):
+            return adversary
+        if isinstance(adversary, list):
+            recorded = adversary[len(self.history) :] or [""]
+            return lambda *_: recorded[0]
+        if adversary == "none":
+            return None
+        # An untrained pusher has even odds.
+        return lambda seen, grasp: learned_push(pusher, self._crop(seen[self.sees], grasp), seed)
+
+    def _check_env(self, env: gym.Env) -> None:
+        self._check_spaces(env)
+
+    def _check_spaces(self, env: gym.Env) -> None:
+        parts = getattr(env.observation_space, "spaces", ())
+        if action_space(env).shape != (len(LIMITS),) or not all(
+            key in parts for key in (self.sees, "held")
+        ):
+            raise InputError(
+                f"A grasping environment observes a dict with {self.sees!r} and 'held', and takes "
+                f"the actions {', '.join(LIMITS)}, as mbrl/Grasping-v0 does."
+            )
+
+    def _assess(self, episode: Episode, trial: Trial) -> None:
+        if len(episode) > 2 or episode.actions.shape[1] != len(LIMITS) or episode.rewards is None:
+            raise InputError(
+                f"An attempt is a grasp and at most one push, with the actions {', '.join(LIMITS)}"
+                ". Its rewards are 1 for a lift, and then −1 if the object is lost."
+            )
+        relief(as_array("An attempt's image", image_of(episode.observations, self.sees)[0]))
+        lifted = float(episode.rewards[0] > 0)
+        pushed = lifted * float(episode.actions[1:, 3:].any())
+        lost = lifted * float((episode.rewards[1:] < 0).any())
+        trial.details |= {"lifted": lifted, "pushed": pushed, "lost": lost}
+        trial.cost, trial.worked = self.alpha * lost - lifted, lifted > lost
+
+    def _keep(self, episode: Episode) -> Episode:
+        image = episode.observations[self.sees][0].copy()
+        return self._attempt(image, episode.actions, episode.rewards, episode.terminated)
+
+    def _attempt(self, image: np.ndarray, actions: Array, *rest: Any) -> Episode:
+        """An episode that holds its image once."""
+        episode = Episode({self.sees: np.zeros(len(actions) + 1)}, actions, *rest)
+        episode.observations[self.sees] = np.broadcast_to(image, (len(actions) + 1, *image.shape))
+        return episode
+
+    def _crop(self, image: Any, grasp: Array) -> Tensor:
+        return grasp_crops(relief(image).to(self.device), grasp[None], self.opening)[0]
+
+    def _improve(self, rng: np.random.Generator) -> None:
+        for episode in self.episodes[len(self._crops) :]:
+            self._crops += [self._crop(episode.observations[self.sees][0], episode.actions[0, :3])]
+        crops, steps = torch.stack(self._crops), STEPS * max(len(self._crops) - self._learned_from, 1)
+        lifted, pushed, lost = torch.tensor(
+            [[t.details[key] for t in self.history] for key in ("lifted", "pushed", "lost")]
+        ).float()
+        lost[pushed == 0] = torch.nan  # an object that was spared says nothing of its hold
+        grasper = self._grasper.trained(crops, torch.column_stack([lifted, lost]), steps, rng)
+        if self.adversary == "learned" and len(rows := pushed.nonzero()[:, 0].tolist()):
+            names = [push_name(self.episodes[row].actions[1, 3:]) for row in rows]
+            tried = torch.tensor(np.array(names)[:, None] == np.array([*PUSHES]))
+            labels = lost[rows, None].where(tried, torch.nan)
+            self._pusher = self._pusher.trained(crops[rows], labels, steps // 2, rng)
+        self._grasper = grasper
