@@ -8,6 +8,7 @@ from .learner.history import Trial as Trial
 from .learner.history import history_table as history_table
 from .learner.interaction import run_episode as run_episode
 from .learner.interaction import spec_of as spec_of
+from .learner.window import Window as Window
 from .logs.reading import read_log as read_log
 from .models.dynamics import Dynamics as Dynamics
 from .models.inverse import InverseDynamics as InverseDynamics

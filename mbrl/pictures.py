@@ -23,7 +23,7 @@ BLUE, ORANGE, GREEN, RED, GREY, INK = (
     "#22262b",
 )
 
-_STYLE: Any = {
+STYLE: Any = {
     "axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, RED, GREY, INK]),
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -39,7 +39,7 @@ _STYLE: Any = {
 @contextmanager
 def figure(path: PathLike, width: float = 7.0, height: float = 4.0) -> Iterator[Figure]:
     """A figure of this size [in] to draw on, saved to `path` afterwards. It needs no display."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         canvas = Figure(figsize=(width, height), dpi=130, layout="constrained")
         yield canvas
         content = io.BytesIO()

@@ -19,6 +19,7 @@ from controllers.grasping.adversaries import (
     PUSHES,
     Adversary,
     learned_push,
+    persons_push,
     push_name,
 )
 from controllers.grasping.network import GraspNetwork
@@ -29,6 +30,7 @@ from mbrl.core.storage import given
 from mbrl.learner import Learner
 from mbrl.learner.history import Trial
 from mbrl.learner.interaction import action_space
+from mbrl.learner.window import Curves, Window, window_in
 from mbrl.system.episode import Episode
 from mbrl.vision.crops import relief
 
@@ -37,6 +39,22 @@ EXPLORING = (128,)  # the rounds of the search in a trial
 
 
 class GraspLearner(Learner, kind="GraspLearner"):
+    """Learns where to grasp what it sees, so that it is lifted and can't be pushed out of the hand.
+
+    A trial is one attempt. Its reward is 1 for a lift, less α if the adversary's push then frees
+    the object. A loop of your own gives `add` episodes like those of mbrl/Grasping-v0.
+
+    Args:
+        adversary: "none", "random", "learned", or "person" at an `mbrl.Window`. Or a function from
+            the observation and the grasp to a name in `PUSHES`. Or a recorded run's `pushes`.
+        alpha: α.
+        pretraining: the first attempts, which are random grasps that label themselves by whether
+            they lift. Nobody pushes in them.
+        sees: the key of the observation's image: square, from above, with a plain background.
+        opening: the gripper's, as a share of the image's side.
+        device: where the networks run.
+    """
+
     def __init__(
         self,
         adversary: str | Sequence[str] | Adversary = "learned",
@@ -57,10 +75,13 @@ class GraspLearner(Learner, kind="GraspLearner"):
         self.alpha = as_positive("alpha", alpha, or_zero=True)
         self.pretraining = as_count("pretraining", pretraining, 0)
         self.opening = as_positive("opening", opening)
+        if opening > 1:
+            raise InputError(f"opening is a share of the image's side, so it can't be {opening}.")
         self.device = check_device(device, torch.float32)
         self._grasper = GraspNetwork.new([[0, 1]] * 4, self._rng("grasper"))  # lifted, lost
         self._pusher = GraspNetwork.new(MIRRORED, self._rng("pusher"))  # lost to each push
         self._crops: list[Tensor] = []  # they follow from the episodes, so they aren't saved
+        self._window: Window | None = None
 
     @classmethod
     def from_env(cls, env: gym.Env, **settings: Any) -> Self:
@@ -75,6 +96,14 @@ class GraspLearner(Learner, kind="GraspLearner"):
     def pushes(self) -> list[str]:
         """Each attempt's push, or "". Given as the adversary, they replay the run."""
         return [push_name(e.actions[1, 3:]) if len(e) > 1 else "" for e in self.episodes]
+
+    def curves(self) -> Curves:
+        """For each attempt: whether it lifted, and whether a push freed it (NaN if none came)."""
+        attempts = [trial.details for trial in self.history]
+        return {
+            "lifted": [attempt["lifted"] for attempt in attempts],
+            "lost when pushed": [a["lost"] if a["pushed"] else np.nan for a in attempts],
+        }
 
     def state(self) -> dict[str, Any]:
         names = "adversary", "alpha", "pretraining", "sees", "opening", "device"
@@ -119,11 +148,16 @@ class GraspLearner(Learner, kind="GraspLearner"):
             return lambda *_: recorded[0]
         if adversary == "none":
             return None
+        if adversary == "person":
+            return lambda *_: persons_push(self._window)
         # An untrained pusher has even odds.
         return lambda seen, grasp: learned_push(pusher, self._crop(seen[self.sees], grasp), seed)
 
     def _check_env(self, env: gym.Env) -> None:
         self._check_spaces(env)
+        if self.adversary == "person":
+            self._window = window_in(env)
+            self._window.plot(self.curves())
 
     def _check_spaces(self, env: gym.Env) -> None:
         parts = getattr(env.observation_space, "spaces", ())
@@ -149,7 +183,8 @@ class GraspLearner(Learner, kind="GraspLearner"):
         trial.cost, trial.worked = self.alpha * lost - lifted, lifted > lost
 
     def _keep(self, episode: Episode) -> Episode:
-        image = episode.observations[self.sees][0].copy()
+        shown = relief(episode.observations[self.sees][0]).numpy()[..., None]
+        image = np.rint(255 * shown / (shown.max() or 1)).astype(np.uint8)
         return self._attempt(image, episode.actions, episode.rewards, episode.terminated)
 
     def _attempt(self, image: np.ndarray, actions: Array, *rest: Any) -> Episode:
@@ -164,15 +199,14 @@ class GraspLearner(Learner, kind="GraspLearner"):
     def _improve(self, rng: np.random.Generator) -> None:
         for episode in self.episodes[len(self._crops) :]:
             self._crops += [self._crop(episode.observations[self.sees][0], episode.actions[0, :3])]
-        crops, steps = torch.stack(self._crops), STEPS * max(len(self._crops) - self._learned_from, 1)
-        lifted, pushed, lost = torch.tensor(
-            [[t.details[key] for t in self.history] for key in ("lifted", "pushed", "lost")]
-        ).float()
-        lost[pushed == 0] = torch.nan  # an object that was spared says nothing of its hold
-        grasper = self._grasper.trained(crops, torch.column_stack([lifted, lost]), steps, rng)
-        if self.adversary == "learned" and len(rows := pushed.nonzero()[:, 0].tolist()):
-            names = [push_name(self.episodes[row].actions[1, 3:]) for row in rows]
-            tried = torch.tensor(np.array(names)[:, None] == np.array([*PUSHES]))
-            labels = lost[rows, None].where(tried, torch.nan)
-            self._pusher = self._pusher.trained(crops[rows], labels, steps // 2, rng)
+        crops, curves = torch.stack(self._crops), self.curves()
+        steps = STEPS * max(len(crops) - self._learned_from, 1)
+        outcomes = torch.tensor([*curves.values()], dtype=torch.float32).T
+        grasper = self._grasper.trained(crops, outcomes, steps, rng)
+        if self.adversary == "learned" and (pushed := outcomes[:, 1].isfinite()).any():
+            tried = torch.tensor(np.array(self.pushes)[:, None] == np.array([*PUSHES]))
+            labels = outcomes[:, 1:].where(tried, torch.nan)
+            self._pusher = self._pusher.trained(crops[pushed], labels[pushed], steps // 2, rng)
         self._grasper = grasper
+        if self._window is not None:
+            self._window.plot(curves)

@@ -14,7 +14,7 @@ from mbrl.core.checkpoint import Checkpoint
 from mbrl.core.errors import InputError, NotReadyError, as_count
 from mbrl.core.progress import progress_bar, report, say
 from mbrl.core.storage import PathLike, Saveable
-from mbrl.learner.curriculum import curricula
+from mbrl.learner.curriculum import curriculum_in
 from mbrl.learner.history import Trial
 from mbrl.learner.incumbent import PolicyKeeper
 from mbrl.learner.interaction import run_episode
@@ -80,7 +80,7 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
         self._check_env(env)
         self._checkpoint.forget_settled()
         last = len(self.history) + trials
-        for curriculum in curricula(env):
+        if curriculum := curriculum_in(env):
             curriculum.follow(self)
 
         def save(*, whole: bool = False) -> None:
@@ -106,9 +106,7 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
                 report(f"Trial {len(self.history) + 1}: on the plant")
                 explorer = self.explorer
                 episode = run_episode(env, explorer, seed=self._seed("reset"), steps=steps)
-                self._add([episode], explorer)
-                for curriculum in curricula(env):
-                    curriculum.record(self.history[-1])
+                self._add([episode], explorer, lesson=curriculum.finish() if curriculum else None)
                 save()
                 finish_trial()
         return self
@@ -136,7 +134,12 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
         return self.history[-1]
 
     def _add(
-        self, episodes: Sequence[Episode], ran: Policy | None, *, screen: bool = False
+        self,
+        episodes: Sequence[Episode],
+        ran: Policy | None,
+        *,
+        screen: bool = False,
+        lesson: dict[str, float] | None = None,
     ) -> None:
         """`ran` is the explorer, if it is known to have made the episodes."""
         if not all(isinstance(episode, Episode) and len(episode) for episode in episodes):
@@ -150,6 +153,10 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
             if screen:
                 self._screen(episode, [*self.episodes, *episodes[:i]])
         makers = [self._maker(*pair, ran) for pair in zip(episodes, records, strict=True)]
+        if lesson:
+            records[0].details |= lesson
+            if lesson["difficulty"] < 1:  # an easier task proves no policy
+                makers = [None]
         if ran is not None and ran.overrides:
             records[0].remark(f"It was braked before a limit in {ran.overrides} steps.")
         self.episodes += [self._keep(episode) for episode in episodes]

@@ -11,11 +11,11 @@ import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import InputError, as_array, check_names
-from mbrl.learner.history import Trial
-from mbrl.learner.teachers import Lesson, Progress, Schedule, Teacher, Uniform
+from mbrl.learner.teachers import Lesson, Person, Progress, Schedule, Teacher, Uniform
+from mbrl.learner.window import window_in
 from mbrl.learner.wrappers import layers
 
-TEACHERS = "progress", "uniform"
+TEACHERS = "progress", "uniform", "person"
 FIELDS = "difficulty", "score", "solved"  # of a lesson, and so of a trial's details
 _testing = ContextVar("testing", default=False)
 
@@ -75,6 +75,7 @@ class Curriculum(gym.Wrapper):
             self._is_plain = name in vars(owner)  # not a property, so setting it costs nothing
         self._level = 1.0
         self._lesson: Lesson | None = None  # the one under way
+        self._last: Lesson | None = None
 
     @property
     def levels(self) -> list[float]:
@@ -93,15 +94,19 @@ class Curriculum(gym.Wrapper):
         else:
             self.lessons = vars(learner).setdefault("lessons", self.lessons)
 
-    def record(self, trial: Trial) -> None:
-        """Put the last lesson into the details of its trial."""
-        self._finish()
-        trial.details |= self.lessons[-1] if self.lessons and not _testing.get() else {}
+    def finish(self) -> Lesson | None:
+        """End the episode, if it hasn't ended, and return its lesson. A test has none."""
+        lesson, self._lesson = self._lesson, None
+        if lesson is not None:
+            self.lessons += [lesson] if "score" in lesson else []  # it took a step
+            self._last = lesson
+            self._set(1.0)
+        return self._last
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        self._finish()
+        self.finish()
         testing = _testing.get() or _in_sb3_evaluation()
         level = 1.0 if testing else self.teacher(self.lessons)
         if not isinstance(level, Real) or not 0 <= float(level) <= 1:
@@ -110,29 +115,21 @@ class Curriculum(gym.Wrapper):
         if self._option is not None:
             options = {**(options or {}), self._option: self._value(self._level)}
         self._set(self._level)
-        observation, info = self.env.reset(seed=seed, options=options)
-        self._lesson = None if testing else {"difficulty": self._level}
-        self._set_if_plain(1.0)
+        self._lesson, self._last = None if testing else {"difficulty": self._level}, None
+        with self._eased():
+            observation, info = self.env.reset(seed=seed, options=options)
         return observation, info | {"difficulty": self._level}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        # Whenever learning stops, the environment inside is left at full difficulty.
-        self._set_if_plain(self._level)
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._set_if_plain(1.0)
+        with self._eased():
+            observation, reward, terminated, truncated, info = self.env.step(action)
         if (lesson := self._lesson) is not None:
             lesson["score"] = lesson.get("score", 0.0) + np.asarray(reward, float).item()
             if info.get("is_success") is not None:
                 lesson["solved"] = float(info["is_success"])
             if terminated or truncated:
-                self._finish()
+                self.finish()
         return observation, reward, terminated, truncated, info | {"difficulty": self._level}
-
-    def _finish(self) -> None:
-        if self._lesson is not None:
-            self.lessons += [self._lesson] if "score" in self._lesson else []  # it took a step
-            self._lesson = None
-            self._set(1.0)
 
     def _value(self, level: float) -> float:
         easiest, hardest = self.span
@@ -143,22 +140,30 @@ class Curriculum(gym.Wrapper):
         if self._setter is not None:
             self._setter(self.env, self._value(level))
 
-    def _set_if_plain(self, level: float) -> None:
+    @contextmanager
+    def _eased(self) -> Iterator[None]:
+        """A plain attribute is low only inside, so it is at full wherever learning stops."""
         if self._is_plain:
-            self._set(level)
+            self._set(self._level)
+        try:
+            yield
+        finally:
+            if self._is_plain:
+                self._set(1.0)
 
 
-def curricula(env: gym.Env) -> list[Curriculum]:
-    """Those among an environment's wrappers: one or none."""
-    return [layer for layer in layers(env) if isinstance(layer, Curriculum)]
+def curriculum_in(env: gym.Env) -> Curriculum | None:
+    return next((layer for layer in layers(env) if isinstance(layer, Curriculum)), None)
 
 
 def _as_teacher(teacher: Any, env: gym.Env, seed: int) -> Teacher:
-    if curricula(env):
+    if curriculum_in(env):
         raise InputError("The environment is in a Curriculum already. Wrap the one inside that.")
     if not isinstance(teacher, str):
         return teacher if callable(teacher) else Schedule(teacher)
     check_names("teacher", [teacher], TEACHERS)
+    if teacher == "person":
+        return Person(window_in(env))
     return Progress() if teacher == "progress" else Uniform(seed)
 
 

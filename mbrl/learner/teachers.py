@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mbrl.core.errors import InputError, as_array
+from mbrl.learner.window import Curves, Window
 
 Lesson = dict[str, float]
 """One episode's `difficulty`, its return as `score`, and `solved` if the environment says."""
@@ -70,3 +71,24 @@ class Uniform:
 
     def __call__(self, lessons: Sequence[Lesson]) -> float:
         return np.random.default_rng([self.seed, len(lessons)]).random()
+
+
+@dataclass(frozen=True)
+class Person:
+    """Whoever moves the window's slider. It starts where the last lesson left it."""
+
+    window: Window
+
+    def __call__(self, lessons: Sequence[Lesson]) -> float:
+        self.window.plot(lesson_curves(lessons))
+        return self.window.level(lessons[-1]["difficulty"] if lessons else 0.0)
+
+
+def lesson_curves(lessons: Sequence[Lesson]) -> Curves:
+    """The level, and how each episode went, from 0 to 1."""
+    levels = {"difficulty": [lesson["difficulty"] for lesson in lessons]}
+    if not lessons or any("solved" in lesson for lesson in lessons):
+        return levels | {"solved": [lesson.get("solved", 0.0) for lesson in lessons]}
+    scores = np.array([lesson["score"] for lesson in lessons])
+    shares = (scores - scores.min()) / (np.ptp(scores) or 1)
+    return levels | {"return, from worst to best": shares.tolist()}

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import mbrl
 from mbrl.learner import Learner
+from mbrl.learner.outcome import Outcome
 from mbrl.learner.teachers import Progress
 from mbrl.policies.function import FunctionPolicy
 
@@ -98,6 +99,23 @@ def test_the_level_follows_the_learner_into_a_new_wrapper(teacher):
     assert resumed.lessons == whole.lessons and len(set(whole.levels)) > 4
     taught(resumed, 2)
     assert resumed.lessons == whole.lessons[:2]  # and a new learner starts at the beginning
+
+
+def test_only_a_trial_at_full_difficulty_proves_a_policy():
+    class Judged(Jumper):
+        def _outcome(self, episode, trial):
+            return Outcome(True, -episode.rewards.mean(), -1.0)
+
+    learner = taught(env := mbrl.Curriculum(Hurdle(), [0, 0, 0, 0.5, 1]), 4, Judged(0))
+    assert learner._incumbent is None and not learner.history[-1].converged
+    assert taught(env, 1, learner)._incumbent.trial == 5
+
+
+def test_a_study_evaluates_at_full_difficulty():
+    curve = mbrl.LearningCurve(lambda env, seed: Jumper(seed), lambda: mbrl.Curriculum(Hurdle()), 2, 1)
+    assert [(row["solved"], row["success"]) for row in curve(0)] == [(1, 0), (1, 0)]
+    taught(env := mbrl.Curriculum(Hurdle()), 2)
+    assert mbrl.evaluate(env, lambda _: [0.22], 2)["success"] == 0 and len(env.lessons) == 2
 
 
 def test_stable_baselines_learns_on_easy_tasks_is_tested_on_full_ones_and_resumes(tmp_path):
