@@ -31,7 +31,9 @@ def earlier_run(context: typer.Context, free: Collection[str]) -> tuple[Any, dic
     options = context.params
     given = json.loads(json.dumps({k: v for k, v in options.items() if k not in PLUMBING}))
     if options["resume"] and (not options["out"] or options["overwrite"] or options["replay"]):
-        raise InputError("--resume needs the run's folder as --out, and no --overwrite or --replay.")
+        raise InputError(
+            "--resume needs the run's folder as --out, and no --overwrite or --replay."
+        )
     if not (source := options["out"] if options["resume"] else options["replay"]):
         return None, given
     folder = Path(source)
@@ -47,7 +49,9 @@ def earlier_run(context: typer.Context, free: Collection[str]) -> tuple[Any, dic
     for name, value in given.items():
         if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
             if name not in free and value != settings[name]:
-                raise InputError(f"The run in {folder} has the {name} {settings[name]}, not {value}.")
+                raise InputError(
+                    f"The run in {folder} has the {name} {settings[name]}, not {value}."
+                )
             settings[name] = value
     return learner, settings
 

@@ -35,7 +35,7 @@ from mbrl.system.episode import Episode
 from mbrl.vision.crops import relief
 
 STEPS = 4  # of the optimiser, for each attempt
-EXPLORING = (128,)  # the rounds of the search in a trial
+CHOICES = 4, 16, 64, 256  # a trial takes the best of this many grasps, so it often explores
 
 
 class GraspLearner(Learner, kind="GraspLearner"):
@@ -137,7 +137,8 @@ class GraspLearner(Learner, kind="GraspLearner"):
         policy = replace(policy, seed=self._seed("grasp"))
         if len(self.history) < self.pretraining:
             return replace(policy, rounds=(1,))
-        return replace(policy, rounds=EXPLORING, adversary=self._next_adversary())
+        choices = int(self._rng("choices").choice(CHOICES))
+        return replace(policy, rounds=(choices,), adversary=self._next_adversary())
 
     def _next_adversary(self) -> Adversary | None:
         adversary, pusher, seed = self.adversary, self._pusher, self._seed("push")

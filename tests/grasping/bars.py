@@ -3,7 +3,7 @@ import numpy as np
 
 
 class Bars(gym.Env):
-    """Grasping with no physics. A grasp along the bar lifts it. Pushed across, only its end holds."""
+    """Grasping with no physics: a bar lifts anywhere, but only its ends hold a push across it."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
     observation_space = gym.spaces.Dict(

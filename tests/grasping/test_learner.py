@@ -14,7 +14,9 @@ from tests.grasping.bars import Bars
 
 
 def learned(adversary, attempts, pretraining=0, **settings):
-    learner = GraspLearner.from_env(Bars(), adversary=adversary, pretraining=pretraining, **settings)
+    learner = GraspLearner.from_env(
+        Bars(), adversary=adversary, pretraining=pretraining, **settings
+    )
     return learner.learn(Bars(), attempts, progress=False)
 
 
@@ -77,7 +79,9 @@ def test_a_mirrored_crop_mirrors_the_pushes():
     directions = [*PUSHES.values()]
     for order, signs in zip(mirrorings(), [(1, 1), (-1, 1), (1, -1), (-1, -1)], strict=True):
         images = [directions.index((x * signs[0], y * signs[1], z)) for x, y, z in directions]
-        torch.testing.assert_close(network.logits(crops[:, order])[:, images], network.logits(crops))
+        torch.testing.assert_close(
+            network.logits(crops[:, order])[:, images], network.logits(crops)
+        )
 
 
 @pytest.mark.parametrize(("fill", "reason"), [(1.0, "nothing to grasp"), (np.nan, "NaN")])

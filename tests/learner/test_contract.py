@@ -11,7 +11,15 @@ import torch
 
 import mbrl
 from benchmarks.servoing.poster import Poster
-from controllers import PILCO, MPCLearner, PolicyAdjustment, Repertoire, VisualServo, load
+from controllers import (
+    PILCO,
+    GraspLearner,
+    MPCLearner,
+    PolicyAdjustment,
+    Repertoire,
+    VisualServo,
+    load,
+)
 from mbrl.learner import Learner
 from tests.support import Sled
 
@@ -53,6 +61,11 @@ METHODS = {
     "MPCLearner": Method(Sled, MPCLearner.from_env, {}),
     "PolicyAdjustment": Method(weak_sled, adjustment, {"source_policy": spring}),
     "VisualServo": Method(lambda: Poster(steps=20), servo, {"features": COARSE}),
+    "GraspLearner": Method(
+        lambda: gym.make("mbrl/Grasping-v0"),
+        functools.partial(GraspLearner.from_env, pretraining=0),
+        {},
+    ),
 }
 pytestmark = pytest.mark.parametrize("name", METHODS)
 

@@ -112,7 +112,9 @@ def test_only_a_trial_at_full_difficulty_proves_a_policy():
 
 
 def test_a_study_evaluates_at_full_difficulty():
-    curve = mbrl.LearningCurve(lambda env, seed: Jumper(seed), lambda: mbrl.Curriculum(Hurdle()), 2, 1)
+    curve = mbrl.LearningCurve(
+        lambda env, seed: Jumper(seed), lambda: mbrl.Curriculum(Hurdle()), 2, 1
+    )
     assert [(row["solved"], row["success"]) for row in curve(0)] == [(1, 0), (1, 0)]
     taught(env := mbrl.Curriculum(Hurdle()), 2)
     assert mbrl.evaluate(env, lambda _: [0.22], 2)["success"] == 0 and len(env.lessons) == 2

@@ -88,7 +88,9 @@ def curriculum(
                 "mpc": controllers.MPCLearner.from_env,
             }
             learner = makers[settings["method"]](plant, seed=settings["seed"])
-        taught = mbrl.Curriculum(mbrl.Window(plant) if chosen == "person" else plant, chosen, **ways)
+        taught = mbrl.Curriculum(
+            mbrl.Window(plant) if chosen == "person" else plant, chosen, **ways
+        )
         taught.follow(learner)
 
         def summary(first: int) -> str:

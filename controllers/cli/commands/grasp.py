@@ -63,7 +63,9 @@ def grasp(
         shown = Window(plant) if learner.adversary == "person" else plant
         folder = run_folder(context, settings, learner)
         status = learn_in_blocks(learner, shown, settings["attempts"], folder, summary)
-        save_table(folder / "history.csv", history_table(learner.history).assign(push=learner.pushes))
+        save_table(
+            folder / "history.csv", history_table(learner.history).assign(push=learner.pushes)
+        )
         plot_attempts(folder / "attempts.png", learner)
         if settings["tests"] and len(learner.history) >= settings["attempts"]:
             with progress_bar(stdout=True):
