@@ -1,4 +1,4 @@
-"""The learner: labels its own grasps by what became of them, and trains its adversary too.
+"""The learner: models what becomes of a grasp. The robot and its adversary both consult that.
 
 Reference: Duan, Wang, Pinto, Kuo and Nikolaidis, "Robot Learning via Human Adversarial Games",
 IROS 2019. The pretraining is that of Pinto and Gupta, ICRA 2016.
@@ -15,14 +15,12 @@ from torch import Tensor
 
 from controllers.grasping.adversaries import (
     ADVERSARIES,
-    MIRRORED,
-    PUSHES,
     Adversary,
-    learned_push,
+    drawn_push,
     persons_push,
     push_name,
 )
-from controllers.grasping.network import GraspNetwork
+from controllers.grasping.network import PUSHES, GraspNetwork
 from controllers.grasping.policy import LIMITS, GraspPolicy, grasp_crops, image_of
 from mbrl.core.devices import check_device, device_or_cpu
 from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive, check_names
@@ -34,7 +32,7 @@ from mbrl.learner.window import Curves, Window, window_in
 from mbrl.system.episode import Episode
 from mbrl.vision.crops import relief
 
-STEPS = 4  # of the optimiser, for each attempt
+STEPS = 8  # of the optimiser, for each attempt
 CHOICES = 4, 16, 64, 256  # a trial takes the best of this many grasps, so it often explores
 
 
@@ -78,8 +76,7 @@ class GraspLearner(Learner, kind="GraspLearner"):
         if opening > 1:
             raise InputError(f"opening is a share of the image's side, so it can't be {opening}.")
         self.device = check_device(device, torch.float32)
-        self._grasper = GraspNetwork.new([[0, 1]] * 4, self._rng("grasper"))  # lifted, lost
-        self._pusher = GraspNetwork.new(MIRRORED, self._rng("pusher"))  # lost to each push
+        self.network = GraspNetwork.untrained(self._rng("network"))
         self._crops: list[Tensor] = []  # they follow from the episodes, so they aren't saved
         self._window: Window | None = None
 
@@ -110,7 +107,7 @@ class GraspLearner(Learner, kind="GraspLearner"):
         settings = {name: getattr(self, name) for name in names}
         if callable(self.adversary):
             settings["adversary"] = given("adversary", self.adversary)
-        state = self._state(settings, "_grasper", "_pusher")
+        state = self._state(settings, "network")
         state["learned"]["episodes"] = [
             [e.observations[self.sees][0], e.actions, e.rewards, e.terminated]
             for e in self.episodes
@@ -125,7 +122,7 @@ class GraspLearner(Learner, kind="GraspLearner"):
         return learner
 
     def _solution(self) -> GraspNetwork:
-        return self._grasper
+        return self.network
 
     def _policy_of(self, solution: GraspNetwork) -> GraspPolicy:
         return GraspPolicy(solution, self.sees, self.opening, self.alpha, device=self.device)
@@ -141,7 +138,7 @@ class GraspLearner(Learner, kind="GraspLearner"):
         return replace(policy, rounds=(choices,), adversary=self._next_adversary())
 
     def _next_adversary(self) -> Adversary | None:
-        adversary, pusher, seed = self.adversary, self._pusher, self._seed("push")
+        adversary, network, seed = self.adversary, self.network, self._seed("push")
         if callable(adversary):
             return adversary
         if isinstance(adversary, list):
@@ -151,8 +148,11 @@ class GraspLearner(Learner, kind="GraspLearner"):
             return None
         if adversary == "person":
             return lambda *_: persons_push(self._window)
-        # An untrained pusher has even odds.
-        return lambda seen, grasp: learned_push(pusher, self._crop(seen[self.sees], grasp), seed)
+        if adversary == "random":
+            return lambda *_: drawn_push(np.ones(len(PUSHES)), seed)
+        return lambda seen, grasp: drawn_push(
+            network.chances(self._crop(seen[self.sees], grasp))[0, 1:], seed
+        )
 
     def _check_env(self, env: gym.Env) -> None:
         self._check_spaces(env)
@@ -195,19 +195,15 @@ class GraspLearner(Learner, kind="GraspLearner"):
         return episode
 
     def _crop(self, image: Any, grasp: Array) -> Tensor:
-        return grasp_crops(relief(image).to(self.device), grasp[None], self.opening)[0]
+        return grasp_crops(relief(image).to(self.device), grasp[None], self.opening)
 
     def _improve(self, rng: np.random.Generator) -> None:
         for episode in self.episodes[len(self._crops) :]:
             self._crops += [self._crop(episode.observations[self.sees][0], episode.actions[0, :3])]
-        crops, curves = torch.stack(self._crops), self.curves()
-        steps = STEPS * max(len(crops) - self._learned_from, 1)
-        outcomes = torch.tensor([*curves.values()], dtype=torch.float32).T
-        grasper = self._grasper.trained(crops, outcomes, steps, rng)
-        if self.adversary == "learned" and (pushed := outcomes[:, 1].isfinite()).any():
-            tried = torch.tensor(np.array(self.pushes)[:, None] == np.array([*PUSHES]))
-            labels = outcomes[:, 1:].where(tried, torch.nan)
-            self._pusher = self._pusher.trained(crops[pushed], labels[pushed], steps // 2, rng)
-        self._grasper = grasper
+        curves, tried = self.curves(), np.array(self.pushes)[:, None] == np.array([*PUSHES])
+        lifted, lost = np.array([*curves.values()])[..., None]
+        labels = np.hstack([lifted, np.where(tried, lost, np.nan)])
+        steps = STEPS * max(len(labels) - self._learned_from, 1)
+        self.network = self.network.trained(torch.cat(self._crops), labels, steps, rng)
         if self._window is not None:
             self._window.plot(curves)

@@ -1,80 +1,90 @@
-"""A network from the crop about a grasp to the chances of what follows."""
+"""The model of an attempt: from the crop about a grasp, to the chances of what follows."""
 
 import itertools
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.vision.crops import SIZE, mirrorings
 
-HIDDEN = 64, 32
+PUSHES = {
+    "left": (-1, 0, 0),
+    "right": (1, 0, 0),
+    "away": (0, -1, 0),
+    "towards": (0, 1, 0),
+    "up": (0, 0, -1),
+    "down": (0, 0, 1),
+}
+"""Directions in the hand's frame: along the fingers' pads, across them, and out of the hand."""
+
+LAYERS = [*itertools.pairwise([SIZE, 64, 32, 1 + len(PUSHES)])]  # each one's inputs and outputs
 BATCH, RATE, DECAY = 32, 1e-3, 1.0  # of AdamW
+AVERAGING = 0.02  # each step's share in the averaged weights
 NOISE = 0.15  # added to crops in training, in which an object is about 1
 _MIRRORINGS = mirrorings()
+_MIRRORED = torch.tensor(  # what each output becomes under each of those
+    [[0, 1, 2, 3, 4, 5, 6], [0, 2, 1, 3, 4, 5, 6], [0, 1, 2, 4, 3, 5, 6], [0, 2, 1, 4, 3, 5, 6]]
+)
 
 
 @dataclass(frozen=True, eq=False)
 class GraspNetwork(Saveable, kind="GraspNetwork"):
     """A perceptron, averaged over the four symmetries of a parallel gripper. It never changes.
 
+    Its seven outputs are the chances of a lift, and then of a loss to each of `PUSHES`.
+
     Attributes:
-        weights: of all layers, in one vector.
-        orders: (4, outputs), which output each becomes under each of `mirrorings`.
+        weights: of all layers, in one vector: the Polyak average of the optimiser's `latest`.
         moments: the optimiser's state.
     """
 
     weights: Tensor
-    orders: Tensor
+    latest: Tensor
     moments: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def new(cls, orders: Any, rng: np.random.Generator) -> Self:
+    def untrained(cls, rng: np.random.Generator) -> Self:
         """The last layer is zero, so an output that is never trained prefers no grasp."""
-        layers = [rng.normal(0, n**-0.5, (n + 1) * m) for n, m in _shapes(len(orders[0]))]
+        layers = [rng.normal(0, n**-0.5, (n + 1) * m) for n, m in LAYERS]
         layers[-1] *= 0
-        return cls(torch.tensor(np.concatenate(layers), dtype=torch.float32), torch.tensor(orders))
+        weights = torch.tensor(np.concatenate(layers), dtype=torch.float32)
+        return cls(weights, weights)
 
-    def logits(self, crops: Tensor) -> Tensor:
-        """(n, outputs) for crops (n, SIZE), on their device."""
-        return self._forward(self.weights.to(crops.device), crops)
+    def chances(self, crops: Tensor) -> Array:
+        """(n, 7) for crops (n, SIZE), computed on their device."""
+        return _logits(self.weights.to(crops.device), crops).cpu().double().sigmoid().numpy()
 
-    def trained(self, crops: Tensor, labels: Tensor, steps: int, rng: np.random.Generator) -> Self:
-        """After `steps` more of logistic regression on `labels` (n, outputs): 0, 1 or NaN."""
-        labels = labels.to(crops.device)
-        weights = self.weights.to(crops.device, copy=True)
+    def trained(self, crops: Tensor, labels: Array, steps: int, rng: np.random.Generator) -> Self:
+        """After `steps` more of logistic regression on `labels` (n, 7): 0, 1, or NaN if unknown."""
+        device, targets = crops.device, torch.tensor(labels).to(crops)
+        average, weights = (each.to(device, copy=True) for each in (self.weights, self.latest))
         optimiser = torch.optim.AdamW([weights], RATE, weight_decay=DECAY, fused=True)
-        optimiser.state[weights] = {
-            name: moment.to(crops.device, copy=True) for name, moment in self.moments.items()
-        }
+        optimiser.state[weights] = {k: v.to(device, copy=True) for k, v in self.moments.items()}
         with torch.enable_grad():
             weights.requires_grad_()
             for _ in range(steps):
                 rows = rng.integers(len(crops), size=BATCH)
-                rows[0] = len(crops) - 1  # a mistake isn't left to be made again
-                noise = torch.from_numpy(rng.standard_normal((BATCH, SIZE), np.float32))
-                logits = self._forward(weights, crops[rows] + NOISE * noise.to(crops.device))
-                batch = labels[rows]
+                noise = torch.from_numpy(rng.standard_normal((BATCH, SIZE), np.float32)).to(device)
+                logits, batch = _logits(weights, crops[rows] + NOISE * noise), targets[rows]
                 loss = functional.binary_cross_entropy_with_logits(
                     logits, batch.nan_to_num(), batch.isfinite().float()
                 )
                 (weights.grad,) = torch.autograd.grad(loss, weights)
                 optimiser.step()
+                average.lerp_(weights.detach(), AVERAGING)
         moments = {name: moment.cpu() for name, moment in optimiser.state[weights].items()}
-        return replace(self, weights=weights.detach().cpu(), moments=moments)
-
-    def _forward(self, weights: Tensor, crops: Tensor) -> Tensor:
-        shapes = _shapes(self.orders.shape[1])
-        x = crops[:, _MIRRORINGS]
-        for i, layer in enumerate(weights.split([(n + 1) * m for n, m in shapes])):
-            matrix = layer.view(-1, shapes[i][1])
-            x = (x.relu() if i else x) @ matrix[1:] + matrix[0]
-        return x[:, torch.arange(4)[:, None], self.orders].mean(1)
+        return type(self)(average.cpu(), weights.detach().cpu(), moments)
 
 
-def _shapes(outputs: int) -> list[tuple[int, int]]:
-    return list(itertools.pairwise([SIZE, *HIDDEN, outputs]))
+def _logits(weights: Tensor, crops: Tensor) -> Tensor:
+    x = crops[:, _MIRRORINGS]
+    for i, layer in enumerate(weights.split([(n + 1) * m for n, m in LAYERS])):
+        matrix = layer.view(-1, LAYERS[i][1])  # its first row is the bias
+        x = (x.relu() if i else x) @ matrix[1:] + matrix[0]
+    return x[:, torch.arange(4)[:, None], _MIRRORED].mean(1)

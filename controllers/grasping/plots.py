@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from controllers.grasping.adversaries import PUSHES
 from controllers.grasping.learner import GraspLearner
+from controllers.grasping.network import PUSHES
 from mbrl.core.storage import PathLike
 from mbrl.learner.window import draw_curves
 from mbrl.pictures import GREY, ORANGE, figure

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from controllers.grasping.adversaries import PUSHES, Adversary
-from controllers.grasping.network import GraspNetwork
+from controllers.grasping.adversaries import Adversary
+from controllers.grasping.network import PUSHES, GraspNetwork
 from mbrl.core.devices import device_or_cpu
 from mbrl.core.errors import Array, InputError, check_names
 from mbrl.policies.base import UNREADABLE, NoDecision, Policy, Status
@@ -28,8 +28,9 @@ NOTHING = Status(False, "the image shows nothing to grasp", halt=True)
 class GraspPolicy(Policy, kind="GraspPolicy"):
     """Gives (right, down, angle, 0, 0, 0): the grasp with the highest expected reward.
 
-    That is P(lift) (1 − α P(lost | lift)). It is sought by the cross-entropy method, from grasps on
-    the object's pixels. Once the object is held the grasp stays, and an `adversary` may push.
+    That is P(lift) (1 − α P(lost)), under a push in any of the six directions. It is sought by the
+    cross-entropy method, from grasps on the object's pixels. Once the object is held the grasp
+    stays, and an `adversary` may push.
 
     Attributes:
         rounds: how many grasps each round of the search scores. Few make it explore.
@@ -82,9 +83,8 @@ class GraspPolicy(Policy, kind="GraspPolicy"):
         return np.array([*place, (angle + np.pi / 2) % np.pi - np.pi / 2])
 
     def _rewards(self, image: Tensor, grasps: Array) -> Array:
-        logits = self.network.logits(grasp_crops(image, grasps, self.opening))
-        lift, loss = logits.cpu().double().sigmoid().numpy().T
-        return lift * (1 - self.alpha * loss)
+        chances = self.network.chances(grasp_crops(image, grasps, self.opening))
+        return chances[:, 0] * (1 - self.alpha * chances[:, 1:].mean(1))
 
 
 def image_of(observation: Any, sees: str) -> Any:

@@ -7,9 +7,7 @@ import torch
 import mbrl
 from controllers import GraspLearner, load
 from controllers.grasping import PUSHES, evaluate_grasps
-from controllers.grasping.adversaries import MIRRORED
-from controllers.grasping.network import GraspNetwork
-from mbrl.vision.crops import SIZE, mirrorings
+from mbrl.vision.crops import mirrorings
 from tests.grasping.bars import Bars
 
 
@@ -40,7 +38,7 @@ def test_the_adversary_waits_out_the_pretraining_and_then_finds_the_pushes_that_
 
 
 def test_the_reward_is_the_lift_less_alpha_times_the_adversarys_success():
-    table = mbrl.history_table(learned(lambda *_: "away", 12, alpha=0.25).history)
+    table = mbrl.history_table(learned(lambda *_: "away", 12, 3, alpha=0.25).history)
     assert set(table["cost"]) == {0, -0.75, -1}
     assert (table["cost"] == 0.25 * table["lost"] - table["lifted"]).all()
     assert (table["worked"] == (table["cost"] == -1)).all()
@@ -73,15 +71,11 @@ def test_attempts_from_elsewhere_teach_as_much():
 
 
 def test_a_mirrored_crop_mirrors_the_pushes():
-    rng = np.random.default_rng(0)
-    crops, labels = torch.tensor(rng.random((8, SIZE), np.float32)), rng.integers(2, size=(8, 6))
-    network = GraspNetwork.new(MIRRORED, rng).trained(crops, torch.tensor(labels).float(), 20, rng)
-    directions = [*PUSHES.values()]
+    crops, network = torch.cat(trained()._crops), trained().network
+    plain, outputs = network.chances(crops), [(0, 0, 0), *PUSHES.values()]
     for order, signs in zip(mirrorings(), [(1, 1), (-1, 1), (1, -1), (-1, -1)], strict=True):
-        images = [directions.index((x * signs[0], y * signs[1], z)) for x, y, z in directions]
-        torch.testing.assert_close(
-            network.logits(crops[:, order])[:, images], network.logits(crops)
-        )
+        images = [outputs.index((x * signs[0], y * signs[1], z)) for x, y, z in outputs]
+        np.testing.assert_allclose(network.chances(crops[:, order])[:, images], plain, atol=1e-5)
 
 
 @pytest.mark.parametrize(("fill", "reason"), [(1.0, "nothing to grasp"), (np.nan, "NaN")])
