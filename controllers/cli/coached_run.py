@@ -83,7 +83,8 @@ def learn_in_blocks(
     from mbrl.learner.wrappers import layers
 
     file, told = folder / LEARNER, len(learner.history)
-    checkpoint = file if any(isinstance(layer, Window) for layer in layers(env)) else None
+    windows = [layer for layer in layers(env) if isinstance(layer, Window)]
+    checkpoint = file if windows else None
     try:
         with progress_bar(stdout=True):
             while (done := len(learner.history)) < trials:
@@ -100,4 +101,7 @@ def learn_in_blocks(
         print(f"Stopped after {len(learner.history)} trials.", end=" ")
         print(f"Carry on with the same command, and: --resume --out {folder}")
         return 130 if isinstance(stop, KeyboardInterrupt) else 0
+    finally:
+        for window in windows:
+            window.dismiss()
     return 0

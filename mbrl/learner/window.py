@@ -25,6 +25,7 @@ class Window(gym.Wrapper):
     """Shows the scene and the learning curve, and takes a person's keys or slider.
 
     Use it in a `with` block, which ends quietly at the next `reset` after the window is closed.
+    Esc closes it too.
 
     Args:
         env: made with `render_mode="rgb_array"`.
@@ -38,10 +39,10 @@ class Window(gym.Wrapper):
             raise InputError('A window needs an environment made with render_mode="rgb_array".')
         self.figure = _open_figure()
         with _style():
-            left, right = self.figure.subfigures(1, 2, width_ratios=[1, 1.25])
-            self._scene, self._curves = left.subplots(), right.subplots()
-            self._scene.set_axis_off()
-            self._prompt = self.figure.supxlabel(" \n ", fontsize=10)
+            self._scene = self.figure.add_axes((0.02, 0.2, 0.4, 0.76), xticks=[], yticks=[])
+            self._scene.spines[:].set_visible(True)
+            self._curves = self.figure.add_axes((0.52, 0.3, 0.46, 0.6))
+            self._prompt = self.figure.text(0.5, 0.15, "", ha="center", va="top", linespacing=1.7)
         self.is_open = True
         self._picture: Any = None
         self._slider: Any = None
@@ -50,8 +51,9 @@ class Window(gym.Wrapper):
         self._drawn = self._due = 0.0  # [s] on the monotonic clock
         self._chosen = False
         canvas = self.figure.canvas
-        canvas.mpl_connect("key_press_event", lambda event: self._keys.append(event.key))
+        canvas.mpl_connect("key_press_event", self._press)
         canvas.mpl_connect("close_event", lambda _: setattr(self, "is_open", False))
+        self._name("mbrl")
         self.figure.show()
 
     def plot(self, curves: Curves) -> None:
@@ -61,16 +63,18 @@ class Window(gym.Wrapper):
     def choose(self, question: str, keys: Mapping[str, str]) -> str | None:
         """Wait for one of `keys`, and return what it stands for. None if the window is closed."""
         legend = "     ".join(f"{_LABELS.get(key, key.upper())} {use}" for key, use in keys.items())
-        self._prompt.set_text(f"{question}\n{legend}")
+        self._prompt.set_text(f"{question} Esc stops.\n{legend}")
         self._wait(0)
         self._keys.clear()  # those that were pressed before the question don't answer it
+        self._name("mbrl: your turn")
         self._draw()
         while self.is_open and not (pressed := [key for key in self._keys if key in keys]):
             self._wait(FRAME)
         if not self.is_open:
             return None
         self._chosen = True
-        self._prompt.set_text(f"You chose: {keys[pressed[0]]}\n ")
+        self._name("mbrl")
+        self._prompt.set_text(f"You chose: {keys[pressed[0]]}")
         return keys[pressed[0]]
 
     def level(self, start: float) -> float:
@@ -78,10 +82,9 @@ class Window(gym.Wrapper):
         if self._slider is None:
             from matplotlib.widgets import Slider
 
-            self.figure.get_layout_engine().set(rect=(0, 0.1, 1, 0.9))
-            axes = self.figure.add_axes((0.15, 0.03, 0.72, 0.06))
+            axes = self.figure.add_axes((0.15, 0.02, 0.72, 0.08))
             self._slider = Slider(axes, "Difficulty", 0, 1, valinit=start, initcolor="none")
-            self._prompt.set_text("The slider sets the next episode. Close the window to stop.")
+            self._prompt.set_text("The slider sets the next episode. Esc stops.")
         return float(self._slider.val)
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
@@ -104,15 +107,28 @@ class Window(gym.Wrapper):
             self._wait(self._due - time.monotonic())
         return outcome
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
+        """Close the window, and leave the environment open."""
         from matplotlib import pyplot
 
+        self.is_open = False
         pyplot.close(self.figure)
+
+    def close(self) -> None:
+        self.dismiss()
         super().close()
 
     def __exit__(self, kind: Any, *_: Any) -> bool:  # type: ignore[override]
         self.close()
         return kind is WindowClosed
+
+    def _press(self, event: Any) -> None:
+        self._keys.append(event.key)
+        self.is_open &= event.key != "escape"
+
+    def _name(self, title: str) -> None:
+        if self.is_open:
+            self.figure.canvas.manager.set_window_title(title)
 
     def _draw(self) -> None:
         if not self.is_open:
@@ -153,6 +169,7 @@ def draw_curves(axes: Any, curves: Curves) -> None:
         mean = pd.Series(values, dtype=float).rolling(SMOOTHING, min_periods=1).mean()
         axes.plot(np.arange(1, len(mean) + 1), mean, label=name)
     axes.set(xlabel="Episode", ylabel=f"Mean of the last {SMOOTHING}")
+    axes.locator_params("x", integer=True)
     axes.update_datalim([(1, 0), (SMOOTHING, 1)])
     axes.legend(ncols=len(curves), loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
 
@@ -176,13 +193,12 @@ def _open_figure() -> Any:
     )
     try:
         with _style():
-            figure = pyplot.figure(figsize=(8, 4.2), dpi=100, layout="constrained")
+            figure = pyplot.figure(figsize=(8, 4.2), dpi=100)
     except ImportError as error:
         raise problem from error
     canvas: Any = figure.canvas
     if canvas.required_interactive_framework is None:
         pyplot.close(figure)
         raise problem
-    canvas.manager.set_window_title("mbrl")
     canvas.mpl_disconnect(canvas.manager.key_press_handler_id)  # matplotlib's own shortcuts
     return figure

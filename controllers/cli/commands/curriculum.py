@@ -35,7 +35,7 @@ def curriculum(
             "person has a slider, in a window."
         ),
     ] = Teacher.progress,
-    method: Annotated[Method, typer.Option(help="q is Q-learning, on a table.")] = Method.q,
+    method: Annotated[Method, typer.Option(help="q is model-free Q-learning.")] = Method.q,
     trials: Annotated[int, typer.Option(min=1, help="Episodes on the plant, in all.")] = 100,
     attribute: Annotated[
         str | None,
@@ -83,7 +83,7 @@ def curriculum(
         hardest = mbrl.Curriculum(plant, **ways)
         if not resume:
             makers: dict[str, Any] = {
-                "q": lambda env, seed: controllers.QLearner.from_env(env, q="table", seed=seed),
+                "q": lambda env, seed: controllers.QLearner.from_env(env, imagine=False, seed=seed),
                 "pilco": controllers.PILCO.from_env,
                 "mpc": controllers.MPCLearner.from_env,
             }

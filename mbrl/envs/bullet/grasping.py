@@ -120,8 +120,9 @@ class Grasping(gym.Env):
         camera = Camera.looking_at(middle, middle + axes @ [0.1, 0.4, -0.16])
         objects = self.table.meshes
         self.table.meshes = objects | self._arm
-        image = self.table.view(camera, 320, 320).image
+        image, _, bodies = self.table.view(camera, 320, 320)
         self.table.meshes = objects
+        image[bodies < 0] = 255
         return image
 
     def close(self) -> None:
