@@ -147,7 +147,7 @@ class PandaPickAndPlace(PandaTask):
     """Bring the block's centre to a green marker, 10 to 20 cm high over the same 30 × 30 cm.
 
     With near(d) = 1 − tanh(d / 0.2 m), the reward is near(fingertips to block), and while both
-    fingers touch the block 1 + near(block to goal) more.
+    fingers squeeze the block 1 + near(block to goal) more.
     """
 
     scene = (
@@ -164,11 +164,17 @@ class PandaPickAndPlace(PandaTask):
         self.table.meshes[self.table.body, -1] = [Mesh.of([marker], [0.1, 0.8, 0.2])]
 
     def _judge(self, hand: Array, block: Array) -> tuple[list[float], float, float]:
-        contacts = self.table.world.getContactPoints(self.panda.body, self.block)
-        held = {*FINGERS} <= {point[3] for point in contacts if point[9] > 0}
+        held = self._held(hand[3])
         gaps = np.array([block - hand[:3], self.goal - block])
         distances = np.linalg.norm(gaps, axis=1)
         near = 1 - np.tanh(distances / 0.2)
         turn = 4 * (np.arctan2(self._block_axes[1, 0], self._block_axes[0, 0]) - hand[3])
         scene = [*gaps.ravel(), np.sin(turn), np.cos(turn), held]
         return scene, float(distances[1]), float(near[0] + held * (1 + near[1]))
+
+    def _held(self, yaw: float) -> bool:
+        """Whether the fingers press from opposite sides. To lean on the block is not to hold it."""
+        across = downwards(yaw)[:, 1]
+        contacts = self.table.world.getContactPoints(self.panda.body, self.block)
+        normals = [point[7] for point in contacts if point[3] in FINGERS and point[9] > 0]
+        return {-1, 1} <= {round(np.dot(normal, across)) for normal in normals}

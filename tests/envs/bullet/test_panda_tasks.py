@@ -38,6 +38,13 @@ def test_a_script_succeeds_where_waiting_fails_and_a_seed_repeats(name, script):
         assert env.unwrapped.render().std() > 0
 
 
+def test_leaning_on_the_block_is_not_holding_it():
+    with gym.make("mbrl/PandaPickAndPlace-v0", steps=20) as env:
+        episode = mbrl.run_episode(env, lambda state: [*state[5:8] / 0.15, 0, -1], seed=0)
+        assert len({point[3] for point in env.unwrapped.table.world.getContactPoints(1, 2)}) == 2
+    assert episode.rewards.max() < 1
+
+
 def test_the_image_alone_says_where_the_block_is():
     with gym.make("mbrl/PandaReach-v0", observation="rgbd", size=64) as env:
         for seed in range(5):
