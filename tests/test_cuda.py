@@ -47,3 +47,12 @@ def test_pilco_with_an_adversary(tmp_path):
     learner = PILCO.from_env(env, device="cuda", iterations=2, horizon=8, adversary=0.3)
     learner.learn(env, checkpoint=tmp_path / "learner.mbrl", progress=False)
     assert load(tmp_path / "learner.mbrl").policy([0.1, 0]) == learner.policy([0.1, 0])
+
+
+def test_a_baseline_on_images():
+    pytest.importorskip("stable_baselines3")
+    from tests.studies.test_baselines import Lamp
+
+    ppo = mbrl.Baseline("PPO", Lamp, steps=600)
+    model = ppo.train(learning_rate=3e-3, n_steps=16, batch_size=16, copies=4, device="cuda")
+    assert model.device.type == "cuda" and mbrl.evaluate(Lamp(), model)["success"] == 1
