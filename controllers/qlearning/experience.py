@@ -63,7 +63,7 @@ def real_batch(
             for e, c in zip(episodes, costs, strict=True)
         ]
     )
-    return Batch(steps, np.repeat(relevance, [*map(len, episodes)]), len(steps), discount)
+    return Batch(steps, np.repeat(relevance, [*map(len, episodes)]), discount)
 
 
 def tells_states_apart(steps: Steps) -> bool:
@@ -73,3 +73,10 @@ def tells_states_apart(steps: Steps) -> bool:
     by_action = np.zeros(steps.actions.max() + 1)
     by_action[steps.actions] = steps.costs
     return not np.allclose(by_action[steps.actions], steps.costs, rtol=1e-5, atol=0)
+
+
+def is_finite_problem(steps: Steps) -> bool:
+    """Whether the same few states come up again and again, as on a board. It needs no model."""
+    some = steps.states[-2000:]
+    moved = some[(some != steps.following[-2000:]).any(1)]
+    return 3 * len(np.unique(moved, axis=0)) <= len(moved)

@@ -1,17 +1,25 @@
 """Fitted Q-iteration as a learner: run, add, imagine, back up."""
 
+import copy
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import gymnasium as gym
 import numpy as np
 
 from controllers.qlearning.choices import CUTS, Choices, categories
-from controllers.qlearning.experience import lost, real_batch, recall, tells_states_apart
-from controllers.qlearning.imagination import GOOD, USABLE, Imagination, World
+from controllers.qlearning.experience import (
+    is_finite_problem,
+    lost,
+    real_batch,
+    recall,
+    tells_states_apart,
+)
+from controllers.qlearning.imagination import Imagination
 from controllers.qlearning.policy import QExplorer, QPolicy
 from controllers.qlearning.settings import Settings
+from controllers.qlearning.world import USABLE, World
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import given
 from mbrl.learner.endings import failures
@@ -31,14 +39,12 @@ from mbrl.values.network import QNetwork
 from mbrl.values.q import Batch, QFunction
 from mbrl.values.table import QTable
 
-ITERATIONS = 20, 50  # in an improvement: the fewest, and the most for a trial
-STEPS_EACH = 5  # new steps for each iteration
-IMAGINED = 12_000  # steps in an improvement
-FIRST_MODEL, GROWTH = 60, 1.6  # [steps]; the factor on their number after which it is refitted
+ITERATIONS, STEPS_EACH = (20, 50), 5  # the fewest and the most after a trial; new steps for each
+FIRST_MODEL = 60  # [steps]
 PATIENCE = 2  # trials without a gain, after which Q is refined
-SCOUT = 2  # refinements of the exploring table: in finer cells, every step would be a new one
-RECENT = 8  # trials that a new one is compared with
-OPTIMISM = 3.0  # of the largest cost
+RECENT = 8  # trials of a policy as it is, with which a new one is compared
+OPTIMISM = 3.0  # of the largest cost of a step
+SCOUT = 2  # refinements of the optimistic table: in finer cells, every step would be a new one
 
 
 class QLearner(StateLearner, kind="QLearner"):
@@ -65,7 +71,7 @@ class QLearner(StateLearner, kind="QLearner"):
         self._scout: QPolicy | None = None
         self._world: World | None = None
         self._refinements: list[int] = []  # the trials after which they came
-        self._guided = self._scouts = False
+        self._next: Literal["scout", "noise", "test"] = "noise"
 
     @classmethod
     def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
@@ -79,7 +85,7 @@ class QLearner(StateLearner, kind="QLearner"):
     @property
     def model(self) -> Dynamics | None:
         """The one that imagines steps, as last fitted."""
-        return self._world and self._world.model
+        return self._world.model if self._world else None
 
     def _solution(self) -> QPolicy | None:
         return self._policy
@@ -87,18 +93,19 @@ class QLearner(StateLearner, kind="QLearner"):
     def _policy_of(self, solution: QPolicy | None) -> Policy:
         if solution is None:
             return QPolicy(Memory(self.spec), None, 0)
-        return QPolicy(**solution.state())
-
-    def _explores(self, trial: int) -> bool:
-        return not self._guided or trial % 2 == 1
+        return QPolicy(solution.memory, copy.deepcopy(solution.q), solution.fineness)
 
     def _explore(self, policy: Policy) -> Policy:
-        if self._explores(len(self.history) + 1):
-            guide = self._scout if self._scouts else policy
+        if self._next != "test":
+            guide = self._scout if self._next == "scout" else policy
             assert isinstance(guide, QPolicy)
             chance = 1.0 if guide.q is None else self.settings.exploration
             policy = QExplorer(**guide.state(), chance=chance, seed=self._seed("explore"))
         return self._guarded(policy) if self.spec.state_limits else policy
+
+    def _assess(self, episode: Episode, trial: Trial) -> None:
+        super()._assess(episode, trial)
+        trial.details["exploring"] = self._next != "test"
 
     def _step_costs(self, episode: Episode, trial: int) -> Array:
         if self.cost is not None:
@@ -108,50 +115,74 @@ class QLearner(StateLearner, kind="QLearner"):
         return -episode.rewards
 
     def _improve(self, rng: np.random.Generator) -> None:
-        own, trial, policy, scout = self.settings, self.history[-1], self._policy, self._scout
-        chosen = recall([t.steps for t in self.history], [t.cost or 0 for t in self.history], rng)
-        episodes = as_episodes([self.episodes[i] for i in chosen], self.spec)
+        trial, policy, scout = self.history[-1], self._policy, self._scout
         refinements = self._refinements + [trial.trial] * self._has_levelled_off()
-        choices = Choices(self.spec.actuators, fineness := len(refinements) // 3)
-        costs = self._learned_costs(episodes)
-        real = real_batch(self.spec, choices, episodes, costs, [*chosen.values()], own.discount)
-        world, trusted = self._refitted(episodes, rng)
-        observations = np.vstack([e.observations[:-1] for e in episodes])
-        imagination = Imagination(world, choices, real, observations, rng) if trusted else None
-        fails = any(lost(episodes, costs))
-        fresh = sum(t.steps for t in self.history[self._learned_from :])
-        most = ITERATIONS[1] * min(max(len(self.history) - self._learned_from, 1), 10)
-        iterations = math.ceil(own.effort * min(max(fresh / STEPS_EACH, ITERATIONS[0]), most))
-
-        def fitted(former: QPolicy | None, kind: str, optimism: float = 0.0) -> QPolicy:
-            q = former.q if former else self._untrained(kind, len(choices), real, rng)
-            parents = (former.choices if former else choices).numbers(choices.actions)
-            q = q.refined(min(len(refinements), SCOUT) if optimism else len(refinements), parents)
-            q = replace(q, optimism=optimism) if optimism else q
-            batch = (
-                imagination.batch(q, IMAGINED, rng, wary=fails and not optimism)
-                if imagination
-                else real
-            )
-            memory = Memory(self.spec, derived=episodes[0].derived)
-            return QPolicy(memory, q.fitted(batch, iterations, rng), fineness)
-
-        guided = tells_states_apart(real.steps)
-        if guided or np.ptp(real.steps.costs):
-            policy = fitted(policy, own.q)
-        scouts = not guided or (trial.trial % 2 == 0 and (own.q == "table" or not self._incumbent))
-        if scouts:
-            scout = fitted(scout, "table", OPTIMISM * (abs(real.steps.costs).max() or 1.0))
-        self._policy, self._scout, self._world, self._refinements = (
-            policy,
-            scout,
-            world,
-            refinements,
-        )
-        self._guided, self._scouts = guided, scouts
+        batch, world, blank = self._lesson(len(refinements) // 3, rng)
+        guided = tells_states_apart(batch.steps)
+        if guided or np.ptp(batch.steps.costs):
+            policy = self._fitted(policy, blank, batch, len(refinements), rng)
+        following = self._turn(trial.trial + 1, bool(batch.imagine)) if guided else "scout"
+        if following == "scout":
+            even = replace(batch, relevance=np.ones(len(batch.steps)), cautious=False)
+            optimism = OPTIMISM * (abs(batch.steps.costs).max() or 1.0)
+            scout = self._fitted(scout, blank, even, min(len(refinements), SCOUT), rng, optimism)
+        self._policy, self._scout, self._next = policy, scout, following
+        self._world, self._refinements = world, refinements
+        trial.details["imagining"] = bool(batch.imagine)
         if policy and isinstance(policy.q, QTable):
             trial.details |= {"entries": policy.q.entries, "side": policy.q.grids.sides[-1]}
-        trial.details["imagined"] = trusted
+        if not guided:
+            trial.remark("No reward has told states apart yet, so the next trial seeks new ones.")
+
+    def _turn(self, trial: int, imagines: bool) -> Literal["scout", "noise", "test"]:
+        """A good model tries other actions in the plant's place, so then few trials explore."""
+        period = 4 if imagines else 2
+        if self.spec.discrete_states:  # nothing generalises, so each action must be tried
+            return "scout" if trial % 4 else "test"
+        if trial % period != 1:
+            return "test"
+        return "scout" if trial // period % 2 else "noise"
+
+    def _lesson(
+        self, fineness: int, rng: np.random.Generator
+    ) -> tuple[Batch, World | None, QPolicy]:
+        """What to learn from, the model, and a policy that has its layout but no Q-function."""
+        chosen = recall([t.steps for t in self.history], [t.cost or 0 for t in self.history], rng)
+        episodes = as_episodes([self.episodes[i] for i in chosen], self.spec)
+        blank = QPolicy(Memory(self.spec, derived=episodes[0].derived), None, fineness)
+        own, choices, costs = self.settings, blank.choices, self._learned_costs(episodes)
+        batch = real_batch(self.spec, choices, episodes, costs, [*chosen.values()], own.discount)
+        if self.spec.discrete_states or is_finite_problem(batch.steps):
+            return batch, None, blank
+        batch = replace(batch, cautious=own.q != "table" or any(lost(episodes, costs)))
+        world, steps = self._world, sum(trial.steps for trial in self.history)
+        if own.imagine and steps >= FIRST_MODEL and (not world or world.is_due(episodes, steps)):
+            world = World.fit(self.spec, episodes, own.discover, steps, rng)
+        if world and world.error(episodes) < USABLE:
+            observations = np.vstack([e.observations[:-1] for e in episodes])
+            batch = replace(batch, imagine=Imagination(world, choices, batch, observations, rng))
+        return batch, world, blank
+
+    def _fitted(
+        self,
+        former: QPolicy | None,
+        blank: QPolicy,
+        batch: Batch,
+        refinements: int,
+        rng: np.random.Generator,
+        optimism: float = 0.0,
+    ) -> QPolicy:
+        """A policy whose Q-function goes on from the `former` one's. With `optimism`, a table."""
+        former, kind = former or blank, "table" if optimism else self.settings.q
+        q = former.q or self._untrained(kind, len(blank.choices), batch, rng)
+        q = q.refined(refinements, former.choices.numbers(blank.choices.actions))
+        if isinstance(q, QTable):
+            q = replace(q, optimism=optimism)
+        fresh = self.history[self._learned_from :]
+        most = ITERATIONS[1] * min(max(len(fresh), 1), 10)
+        iterations = min(max(sum(t.steps for t in fresh) / STEPS_EACH, ITERATIONS[0]), most)
+        q = q.fitted(batch, math.ceil(self.settings.effort * iterations), rng)
+        return QPolicy(blank.memory, q, blank.fineness)
 
     def _untrained(
         self, kind: str, actions: int, real: Batch, rng: np.random.Generator
@@ -171,19 +202,6 @@ class QLearner(StateLearner, kind="QLearner"):
                 own[-1] += worst / (1 - self.settings.discount)
         return costs
 
-    def _refitted(
-        self, episodes: list[Episode], rng: np.random.Generator
-    ) -> tuple[World | None, bool]:
-        """The model, refitted ever more seldom, and whether it has earned a say."""
-        world, steps = self._world, sum(trial.steps for trial in self.history)
-        if not self.settings.imagine or self.spec.discrete_states or steps < FIRST_MODEL:
-            return None, False
-        error = world.error(episodes) if world else np.inf
-        if error > GOOD / 4 and (world is None or steps >= GROWTH * world.steps):
-            world = World.fit(self.spec, episodes, self.settings.discover, steps, rng)
-            error = world.error(episodes)
-        return world, error < USABLE
-
     def _has_levelled_off(self) -> bool:
         """Whether the last few trials have done no better than the others since a refinement."""
         costs = [t.cost or 0 for t in self.history[max(self._refinements, default=0) :]]
@@ -194,17 +212,21 @@ class QLearner(StateLearner, kind="QLearner"):
         costs = [self._step_costs(e, 0) for e in episodes]
         failed, own = lost(episodes, costs), episodes[-1]
         broken = bool(self.spec.state_limits) and any(map(self.spec.broken_limit, own.observations))
-        if own.terminated or any(e.terminated and not f for e, f in zip(episodes, failed)):
+        if own.terminated or any(
+            e.terminated and not f for e, f in zip(episodes, failed, strict=True)
+        ):
             worked = own.terminated and not failed[-1]
         else:
             worked = Outcome.judge(episodes, costs, *self._cost_range(episodes)).worked
+            every = np.concatenate(costs)  # to pay the usual fine at each step is no success
+            worked &= not np.median(every) == every.min() > 0
         return Outcome(worked and not broken, float(costs[-1].sum()), 0.0)
 
     def _rank(self, version: int, outcome: Outcome, trial: Trial) -> None:
         """The newest policy that worked, and did as well as is usual of late, is the one to trust."""
-        if trial.trial % 2 or self._solutions[version] is None:
+        if trial.details["exploring"] or self._solutions[version] is None:
             return
-        tests = [t.cost for t in self.history[1 : trial.trial : 2][-RECENT:]]
+        tests = [t.cost or 0 for t in self.history if not t.details["exploring"]][-RECENT:]
         if outcome.worked and outcome.cost <= np.median(tests):
             self._incumbent = Incumbent(version, trial.trial, outcome.floor, [outcome.cost])
 
@@ -215,4 +237,4 @@ class QLearner(StateLearner, kind="QLearner"):
 
     def state(self) -> dict[str, Any]:
         own = {"spec": self.spec, "cost": given("cost", self.cost), **vars(self.settings)}
-        return self._state(own, "_policy", "_scout", "_world", "_refinements", "_guided", "_scouts")
+        return self._state(own, "_policy", "_scout", "_world", "_refinements", "_next")

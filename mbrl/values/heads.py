@@ -11,6 +11,7 @@ from torch.nn import functional
 from mbrl.core.storage import Saveable
 
 BINS = 32
+REACH, WEIGHT, DELTA, THROUGH = 8, 1, 4, False
 MARGIN = 0.25  # of the range, added on a side that a target has passed
 UNSEEN = 4.0  # the logits by which a new bin starts below the former outermost one
 SMOOTHING, PADDING = 0.75, 3  # [bins] HL-Gauss's σ, and the room for it at each end
@@ -111,15 +112,15 @@ class Residual(_Classifier, kind="ResidualHead"):
     width = BINS + 1
 
     def value(self, outputs: Tensor) -> Tensor:
-        return super().value(outputs) + self.step * outputs[..., BINS].tanh()
+        return super().value(outputs) + REACH * self.step * outputs[..., BINS].tanh()
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         logits, correction = outputs.split(BINS, -1)
         away = (self.centres.to(outputs) - targets[..., None]) / self.step
         chances = logits.log_softmax(-1)
-        left = -(chances.detach().exp() * away).sum(-1)
+        left = -((chances if THROUGH else chances.detach()).exp() * away).sum(-1)
         coarse = -((1 - away.abs()).relu() * chances).sum(-1).mean()
-        return coarse + functional.huber_loss(correction[..., 0].tanh(), left)
+        return coarse + WEIGHT * functional.huber_loss(REACH * correction[..., 0].tanh(), left, delta=DELTA)
 
 
 HEADS: dict[str, type[Head]] = {"residual": Residual, "hl-gauss": HLGauss, "regression": Regression}

@@ -13,11 +13,15 @@ from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
 from mbrl.values.heads import Head
+from mbrl.values.iteration import Steps
 from mbrl.values.q import Batch
 
-WIDTH, FAR = 96, 6.0  # the hidden units; the standard deviations at which an input is clipped
-TRACE, RUN = 0.8, 16  # λ, and the steps in a row that are sampled together
-RATE, BATCH, UPDATES = 2e-3, 256, 6  # Adam's, in each iteration
+WIDTH, FAR = 64, 6.0  # the hidden units; the standard deviations at which an input is clipped
+ALPHA = 0
+TRACE, RUN = 0.9, 16  # λ, and the steps in a row that are drawn together
+IMAGINED = 0.8  # the share of those runs that a model supplies
+RATE, BATCH, UPDATES = 4e-3, 256, 6  # Adam's, in each iteration
+WARM_UP, YOUTH, LEAST_RATE = 3, 100, 0.25  # [iterations] of a fit, and in all; a share of the rate
 
 
 @dataclass
@@ -28,12 +32,14 @@ class QNetwork(Saveable, kind="QNetwork"):
         categories: (d,) the number of values of a discrete state, which is one-hot, and else 0.
         scaling: (2, d) the states' means and standard deviations.
         layers: float32 weights and biases.
+        age: the iterations so far. The learning rate falls with their root.
     """
 
     categories: np.ndarray
     scaling: Array
     head: Head
     layers: list[Tensor]
+    age: int = 0
 
     @classmethod
     def untrained(
@@ -71,28 +77,43 @@ class QNetwork(Saveable, kind="QNetwork"):
 
     @torch.enable_grad()
     def fitted(self, batch: Batch, iterations: int, rng: np.random.Generator) -> Self:
-        """The learning rate falls to zero over the last half of the iterations, so that Q settles."""
-        network, every = self._rescaled(_scaling(batch)), batch.steps
+        """Each iteration draws its own steps: real ones, and most from the model if there is one."""
+        network = self._rescaled(_scaling(batch))
         parameters = [layer.requires_grad_() for layer in network.layers]
         optimiser = torch.optim.Adam(parameters, fused=True)
-        chances = (1 + batch.relevance) / (1 + batch.relevance).sum()
-        lasts = rng.choice(len(every), (iterations, UPDATES * BATCH // RUN, 1), p=chances)
+        runs, chances = UPDATES * BATCH // RUN, (1 + batch.relevance) / (1 + batch.relevance).sum()
+        imagined = round(IMAGINED * runs) if batch.imagine else 0
+        lasts = rng.choice(len(chances), (iterations, runs - imagined, 1), p=chances)
+        rate = RATE * max((1 + self.age / YOUTH) ** -0.5, LEAST_RATE)
         for iteration, last in enumerate(lasts):
             report("Fitting the Q-network", iteration / iterations)
-            steps = every.some((last - np.arange(RUN)[::-1]).ravel() % len(every))
+            steps = batch.steps.some((last - np.arange(RUN)[::-1]).ravel() % len(chances))
+            if batch.imagine:
+                steps = Steps.joined([steps, batch.imagine(network, imagined, RUN)[0]])
             targets = batch.targets(steps, network.action_values(steps.following), TRACE)
-            network._cover(targets)
-            share = min((iteration + 1) / 3, 2 * (1 - iteration / iterations), 1)
-            optimiser.param_groups[0]["lr"] = share * RATE
-            x, y = network._inputs(steps.states), torch.tensor(targets, dtype=torch.float32)
-            actions, each = torch.from_numpy(steps.actions), torch.arange(BATCH)
-            for rows in torch.from_numpy(rng.permutation(len(steps))).split(BATCH):
-                network.head.loss(
-                    network._outputs(x[rows])[each, actions[rows]], y[rows]
-                ).backward()
-                optimiser.step()
-                optimiser.zero_grad()
-        return replace(network, layers=[layer.detach() for layer in parameters])
+            if ALPHA:
+                own = network.action_values(steps.states)
+                gaps = own[np.arange(len(own)), steps.actions] - own.min(1)
+                targets += ALPHA * gaps.clip(max=0.1 * np.ptp(batch.bounds))
+            # Adam needs a warm-up, and the rate falls to zero so that Q settles.
+            share = min((iteration + 1) / WARM_UP, 1, 2 * (1 - iteration / iterations))
+            optimiser.param_groups[0]["lr"] = share * rate
+            network._regress(steps, targets, optimiser, rng)
+        layers = [layer.detach() for layer in parameters]
+        return replace(network, layers=layers, age=self.age + iterations)
+
+    def _regress(
+        self, steps: Steps, targets: Array, optimiser: torch.optim.Adam, rng: np.random.Generator
+    ) -> None:
+        """One pass over the steps, in place."""
+        self._cover(targets)
+        x, y = self._inputs(steps.states), torch.tensor(targets, dtype=torch.float32)
+        actions = torch.from_numpy(steps.actions)
+        for rows in torch.from_numpy(rng.permutation(len(steps))).tensor_split(UPDATES):
+            outputs = self._outputs(x[rows])[torch.arange(len(rows)), actions[rows]]
+            self.head.loss(outputs, y[rows]).backward()
+            optimiser.step()
+            optimiser.zero_grad()
 
     def _inputs(self, states: Array) -> Tensor:
         """The continuous states standardised, and then the discrete ones."""

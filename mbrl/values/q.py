@@ -10,19 +10,40 @@ from mbrl.core.errors import Array
 from mbrl.values.iteration import Steps
 
 
+class QFunction(Protocol):
+    """The discounted cost to come after each of A actions, if the best ones follow."""
+
+    def action_values(self, states: Array) -> Array:
+        """(n, A) at states (n, d)."""
+
+    def fitted(self, batch: "Batch", iterations: int, rng: np.random.Generator) -> Self:
+        """A copy after so many rounds of fitted Q-iteration."""
+
+    def refined(self, times: int, parents: np.ndarray) -> Self:
+        """A copy refined so many `times` in all, whose action i begins as its `parents[i]`."""
+
+
+class Imagine(Protocol):
+    def __call__(self, q: QFunction, runs: int, length: int) -> tuple[Steps, np.ndarray]:
+        """A model's steps under the policy of `q`, and the real step that each branched off."""
+
+
 @dataclass(frozen=True)
 class Batch:
-    """n steps to learn from, with states (n, d) and the numbers (n,) of their actions.
+    """n real steps, with states (n, d) and the numbers (n,) of their actions.
 
     Attributes:
         relevance: (n,) from 0 to 1, how likely the present policy is to pass each step.
-        real: how many of the first steps the plant took. A model imagined the rest.
+        imagine: the source of further steps, if there is a model.
+        cautious: whether returns count what random actions lead to. The optimal Q of a plant that
+            can fail is flat up to the brink, so its policy walks along that, and any error is fatal.
     """
 
     steps: Steps
     relevance: Array
-    real: int
     discount: float
+    imagine: Imagine | None = None
+    cautious: bool = False
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -32,26 +53,15 @@ class Batch:
         return float(possible.min()), float(possible.max())
 
     def targets(self, steps: Steps, following: Array, trace: float) -> Array:
-        """(k,) for some of the steps, from the action values (k, A) of their following states.
+        """The λ-returns (k,) of any steps, from the action values (k, A) of their next states.
 
-        They are λ-returns with λ = `trace`, cut wherever the next action isn't the greedy one
-        (Watkins, 1989). So a value may travel several steps in one backup, and the fixed point is
-        the optimal Q, whichever policy made the steps.
+        They are cut wherever the next action isn't the greedy one, so their fixed point is the
+        optimal Q, whichever policy made the steps (Watkins, 1989). Cautious ones aren't cut (Peng
+        and Williams, 1996).
         """
         greedy = following.argmin(1)
-        cut = replace(steps, continued=steps.continued & (greedy == np.roll(steps.actions, -1)))
+        if not self.cautious:
+            follows = greedy == np.roll(steps.actions, -1)
+            steps = replace(steps, continued=steps.continued & follows)
         values = following[np.arange(len(steps)), greedy]
-        return cut.targets(values, self.discount, trace).clip(*self.bounds)
-
-
-class QFunction(Protocol):
-    """The discounted cost to come after each of A actions, if the best ones follow."""
-
-    def action_values(self, states: Array) -> Array:
-        """(n, A) at states (n, d)."""
-
-    def fitted(self, batch: Batch, iterations: int, rng: np.random.Generator) -> Self:
-        """A copy after so many rounds of fitted Q-iteration."""
-
-    def refined(self, times: int, parents: np.ndarray) -> Self:
-        """A copy that is refined so many `times` in all. Action i begins as the former `parents[i]`."""
+        return steps.targets(values, self.discount, trace).clip(*self.bounds)

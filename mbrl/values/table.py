@@ -17,10 +17,13 @@ from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
 from mbrl.values.grid import LEVELS, Grids, blend, deduct, gather
+from mbrl.values.iteration import Steps
 from mbrl.values.q import Batch
 
 TRACE = 0.8
-RIDGE, EXACT = 0.5, 1e-9  # [steps] that pull a correction to 0; the same if all states are discrete
+FADE = 2
+RUNS, LENGTH = 320, 30  # of the steps that are imagined for a fit
+RIDGE = 0.5  # [steps] that pull a correction towards 0
 LEAST_VISITS = 0.2  # [steps] for which a cell is worth keeping
 HANDOVER = 3  # sweeps in which new cells take over the values of the old
 
@@ -74,27 +77,23 @@ class QTable(Saveable, kind="QTable"):
 
     def fitted(self, batch: Batch, iterations: int, rng: np.random.Generator) -> Self:
         """It first moves its cells to where the batch's relevant steps are."""
-        steps, fit = batch.steps, _Regression(self, batch)
-        table, ahead = fit.table, fit.table._locate(steps.following)
-        if (
-            self.entries
-            and not np.isin(self.keys, table.keys).all()
-            or table.grids is not self.grids
-        ):
-            before = blend(self.weights, *self._locate(steps.states)) if self.entries else None
-            for _ in range(HANDOVER * (before is not None)):
-                fit.sweep(before[np.arange(len(steps)), steps.actions])
-        bonus = table._bonus(*ahead)
-        # A bonus counts as a part of the cost of its step, except in that step's own target.
-        own = np.broadcast_to(
-            table._bonus(fit.rows, fit.shares), (len(steps), table.weights.shape[1])
-        )
-        own = own[np.arange(len(steps)), steps.actions]
+        steps, relevance = batch.steps, batch.relevance
+        if batch.imagine:
+            more, origins = batch.imagine(self, RUNS, LENGTH)
+            steps, relevance = Steps.joined([steps, more]), np.append(relevance, relevance[origins])
+        fit = _Regression(self, steps, relevance, len(batch.steps))
+        table, taken = fit.table, (np.arange(len(steps)), steps.actions)
+        if self.entries and (table.grids is not self.grids or (table._rows(self.keys) < 0).any()):
+            former = blend(self.weights, *self._locate(steps.states))[taken]
+            for _ in range(HANDOVER):
+                fit.sweep(former)
+        # A bonus is a part of its step's cost, but not of the weights, which only add up to the rest.
+        ahead = table._locate(steps.following)
+        own, bonus = table._bonus(fit.rows, fit.shares)[taken], table._bonus(*ahead)
         batch = replace(batch, steps=replace(steps, costs=steps.costs - own))
         for iteration in range(iterations):
             report("Fitting the Q-table", iteration / iterations)
-            following = blend(table.weights, *ahead) - bonus
-            fit.sweep(batch.targets(batch.steps, following, TRACE) + own)
+            fit.sweep(own + batch.targets(batch.steps, blend(table.weights, *ahead) - bonus, TRACE))
         return table
 
     @cached_property
@@ -109,23 +108,23 @@ class QTable(Saveable, kind="QTable"):
         keys, shares = self.grids.locate(states)
         return self._rows(keys), shares
 
-    def _bonus(self, rows: np.ndarray, shares: np.ndarray) -> Array | float:
+    def _bonus(self, rows: np.ndarray, shares: np.ndarray) -> Array:
         if not self.optimism:
-            return 0.0
+            return np.zeros((rows.shape[1], self.weights.shape[1]))
         near = [blend(self.visits, rows[[i]], shares[[i]]) for i in range(1, len(rows))]
-        return self.optimism * np.mean(1 / (1 + np.array(near)), axis=0)
+        return self.optimism * np.mean((1 + np.array(near)) ** -FADE, axis=0)
 
 
 class _Regression:
     """Ridge regression by backfitting, of a new `table` with the cells that a batch needs most."""
 
-    def __init__(self, former: QTable, batch: Batch) -> None:
-        steps, width = batch.steps, former.weights.shape[1]
+    def __init__(self, former: QTable, steps: Steps, relevance: Array, real: int) -> None:
+        width = former.weights.shape[1]
         grids = former.grids.covering(np.vstack([steps.states, steps.following]))
         found, self.shares = grids.locate(steps.states)
         numbers, keys = pd.factorize(found.ravel())
         passed = np.bincount(numbers, self.shares.ravel())
-        use = np.bincount(numbers, (self.shares * batch.relevance[:, None]).ravel())
+        use = np.bincount(numbers, (self.shares * relevance[:, None]).ravel())
         best = np.argsort(-use * (passed >= LEAST_VISITS), kind="stable")
         best = best[: min(former.max_entries // width, np.count_nonzero(passed >= LEAST_VISITS))]
         keys = keys[best[np.argsort(keys[best] % LEVELS, kind="stable")]]
@@ -136,18 +135,18 @@ class _Regression:
             weights[old >= 0] = former.weights[old[old >= 0]]
         self.table = replace(former, grids=grids, keys=keys, weights=weights, visits=visits)
         self.rows, self._actions = self.table._rows(found), steps.actions
-        real = 1.0 * (np.arange(len(steps)) < batch.real)
         for level in zip(self.rows, self.shares, strict=True):
             gather(self._mass, *level, self._actions, np.ones(len(steps)))
-            gather(visits, *level, self._actions, real)
+            gather(visits, *level, self._actions, 1.0 * (np.arange(len(steps)) < real))
         self._ends = np.searchsorted(keys % LEVELS, np.arange(len(found) + 1))
-        self._ridge = EXACT if grids.categories.all() else RIDGE
 
     def sweep(self, targets: Array) -> None:
         """One pass from coarse to fine for what the actions have in common, and one for the rest.
 
         Otherwise the places in a cell at which each action was tried would pass for its worth.
         """
+        if self.table.grids.categories.all():
+            return self._average(targets)
         weights, errors = self.table.weights, targets.copy()
         levels = list(zip(self.rows, self.shares, strict=True))
         for level in levels:
@@ -159,7 +158,20 @@ class _Regression:
                 own, mass, step = weights[start:end], self._mass[start:end], change[start:end]
                 mean = own @ np.full((own.shape[1], 1), 1 / own.shape[1])
                 gather(change, *level, columns, errors)
-                step -= self._ridge * (mean if shared else own - mean)
-                step /= self._ridge + (mass.sum(1, keepdims=True) if shared else mass)
+                step -= RIDGE * (mean if shared else own - mean)
+                step /= RIDGE + (mass.sum(1, keepdims=True) if shared else mass)
                 own += step
                 deduct(change, *level, columns, errors)
+
+    def _average(self, targets: Array) -> None:
+        """Discrete states have no neighbours, so each entry is the mean of its own targets.
+
+        An action never tried counts as its state's worst, or to an optimist as its best.
+        """
+        weights, tried = self.table.weights, self._mass[1:] > 0
+        weights[:], sign = 0, -1 if self.table.optimism else 1
+        weights[0] = (sign * targets).max() * sign  # the one cell that answers for unknown states
+        gather(weights, self.rows[1], self.shares[1], self._actions, targets - weights[0, 0])
+        weights[1:] /= np.where(tried, self._mass[1:], 1)
+        extreme = sign * np.where(tried, sign * weights[1:], -np.inf).max(1, keepdims=True)
+        weights[1:] = np.where(tried, weights[1:], extreme)
