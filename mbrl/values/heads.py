@@ -11,7 +11,7 @@ from torch.nn import functional
 from mbrl.core.storage import Saveable
 
 BINS = 32
-REACH, WEIGHT, DELTA, THROUGH = 8, 1, 4, False
+REACH = 8  # [bins] the largest correction. Within one, it is too slow to follow moving targets.
 MARGIN = 0.25  # of the range, added on a side that a target has passed
 UNSEEN = 4.0  # the logits by which a new bin starts below the former outermost one
 SMOOTHING, PADDING = 0.75, 3  # [bins] HL-Gauss's σ, and the room for it at each end
@@ -38,14 +38,13 @@ class Head(Saveable, ABC, kind="Head"):
 
     def covering(self, low: float, high: float) -> Self:
         """Itself, or a head whose range has grown to hold these values."""
-        room = MARGIN * (max(high, self.high) - min(low, self.low))
         if self.low <= low and high <= self.high:
             return self
-        low, high = (
-            low - room if low < self.low else self.low,
-            high + room if high > self.high else self.high,
+        low, high = min(low, self.low), max(high, self.high)
+        room = MARGIN * (high - low)
+        return replace(
+            self, low=low - room * (low < self.low), high=high + room * (high > self.high)
         )
-        return replace(self, low=low, high=high)
 
 
 class Regression(Head, kind="RegressionHead"):
@@ -101,7 +100,7 @@ class HLGauss(_Classifier, kind="HLGaussHead"):
 
 
 class Residual(_Classifier, kind="ResidualHead"):
-    """A coarse value by classification, and a correction δ of at most one bin by regression:
+    """A coarse value by classification, and a bounded correction δ by regression:
 
         Q = Σₖ pₖ cₖ + δ
 
@@ -118,9 +117,16 @@ class Residual(_Classifier, kind="ResidualHead"):
         logits, correction = outputs.split(BINS, -1)
         away = (self.centres.to(outputs) - targets[..., None]) / self.step
         chances = logits.log_softmax(-1)
-        left = -((chances if THROUGH else chances.detach()).exp() * away).sum(-1)
+        left = -(chances.detach().exp() * away).sum(-1)
         coarse = -((1 - away.abs()).relu() * chances).sum(-1).mean()
-        return coarse + WEIGHT * functional.huber_loss(REACH * correction[..., 0].tanh(), left, delta=DELTA)
+        return coarse + functional.huber_loss(
+            REACH * correction[..., 0].tanh(), left, delta=REACH / 2
+        )
+
+    def conversion(self, former: Self) -> tuple[Tensor, Tensor]:
+        matrix, offset = super().conversion(former)
+        matrix[BINS, BINS] = former.step / self.step
+        return matrix, offset
 
 
 HEADS: dict[str, type[Head]] = {"residual": Residual, "hl-gauss": HLGauss, "regression": Regression}

@@ -1,6 +1,5 @@
 """A Q-network: two normalised hidden layers, and a `Head` for each action."""
 
-import itertools
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,7 +16,7 @@ from mbrl.values.iteration import Steps
 from mbrl.values.q import Batch
 
 WIDTH, FAR = 64, 6.0  # the hidden units; the standard deviations at which an input is clipped
-ALPHA = 0
+WIDENING, SMALL = 0.8, 0.1  # advantage learning's α; the gaps that it widens, of the values' range
 TRACE, RUN = 0.9, 16  # λ, and the steps in a row that are drawn together
 IMAGINED = 0.8  # the share of those runs that a model supplies
 RATE, BATCH, UPDATES = 4e-3, 256, 6  # Adam's, in each iteration
@@ -33,6 +32,8 @@ class QNetwork(Saveable, kind="QNetwork"):
         scaling: (2, d) the states' means and standard deviations.
         layers: float32 weights and biases.
         age: the iterations so far. The learning rate falls with their root.
+        small_gap: up to this size, an action's gap to the best one is stored 1 / (1 − α) times as
+            wide, lest the network's noise hide it (Bellemare et al., AAAI 2016).
     """
 
     categories: np.ndarray
@@ -40,6 +41,7 @@ class QNetwork(Saveable, kind="QNetwork"):
     head: Head
     layers: list[Tensor]
     age: int = 0
+    small_gap: float = 0.0
 
     @classmethod
     def untrained(
@@ -51,23 +53,19 @@ class QNetwork(Saveable, kind="QNetwork"):
         rng: np.random.Generator,
     ) -> Self:
         """For states and costs like the batch's."""
-        parts, inputs = [], np.maximum(categories, 1).sum()
-        for (a, b), active in zip(
-            itertools.pairwise([inputs, WIDTH, WIDTH]), (len(categories), WIDTH), strict=True
-        ):
-            parts += [rng.normal(0, active**-0.5, (a, b)), rng.normal(0, 0.5, b)]
+        inputs = np.maximum(categories, 1).sum()
+        parts = [rng.normal(0, len(categories) ** -0.5, (inputs, WIDTH)), rng.normal(0, 0.5, WIDTH)]
+        parts += [rng.normal(0, WIDTH**-0.5, (WIDTH, WIDTH)), rng.normal(0, 0.5, WIDTH)]
         parts += [np.zeros((WIDTH, 1 + actions, head.width)), np.zeros((1 + actions, head.width))]
-        costs = batch.steps.costs
-        usual = np.append(
-            costs, costs[~batch.steps.terminal].sum() / len(costs) / (1 - batch.discount)
-        )
+        costs, terminal = batch.steps.costs, batch.steps.terminal
+        usual = np.append(costs, np.mean(costs * ~terminal) / (1 - batch.discount))
         low, high = float(usual.min(initial=0)), float(usual.max(initial=0))
         layers = [torch.tensor(part, dtype=torch.float32) for part in parts]
         return cls(categories, _scaling(batch), head(low, high if high > low else 1.0), layers)
 
     def action_values(self, states: Array) -> Array:
-        with torch.no_grad():
-            return self.head.value(self._outputs(self._inputs(states))).double().numpy()
+        stored = self._stored(states)
+        return stored - self._widening(stored)
 
     def refined(self, times: int, parents: np.ndarray) -> Self:
         """It has no cells to refine, but only actions."""
@@ -79,6 +77,7 @@ class QNetwork(Saveable, kind="QNetwork"):
     def fitted(self, batch: Batch, iterations: int, rng: np.random.Generator) -> Self:
         """Each iteration draws its own steps: real ones, and most from the model if there is one."""
         network = self._rescaled(_scaling(batch))
+        network.small_gap = batch.cautious * SMALL * float(np.ptp(batch.bounds))
         parameters = [layer.requires_grad_() for layer in network.layers]
         optimiser = torch.optim.Adam(parameters, fused=True)
         runs, chances = UPDATES * BATCH // RUN, (1 + batch.relevance) / (1 + batch.relevance).sum()
@@ -90,11 +89,10 @@ class QNetwork(Saveable, kind="QNetwork"):
             steps = batch.steps.some((last - np.arange(RUN)[::-1]).ravel() % len(chances))
             if batch.imagine:
                 steps = Steps.joined([steps, batch.imagine(network, imagined, RUN)[0]])
-            targets = batch.targets(steps, network.action_values(steps.following), TRACE)
-            if ALPHA:
-                own = network.action_values(steps.states)
-                gaps = own[np.arange(len(own)), steps.actions] - own.min(1)
-                targets += ALPHA * gaps.clip(max=0.1 * np.ptp(batch.bounds))
+            targets = batch.targets(steps, network._stored(steps.following), TRACE)
+            if network.small_gap:
+                widening = network._widening(network._stored(steps.states))
+                targets += widening[np.arange(len(steps)), steps.actions]
             # Adam needs a warm-up, and the rate falls to zero so that Q settles.
             share = min((iteration + 1) / WARM_UP, 1, 2 * (1 - iteration / iterations))
             optimiser.param_groups[0]["lr"] = share * rate
@@ -114,6 +112,13 @@ class QNetwork(Saveable, kind="QNetwork"):
             self.head.loss(outputs, y[rows]).backward()
             optimiser.step()
             optimiser.zero_grad()
+
+    @torch.inference_mode()
+    def _stored(self, states: Array) -> Array:
+        return self.head.value(self._outputs(self._inputs(states))).numpy().astype(np.float64)
+
+    def _widening(self, stored: Array) -> Array:
+        return WIDENING * np.minimum(stored - stored.min(1, keepdims=True), self.small_gap)
 
     def _inputs(self, states: Array) -> Tensor:
         """The continuous states standardised, and then the discrete ones."""

@@ -21,7 +21,6 @@ from mbrl.values.iteration import Steps
 from mbrl.values.q import Batch
 
 TRACE = 0.8
-FADE = 2
 RUNS, LENGTH = 320, 30  # of the steps that are imagined for a fit
 RIDGE = 0.5  # [steps] that pull a correction towards 0
 LEAST_VISITS = 0.2  # [steps] for which a cell is worth keeping
@@ -37,7 +36,7 @@ class QTable(Saveable, kind="QTable"):
         keys: (C,) name the cells, the coarsest first.
         weights, visits: (C, A) the corrections, and the real steps that they have seen.
         optimism: what is taken off the value of an action never tried nearby. It fades as
-            1 / (1 + visits), and makes the greedy policy one that explores.
+            1 / (1 + visits)², and makes the greedy policy one that explores.
     """
 
     grids: Grids
@@ -112,7 +111,7 @@ class QTable(Saveable, kind="QTable"):
         if not self.optimism:
             return np.zeros((rows.shape[1], self.weights.shape[1]))
         near = [blend(self.visits, rows[[i]], shares[[i]]) for i in range(1, len(rows))]
-        return self.optimism * np.mean((1 + np.array(near)) ** -FADE, axis=0)
+        return self.optimism * np.mean((1 + np.array(near)) ** -2, axis=0)
 
 
 class _Regression:
