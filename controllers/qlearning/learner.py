@@ -223,7 +223,7 @@ class QLearner(StateLearner, kind="QLearner"):
         return Outcome(worked and not broken, float(costs[-1].sum()), 0.0)
 
     def _rank(self, version: int, outcome: Outcome, trial: Trial) -> None:
-        """The newest policy that worked, and did as well as is usual of late, is the one to trust."""
+        """Trust the newest policy that has worked, and done as well as is usual of late."""
         if trial.details["exploring"] or self._solutions[version] is None:
             return
         tests = [t.cost or 0 for t in self.history if not t.details["exploring"]][-RECENT:]

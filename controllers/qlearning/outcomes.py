@@ -90,7 +90,7 @@ class Costs:
 
 
 def _logistic(yes: Array, no: Array) -> Array:
-    """The weights of an L1-penalised logistic regression, by iteratively reweighted least squares."""
+    """An L1-penalised logistic regression's weights, by iteratively reweighted least squares."""
     terms, labels = np.vstack([yes, no]), np.arange(len(yes) + len(no)) < len(yes)
     weights, penalty = np.zeros(terms.shape[1]), np.ones(terms.shape[1])
     for _ in range(NEWTON_STEPS):

@@ -29,7 +29,7 @@ class QPolicy(StatePolicy, kind="QPolicy"):
         self.q, self.fineness, self.choices = q, fineness, Choices(self.actuators, fineness)
 
     def action_values(self, states: Any) -> Array:
-        """The discounted return (n, A) of each choice in each of `states` (n, size): minus its cost."""
+        """The discounted return (n, A) of each choice in `states` (n, size). Higher is better."""
         rows = as_array("states", states, ("batch", self.spec.n_states))
         return -self._costs(features(self.spec, rows))
 

@@ -122,7 +122,7 @@ def gather(
 def deduct(
     table: Array, rows: np.ndarray, shares: np.ndarray, columns: np.ndarray, values: Array
 ) -> None:
-    """Take from `values` (n,) the blend of their `columns` of `table`: the transpose of `gather`."""
+    """The transpose of `gather`: take from `values` the blend of their `columns` of `table`."""
     for i in range(len(rows)):
         total = 0.0
         for v in range(rows.shape[1]):

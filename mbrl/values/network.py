@@ -75,7 +75,7 @@ class QNetwork(Saveable, kind="QNetwork"):
 
     @torch.enable_grad()
     def fitted(self, batch: Batch, iterations: int, rng: np.random.Generator) -> Self:
-        """Each iteration draws its own steps: real ones, and most from the model if there is one."""
+        """Each iteration draws its own steps, most of them from the model if there is one."""
         network = self._rescaled(_scaling(batch))
         network.small_gap = batch.cautious * SMALL * float(np.ptp(batch.bounds))
         parameters = [layer.requires_grad_() for layer in network.layers]

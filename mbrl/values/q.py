@@ -36,7 +36,7 @@ class Batch:
         relevance: (n,) from 0 to 1, how likely the present policy is to pass each step.
         imagine: the source of further steps, if there is a model.
         cautious: whether returns count what random actions lead to. The optimal Q of a plant that
-            can fail is flat up to the brink, so its policy walks along that, and any error is fatal.
+            can fail is flat up to the brink, so its policy keeps no margin for an error.
     """
 
     steps: Steps

@@ -86,7 +86,7 @@ class QTable(Saveable, kind="QTable"):
             former = blend(self.weights, *self._locate(steps.states))[taken]
             for _ in range(HANDOVER):
                 fit.sweep(former)
-        # A bonus is a part of its step's cost, but not of the weights, which only add up to the rest.
+        # A bonus is a part of its step's cost. The weights hold only the rest of the value.
         ahead = table._locate(steps.following)
         own, bonus = table._bonus(fit.rows, fit.shares)[taken], table._bonus(*ahead)
         batch = replace(batch, steps=replace(steps, costs=steps.costs - own))
@@ -145,7 +145,8 @@ class _Regression:
         Otherwise the places in a cell at which each action was tried would pass for its worth.
         """
         if self.table.grids.categories.all():
-            return self._average(targets)
+            self._average(targets)
+            return
         weights, errors = self.table.weights, targets.copy()
         levels = list(zip(self.rows, self.shares, strict=True))
         for level in levels:
