@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-import scipy.ndimage
 
-from controllers.imitation.demonstration import Demonstration, Keyframe
+from controllers.imitation.demonstration import Demonstration
 from controllers.imitation.policy import ImitationStatus
 from mbrl.core.errors import Array, check_names
 
@@ -42,7 +41,7 @@ class KeyframeServo:
         names = demonstration.hand.actuators.names
         check_names("the servo's actions", servo.actuators.names, names)
         self._driven = [names.index(name) for name in servo.actuators.names]
-        self._masks = [_mask(demonstration, key) for key in demonstration.keyframes]
+        self._masks = [demonstration.mask(key).astype(float) for key in demonstration.keyframes]
         self._replay = Replay(demonstration.replay)
         self.reset()
 
@@ -70,13 +69,3 @@ class KeyframeServo:
         self.status = ImitationStatus(state="aligning", keyframe=number)
         if number < len(self._masks):
             self.servo.look_at(self._masks[number])
-
-
-def _mask(demonstration: Demonstration, key: Keyframe) -> np.ndarray:
-    """(height, width): the object in a keyframe."""
-    points, shape = key.outline(demonstration.camera, demonstration.network), key.frame.shape[:2]
-    pixels = demonstration.camera.project(points, key.hand)[:, ::-1] * shape[0] + np.divide(
-        shape, 2
-    )
-    counts = np.histogramdd(pixels, shape, [(0, side) for side in shape])[0]
-    return scipy.ndimage.binary_dilation(counts, iterations=2).astype(float)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from PIL import Image
+from scipy.spatial import KDTree
 
 from controllers.imitation.hand import Hand
 from mbrl.core.errors import Array, InputError, as_array, as_positive
@@ -78,7 +79,7 @@ class Demonstration(Saveable, kind="Demonstration"):
         cls,
         episode: Episode,
         network: PoseNetwork,
-        actions: Limits,
+        actions: Limits | Sequence[str],
         dt: float,
         *,
         size: float = 0.08,
@@ -91,9 +92,10 @@ class Demonstration(Saveable, kind="Demonstration"):
         Args:
             episode: with observations {"image": ...}. The hand starts with its z axis straight
                 down, high over a table on which nothing moves until the hand has descended.
-            actions: the limits of each action, in order. x, y, z and yaw are velocities in the
-                hand's frame [m/s, rad/s], as are roll and pitch if they are there. Any others,
-                such as a gripper's, are only replayed.
+            actions: their names in order. x, y, z and yaw are velocities in the hand's frame
+                [m/s, rad/s], as are roll and pitch if they are there. Any others, such as a
+                gripper's, are only replayed. A dict gives each one's limits too. Otherwise they
+                are the recording's top speeds.
             dt: the length of a step [s].
             size: about how long the object is, within a factor of 1.5 [m].
             target: where the object is in the first image: (x, y) from its top left corner, as
@@ -102,8 +104,10 @@ class Demonstration(Saveable, kind="Demonstration"):
             height: the hand's over the table, at the start [m]. With this and `camera`, nothing
                 is calibrated.
         """
-        hand, size = Hand(actions, dt), as_positive("size", size)
-        frames = _read_frames(episode, hand)
+        frames, size = _read_frames(episode), as_positive("size", size)
+        hand = Hand.of(episode.actions, actions, dt)
+        if not isinstance(network, PoseNetwork):
+            raise InputError("`network` must be a PoseNetwork: load what `mbrl imagine` saved.")
         path = Path(hand.steps(episode.actions))
         depths = np.array(path.poses)[:, 2, 3]
         contact = _first_contact(depths, CLEAR * size)
@@ -130,6 +134,24 @@ class Demonstration(Saveable, kind="Demonstration"):
         actions[0, self.hand.moves] *= 1 - part
         return actions
 
+    def mask(self, key: Keyframe) -> np.ndarray:
+        """(height, width) bool: what is taken for the object, in a keyframe's own image."""
+        shape, points = key.frame.shape[:2], key.outline(self.camera, self.network)
+        pixels = (np.indices(shape)[::-1].transpose(1, 2, 0) + 0.5 - np.divide(shape[::-1], 2)) / shape[0]
+        places = self.camera.on_plane(pixels, key.hand, key.centre[2])
+        return KDTree(points).query(places, distance_upper_bound=key.pitch)[0] < np.inf
+
+    def __str__(self) -> str:
+        camera, axis = self.camera, self.camera.mount[:3, 2]
+        x, y = 100 * camera.position[:2]
+        return (
+            f"Camera: {np.degrees(2 * np.arctan(0.5 / camera.focal)):.0f}° from top to bottom, at "
+            f"x = {x:.1f} cm and y = {y:.1f} cm on the hand, {np.degrees(np.arccos(axis[2])):.0f}° "
+            f"from its z axis, {max(camera.delay, 0):.2f} s late\n"
+            f"Keyframes: steps {', '.join(str(key.step) for key in self.keyframes)}, "
+            f"of {len(self.actions)}"
+        )
+
 
 def image_of(observation: Any) -> np.ndarray:
     """An observation's frame (height, width, 3) uint8, without the detail that isn't used."""
@@ -139,23 +161,12 @@ def image_of(observation: Any) -> np.ndarray:
     return np.asarray(Image.fromarray(frame).reduce(max(1, min(frame.shape[:2]) // SHARPEST)))
 
 
-def _read_frames(episode: Episode, hand: Hand) -> list[np.ndarray]:
+def _read_frames(episode: Episode) -> list[np.ndarray]:
     if not (
         isinstance(episode, Episode) and episode.has_images and "image" in episode.observations
     ):
         raise InputError(
             'A demonstration must be an Episode whose observations are {"image": ...}.'
-        )
-    limits, recorded = hand.actuators, episode.actions
-    if recorded.shape[1] != len(limits):
-        raise InputError(
-            f"The demonstration has {recorded.shape[1]} actions, but {len(limits)} are named: "
-            f"{', '.join(limits.names)}."
-        )
-    if (beyond := (abs(recorded - limits.middle) > 1.001 * limits.reach).any(0)).any():
-        raise InputError(
-            f"The demonstration's {limits.names[beyond.argmax()]} passes its limits, so it "
-            "couldn't be replayed. Widen them, or record it more slowly."
         )
     return [image_of({"image": frame}) for frame in episode.observations["image"]]
 
@@ -189,26 +200,27 @@ def _keyframes(
 ) -> list[Keyframe]:
     hidden = np.pad(attached(frames), 1, constant_values=True)
     heights = centre[2] - (poses @ camera.mount)[:, 2, 3]
+    blank = np.array([is_blank(frame) for frame in frames])
 
-    def showing(points: Array) -> np.ndarray:
-        """The steps in which nearly all those points are in view, and behind no finger."""
+    def shown(points: Array) -> Array:
+        """For each step, the share of those points that are in view, and behind no finger."""
         pixels = camera.project(points[:, None], poses)[..., ::-1] * len(frames[0])
-        cells = (
-            (pixels + np.array(hidden.shape) / 2).clip(0, np.array(hidden.shape) - 1).astype(int)
-        )
-        shown = hidden[cells[..., 0], cells[..., 1]].mean(0) < 0.01
-        return np.array([step for step in np.flatnonzero(shown) if not is_blank(frames[step])])
+        shape = np.array(hidden.shape)
+        cells = (pixels + shape / 2).clip(0, shape - 1).astype(int)
+        return np.where(blank, 0, 1 - hidden[cells[..., 0], cells[..., 1]].mean(0))
 
     def centred(key: Keyframe) -> tuple[Keyframe, Array]:
         points = key.outline(camera, network)
         middle = (points.min(0) + points.max(0)) / 2
         return Keyframe(key.step, key.frame, key.hand, middle, key.pitch), points
 
-    steps = showing(centre + size / 4 * np.array([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]]))
-    if not steps.size:
+    around = np.array([(x, y, 0) for x, y in np.ndindex(9, 9) if np.hypot(x - 4, y - 4) <= 4])
+    shares = shown(centre + (around - [4, 4, 0]) * size / 6)
+    if shares.max() < 0.5:
         raise InputError(
             "The camera never sees what the hand descends on. Start higher, or give `target`."
         )
+    steps = np.flatnonzero(shares > 0.95 * shares.max())
     top = steps[heights[steps] > 0.9 * heights[steps].max()][-1]
     key = Keyframe(int(top), frames[top], poses[top], centre, size / 2 / RADIUS)
     for _ in range(3):  # the network marks an object best when it is centred, at its own scale
@@ -216,7 +228,7 @@ def _keyframes(
         radius = np.linalg.norm(points - key.centre, axis=1).max()
         key.pitch = float(np.clip(radius, size / 2, size) / RADIUS)
 
-    steps, keyframes = showing(points[::3]), [key]
+    steps, keyframes = np.flatnonzero(shown(points[::3]) > 0.99), [key]
     for step in steps[steps > top]:
         away, left = (
             np.linalg.norm(poses[step, :3, 3] - p[:3, 3]) for p in (key.hand, poses[steps[-1]])

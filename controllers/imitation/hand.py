@@ -1,6 +1,7 @@
 """Which actions move the hand, and which drive its gripper or tool."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -11,6 +12,7 @@ from mbrl.system.actuators import Actuators, Limits
 
 AXES = "x", "y", "z", "roll", "pitch", "yaw"
 NEEDED = "x", "y", "z", "yaw"
+SLOWEST = 0.02, 0.3  # the least limits that are taken from a recording [m/s, rad/s]
 
 
 class Hand(Saveable, kind="Hand"):
@@ -35,6 +37,29 @@ class Hand(Saveable, kind="Hand"):
         self._fastest = np.minimum(self.actuators.high, -self.actuators.low)
         if (self._fastest[self.moves] <= 0).any():
             raise InputError(f"Each velocity's limits must straddle zero: {self.actuators.limits}.")
+
+    @classmethod
+    def of(cls, recorded: Array, actions: Limits | Sequence[str], dt: float) -> Self:
+        """For a recording (T, m). Given only names, the limits are its top speeds."""
+        names = list(actions)
+        if isinstance(actions, str) or not len(names) == len(set(names)) == recorded.shape[1]:
+            raise InputError(
+                f"The demonstration has {recorded.shape[1]} actions, which need a list of as many "
+                f"different names, not {actions!r}."
+            )
+        if not isinstance(actions, Mapping):
+            reaches = abs(recorded).max(0)
+            for group, least in zip((AXES[:3], AXES[3:]), SLOWEST, strict=True):
+                alike = np.isin(names, group)
+                reaches[alike] = reaches[alike].max(initial=least)
+            actions = {n: (-r or -1, r or 1) for n, r in zip(names, reaches.tolist(), strict=True)}
+        limits = (hand := cls(actions, dt)).actuators
+        if (beyond := (abs(recorded - limits.middle) > 1.001 * limits.reach).any(0)).any():
+            raise InputError(
+                f"The demonstration's {names[beyond.argmax()]} passes its limits, so it couldn't "
+                "be replayed. Widen them, or record it more slowly."
+            )
+        return hand
 
     def steps(self, actions: Array) -> Array:
         """(..., 6) from actions (..., m)."""
