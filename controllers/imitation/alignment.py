@@ -13,8 +13,10 @@ from mbrl.vision.pose import CELL, CELLS, SIDE, Sighting
 from mbrl.vision.robust import robust_fit, widened
 from mbrl.vision.warps import similarity, warped
 
-WINDOW = 88  # the side of the view in which the object is followed [pixels]
-LOYALTY = 0.03  # by which another yaw must match better, to replace the one that is held
+WINDOW = 80  # the side of the view in which the object is followed [pixels]
+HELD = 0.4  # by which the yaw may differ from the guess, and be the same one [rad]
+GAIN = 0.6
+SUPPORT = 0.4  # what it adds to a match if every patch is recognised
 ZOOM = 2  # of the close-up on which patches refine the pose
 NETWORK_ERROR = np.array([1.0, 1.0, 0.04, 0.04])  # in shift [pixels of that], log zoom and turn
 
@@ -37,62 +39,86 @@ class Displacement:
         return cls(yaw, to - turning(yaw) @ point)
 
 
+Estimate = tuple[Displacement, float]
+"""A displacement, and how well the object matches there."""
+
+
 class Landmark:
     """A keyframe's object, ready to be sought."""
 
     def __init__(self, demonstration: Demonstration, key: Keyframe) -> None:
         self.key, self.camera = key, demonstration.camera
         self.template = demonstration.network.template(key.goal(self.camera))
+        self._held = abs(self.template.turns) < HELD
+        own = self._view(key.frame, key.hand, Displacement(0.0, np.zeros(3)), 1, WINDOW)
+        self._bias = self.template.locate(own, self._held)
         mask = np.kron(self.template.mask > 0.5, np.ones((ZOOM, ZOOM)))
         self._matcher = Matcher(key.goal(self.camera, ZOOM), Features("pixels"), mask)
 
-    def find(
-        self, frame: np.ndarray, hand: Array, middle: Array, width: float
-    ) -> tuple[Displacement, float]:
-        """The best place in a square of that `width` [m] round `middle` (3,), and its match."""
+    def find(self, frame: np.ndarray, hand: Array, middle: Array, width: float) -> Estimate:
+        """The best place in a square of that `width` [m] round `middle` (3,)."""
         side = CELL * (CELLS + int(np.ceil(width / self.key.pitch / CELL)))
         view = self.camera.from_above(frame, hand, middle, 0, self.key.pitch, side)
-        seen = self.template.locate(view)
-        return self._moved(seen, hand, middle, 0, 0), seen.match
+        return self._moved(self.template.locate(view), hand, middle, 0)
 
-    def follow(
-        self, frame: np.ndarray, hand: Array, guess: Displacement, gain: float, *, finely: bool
-    ) -> tuple[Displacement, float]:
-        """Correct a guess by the share `gain` of its error. Patches refine it if `finely`."""
-        middle, pitch = guess(self.key.centre), self.key.pitch
-        view = self.camera.from_above(frame, hand, middle, guess.yaw, pitch, WINDOW)
-        seen = self.template.locate(view, LOYALTY * (abs(self.template.turns) < 0.4)[:, None, None])
-        if abs(seen.turn) > 0.5:  # halfway between two yaws is neither
-            return self._moved(seen, hand, middle, guess.yaw, 0), seen.match
-        if finely:
-            close = self.camera.from_above(
-                frame, hand, middle, guess.yaw, pitch / ZOOM, SIDE * ZOOM
-            )
-            seen = self._refined(seen, close)
-        part = Sighting(gain * seen.shift, gain * seen.turn, seen.zoom, seen.match)
-        return self._moved(part, hand, middle, guess.yaw, gain), seen.match
+    def follow(self, frame: np.ndarray, hand: Array, guess: Displacement) -> Estimate:
+        """Correct a guess, by the network alone."""
+        return self._corrected(guess, self._sighting(frame, hand, guess, self._held), hand)
 
-    def _refined(self, seen: Sighting, close: np.ndarray) -> Sighting:
-        """What the patches leave open, as on a plain object, stays as the network has it."""
-        middle = np.full(2, (len(close) - 1) / 2)
-        guess = similarity(middle, seen.turn, seen.zoom, ZOOM * seen.shift)
-        found = self._matcher.refine(close, guess)
-        if not found.found:
-            return seen
-        expected = warped(guess, found.points)
-        x, y = (expected - middle - ZOOM * seen.shift).T
-        design = np.array([[x * 0 + 1, x * 0, x, -y], [x * 0, x * 0 + 1, y, x]]).transpose(2, 0, 1)
-        information = widened(found.information, 0.2)
-        fit = robust_fit(design, found.seen - expected, information, NETWORK_ERROR**-2).x
+    def examine(self, frame: np.ndarray, hand: Array, guess: Displacement) -> Estimate:
+        """The same from near the keyframe's pose, refined by patches, which add to the match."""
+        return self._corrected(guess, self._refined(frame, hand, guess, self._held), hand)
+
+    def rival(self, frame: np.ndarray, hand: Array, guess: Displacement) -> Estimate:
+        """The best that `examine` finds at any other yaw."""
+        seen = self._refined(frame, hand, guess, ~self._held)
+        return self._moved(seen, hand, guess(self.key.centre), guess.yaw)
+
+    def _view(
+        self, frame: np.ndarray, hand: Array, guess: Displacement, zoom: int, side: int
+    ) -> np.ndarray:
+        """What would be the keyframe's goal, if the guess were right."""
+        middle = guess(self.key.centre)
+        return self.camera.from_above(frame, hand, middle, guess.yaw, self.key.pitch / zoom, side)
+
+    def _sighting(
+        self, frame: np.ndarray, hand: Array, guess: Displacement, among: np.ndarray
+    ) -> Sighting:
+        """The network's, less the error that it makes on the keyframe itself."""
+        seen = self.template.locate(self._view(frame, hand, guess, 1, WINDOW), among)
+        bias = self._bias
         return Sighting(
-            seen.shift + fit[:2] / ZOOM, seen.turn + fit[3], seen.zoom * np.exp(fit[2]), seen.match
+            seen.shift - bias.shift, seen.turn - bias.turn, seen.zoom / bias.zoom, seen.match
         )
 
+    def _refined(
+        self, frame: np.ndarray, hand: Array, guess: Displacement, among: np.ndarray
+    ) -> Sighting:
+        """What the patches leave open, as on a plain object, stays as the network has it."""
+        seen = self._sighting(frame, hand, guess, among)
+        close = self._view(frame, hand, guess, ZOOM, SIDE * ZOOM)
+        middle = np.full(2, (len(close) - 1) / 2)
+        warp = similarity(middle, seen.turn, seen.zoom, ZOOM * seen.shift)
+        found, fit = self._matcher.refine(close, warp), np.zeros(4)
+        if found.found:
+            expected = warped(warp, found.points)
+            x, y = (expected - middle - ZOOM * seen.shift).T
+            design = np.transpose([[x**0, 0 * x, x, -y], [0 * x, x**0, y, x]], (2, 0, 1))
+            information = widened(found.information, 0.2)
+            fit = robust_fit(design, found.seen - expected, information, NETWORK_ERROR**-2).x
+        shift, zoom = seen.shift + fit[:2] / ZOOM, seen.zoom * np.exp(fit[2])
+        return Sighting(shift, seen.turn + fit[3], zoom, seen.match + SUPPORT * found.support)
+
+    def _corrected(self, guess: Displacement, seen: Sighting, hand: Array) -> Estimate:
+        """A part of each correction is taken, which averages the noise of several frames."""
+        part = Sighting(GAIN * seen.shift, GAIN * seen.turn, seen.zoom, seen.match)
+        return self._moved(part, hand, guess(self.key.centre), guess.yaw, seen.zoom**GAIN)
+
     def _moved(
-        self, seen: Sighting, hand: Array, middle: Array, yaw: float, trust: float
-    ) -> Displacement:
+        self, seen: Sighting, hand: Array, middle: Array, yaw: float, zoom: float = 1.0
+    ) -> Estimate:
         """From a sighting in a view round `middle`. What looks larger is nearer, along its ray."""
         eye = (hand @ self.camera.mount)[:3, 3]
         place = middle + turning(yaw)[:, :2] @ seen.shift * self.key.pitch
-        place = eye + (place - eye) / seen.zoom**trust
-        return Displacement.taking(self.key.centre, place, yaw + seen.turn)
+        moved = Displacement.taking(self.key.centre, eye + (place - eye) / zoom, yaw + seen.turn)
+        return moved, seen.match

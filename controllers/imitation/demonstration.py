@@ -22,6 +22,7 @@ RADIUS = 19  # of the object in a goal [pixels]
 TALL = 0.3  # the object's height, as a share of its size, for want of a measurement
 CLEAR = 0.75  # how far above the contact the last keyframe must be, in the same unit
 SPACING = 0.2  # between keyframes, as a share of the camera's height
+ALIKE = 0.8  # the least match between a keyframe and the highest
 SHARPEST = 256  # frames are reduced by whole factors, down to this many pixels a side
 TRACKED = 128  # the height of the frames that calibrate the camera [pixels]
 
@@ -137,7 +138,9 @@ class Demonstration(Saveable, kind="Demonstration"):
     def mask(self, key: Keyframe) -> np.ndarray:
         """(height, width) bool: what is taken for the object, in a keyframe's own image."""
         shape, points = key.frame.shape[:2], key.outline(self.camera, self.network)
-        pixels = (np.indices(shape)[::-1].transpose(1, 2, 0) + 0.5 - np.divide(shape[::-1], 2)) / shape[0]
+        pixels = (
+            np.indices(shape)[::-1].transpose(1, 2, 0) + 0.5 - np.divide(shape[::-1], 2)
+        ) / shape[0]
         places = self.camera.on_plane(pixels, key.hand, key.centre[2])
         return KDTree(points).query(places, distance_upper_bound=key.pitch)[0] < np.inf
 
@@ -198,7 +201,7 @@ def _keyframes(
     centre: Array,
     size: float,
 ) -> list[Keyframe]:
-    hidden = np.pad(attached(frames), 1, constant_values=True)
+    hidden = np.pad(attached(frames, poses), 1, constant_values=True)
     heights = centre[2] - (poses @ camera.mount)[:, 2, 3]
     blank = np.array([is_blank(frame) for frame in frames])
 
@@ -228,13 +231,18 @@ def _keyframes(
         radius = np.linalg.norm(points - key.centre, axis=1).max()
         key.pitch = float(np.clip(radius, size / 2, size) / RADIUS)
 
-    steps, keyframes = np.flatnonzero(shown(points[::3]) > 0.99), [key]
-    for step in steps[steps > top]:
-        away, left = (
-            np.linalg.norm(poses[step, :3, 3] - p[:3, 3]) for p in (key.hand, poses[steps[-1]])
+    def alike(one: Keyframe, other: Keyframe) -> bool:
+        return network(one.goal(camera), other.goal(camera)).match > ALIKE
+
+    # From the lowest clear view upwards. What the hand holds may hide the object, or be taken for
+    # a part of it: then that view and the highest don't both find themselves in the other.
+    keyframes: list[Keyframe] = []
+    for step in np.flatnonzero(shown(points) > 0.99)[::-1].tolist():
+        nearest = min(
+            np.linalg.norm(poses[step, :3, 3] - other.hand[:3, 3]) for other in (key, *keyframes)
         )
-        if step == steps[-1] or min(away, 2 * left) > SPACING * heights[step]:
-            view = Keyframe(int(step), frames[step], poses[step], key.centre, key.pitch)
-            key = centred(view)[0]
-            keyframes.append(key)
-    return keyframes
+        if step > top and (nearest > SPACING * heights[step] or not keyframes):
+            view, own = centred(Keyframe(step, frames[step], poses[step], key.centre, key.pitch))
+            if shown(own)[step] > 0.99 and alike(view, key) and alike(key, view):
+                keyframes.append(view)
+    return [key, *keyframes[::-1]]

@@ -6,17 +6,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from controllers.imitation.alignment import Displacement, Landmark
+from controllers.imitation.alignment import HELD, Displacement, Landmark
 from controllers.imitation.demonstration import Demonstration, image_of
 from mbrl.core.errors import Array, InputError, as_positive
 from mbrl.policies.base import Policy, Status
 from mbrl.vision.frames import is_blank
 from mbrl.vision.hand_camera import Path
 
-PLAUSIBLE, CERTAIN = 0.6, 0.8  # matches that earn a closer look, and a descent
+PLAUSIBLE, LIKELY, CERTAIN = 0.55, 0.75, 0.85  # matches that earn a look, a visit, a descent
+LOYALTY = 0.03  # by which another yaw must match better, to replace the one that is held
 TILE = 140  # the widest square that one step searches [pixels of the network]
-TOLERANCE = 0.004, np.radians(0.7)  # at the last keyframe [camera heights, rad]
+TOLERANCE = 0.003, np.radians(0.7)  # at the last keyframe [camera heights, rad]
 PASSING = 12  # times as much at the others
+NEAR = 0.08, 0.2  # from where a keyframe is examined
 QUICKEST = 0.15  # the time constant of the motion, with a prompt camera [s]
 PATIENCE = 1.5  # without sight of the object, or without progress [s]
 LEEWAY = 0.2  # by which the table may be nearer or further than it was [camera heights]
@@ -33,7 +35,7 @@ class ImitationStatus(Status):
 
     Attributes:
         keyframe: the number of the one that is sought.
-        match: how like it the object looks, up to 1.
+        match: how like it the object looks: up to 1, and 0.4 more where patches confirm it.
     """
 
     state: State = "searching"
@@ -53,9 +55,6 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
 
     Args:
         area: the side of the square under the hand's start, in which the object may be [m].
-
-    Attributes:
-        displacement: the object's, since the demonstration, once it is found.
     """
 
     status: ImitationStatus
@@ -73,8 +72,9 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
 
     def reset(self) -> None:
         self.status = self._status = ImitationStatus(reason="searching")
-        self.displacement: Displacement | None = None
-        self.path, self._sent = Path(), None
+        self._guess = Displacement(0.0, np.zeros(3))
+        self._path = Path()
+        self._sent: Array | None = None
         self._tool = self.demonstration.actions[0]
         self._frame, self._useless = np.zeros(0), 0
         self._task = self._run()
@@ -89,7 +89,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
                 "demonstration's. Use the same camera, with the same field of view."
             )
         if self._sent is not None:
-            self.path.append(self.hand.steps(self._sent))
+            self._path.append(self.hand.steps(self._sent))
         self._frame = frame
         try:
             wait = self._status.state in ("searching", "aligning") and self._blind(frame, last)
@@ -113,7 +113,8 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         if not ((yield from self._find(closely=False)) or (yield from self._find(closely=True))):
             raise _Stop("lost", "nothing on the table looks like the object")
         for number in range(1, len(self._landmarks)):
-            yield from self._align(number)
+            if not (yield from self._align(number)):
+                raise _Stop("lost", "the object is hidden or gone")
         self._report("replaying")
         for action in self.demonstration.replay:
             self._tool = action
@@ -123,10 +124,9 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
     def _find(self, *, closely: bool) -> Steps:
         """Search, and visit the likeliest places. Returns whether the object was at one."""
         for candidate in (yield from self._search(closely)):
-            self.displacement = candidate
-            if (yield from self._align(0)):
+            self._guess = candidate
+            if (yield from self._verify()):
                 return True
-        self.displacement = None
         return False
 
     def _search(self, closely: bool) -> Steps:
@@ -137,7 +137,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         """
         landmark = self._landmarks[0]
         key, found = landmark.key, []
-        height = key.centre[2] - (key.hand @ self.camera.mount)[2, 3]
+        height = self._range(key.hand)
         count = int(np.ceil(self.area / min(TILE * key.pitch, 0.6 * height / self.camera.focal)))
         width, vantage = self.area / count, np.eye(4)
         vantage[2, 3] = key.hand[2, 3]
@@ -147,7 +147,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
             place = np.array([row, count - 1 - column if row % 2 else column]) + 0.5
             middle = np.r_[width * place - self.area / 2, key.centre[2]]
             vantage[:2, 3] = (middle - ahead)[:2]
-            while self._seconds_to(vantage, self._seen_from()) > 0.1:
+            while not self._is_within(vantage, self._seen_from(), np.multiply(NEAR, [height, 1])):
                 if not closely and self._shows(middle + corners):
                     break
                 yield self._towards(vantage)
@@ -155,49 +155,54 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
             self._report("searching", match=max(match for _, match in found))
             yield self._still()
         found.sort(key=lambda candidate: -candidate[1])
-        count, least = (3, PLAUSIBLE) if closely else (1, CERTAIN)
+        count, least = (3, PLAUSIBLE) if closely else (1, LIKELY)
         return [displacement for displacement, match in found[:count] if match > least]
 
-    def _align(self, number: int) -> Steps:
-        """Servo to a keyframe. For the first, returns whether the object proved to be there."""
-        landmark, last = self._landmarks[number], number == len(self._landmarks) - 1
-        key, unseen, waited, arrived, nearest = landmark.key, 0, 0, 0, np.inf
-        height = key.centre[2] - (key.hand @ self.camera.mount)[2, 3]
-        leeway = LEEWAY * (key.centre[2] - self.camera.position[2])
-        tolerance = np.multiply(TOLERANCE, [height, 1]) * (1 if last else PASSING)
-        self._tool = self.demonstration.actions[key.step]
-        assert self.displacement is not None
-        for _ in range(20 * self._patience):
-            pose, before = self._seen_from(), self.displacement
-            near = self._seconds_to(before(key.hand), pose) < 0.1
-            seen, match = landmark.follow(self._frame, pose, before, 0.6, finely=last and near)
-            # On the way to the first keyframe, the object may leave the view or look different.
-            sighted = match > (CERTAIN if near or number else PLAUSIBLE)
-            unseen = 0 if sighted or not (near or number) else unseen + 1
-            self._report("aligning", keyframe=number, match=match)
-            if unseen > self._patience // (1 if number else 3):
-                if not number:
-                    return False
-                raise _Stop("lost", "the object is hidden or gone")
-            if unseen and number:
-                self._report("aligning", "the object isn't seen")
-                yield self._still()
-                continue
-            if sighted and (near or number or abs(seen.yaw - before.yaw) < 0.5):
-                self.displacement = seen
-            if abs(self.displacement.shift[2]) > leeway:
-                raise _Stop("stalled", "the object isn't at the height that it was")
+    def _verify(self) -> Steps:
+        """Go to the first keyframe, and try the other yaws too. Returns whether it is the object."""
+        for _ in range(3):
+            there, match = (yield from self._align(0)), self._status.match
+            yield self._still()
+            rival, better = self._landmarks[0].rival(self._frame, self._seen_from(), self._guess)
+            turn = (rival.yaw - self._guess.yaw + np.pi) % (2 * np.pi) - np.pi
+            yield self._still()
+            if abs(turn) < HELD or better < max(match + LOYALTY, PLAUSIBLE):
+                return there
+            self._guess = rival
+        raise _Stop("lost", "the object's yaw is in doubt")
 
-            goal = self.displacement(key.hand)
-            errors = np.linalg.norm(self.hand.between(pose, goal).reshape(2, 3), axis=1)
-            arrived = arrived + 1 if near and sighted and (errors < tolerance).all() else 0
-            if arrived > last:
+    def _align(self, number: int) -> Steps:
+        """Servo to a keyframe. Returns whether the object proved to be where it seemed."""
+        landmark, first = self._landmarks[number], number == 0
+        key, last = landmark.key, landmark is self._landmarks[-1]
+        unseen, waited, arrived, nearest = 0, 0, 0, np.inf
+        units = np.array([self._range(key.hand), 1])
+        tolerance = units * TOLERANCE * (1 if last else PASSING)
+        self._tool = self.demonstration.actions[key.step]
+        while waited <= self._patience:
+            pose = self._seen_from()
+            near = self._is_within(self._guess(key.hand), pose, units * NEAR)
+            examined = near and (first or last)
+            look = landmark.examine if examined else landmark.follow
+            seen, match = look(self._frame, pose, self._guess)
+            possible = abs(seen.shift[2]) < LEEWAY * self._range(np.eye(4))
+            self._report("aligning", keyframe=number, match=match)
+            if sighted := possible and match > (CERTAIN if examined else PLAUSIBLE):
+                self._guess, unseen = seen, 0
+            elif near or not first:  # on the way to the first, the object may well leave the view
+                if (unseen := unseen + 1) > self._patience // (3 if first else 1):
+                    return False
+                self._report("aligning", "the object isn't recognised")
+                if not first:
+                    yield self._still()
+                    continue
+
+            goal = self._guess(key.hand)
+            close = near and sighted and self._is_within(goal, pose, tolerance)
+            if (arrived := arrived + 1 if close else 0) > last:  # the last needs two frames
                 return True
-            left = self._seconds_to(goal, pose)
-            if left < 0.9 * nearest or abs(self.displacement.yaw - before.yaw) > 0.5:
-                nearest, waited = left, 0
-            if (waited := waited + 1) > self._patience:
-                break
+            left = self.hand.seconds(self.hand.between(pose, goal))
+            nearest, waited = (left, 0) if left < 0.9 * nearest else (nearest, waited + 1)
             yield self._towards(goal)
         raise _Stop("stalled", "the hand gets no nearer to the demonstration's view")
 
@@ -213,7 +218,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
 
     def _seen_from(self, earlier: int = 0) -> Array:
         """The hand's pose when the frame was taken."""
-        return self.path.at(len(self.path.twists) - earlier - self.camera.delay / self.hand.dt)
+        return self._path.at(len(self._path.twists) - earlier - self.camera.delay / self.hand.dt)
 
     def _shows(self, points: Array) -> bool:
         pixels = self.camera.project(points, self._seen_from())
@@ -221,12 +226,18 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
             (abs(pixels) < 0.45 * np.array(self._frame.shape[1::-1]) / len(self._frame)).all()
         )
 
-    def _seconds_to(self, goal: Array, pose: Array) -> float:
-        return self.hand.seconds(self.hand.between(pose, goal))
+    def _range(self, pose: Array) -> float:
+        """The camera's height over the object, from that pose of the demonstration [m]."""
+        return float(self._landmarks[0].key.centre[2] - (pose @ self.camera.mount)[2, 3])
+
+    def _is_within(self, goal: Array, pose: Array, tolerance: Array) -> bool:
+        """`tolerance` (2,) is a distance and an angle."""
+        errors = np.linalg.norm(self.hand.between(pose, goal).reshape(2, 3), axis=1)
+        return bool((errors < tolerance).all())
 
     def _towards(self, goal: Array) -> Array:
         return self.hand.action(
-            self._gain * self.hand.between(self.path.poses[-1], goal), self._tool
+            self._gain * self.hand.between(self._path.poses[-1], goal), self._tool
         )
 
     def _still(self) -> Array:

@@ -42,13 +42,20 @@ class Tracks(NamedTuple):
     information: Array
 
 
-def attached(frames: Sequence[np.ndarray]) -> np.ndarray:
-    """(height, width) bool: edges that stay put in moving frames, of fingers and what they hold."""
-    some = np.float32([frames[i] for i in np.linspace(0, len(frames) - 1, 16).astype(int)])
-    slopes = np.array(np.gradient(some.mean(3), axis=(1, 2)))
+def attached(frames: Sequence[np.ndarray], poses: Array) -> np.ndarray:
+    """(height, width) bool: edges that stay put as the hand moves, of fingers and what they hold.
+
+    The frames are sampled evenly along the hand's poses (T, 4, 4), so that pauses don't count.
+    """
+    moves = np.linalg.norm(np.diff(poses[:, :3] * [0.1, 0.1, 0.1, 1], axis=0), axis=(1, 2))
+    travel = np.r_[0, moves.cumsum()]
+    chosen = np.searchsorted(travel, np.linspace(0, travel[-1], 16))
+    slopes = np.array(np.gradient(np.float32([frames[i] for i in chosen]), axis=(1, 2)))
     usual = slopes.mean(1, keepdims=True)
-    along = (slopes * usual).sum(0) / (np.hypot(*usual) + 1e-9)  # [grey levels/pixel]
-    return scipy.ndimage.binary_dilation(np.sort(along, axis=0)[2] > 4, iterations=2)
+    along = (slopes * usual).sum(0) / (np.hypot(*usual) + 1e-9)  # in each colour [levels/pixel]
+    edges = scipy.ndimage.binary_dilation(np.sort(along, axis=0)[2].max(2) > 4, iterations=2)
+    pieces, _ = scipy.ndimage.label(edges)
+    return edges & (np.bincount(pieces.ravel()) > len(edges) / 3)[pieces]  # specks are chance
 
 
 def calibrate(
@@ -60,9 +67,10 @@ def calibrate(
         frames: (height, width, 3) uint8, about 128 pixels a side, one for each pose of the path.
             In them only the hand moves, by at most 8 pixels from one to the next.
     """
+    poses = np.array(path.poses[: len(frames)])
     if camera is None:
-        _check_motion(np.array(path.poses[: len(frames)]))
-    tracks = _track(frames)
+        _check_motion(poses)
+    tracks = _track(frames, 1.0 - attached(frames, poses))
     few = Tracks(*(part[:: len(tracks.times) // 200 + 1] for part in tracks))
 
     def model(x: Array) -> tuple[HandCamera, float]:
@@ -101,9 +109,9 @@ def _check_motion(poses: Array) -> None:
         )
 
 
-def _track(frames: Sequence[np.ndarray]) -> Tracks:
+def _track(frames: Sequence[np.ndarray], free: Array) -> Tracks:
     """Follow the patches of one frame until half of them are lost, and then take new ones."""
-    free, height = 1.0 - attached(frames), len(frames[0])
+    height = len(frames[0])
     middle, rows = (np.array(frames[0].shape[1::-1]) - 1) / 2, []
     first, matcher, warp, step = (
         0,

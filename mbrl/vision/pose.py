@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy.ndimage
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -126,6 +127,7 @@ class Template:
 
     Attributes:
         mask: (64, 64) how surely each pixel of the goal shows the object.
+        turns: (24,) those at which it is sought [rad].
     """
 
     def __init__(self, layers: Layers, goal: np.ndarray) -> None:
@@ -134,20 +136,21 @@ class Template:
         features = layers(_turned(goals, self.turns, side / SIDE, side, "border"))
         masks = layers.segment(features).sigmoid()[:, None]
         mask = _turned(masks, -self.turns, SIDE / side, SIDE).mean(0)  # each turn has a vote
-        self.mask = mask[0].numpy()
-        sure = (2 * mask - 0.6).clamp(1e-6, 1).expand(TURNS, -1, -1, -1)
+        self.mask = _central_piece(mask[0].numpy())
+        sure = torch.tensor(2 * self.mask**2 - 0.5).clamp(0, 1) + 1e-4 * torch.tensor(self.mask)
+        sure = sure.expand(TURNS, 1, -1, -1)
         weights = F.avg_pool2d(_turned(sure, self.turns, side / SIDE, side), CELL)
         self._weights = weights[:, 0] / weights.sum((1, 2, 3))[:, None, None]
         self._descriptors = layers.describe(features)
         self._filters = self._descriptors * self._weights[:, None]
 
-    def locate(self, image: Any, bonus: Array | float = 0.0) -> Sighting:
+    def locate(self, image: Any, among: np.ndarray | None = None) -> Sighting:
         """The best pose in an image whose sides are multiples of 4, and at least 48.
 
         The whole template must fit, so the object's middle is sought 24 pixels or more inside it.
 
         Args:
-            bonus: added to the match of each pose (24, rows, columns) in choosing, as a prior.
+            among: (24,) bool: which of `turns` to try, if not all.
         """
         frame = as_frame("The image", image)
         if min(frame.shape[:2]) < CELL * CELLS or any(n % CELL for n in frame.shape[:2]):
@@ -157,8 +160,9 @@ class Template:
             )
         described = self.layers.describe(self.layers(as_images(frame[None].copy())))
         scores = F.conv2d(described, self._filters)[0]
-        best = np.unravel_index((scores.numpy() + bonus).argmax(), scores.shape)
-        turn, row, column = map(int, best)
+        if among is not None:
+            scores[~among] = -1
+        turn, row, column = map(int, np.unravel_index(scores.numpy().argmax(), scores.shape))
 
         # Each cell's expected place, among the cells near where that pose puts it.
         span = 2 * REACH + 1
@@ -178,6 +182,14 @@ class Template:
             abs(factor),
             float(weights @ (cosines.amax(1).numpy() * trust)),
         )
+
+
+def _central_piece(mask: np.ndarray) -> np.ndarray:
+    """A mask (64, 64) without the islands that lie apart from its middle."""
+    pieces, _ = scipy.ndimage.label(mask >= min(0.5, 0.9 * mask.max()))
+    nearness = np.exp(-np.square(np.indices(mask.shape) - (SIDE - 1) / 2).sum(0) / 50)
+    central = np.bincount(pieces.ravel(), nearness.ravel())[1:].argmax() + 1
+    return mask * scipy.ndimage.binary_dilation(pieces == central, iterations=2)
 
 
 def _fit_similarity(

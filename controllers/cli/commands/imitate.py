@@ -35,7 +35,8 @@ def imitate(
         typer.Option(help="Their names in order, such as x,y,z,yaw,grip.", rich_help_panel=YOURS),
     ] = None,
     env_id: Annotated[
-        str | None, typer.Option("--env", help="A gymnasium id to try it on.", rich_help_panel=YOURS)
+        str | None,
+        typer.Option("--env", help="A gymnasium id to try it on.", rich_help_panel=YOURS),
     ] = None,
     size: Annotated[
         float, typer.Option(help="About how long the object is [m].", rich_help_panel=YOURS)

@@ -76,6 +76,13 @@ class Panda:
         """Have the motors take the hand to a nearby pose, as the table advances."""
         self._hold(self._solve(position, axes))
 
+    def glide(self, position: ArrayLike, axes: Array, seconds: float) -> None:
+        """Advance the table while the hand moves to a nearby pose at a steady speed."""
+        steps = max(round(seconds * self.table.rate), 1)
+        for angles in np.linspace(self._held, self._solve(position, axes), steps + 1)[1:].tolist():
+            self._hold(angles)
+            self.table.world.stepSimulation()
+
     def grip(self, gap: float, force: float = 20.0) -> None:
         """Have the fingers move to this gap [m], each with at most `force` [N]."""
         world = self.table.world
@@ -104,7 +111,7 @@ class Panda:
             self.table.world.resetJointState(self.body, joint, value, 0.0)
 
     def _hold(self, angles: list[float]) -> None:
-        world = self.table.world
+        world, self._held = self.table.world, angles
         world.setJointMotorControlArray(
             self.body,
             JOINTS,

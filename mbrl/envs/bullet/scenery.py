@@ -15,6 +15,7 @@ import scipy.ndimage
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import import_extra
 from mbrl.envs.bullet.objects import random_texture
@@ -136,11 +137,11 @@ class _Studio:
         self._add(Mesh(np.vstack(boards), table.top.texture, table.top.tile))
 
     def draw(self, camera: Camera, size: int) -> np.ndarray:
-        from scipy.spatial.transform import Rotation
-
-        for key, meshes in self.table.meshes.items():
-            position, axes = self.table.pose(*key)
-            turn = Rotation.from_matrix(axes).as_quat()
+        positions, axes = zip(*(self.table.pose(*key) for key in self.table.meshes), strict=True)
+        turns = Rotation.from_matrix(axes).as_quat()
+        for meshes, position, turn in zip(
+            self.table.meshes.values(), positions, turns, strict=True
+        ):
             for mesh in meshes:
                 if mesh not in self._bodies:
                     self._bodies[mesh] = self._add(mesh)

@@ -18,7 +18,7 @@ from mbrl.core.errors import (
 )
 from mbrl.envs.bullet.kit import kit_object
 from mbrl.envs.bullet.objects import bars, random_shape
-from mbrl.envs.bullet.panda import WIDEST, Panda, downwards
+from mbrl.envs.bullet.panda import FINGERS, TIP, WIDEST, Panda, downwards
 from mbrl.envs.bullet.scenery import SCENERIES, Photographer
 from mbrl.envs.bullet.table import Table
 from mbrl.envs.bullet.world import Camera
@@ -29,6 +29,7 @@ AREA, START, SCATTER = 0.3, 0.36, 0.015  # a square's side; the hand's height; i
 SPOT = 0.01  # where blocks go, along the object's x axis, so that a half turn matters [m]
 HELD = {"place": (0.024, 0.024, 0.03), "insert": (0.02, 0.014, 0.05)}  # sides [m]
 GRIPPED = 0.012  # how much of that is above the fingertips [m]
+CLAMP, BRASS = 20.0, (0.85, 0.75, 0.2)  # the force that holds it [N]; its colour
 CLEARANCE, SOCKET = 0.0015, 0.015  # on each side of the peg; the socket's depth [m]
 SPARE, APART = 10, 0.13  # distractors to draw from; their least distance from the object [m]
 
@@ -39,7 +40,8 @@ class TableTask(gym.Env):
     The observation is {"image": (size, size, 3) uint8}. The actions are the velocities of the
     point between the fingertips, in the hand's frame [m/s, rad/s], and `grip`: the fingers close
     while it is positive. The hand starts 36 ± 1.5 cm above the middle, with its z axis down. Its
-    last joint turns without limit. The reward is 1 in each step with `info["is_success"]`.
+    last joint turns without limit. A block or peg is clamped in it until it opens.
+    The reward is 1 in each step with `info["is_success"]`.
 
     | Task | Succeeds while |
     | --- | --- |
@@ -131,12 +133,12 @@ class TableTask(gym.Env):
         self._lay_table(rng, absent=bool(options and options.get("absent")))
         self._aim = rng.uniform(-SCATTER, SCATTER, 3) + np.array([0, 0, START]), downwards()
         if self.arm:
-            self.arm.place(*self._aim, HELD[self.task][1] + 0.002 if self.task in HELD else WIDEST)
-        if self.arm and self.task in HELD:
+            self._closed = HELD[self.task][1] if self.task in HELD else 0.0
+            self.arm.place(*self._aim, self._closed or WIDEST)
+        if self.task in HELD:
             bottom = self._aim[0] - [0, 0, HELD[self.task][2] - GRIPPED]
             self.table.world.resetBasePositionAndOrientation(self.held, bottom, [0, 0, 0, 1])
-            self.arm.grip(0)
-            self.table.advance(0.1)
+            self.table.world.changeConstraint(self._clamp, maxForce=CLAMP)
         return self._observe(), self._truth()
 
     def step(self, action: Any) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
@@ -148,9 +150,10 @@ class TableTask(gym.Env):
         turn = Rotation.from_rotvec(action[3:6] * self.dt).as_matrix()
         self._aim = position + axes @ action[:3] * self.dt, axes @ turn
         if self.arm:
-            self.arm.aim(*self._aim)
-            self.arm.grip(0 if action[6] > 0 else WIDEST)
-            self.table.advance(self.dt)
+            self.arm.grip(self._closed if action[6] > 0 else WIDEST)
+            if self.task in HELD and action[6] <= 0:
+                self.table.world.changeConstraint(self._clamp, maxForce=0)
+            self.arm.glide(*self._aim, self.dt)
         truth = self._truth()
         return self._observe(), float(truth["is_success"]), False, self.time >= self.steps, truth
 
@@ -193,9 +196,21 @@ class TableTask(gym.Env):
         ]
         for paper in self._papers:
             table.world.setCollisionFilterGroupMask(paper, 0, 0, 0)
-        if self.task in HELD:
-            length, width, height = HELD[self.task]
-            self.held = table.add(bars(height, (0, 0, length, width)), (0.85, 0.75, 0.2))
+        if self.arm and self.task in HELD:
+            self._hand_over(self.arm, *HELD[self.task])
+
+    def _hand_over(self, arm: Panda, length: float, width: float, height: float) -> None:
+        """A clamp holds the block, since PyBullet's fingers let so light a thing creep."""
+        world = self.table.world
+        self.held = self.table.add(bars(height, (0, 0, length, width)), BRASS, density=8500)
+        for finger in FINGERS:
+            world.setCollisionFilterPair(arm.body, self.held, finger, 0, False)
+        self._clamp = world.createConstraint(
+            *(arm.body, TIP, self.held, 0, world.JOINT_FIXED, [0, 0, 1]),
+            parentFramePosition=[0, 0, height / 2 - GRIPPED],
+            childFramePosition=[0, 0, 0],
+            parentFrameOrientation=[1, 0, 0, 0],
+        )
 
     def _lay_table(self, rng: np.random.Generator, *, absent: bool) -> None:
         taken = [rng.uniform(-AREA / 2, AREA / 2, 2)]
