@@ -21,7 +21,8 @@ PASSING = 12  # times as much at the others
 NEAR = 0.08, 0.2  # from where a keyframe is examined
 QUICKEST = 0.15  # the time constant of the motion, with a prompt camera [s]
 PATIENCE = 1.5  # without sight of the object, or without progress [s]
-LEEWAY = 0.2  # by which the table may be nearer or further than it was [camera heights]
+# By how much the object may seem higher or lower: than it was, and than from the first keyframe.
+LEEWAY = 0.2, 0.07  # [camera heights]
 
 State = Literal["searching", "aligning", "replaying", "done", "lost", "stalled"]
 Steps = Generator[Array, None, Any]
@@ -72,7 +73,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
 
     def reset(self) -> None:
         self.status = self._status = ImitationStatus(reason="searching")
-        self._guess = Displacement(0.0, np.zeros(3))
+        self._guess, self._level = Displacement(0.0, np.zeros(3)), 0.0
         self._path = Path()
         self._sent: Array | None = None
         self._tool = self.demonstration.actions[0]
@@ -112,6 +113,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         """The whole task. Each `yield` sends an action, and returns with a new frame there."""
         if not ((yield from self._find(closely=False)) or (yield from self._find(closely=True))):
             raise _Stop("lost", "nothing on the table looks like the object")
+        self._level = self._guess.shift[2]
         for number in range(1, len(self._landmarks)):
             if not (yield from self._align(number)):
                 raise _Stop("lost", "the object is hidden or gone")
@@ -159,7 +161,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         return [displacement for displacement, match in found[:count] if match > least]
 
     def _verify(self) -> Steps:
-        """Go to the first keyframe, and try the other yaws too. Returns whether it is the object."""
+        """Go to the first keyframe, and try other yaws too. Returns whether it is the object."""
         for _ in range(3):
             there, match = (yield from self._align(0)), self._status.match
             yield self._still()
@@ -178,6 +180,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         unseen, waited, arrived, nearest = 0, 0, 0, np.inf
         units = np.array([self._range(key.hand), 1])
         tolerance = units * TOLERANCE * (1 if last else PASSING)
+        leeway = LEEWAY[not first] * self._range(self._landmarks[0].key.hand)
         self._tool = self.demonstration.actions[key.step]
         while waited <= self._patience:
             pose = self._seen_from()
@@ -185,7 +188,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
             examined = near and (first or last)
             look = landmark.examine if examined else landmark.follow
             seen, match = look(self._frame, pose, self._guess)
-            possible = abs(seen.shift[2]) < LEEWAY * self._range(np.eye(4))
+            possible = abs(seen.shift[2] - self._level) < leeway
             self._report("aligning", keyframe=number, match=match)
             if sighted := possible and match > (CERTAIN if examined else PLAUSIBLE):
                 self._guess, unseen = seen, 0
@@ -209,10 +212,10 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
     def _blind(self, frame: np.ndarray, last: np.ndarray) -> bool:
         """Whether to wait for a better frame. A live camera's differ, once the hand has moved."""
         moved = not np.allclose(self._seen_from(), self._seen_from(1), atol=1e-3)
-        stale = np.array_equal(frame, last) and (moved or self._useless > 0)
-        self._useless = self._useless + 1 if stale or is_blank(frame) else 0
+        blank, stale = is_blank(frame), np.array_equal(frame, last) and (moved or self._useless)
+        self._useless = self._useless + 1 if blank or stale else 0
         if self._useless > self._patience:
-            why = "repeat, as from a frozen camera or a blocked arm" if stale else "are blank"
+            why = "are blank" if blank else "repeat, as from a frozen camera or a blocked arm"
             raise _Stop("stalled", f"the images {why}")
         return self._useless > 0
 

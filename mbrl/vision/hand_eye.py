@@ -113,12 +113,8 @@ def _track(frames: Sequence[np.ndarray], free: Array) -> Tracks:
     """Follow the patches of one frame until half of them are lost, and then take new ones."""
     height = len(frames[0])
     middle, rows = (np.array(frames[0].shape[1::-1]) - 1) / 2, []
-    first, matcher, warp, step = (
-        0,
-        Matcher(frames[0], Features("pixels"), free),
-        np.eye(3),
-        np.eye(3),
-    )
+    first, matcher = 0, Matcher(frames[0], Features("pixels"), free)
+    warp = step = np.eye(3)
     for time in range(1, len(frames)):
         guesses = (matcher.refine(frames[time], guess) for guess in (step @ warp, warp))
         found = next((matches for matches in guesses if matches.support > 0.3), None)

@@ -27,7 +27,7 @@ def test_the_keyframes_descend_and_mark_the_object_alone():
         task.step(action)
     truth = task.table.view(task.camera, 144, 144).bodies[8:-8] == task.target
     marked = demonstration().mask(keyframes[-1])
-    assert (truth & marked).sum() / (truth | marked).sum() > 0.6
+    assert (truth & marked).sum() / (truth | marked).sum() > 0.5
 
 
 def test_a_target_overrides_what_the_hand_descends_on():

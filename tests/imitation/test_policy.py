@@ -62,7 +62,7 @@ def test_without_the_object_it_stays_up_and_says_so(policy):
     [
         (lambda image, last: last, "stalled: the images repeat"),
         (lambda image, last: 0 * image, "stalled: the images are blank"),
-        (lambda image, last: np.random.default_rng(last.sum()).permutation(image), "lost: the obj"),
+        (lambda image, last: np.roll(image, 70, axis=1), "lost: the obj"),
     ],
 )
 def test_a_failing_camera_stops_the_hand_at_once(policy, fault, reason):
