@@ -10,6 +10,7 @@ import mbrl
 from controllers import PILCO, load
 from mbrl.rollout.reference import TorchSimulator
 from mbrl.vision.features import Features
+from mbrl.vision.pose_training import train_pose_network
 from tests.rollout.test_compiled import MODELS, objective, problem
 from tests.support import PENDULUM
 
@@ -56,3 +57,9 @@ def test_a_baseline_on_images():
     ppo = mbrl.Baseline("PPO", Lamp, steps=600)
     model = ppo.train(learning_rate=3e-3, n_steps=16, batch_size=16, copies=4, device="cuda")
     assert model.device.type == "cuda" and mbrl.evaluate(Lamp(), model)["success"] == 1
+
+
+def test_the_pose_network():
+    goal = np.random.default_rng(0).random((64, 64, 3))
+    trained = train_pose_network(steps=5, device="cuda", progress=False)
+    np.testing.assert_allclose(trained(goal, goal).shift, 0, atol=1)
