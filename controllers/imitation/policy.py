@@ -204,7 +204,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
             close = near and sighted and self._is_within(goal, pose, tolerance)
             if (arrived := arrived + 1 if close else 0) > last:  # the last needs two frames
                 return True
-            left = self.hand.seconds(self.hand.between(pose, goal))
+            left = self.hand.seconds(self._step(pose, goal))
             nearest, waited = (left, 0) if left < 0.9 * nearest else (nearest, waited + 1)
             yield self._towards(goal)
         raise _Stop("stalled", "the hand gets no nearer to the demonstration's view")
@@ -239,9 +239,16 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         return bool((errors < tolerance).all())
 
     def _towards(self, goal: Array) -> Array:
-        return self.hand.action(
-            self._gain * self.hand.between(self._path.poses[-1], goal), self._tool
-        )
+        return self.hand.action(self._gain * self._step(self._path.poses[-1], goal), self._tool)
+
+    def _step(self, pose: Array, goal: Array) -> Array:
+        """Up high, it turns the long way round rather than wind the wrist past a half turn."""
+        step = self.hand.between(pose, goal)
+        wound = sum(twist[5] for twist in self._path.twists)
+        wound += self.hand.between(self._path.poses[-1], pose)[5] + step[5]
+        if abs(wound) > np.pi + HELD and not self._status.keyframe:
+            step[5] -= np.sign(wound) * 2 * np.pi
+        return step
 
     def _still(self) -> Array:
         return self.hand.action(np.zeros(6), self._tool)

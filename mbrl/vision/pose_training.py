@@ -88,7 +88,7 @@ def train_pose_network(
     Args:
         method: how it is readied for a world that it hasn't seen.
             "none": one tabletop, in one light.
-            "randomisation": new tabletops, lights, clutter and noise (Tobin et al., IROS 2017).
+            "randomisation": new tabletops, lights and noise (Tobin et al., IROS 2017).
             "convolution": a random filter on each view (Lee et al., ICLR 2020).
             "regularised": as "none", with a penalty on how the outputs differ in a randomised
             look of the same state (Slaoui et al., 2019).

@@ -47,11 +47,12 @@ def random_pairs(count: int, seed: int, *, randomised: bool) -> Pairs:
     """A seed gives the same objects and viewpoints, whether `randomised` or not.
 
     Args:
-        randomised: whether each pair has its own tabletop, and each view its own light and
-            clutter. Otherwise the table is bare and plain, and the light is fixed.
+        randomised: whether each pair has its own tabletop, and each view its own light.
+            Otherwise all share one patterned tabletop, in one light. Both have clutter.
     """
     rng, looks = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
     stock, rows = _Stock(rng, min(count + 4, STOCK)), []
+    wood = (random_texture(np.random.default_rng(0)) + np.float32(WOOD)) / 2
     for i in range(count):
         report("Drawing random objects", i / count)
         meshes, radius, height = stock.thing(rng)
@@ -67,13 +68,13 @@ def random_pairs(count: int, seed: int, *, randomised: bool) -> Pairs:
                 yaw + rng.uniform(-TURN, TURN),
             ),
         ]
-        top = Mesh(_TOP, np.float32([[WOOD]]))
+        top = Mesh(_TOP, wood, 0.2)
         if randomised:
             top = Mesh(_TOP, stock.texture(looks), pitch * np.exp(looks.uniform(3.5, 6)))
         views = []
         for camera, side in zip(cameras, (GOAL, IMAGE), strict=True):
             scene = [Placed(mesh, np.zeros(3), np.eye(3), 1) for mesh in meshes]
-            scene += stock.clutter(looks, meshes, radius) if randomised else []
+            scene += stock.clutter(looks, meshes, radius)
             scene.append(Placed(top, np.r_[looks.uniform(-1, 1, 2), 0], _any_yaw(looks), 0))
             views.append(draw(scene, camera, side, side, _light(looks) if randomised else None, 2))
         solids = [view.bodies > 0 for view in views]
