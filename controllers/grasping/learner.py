@@ -45,7 +45,7 @@ class GraspLearner(Learner, kind="GraspLearner"):
     Args:
         adversary: "none", "random", "learned", or "person" at an `mbrl.Window`. Or a function from
             the observation and the grasp to a name in `PUSHES`. Or a recorded run's `pushes`.
-        alpha: α.
+        alpha: α, from 0 to 1.
         pretraining: the first attempts, which are random grasps that label themselves by whether
             they lift. Nobody pushes in them.
         sees: the key of the observation's image: square, from above, with a plain background.
@@ -73,6 +73,8 @@ class GraspLearner(Learner, kind="GraspLearner"):
         self.alpha = as_positive("alpha", alpha, or_zero=True)
         self.pretraining = as_count("pretraining", pretraining, 0)
         self.opening = as_positive("opening", opening)
+        if alpha > 1:
+            raise InputError(f"alpha can be at most 1, not {alpha}: missing would beat lifting.")
         if opening > 1:
             raise InputError(f"opening is a share of the image's side, so it can't be {opening}.")
         self.device = check_device(device, torch.float32)

@@ -26,7 +26,7 @@ PUSHES = {
 LAYERS = [*itertools.pairwise([SIZE, 64, 32, 1 + len(PUSHES)])]  # each one's inputs and outputs
 BATCH, RATE, DECAY = 32, 1e-3, 1.0  # of AdamW
 AVERAGING = 0.02  # each step's share in the averaged weights
-NOISE = 0.15  # added to crops in training, in which an object is about 1
+NOISE = 0.4  # added to crops in training, in which an object is about 1
 _MIRRORINGS = mirrorings()
 _MIRRORED = torch.tensor(  # what each output becomes under each of those
     [[0, 1, 2, 3, 4, 5, 6], [0, 2, 1, 3, 4, 5, 6], [0, 1, 2, 4, 3, 5, 6], [0, 2, 1, 4, 3, 5, 6]]

@@ -90,7 +90,7 @@ def test_an_empty_or_broken_image_is_not_taken_for_an_object(fill, reason):
     [
         (lambda: GraspLearner("strong"), "none, random, learned, person"),
         (lambda: GraspLearner(["up", "sideways"]), "'sideways'"),
-        (lambda: GraspLearner(alpha=-1), "alpha"),
+        (lambda: GraspLearner(alpha=2), "at most 1"),
         (lambda: GraspLearner(opening=80), "share of the image"),
         (lambda: GraspLearner().learn(Bars()), "'height' and 'held'"),
         (lambda: learned("person", 1), r"mbrl.Window\(env\)"),

@@ -26,7 +26,7 @@ def grasp(
     ] = Adversary.learned,
     attempts: Annotated[int, typer.Option(min=1, help="In all, pretraining included.")] = 600,
     pretraining: Annotated[int, typer.Option(min=0, help="Random grasps, with no push.")] = 100,
-    alpha: Annotated[float, typer.Option(min=0, help="The penalty for a lost object.")] = 1.0,
+    alpha: Annotated[float, typer.Option(help="The penalty for a lost object, to 1.")] = 1.0,
     tests: Annotated[int, typer.Option(min=0, help="Attempts under pushes of new kinds.")] = 200,
     device: Annotated[str, typer.Option(help="Where the networks run.")] = "cpu",
     seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
