@@ -11,7 +11,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mbrl.core.errors import InputError, as_array
+from mbrl.core.errors import InputError, as_array, as_count
 from mbrl.learner.window import Curves, Window
 
 Lesson = dict[str, float]
@@ -29,12 +29,18 @@ class Progress:
 
     Attributes:
         step: the rise after a solved episode.
+        aim: it is below a half, since some learners spend every other episode exploring.
         patience: how many returns are compared with as many before them.
     """
 
-    step: float = 0.05
-    aim: float = 0.5
+    step: float = 0.1
+    aim: float = 0.25
     patience: int = 3
+
+    def __post_init__(self) -> None:
+        if not (0 < self.step <= 1 and 0 < self.aim < 1):
+            raise InputError(f"step and aim must be between 0 and 1, not {self.step}, {self.aim}.")
+        as_count("patience", self.patience)
 
     def __call__(self, lessons: Sequence[Lesson]) -> float:
         if not lessons:

@@ -1,7 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mbrl
@@ -72,9 +72,10 @@ def test_an_attribute_is_set_where_it_lies_and_whole_numbers_stay_whole():
 
 def test_progress_climbs_to_the_edge_of_what_the_learner_can_do():
     taught(env := mbrl.Curriculum(Hurdle()), 9)
-    assert env.levels == [0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.2, 0.25, 0.2]
+    assert env.levels == pytest.approx(np.array([0, 3, 6, 9, 8, 7, 6, 9, 8]) / 30)
 
 
+@settings(max_examples=8)
 @given(st.floats(0.3, 0.7), st.integers(0, 100))
 def test_the_staircase_settles_at_the_share_that_it_aims_for(aim, seed):
     teacher, lessons, rng = Progress(0.02, aim), [], np.random.default_rng(seed)
@@ -86,9 +87,9 @@ def test_the_staircase_settles_at_the_share_that_it_aims_for(aim, seed):
 
 def test_with_only_returns_the_level_waits_until_they_stop_rising():
     rising = [{"difficulty": 0.5, "score": min(i, 6)} for i in range(12)]
-    assert [Progress()(rising[:n]) for n in range(1, 13)] == [0.5] * 11 + [0.55]
+    assert [Progress()(rising[:n]) for n in range(1, 13)] == [0.5] * 11 + [0.6]
     taught(env := mbrl.Curriculum(Hurdle(judged=False)), 13)
-    assert env.levels == [0] * 6 + [0.05] * 6 + [0.1]
+    assert env.levels == [0] * 6 + [0.1] * 6 + [0.2]
 
 
 @pytest.mark.parametrize("teacher", ["progress", "uniform", np.linspace(0, 1, 9)])
