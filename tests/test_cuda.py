@@ -7,10 +7,11 @@ import torch
 from torch import nn
 
 import mbrl
-from controllers import PILCO, load
+from controllers import PILCO, GraspLearner, load
 from mbrl.rollout.reference import TorchSimulator
 from mbrl.vision.features import Features
 from mbrl.vision.pose_training import train_pose_network
+from tests.grasping.bars import Bars
 from tests.rollout.test_compiled import MODELS, objective, problem
 from tests.support import PENDULUM
 
@@ -63,3 +64,12 @@ def test_the_pose_network():
     goal = np.random.default_rng(0).random((64, 64, 3))
     trained = train_pose_network(steps=5, device="cuda", progress=False)
     np.testing.assert_allclose(trained(goal, goal).shift, 0, atol=1)
+
+
+def test_the_grasp_network():
+    here = GraspLearner(pretraining=3, sees="depth").learn(Bars(), 6, progress=False)
+    there = GraspLearner(pretraining=3, sees="depth", device="cuda").learn(
+        Bars(), 6, progress=False
+    )
+    np.testing.assert_allclose(there.network.weights, here.network.weights, atol=0.02)
+    assert there.pushes == here.pushes and there.policy(Bars().reset(seed=0)[0]).any()

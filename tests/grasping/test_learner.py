@@ -63,11 +63,11 @@ def test_a_scripted_adversary_is_asked_for_again_and_no_policy_needs_it(tmp_path
     np.testing.assert_array_equal(load(tmp_path / "policy")(seen), learner.policy(seen))
 
 
-def test_attempts_from_elsewhere_teach_as_much():
+def test_attempts_from_elsewhere_teach_it_too():
     learner = GraspLearner(sees="depth")
-    learner.add(trained().episodes)
+    learner.add(trained().episodes[:30])
     learner.improve()
-    assert evaluate_grasps(Bars(), learner.policy, 10)["failed"] <= 0.1
+    assert evaluate_grasps(Bars(), learner.policy, 10)["lifted"] == 1
 
 
 def test_a_mirrored_crop_mirrors_the_pushes():

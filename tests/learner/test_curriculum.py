@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 import mbrl
 from mbrl.learner import Learner
 from mbrl.learner.outcome import Outcome
+from mbrl.learner.tasks import task_of
 from mbrl.learner.teachers import Progress
 from mbrl.policies.function import FunctionPolicy
+from tests.support import Sled
 
 
 class Hurdle(gym.Env):
@@ -68,6 +70,12 @@ def test_an_attribute_is_set_where_it_lies_and_whole_numbers_stay_whole():
     curriculum.reset(seed=0)
     assert [curriculum.step(0)[3] for _ in range(5)] == [False] * 4 + [True]
     assert env.unwrapped.steps == 8
+
+
+def test_the_plants_spec_and_cost_pass_through():
+    sled = Sled()
+    spec, cost = task_of(mbrl.Curriculum(sled, attribute="noise"))
+    assert spec is sled.system_spec and cost is sled.cost
 
 
 def test_progress_climbs_to_the_edge_of_what_the_learner_can_do():

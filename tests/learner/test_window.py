@@ -74,7 +74,7 @@ def test_keys_and_slider_are_obeyed_kept_on_closing_and_replayed(desktop):
         deadline = time.monotonic() + PATIENCE
         while not (found := condition()):
             assert program.poll() is None and time.monotonic() < deadline
-            time.sleep(0.1)
+            time.sleep(0.3)
         return found
 
     def titled(title):
