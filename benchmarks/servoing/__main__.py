@@ -2,7 +2,7 @@
 
 from benchmarks.common import main
 from benchmarks.servoing.car import car, car_comparison
-from benchmarks.servoing.views import poster, wrist, wrist_six_axes
+from benchmarks.servoing.views import plates, poster, wrist, wrist_orb
 
 if __name__ == "__main__":
-    main("servoing", __doc__, [car, wrist, car_comparison, poster, wrist_six_axes])
+    main("servoing", __doc__, [wrist, wrist_orb, plates, poster, car, car_comparison])

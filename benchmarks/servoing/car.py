@@ -19,7 +19,7 @@ from controllers.servoing.film import film
 from mbrl.pictures import save_gif
 
 CAR = "mbrl/CarFollowing-v0"
-SEEDS, EPISODES = 3, 100
+SEEDS, EPISODES = 3, 50
 FIRST_TEST, TUNING = 2**31, range(1000, 1006)  # learners reset with seeds below the first
 SERVO = "servo"
 

@@ -56,7 +56,9 @@ class Plates(gym.Env):
         width = self.height * np.tan(np.radians(self.fov / 2))
         self._scene = []
         for spot in rng.choice(12, 7, replace=False):
-            x, y = 0.65 * width * (np.subtract(divmod(spot, 3), [1.5, 1]) + rng.uniform(-0.2, 0.2, 2))
+            x, y = (
+                0.65 * width * (np.subtract(divmod(spot, 3), [1.5, 1]) + rng.uniform(-0.2, 0.2, 2))
+            )
             top = self.height * rng.choice([0.02, 0.12, 0.24])
             plate = block(0, 0, top - 0.004, top, *width * rng.uniform(0.35, 0.6, 2))
             turn = Rotation.from_euler("z", rng.uniform(0, np.pi)).as_matrix()
@@ -93,7 +95,9 @@ class Plates(gym.Env):
     @property
     def camera(self):
         position, turn = self._pose
-        return Camera(position + turn.apply(self.mount[0]), (turn * self.mount[1]).as_matrix(), self.fov)
+        return Camera(
+            position + turn.apply(self.mount[0]), (turn * self.mount[1]).as_matrix(), self.fov
+        )
 
     def look(self):
         ideal = draw([*self._scene, self._top], self.camera, *self.shape[::-1], self._light).image

@@ -1,14 +1,26 @@
-"""Returning to a goal view with no reward: the wrist camera, and a camera over a poster."""
+"""Returning to a goal view with no reward: two six-axis cameras, and a camera over a poster."""
+
+import time
 
 import gymnasium as gym
 import numpy as np
 
 from benchmarks.common import show
-from benchmarks.servoing.car import FIRST_TEST, SEEDS, judged_seeds
+from benchmarks.servoing.car import EPISODES, FIRST_TEST, SEEDS, grid
+from benchmarks.servoing.orb import OrbServo, camera_twists
+from benchmarks.servoing.plates import Plates
 from benchmarks.servoing.poster import Poster
 from controllers import VisualServo
 
 SIX_AXES = "x", "y", "z", "roll", "pitch", "yaw"
+CONDITIONS = {
+    "near": {},
+    "three times as far": {"start": 3.0},
+    "uneven coloured light": {"uneven_light": True},
+    "another tabletop": {"new_tabletop": True},
+}
+DEPTHS = {"wrist": 0.31, "plates": 0.47}  # of the middle of the goal image [m]
+ORB_SETTINGS = grid(gain=[0.15, 0.4], damping=[0.0003, 0.003])
 POSTERS = {
     "pan, tilt, zoom, roll": {"axes": ("pan", "tilt", "zoom", "roll"), "limit": 50.0},
     "tilt and roll, upright frames": {"axes": ("tilt", "roll"), "limit": 0.01, "shape": (160, 90)},
@@ -16,55 +28,98 @@ POSTERS = {
 }
 
 
-def final_infos(env, policy, seeds):
-    for seed in seeds:
-        (observation, info), over = env.reset(seed=seed), False
-        policy.reset()
-        while not over:
-            observation, _, *ends, info = env.step(policy(observation))
-            over = any(ends)
-        yield info
+def make(camera, **condition):
+    if camera == "plates":
+        return Plates(**condition)
+    return gym.make("mbrl/WristCamera-v0", axes=SIX_AXES, **condition).unwrapped
 
 
-def wrist_run(seed, quick, **settings):
-    env = gym.make("mbrl/WristCamera-v0", **settings)
-    servo = VisualServo.from_env(env, seed=seed)
-    servo.learn_dynamics(env, **{"steps": 60} if quick else {}, progress=False)
-    return [
-        {
-            "mm": 1000 * info["distance"],
-            "deg": np.degrees(info["angle"]),
-            "success": info["is_success"],
-        }
-        for info in final_infos(env, servo.policy, judged_seeds(quick, seed))
-    ]
+def episode(env, policy, seed):
+    """The final error, the largest at which it said `converged`, and the time of a step."""
+    (observation, info), over, said, times = env.reset(seed=seed), False, [[0, 0]], []
+    policy.reset()
+    while not over:
+        start = time.process_time()
+        action = policy(observation)
+        times.append(1000 * (time.process_time() - start))
+        state = getattr(getattr(policy, "status", None), "state", "")
+        if state == "converged":
+            said.append([1000 * info["distance"], np.degrees(info["angle"])])
+        observation, _, *ends, info = env.step(action)
+        over = any(ends)
+    errors = {"mm": 1000 * info["distance"], "deg": np.degrees(info["angle"])}
+    worst = dict(zip(["said_mm", "said_deg"], np.max(said, axis=0), strict=True))
+    return {**errors, "state": state, **worst, "ms": np.median(times), "first_ms": times[0]}
+
+
+def judge(camera, policy, seed, episodes):
+    rows, first = [], FIRST_TEST + seed * EPISODES
+    for name, condition in CONDITIONS.items():
+        with make(camera, **condition) as env:
+            rows += [{"start": name, **episode(env, policy, first + i)} for i in range(episodes)]
+    return rows
+
+
+def servo_run(seed, quick, camera, episodes):
+    with make(camera) as env:
+        servo = VisualServo.from_env(env, seed=seed)
+        servo.learn_dynamics(env, **{"steps": 100} if quick else {}, progress=False)
+    return judge(camera, servo.policy, seed, episodes)
+
+
+def orb_run(seed, quick, camera, episodes):
+    with make(camera) as env:
+        env.reset(seed=0)
+        known = env.action_space, env.camera.fov, DEPTHS[camera], camera_twists(env)
+        servos = [OrbServo(*known, **settings) for settings in ORB_SETTINGS[: 1 if quick else None]]
+        errors = [[episode(env, servo, 1000 + i)["mm"] for i in range(3)] for servo in servos]
+    best = np.median(errors, axis=1).argmin()
+    rows = judge(camera, servos[best], seed, episodes)
+    return [row | {"detail": str(ORB_SETTINGS[best])} for row in rows]
+
+
+def six_axes(bench, camera, run, seeds=SEEDS, episodes=EPISODES):
+    settings = {"quick": bench.quick, "camera": camera, "episodes": 1 if bench.quick else episodes}
+    name = f"{camera}-{run.__name__.removesuffix('_run')}"
+    table = bench.study(name, run, seeds, {name: settings}).table
+    table = table.assign(
+        fine=(table.mm <= 1) & (table.deg <= 0.3),
+        coarse=(table.mm <= 3) & (table.deg <= 1),
+        converged=table.state == "converged",
+        lost=table.state == "lost",
+    )
+    summary = table.groupby("start", as_index=False, sort=False).agg(
+        episodes=("mm", "size"),
+        **{name: (name, "sum") for name in ("fine", "coarse", "converged", "lost")},
+        **{name: (name, "median") for name in ("mm", "deg", "ms", "first_ms")},
+        **{name: (name, "max") for name in ("said_mm", "said_deg")},
+    )
+    show(f"{name}: fine is within 1 mm and 0.3°, coarse within 3 mm and 1°", summary)
+
+
+def wrist(bench):
+    six_axes(bench, "wrist", servo_run)
+
+
+def wrist_orb(bench):
+    six_axes(bench, "wrist", orb_run, seeds=1, episodes=20)
+
+
+def plates(bench):
+    six_axes(bench, "plates", servo_run, seeds=1, episodes=25)
 
 
 def poster_run(seed, quick, **settings):
-    env = Poster(**settings)
+    env, rows = Poster(**settings), []
     servo = VisualServo.from_env(env, seed=seed)
-    servo.learn_dynamics(env, 60 if quick else 400, progress=False)
-    return list(
-        final_infos(env, servo.policy, range(FIRST_TEST, FIRST_TEST + (1 if quick else 10)))
-    )
-
-
-def wrist(bench, seeds=SEEDS, name="four", **settings):
-    settings = {f"{name} axes": {"quick": bench.quick, **settings}}
-    table = bench.study(f"wrist-{name}", wrist_run, seeds, settings).table
-    summary = table.groupby("setting", as_index=False).agg(
-        episodes=("mm", "size"),
-        success=("success", "mean"),
-        median_mm=("mm", "median"),
-        worst_mm=("mm", "max"),
-        median_deg=("deg", "median"),
-        worst_deg=("deg", "max"),
-    )
-    show("The wrist camera's final error", summary)
-
-
-def wrist_six_axes(bench):
-    wrist(bench, 1, "six", axes=SIX_AXES)
+    policy = servo.learn_dynamics(env, 60 if quick else 400, progress=False).policy
+    for test in range(FIRST_TEST, FIRST_TEST + (1 if quick else 10)):
+        (observation, info), over = env.reset(seed=test), False
+        policy.reset()
+        while not over:
+            observation, _, _, over, info = env.step(policy(observation))
+        rows.append(info)
+    return rows
 
 
 def poster(bench):

@@ -30,9 +30,9 @@ def block_matches(episode: Episode, dynamics: FeatureDynamics) -> Array:
     corners = [np.array([j, i, j + 1, i + 1]) / GRID for i, j in np.ndindex(GRID, GRID)]
     windows = np.array([window(pyramid, box) for box in [*corners, None]])
     search, rows = Search(windows, np.ones(len(pyramid.mean))), []
-    for t, maps, goal in replay(episode, dynamics, stride=2):
-        if 0 < t <= len(episode) - episode.terminated:  # a final cost may hold a penalty
-            scores = search(goal, maps)
+    for t, frame, goal in replay(episode, dynamics, stride=2):
+        if 0 < t <= min(len(episode) - episode.terminated, 40):  # a final cost may hold a penalty
+            scores = search(goal, pyramid.encode(frame))
             flat = scores.reshape(len(windows), -1)
             shifts = refine(scores, flat.argmax(axis=1)) / np.sqrt(pyramid.counts[0])
             cost = np.full(len(windows), -np.asarray(episode.rewards)[t - 1])

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from controllers.servoing.law import Law
-from controllers.servoing.tracker import Tracker
+from controllers.servoing.target import tracker_for
 from controllers.servoing.weights import Weights
 from mbrl.core.errors import Array
 from mbrl.system.episode import Episode
-from mbrl.vision.dynamics import FeatureDynamics
+from mbrl.vision.camera import CameraDynamics
 from mbrl.vision.frames import is_blank
 
 
@@ -57,25 +57,25 @@ def summarise(episode: Episode, law: Law, prior: Weights) -> Experience:
     by_channel = window.new_zeros(len(episode) + 1, prior.channels.size, side, side)
     by_cell = window.new_zeros(len(episode) + 1, len(to_cells), side, side)
     seen, tracker = np.zeros(len(episode) + 1, dtype=bool), None
-    for t, maps, goal in replay(episode, law.dynamics):
+    efforts, costs = law.dynamics.delayed_efforts(episode), -np.asarray(episode.rewards)
+    for t, frame, goal in replay(episode, law.dynamics):
         if tracker is None or tracker.goal is not goal:
-            tracker = Tracker(goal, prior)
-        sighting = tracker.locate(maps)
+            tracker = tracker_for(goal, law, prior)
+        sighting = tracker.follow(frame, pyramid.encode(frame), efforts[t - 1] * (t > 0))
         seen[t], terms = sighting.found, law.terms(sighting, used)
         products = terms[:, :, None] * terms[:, None]
         by_channel[t] = torch.tensordot(to_levels, products, 1).movedim(-1, 1).flatten(0, 1)
         by_cell[t] = torch.tensordot(to_cells, products.sum(-1), 1)
-    efforts, costs = law.dynamics.delayed_efforts(episode), -np.asarray(episode.rewards)
     return Experience(by_channel.numpy(), by_cell.numpy(), efforts, costs, seen, episode.terminated)
 
 
 def replay(
-    episode: Episode, dynamics: FeatureDynamics, stride: int = 1
-) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """The time, the maps and the goal's maps of every `stride`th frame that isn't blank."""
+    episode: Episode, dynamics: CameraDynamics, stride: int = 1
+) -> Iterator[tuple[int, np.ndarray, Tensor]]:
+    """The time, the frame and the goal's maps of every `stride`th frame that isn't blank."""
     images, goals = episode.observations["image"], episode.observations["goal"]
     for t in range(0, len(images), stride):
         if t == 0 or not np.array_equal(goals[t], goals[t - stride]):
             goal = dynamics.pyramid.encode(dynamics.read("The goal", goals[t]))
         if not is_blank(frame := dynamics.read("The image", images[t])):
-            yield t, dynamics.pyramid.encode(frame), goal
+            yield t, frame, goal

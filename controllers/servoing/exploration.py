@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from controllers.servoing.policy import ServoPolicy
-from controllers.servoing.redundancy import LOCKING_PENALTY
+from controllers.servoing.weights import LOCKED
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.learner.interaction import run_episode
@@ -48,7 +48,7 @@ class ServoExplorer(Explorer, kind="Jitter"):
 
     def __init__(self, policy: ServoPolicy, scale: float, seed: int) -> None:
         super().__init__(policy, scale, seed)
-        self.scale, free = scale, policy.weights.penalties != LOCKING_PENALTY
+        self.scale, free = scale, policy.weights.penalties != LOCKED
         self.size = scale * policy.dynamics.typical_effort * free
 
 

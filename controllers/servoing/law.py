@@ -17,24 +17,62 @@ from torch import Tensor
 from controllers.servoing.tracker import Sighting
 from mbrl.core.errors import Array
 from mbrl.optim.least_squares import BoundedLeastSquares, Squares
-from mbrl.vision.dynamics import FeatureDynamics
+from mbrl.vision.camera import CameraDynamics
+from mbrl.vision.dynamics import FeatureDynamics, FlowDynamics
 
 
 @dataclass(frozen=True)
-class AlignedLaw:
+class RelativeLaw:
+    """A law whose λ is relative to the size of J."""
+
+    dynamics: CameraDynamics
+    initial_penalty: ClassVar[float] = 0.03
+
+    def penalties(self, gram: Array, weights: Array) -> Array:
+        """λ (..., m), beside the features' part of G (..., m + 1, m + 1)."""
+        typical = self.dynamics.typical_effort**2
+        effect = np.mean(gram.diagonal(0, -2, -1)[..., :-1] * typical, axis=-1, keepdims=True)
+        return weights * effect / typical
+
+
+@dataclass(frozen=True)
+class FlowLaw(RelativeLaw):
+    """As `AlignedLaw`, but the maps move with the flow, so that J = −∇y L.
+
+    e is taken where the target will be once the effort shows, if it goes on as it does.
+    """
+
+    dynamics: FlowDynamics
+    initial_penalty: ClassVar[float] = 0.01
+
+    def terms(self, seen: Sighting, at: Tensor) -> Tensor:
+        """J and then e (positions, m + 1, channels), at these positions of the pyramid."""
+        flow, halfway = self.dynamics.flow, torch.lerp(seen.aligned, seen.goal, 0.5)
+        width = 2 * flow.middle[0] + 1
+        cell = width / halfway.shape[1]
+        places = self.dynamics.pyramid.places(width).reshape(-1, 2)[at.numpy()]
+        moves = flow.interaction(places + cell * seen.shift[::-1] / 2) / cell
+        shifts = (seen.shift + seen.velocity * self.dynamics.horizon)[::-1, None]
+        moves = np.dstack([moves, np.broadcast_to(shifts, (len(places), 2, 1))])
+        slopes = torch.stack(torch.gradient(halfway, dim=(1, 0)), dim=2).flatten(0, 1)[at]
+        terms = -torch.tensor(moves).float().mT @ slopes
+        terms[:, -1] += (seen.aligned - seen.goal).flatten(0, 1)[at]
+        return terms
+
+
+@dataclass(frozen=True)
+class AlignedLaw(RelativeLaw):
     """Compares the goal with the maps where the target is now, not where it should be.
 
     The shift between the two places enters e through the maps' slope, so e grows with it in
     proportion, where a plain difference would level off after a cell. J is taken halfway between
     the maps and the goal (Malis, ICRA 2004). The model's drift is left out: it is mostly a blur,
-    which would move the point of rest off the goal. λ is relative to the size of J.
+    which would move the point of rest off the goal.
     """
 
     dynamics: FeatureDynamics
-    initial_penalty: ClassVar[float] = 0.03
 
     def terms(self, seen: Sighting, at: Tensor) -> Tensor:
-        """J and then e (positions, m + 1, channels), at these positions of the pyramid."""
         stack = self.dynamics.pyramid.stack
         halfway = torch.lerp(seen.aligned, seen.goal, 0.5)
         down, across = torch.gradient(halfway, dim=(0, 1))
@@ -42,12 +80,6 @@ class AlignedLaw:
         error = (seen.aligned - seen.goal).sub_(down, alpha=seen.shift[0])
         terms[:, -1] = stack(error.sub_(across, alpha=seen.shift[1]))[at]
         return terms
-
-    def penalties(self, gram: Array, weights: Array) -> Array:
-        """λ (..., m), beside the features' part of G (..., m + 1, m + 1)."""
-        typical = self.dynamics.typical_effort**2
-        effect = np.mean(gram.diagonal(0, -2, -1)[..., :-1] * typical, axis=-1, keepdims=True)
-        return weights * effect / typical
 
 
 @dataclass(frozen=True)
@@ -67,8 +99,8 @@ class PublishedLaw:
         return weights
 
 
-Law = AlignedLaw | PublishedLaw
-LAWS: dict[str, type[Law]] = {"aligned": AlignedLaw, "published": PublishedLaw}
+Law = FlowLaw | AlignedLaw | PublishedLaw
+LAWS: dict[str, Any] = {"flow": FlowLaw, "aligned": AlignedLaw, "published": PublishedLaw}
 
 
 def penalized(grams: Any, penalties: Array) -> Array:
@@ -78,7 +110,7 @@ def penalized(grams: Any, penalties: Array) -> Array:
     return grams + padded[..., None] * np.eye(actions + 1)
 
 
-def best_efforts(grams: Array, dynamics: FeatureDynamics) -> Array:
+def best_efforts(grams: Array, dynamics: CameraDynamics) -> Array:
     """The minimum (n, m) of each Q (n, m + 1, m + 1) inside the actions' limits."""
     low, high = dynamics.effort(dynamics.actuators.low), dynamics.effort(dynamics.actuators.high)
     efforts = free_efforts(grams)

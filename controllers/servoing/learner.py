@@ -1,6 +1,7 @@
 """The learner: explores for the feature dynamics, then learns from rewards what matters."""
 
 import copy
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,30 +9,28 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from controllers.servoing import attention, redundancy
+from controllers.servoing import attention
 from controllers.servoing.experience import Experience, summarise
 from controllers.servoing.exploration import ExcitationPolicy, ServoExplorer, explore
-from controllers.servoing.law import LAWS, PublishedLaw
+from controllers.servoing.law import LAWS, FlowLaw, PublishedLaw
 from controllers.servoing.policy import ServoPolicy
-from controllers.servoing.tuning import mean_effect, tune, tune_as_published
+from controllers.servoing.tuning import tune, tune_as_published
 from controllers.servoing.weights import Box, Weights, as_box, window
 from mbrl.core.errors import Array, InputError, as_count, check_names
 from mbrl.core.progress import progress_bar, report, say
 from mbrl.learner import Learner
-from mbrl.learner.endings import failures
 from mbrl.learner.history import Trial
 from mbrl.learner.interaction import action_space
 from mbrl.learner.outcome import Outcome
 from mbrl.policies.base import Policy
 from mbrl.system.actuators import Actuators, Limits, SafeAction
 from mbrl.system.episode import Episode
-from mbrl.vision.dynamics import FeatureDynamics
+from mbrl.vision.dynamics import FeatureDynamics, FlowDynamics
 from mbrl.vision.features import Features
 from mbrl.vision.frames import pack, shrink_episode, unpack
 
 IDENTIFICATION = 300  # [steps] that the first trials spend on the dynamics, if nothing else has
-SETTLED = 6  # trials that must succeed with a box before it is kept for good
-POOL = {"aligned": 30, "published": 10}  # the latest episodes, on which Q is fitted
+POOL = {"flow": 30, "aligned": 30, "published": 10}  # the latest episodes, on which Q is fitted
 NOISE = 0.5  # in trials, as a share of a typical exploring step
 
 
@@ -46,8 +45,9 @@ class VisualServo(Learner, kind="VisualServo"):
         features: a `Features`, or its `source`: a name or your own torch module.
         box: where the target is in the goal image: (left, top, right, bottom), as shares of it.
         safe_action: the action that stops the camera, if that isn't zero.
-        method: "aligned", or "published" for the paper's servo law and fitted Q-iteration.
-        shared, kernel: of the `Bilinear` model. The paper has False and 5.
+        method: "flow" learns how points move. "aligned" learns filters on the feature maps
+            instead, and "published" also has the paper's servo law and fitted Q-iteration.
+        shared, kernel: of those filters. The paper has False and 5.
         device: where features given by `source` are computed.
     """
 
@@ -58,7 +58,7 @@ class VisualServo(Learner, kind="VisualServo"):
         *,
         box: Box | None = None,
         safe_action: SafeAction | None = None,
-        method: str = "aligned",
+        method: str = "flow",
         shared: bool = True,
         kernel: int = 3,
         device: str = "cpu",
@@ -71,11 +71,10 @@ class VisualServo(Learner, kind="VisualServo"):
         self.box = None if box is None else as_box(box)
         if not isinstance(features, Features):
             features = Features(features, device=device)
-        self.dynamics = FeatureDynamics(self.actuators, features, kernel=kernel, shared=shared)
+        filters = FeatureDynamics(self.actuators, features, kernel=kernel, shared=shared)
+        self.dynamics = FlowDynamics(self.actuators, features) if method == "flow" else filters
         self._box_given, self._explored = box is not None, False
         self._weights: Weights | None = None
-        self._best_lock = self._next_lock = redundancy.NONE
-        self._lock_trials: list[list[int]] = []
         self._excitation = ExcitationPolicy(self.actuators, self._seed("wander"))
         # By the episode's number. Both follow from the episodes, so they aren't saved.
         self._experiences: dict[int, Experience] = {}
@@ -97,15 +96,11 @@ class VisualServo(Learner, kind="VisualServo"):
         return policy
 
     @property
-    def candidate(self) -> ServoPolicy:
-        return self._policy_of(self._with_lock(self._best_lock))
-
-    @property
     def explorer(self) -> Policy:
         return self._excitation if self._identifying else super().explorer
 
     def _solution(self) -> Weights | None:
-        return self._with_lock(self._next_lock)
+        return self._weights
 
     def _policy_of(self, solution: Weights | None) -> ServoPolicy:
         weights = solution or self._prior(self.box if self._box_given else None)
@@ -153,7 +148,7 @@ class VisualServo(Learner, kind="VisualServo"):
             "safe_action": self.actuators.stated_safe_action,
             "method": self.method,
         }
-        learned = "_box_given", "_explored", "_weights", "_best_lock", "_next_lock", "_lock_trials"
+        learned = "_box_given", "_explored", "_weights"
         state = self._state(settings, "dynamics", "box", "_excitation", *learned)
         state["learned"]["episodes"] = [pack(episode) for episode in self.episodes]
         return state
@@ -167,9 +162,6 @@ class VisualServo(Learner, kind="VisualServo"):
     @property
     def _identifying(self) -> bool:
         return not self._explored and self.dynamics.steps < IDENTIFICATION
-
-    def _with_lock(self, action: int) -> Weights | None:
-        return None if self._weights is None else redundancy.lock(self._weights, action)
 
     def _prior(self, box: Array | None) -> Weights:
         penalties = np.full(len(self.actuators), LAWS[self.method].initial_penalty)
@@ -208,15 +200,16 @@ class VisualServo(Learner, kind="VisualServo"):
         box = self.box if isinstance(law, PublishedLaw) else self._find_box(rewarded)
         known = self._experiences if box is self.box else {}
         prior, experiences = self._prior(box), {}
-        for done, i in enumerate(rewarded):
+        # Matched points weigh themselves, so the whole view leaves nothing to learn.
+        for done, i in enumerate([] if box is None and isinstance(law, FlowLaw) else rewarded):
             report(f"Trial {len(self.history)}: weighing the features", done / len(rewarded))
             experiences[i] = known.get(i) or summarise(self.episodes[i], law, prior)
         pool = list(experiences.values())
         if isinstance(law, PublishedLaw):
             self._weights = tune_as_published(pool, law, self._weights or prior)
         else:
-            self._weights = tune(pool, law, prior)
-            self._choose_lock(box, mean_effect(pool))
+            tuned, kept = tune(pool, law, prior), self._weights or prior
+            self._weights = dataclasses.replace(tuned, penalties=kept.penalties, lead=kept.lead)
         if box is not self.box:
             where = "the whole image" if box is None else f"the box {box.round(2).tolist()}"
             self.history[-1].remark(f"Now looking at {where}.")
@@ -224,7 +217,7 @@ class VisualServo(Learner, kind="VisualServo"):
 
     def _find_box(self, rewarded: Sequence[int]) -> Array | None:
         """`self.box` itself, unless the episodes point to quite another."""
-        if self._box_given or sum(not failed for _, failed in self._lock_trials) >= SETTLED:
+        if self._box_given:
             return self.box
         report(f"Trial {len(self.history)}: finding where to look")
         for i in set(rewarded) - set(self._block_matches):
@@ -235,24 +228,6 @@ class VisualServo(Learner, kind="VisualServo"):
     def _overlap(self, box: Array | None) -> float:
         pyramid = self.dynamics.pyramid
         return float(np.minimum(window(pyramid, box), window(pyramid, self.box)).sum())
-
-    def _choose_lock(self, box: Array | None, effect: Array) -> None:
-        if box is None or self._overlap(box) < 0.6:  # the trials so far followed something else
-            self._lock_trials, self._best_lock, self._next_lock = (
-                [],
-                redundancy.NONE,
-                redundancy.NONE,
-            )
-            return
-        episodes, costs = _with_costs(self.episodes)
-        new = sum(e.rewards is not None for e in self.episodes[self._learned_from :])
-        failed = failures(episodes, costs)[len(episodes) - new :]
-        self._lock_trials += [[self._next_lock, bool(failure)] for failure in failed]
-        before = self._next_lock
-        self._best_lock, self._next_lock = redundancy.choose(effect, self._lock_trials)
-        if self._next_lock != before:
-            names = [*self.actuators.names, "no action"]
-            self.history[-1].remark(f"The next trial leaves {names[self._next_lock]} alone.")
 
 
 def _with_costs(episodes: Sequence[Episode]) -> tuple[list[Episode], list[Array]]:

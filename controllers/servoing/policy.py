@@ -8,30 +8,29 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from controllers.servoing.law import LAWS, best_efforts, free_efforts, penalized
-from controllers.servoing.tracker import Sighting, Tracker
+from controllers.servoing.law import LAWS, best_efforts
+from controllers.servoing.measurement import Measurement, Sensor
+from controllers.servoing.target import sensor_for
 from controllers.servoing.weights import Box, Weights, as_box, window
 from mbrl.core.errors import Array, NotReadyError, as_array
 from mbrl.policies.base import NoDecision, Policy, Status
-from mbrl.vision.dynamics import FeatureDynamics
+from mbrl.vision.camera import CameraDynamics
 from mbrl.vision.frames import image_and_goal, is_blank, thumbnail
 
 AVERAGING = 0.2  # at which the running mean of the efforts forgets, in one step
-CLOSE = 0.2  # converged: the correction left is below this share of a typical exploring step,
-ALIKE = 0.5  # and the squared error below this share of the goal's own variance
 PATIENCE = 10  # [steps] without a change of view before the servo has stalled
 
 
 @dataclass(frozen=True)
 class ServoStatus(Status):
-    """`ok` is false when stalled or lost. `reason` starts with the state.
+    """`ok` is false when ambiguous, stalled or lost. `reason` starts with the state.
 
     Attributes:
-        match: the correlation of the target with what was found, up to 1.
+        match: how well the target was recognised, up to 1.
         offset: how far to the right and down the target is from its place [image sides].
     """
 
-    state: Literal["converged", "tracking", "stalled", "lost"] = "tracking"
+    state: Literal["converged", "tracking", "ambiguous", "stalled", "lost"] = "tracking"
     match: float = 0.0
     offset: tuple[float, float] = (0.0, 0.0)
 
@@ -42,20 +41,22 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
     status: ServoStatus
     _gram: Array | None  # Q, for the last observation
     _sent: Array  # the recent efforts, the latest first
+    _shown: Array  # the effort that has taken effect since the last frame that was measured
 
-    def __init__(self, dynamics: FeatureDynamics, weights: Weights, method: str) -> None:
+    def __init__(self, dynamics: CameraDynamics, weights: Weights, method: str) -> None:
         super().__init__(dynamics.actuators)
         self.dynamics, self.method, self._law = dynamics, method, LAWS[method](dynamics)
         self._unseen = 1 - np.cumsum(dynamics.response)  # of the efforts 1, 2, ... steps ago
-        self._horizon = 1 + self._unseen.sum()  # [steps] until an effort shows, on average
         # A frame may repeat until an effort shows, and once more if the camera is slow.
         self._most_repeats = 1 + int(np.argmax(dynamics.response))
-        self._use(weights)
+        self.weights = weights
+        self.reset()
 
     def look_at(self, box: Box) -> None:
         """Attend to this box of the goal: (left, top, right, bottom), as shares of the image."""
         cells = window(self.dynamics.pyramid, as_box(box))
-        self._use(dataclasses.replace(self.weights, cells=cells))
+        self.weights = dataclasses.replace(self.weights, cells=cells)
+        self.reset()
 
     def q(self, action: Any) -> float:
         """The Q-value of an action (m,), for the last observation. The servo sent its minimum."""
@@ -68,26 +69,25 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
     def decide(self, observation: Any) -> Array:
         image, goal = image_and_goal(observation)
         frame = self.dynamics.read("The image", image)
-        tracker, view = self._tracker_for(goal), thumbnail(frame)
-        self._gram = None
-        self._mean_effort += AVERAGING / self._horizon * (self._sent[0] - self._mean_effort)
+        sensor, view = self._sensor_for(goal), thumbnail(frame)
+        self._gram, horizon = None, self.dynamics.horizon
+        self._mean_effort += AVERAGING / horizon * (self._sent[0] - self._mean_effort)
+        self._shown = self._shown + self.dynamics.response @ self._sent
         underway = self._unseen @ self._sent
         self._sent = np.roll(self._sent, 1, axis=0)
-        if tracker is None or is_blank(view):
-            raise _lost(f"the {'goal' if tracker is None else 'image'} is blank or not finite")
-        seen = tracker.locate(self.dynamics.pyramid.encode(frame))
-        if not seen.found:
-            raise _lost("the target isn't in the image", seen.score)
+        if sensor is None or is_blank(view):
+            raise _lost(f"the {'goal' if sensor is None else 'image'} is blank or not finite")
+        seen, self._shown = sensor.measure(frame, self._shown), 0 * self._shown
+        if seen.gram is None:
+            raise _lost("the target isn't in the image", seen.match)
 
-        terms = self._law.terms(seen, self._used)
-        gram = ((terms * self._spread[:, None]) @ terms.mT).sum(0).double().numpy()
-        penalties = self._law.penalties(gram, self.weights.penalties)
-        # e changes by the efforts that haven't shown yet, and by what the target is expected to do.
-        ahead = np.eye(len(gram))
-        ahead[:-1, -1] = underway - self.weights.lead * self._horizon * self._mean_effort
-        self._gram = penalized(ahead.T @ gram @ ahead, penalties)
+        # The error changes by the efforts that haven't shown yet.
+        ahead = np.eye(len(seen.gram))
+        ahead[:-1, -1] = underway - self.weights.lead * horizon * self._mean_effort
+        self._gram = ahead.T @ seen.gram @ ahead
+        self._gram[:-1, :-1] += seen.penalty
         effort = best_efforts(self._gram[None], self.dynamics)[0]
-        self.status = self._judge(seen, view, penalized(gram, penalties))
+        self.status = self._judge(seen, view)
         return self.actuators.resting_action + self.actuators.reach * effort
 
     def applied(self, action: Array) -> None:
@@ -96,55 +96,46 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
     def reset(self) -> None:
         self.status = ServoStatus(reason="tracking")
         self._goal: np.ndarray | None = None
-        self._tracker: Tracker | None = None
+        self._sensor: Sensor | None = None
         self._gram = None
         self._views: deque[Array] = deque(maxlen=PATIENCE + 1)
         self._repeats = 0
-        self._mean_effort = np.zeros(len(self.actuators))
+        self._mean_effort, self._shown = np.zeros((2, len(self.actuators)))
         self._sent = np.zeros((len(self._unseen), len(self.actuators)))
 
     def state(self) -> dict[str, Any]:
         return {"dynamics": self.dynamics, "weights": self.weights, "method": self.method}
 
-    def _use(self, weights: Weights) -> None:
-        spread = weights.spread(self.dynamics.pyramid)
-        self.weights, self._used = weights, spread.any(1).nonzero()[:, 0]
-        self._spread = spread[self._used]
-        self.reset()
-
-    def _tracker_for(self, goal: Any) -> Tracker | None:
+    def _sensor_for(self, goal: Any) -> Sensor | None:
         if self._goal is None or not np.array_equal(goal, self._goal):
-            frame, pyramid = self.dynamics.read("The goal", goal), self.dynamics.pyramid
+            frame, sent = self.dynamics.read("The goal", goal), self._sent
             self.reset()
-            self._goal, self._goal_view = np.array(goal), thumbnail(frame)
+            self._goal, self._goal_view, self._sent = np.array(goal), thumbnail(frame), sent
             if not is_blank(frame):
-                maps = pyramid.encode(frame)
-                self._tracker = Tracker(maps, self.weights)
-                centred = pyramid.stack(maps - maps.mean((0, 1)))[self._used]
-                self._variance = float((self._spread * centred.square()).sum())
-        return self._tracker
+                self._sensor = sensor_for(self._goal, self._law, self.weights)
+        return self._sensor
 
-    def _judge(self, seen: Sighting, view: Array, gram: Array) -> ServoStatus:
-        down, right = (seen.shift / seen.maps.shape[:2]).tolist()
-
+    def _judge(self, seen: Measurement, view: Array) -> ServoStatus:
         def status(state: Any, why: str = "") -> ServoStatus:
-            return ServoStatus(not why, state + why, False, state, seen.score, (right, down))
+            reason = f"{state}: {why}" if why else state
+            return ServoStatus(not why, reason, False, state, seen.match, seen.offset)
 
         repeated = bool(self._views) and np.array_equal(view, self._views[-1])
         self._repeats = self._repeats + 1 if repeated else 0
         self._views.append(view)
-        steps_left = np.linalg.norm(free_efforts(gram) / self.dynamics.typical_effort)
-        if steps_left < CLOSE and gram[-1, -1] < ALIKE * self._variance:
+        moving = status("ambiguous", seen.doubt) if seen.doubt else status("tracking")
+        if seen.arrived:
+            there = moving if seen.doubt else status("converged")
             if self._repeats >= PATIENCE:  # the same small correction, for ever, would add up
-                raise NoDecision(status("converged"))
-            return status("converged")
+                raise NoDecision(there)
+            return there
         if self._repeats > self._most_repeats:  # a live camera's frames always differ
-            raise NoDecision(status("stalled", ": the frames repeat, as from a frozen camera"))
-        if len(self._views) > PATIENCE:
+            raise NoDecision(status("stalled", "the frames repeat, as from a frozen camera"))
+        if len(self._views) > PATIENCE and not seen.doubt:
             change = np.square(view - self._views[0]).sum()
             if change < 0.1 * np.var(view - self._goal_view) * view.size:
-                return status("stalled", ": the view no longer changes")
-        return status("tracking")
+                return status("stalled", "the view no longer changes")
+        return moving
 
 
 def _lost(why: str, match: float = 0.0) -> NoDecision:

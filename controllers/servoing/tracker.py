@@ -1,6 +1,6 @@
 """Following the goal's content from frame to frame, and knowing when it has gone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -27,6 +27,8 @@ class Sighting:
         shift: (2,) from the target's place in the goal to its place now [cells].
         aligned: the maps with that shift undone.
         score: the correlation there, discounted if the place is implausible.
+        velocity: (2,) of the target against its background [cells in a step].
+        doubt: why it may be a look-alike.
     """
 
     maps: Tensor
@@ -35,6 +37,8 @@ class Sighting:
     aligned: Tensor
     score: float
     found: bool
+    velocity: Array = field(default_factory=lambda: np.zeros(2))
+    doubt: str = ""
 
 
 class Tracker:
@@ -55,20 +59,29 @@ class Tracker:
         own = self._search(goal, goal)[0]
         elsewhere = own[(np.linalg.norm(self._search.shifts, axis=-1) > 2.5) & (own != 0)]
         self._chance, self._usual = CHANCE * elsewhere.std() if elsewhere.size else 0.0, 1.0
-        self._origin = middle(own, own.size // 2)
+        self._own, self._origin = own, middle(own, own.size // 2)
 
-    def locate(self, maps: Tensor) -> Sighting:
-        scores = self._search(torch.lerp(self._recent, self.goal, ANCHOR), maps)[0]
+    def follow(self, frame: np.ndarray, maps: Tensor, shown: Array) -> Sighting:
+        """Find it in a frame with these maps, after the effort `shown` (m,)."""
+        return self._anywhere(maps, self._scores(maps))
+
+    def _scores(self, maps: Tensor) -> Array:
+        return self._search(torch.lerp(self._recent, self.goal, ANCHOR), maps)[0]
+
+    def _anywhere(self, maps: Tensor, scores: Array) -> Sighting:
         ranked = scores * self._plausibility(self._search.shifts)
         peak, score = ranked.argmax(), float(ranked.max())
         if score < max(LOST, min(self._chance, DROP * self._usual)):
             return Sighting(maps, self.goal, np.zeros(2), maps, score, found=False)
         # The memory follows the best match: the middle of its hill leans towards any neighbour.
-        self._last = refine(scores[None], peak[None])[0]
-        self._recent = torch.lerp(self._recent, shifted(maps, self._last, self.goal), FORGETTING)
-        self._usual += FORGETTING * (score - self._usual)
+        self._remember(maps, refine(scores[None], peak[None])[0], score)
         shift = middle(scores, int(peak)) - self._origin
         return Sighting(maps, self.goal, shift, shifted(maps, shift, self.goal), score, found=True)
+
+    def _remember(self, maps: Tensor, shift: Array, score: float) -> None:
+        self._last = shift
+        self._recent = torch.lerp(self._recent, shifted(maps, shift, self.goal), FORGETTING)
+        self._usual += FORGETTING * (score - self._usual)
 
     def _plausibility(self, shifts: Array) -> Array:
         reach = self._side

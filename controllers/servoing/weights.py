@@ -16,6 +16,7 @@ Box = Sequence[float] | Array
 """(left, top, right, bottom), as shares of the goal image's width and height."""
 
 NARROWEST = 0.7  # the least standard deviation of a window [cells]
+LOCKED = 30.0  # a penalty that all but stops an action
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,8 @@ class Weights(Saveable, kind="Weights"):
         channels: (levels, channels).
         cells: (h, w) over the finest level, with sum 1. A coarser cell gets the sum of its parts.
         penalties: (m,) on the squared efforts.
-        lead: the share of its recent motion that the target is expected to repeat.
+        lead: the share of its recent efforts that the servo repeats, for a law that knows no
+            velocity.
     """
 
     channels: Array
@@ -38,6 +40,11 @@ class Weights(Saveable, kind="Weights"):
     def uniform(cls, pyramid: Pyramid, penalties: Array, box: Box | None = None) -> Self:
         channels = np.ones((len(pyramid.sizes), len(pyramid.mean)))
         return cls(channels, window(pyramid, box), penalties)
+
+    @property
+    def everywhere(self) -> bool:
+        """Whether the whole view counts alike."""
+        return not np.ptp(self.cells)
 
     def spread(self, pyramid: Pyramid) -> Tensor:
         """The weight of each feature in the pyramid's stack, (positions, channels)."""

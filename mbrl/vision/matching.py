@@ -18,9 +18,9 @@ from mbrl.vision.warps import fit_warp, similarity, warp_slopes, warped
 
 LEVELS = 3
 PARALLAX = 1.0  # by which a true match may well miss the homography [pixels]
-ALIKE = 0.85  # the correlation above which a patch counts as recognised
-FOUND = 0.2  # the least share of the patches in view that must be,
-FEWEST = 12  # and their least number, unless the goal has few
+CHANCE = 2.0  # the most that n wrong patches are recognised, as a multiple of √n
+AMPLE = 0.6  # the share that will do for a goal with too few patches to beat chance
+SURE = 1.5  # with less evidence than this, a search might find a better place
 RIVALS = 4  # places that a search tries
 
 
@@ -34,8 +34,9 @@ class Matches:
         information: (n, 2, 2) the inverse covariance of `seen` [1/pixel²]. It is zero for what
             has changed or left the view, and nearly singular on a straight edge.
         warp: (3, 3) the homography from the goal to the image that most patches follow.
-        support: the share of the goal's patches that were recognised,
+        support: the share of the goal's detail that was recognised,
         visible: and the share that `warp` puts in view.
+        evidence: how much was recognised, in multiples of what chance would give.
     """
 
     points: Array
@@ -44,12 +45,11 @@ class Matches:
     warp: Array
     support: float
     visible: float
+    evidence: float
 
     @property
     def found(self) -> bool:
-        """Whether more of the goal was recognised than by chance."""
-        fewest = min(FEWEST / max(len(self.points), 1), 0.4)
-        return self.support >= max(FOUND * self.visible, fewest)
+        return self.evidence >= 1
 
 
 class Matcher:
@@ -59,6 +59,7 @@ class Matcher:
         features: for `search`.
         mask: (height, width) in [0, 1]: how much each pixel of the goal counts.
         turns: `search` looks for the goal turned by each of these, give or take 0.6 [rad].
+        enlargement: by which the frames were scaled up. Detail finer than the camera's is ignored.
     """
 
     def __init__(
@@ -67,12 +68,15 @@ class Matcher:
         features: Features,
         mask: np.ndarray | None = None,
         turns: Sequence[float] = (0.0,),
+        enlargement: float = 1.0,
     ) -> None:
         self.goal, self.features, self.turns = goal, features, turns
         self.mask = np.ones(goal.shape[:2], np.float32) if mask is None else np.float32(mask)
+        finest = int(np.clip(np.log2(enlargement) + 0.5, 0, LEVELS - 1))
         self._levels = [
             Patches(image, self.mask[:: 2**level, :: 2**level], level)
             for level, image in enumerate(image_pyramid(goal, LEVELS))
+            if level >= finest
         ][::-1]
         self._levels = [level for level in self._levels if len(level.points)]
         self.points = np.vstack([np.zeros((0, 2)), *(level.points for level in self._levels)])
@@ -82,10 +86,11 @@ class Matcher:
         ]
 
     def match(self, image: np.ndarray, guess: Array | None = None) -> Matches:
-        """Refine `guess` (3, 3), such as the last image's warp. If that fails, search."""
-        if guess is not None and (near := self.refine(image, guess)).found:
-            return near
-        return self.search(image)[0]
+        """Refine `guess` (3, 3), such as the last image's warp. In doubt, search too."""
+        near = [] if guess is None else [self.refine(image, guess)]
+        if near and near[0].evidence > SURE:
+            return near[0]
+        return max([*near, *self.search(image)], key=lambda matches: matches.evidence)
 
     def refine(self, image: np.ndarray, warp: Array) -> Matches:
         """Align the patches from coarse to fine, starting within some 8 pixels by `warp` (3, 3)."""
@@ -101,8 +106,10 @@ class Matcher:
         ]
         guesses.sort(key=lambda guess: -guess[0])
         warps = [np.eye(3), *(warp for _, warp in guesses[:RIVALS])]
-        rivals = [self._refine(pyramid, self._refine(pyramid, warp).warp) for warp in warps]
-        return sorted(rivals, key=lambda matches: (not matches.found, -matches.support))
+        rivals = [self._refine(pyramid, warp) for warp in warps]
+        if max(matches.evidence for matches in rivals) < SURE:  # a rough guess takes two rounds
+            rivals = [self._refine(pyramid, matches.warp) for matches in rivals]
+        return sorted(rivals, key=lambda matches: -matches.evidence)
 
     @functools.cached_property
     def _views(self) -> list[tuple[Array, tuple[Array, Tensor], Array]]:
@@ -123,24 +130,26 @@ class Matcher:
         return views
 
     def _refine(self, pyramid: list[np.ndarray], warp: Array) -> Matches:
-        seen, information, likeness = [np.zeros((0, 2))], [np.zeros((0, 2, 2))], [np.zeros(0)]
-        parallax = np.zeros((1, 2))
-        for level, parents in zip(self._levels, [0, *self._parents], strict=False):
+        if not self._levels:
+            return Matches(self.points, self.points, np.zeros((0, 2, 2)), warp, 0.0, 0.0, 0.0)
+        seen, information, parallax = [], [], np.zeros((1, 2))
+        for level, parents in zip(self._levels, [0, *self._parents], strict=True):
             points, image = level.points, pyramid[level.scale.bit_length() - 1]
             starts = warped(warp, points) + parallax[parents]
             found = level.align(image, starts, warp_slopes(warp, points))
             loose = widened(found.information, PARALLAX)
             warp, fit = fit_warp(points, found.seen, loose, warp)
-            alike = (found.likeness > ALIKE) & (fit.weights > 0)
+            alike = found.alike & (fit.weights > 0)
             # The next level starts where this one ended, as far as that is known.
             missed = (found.seen - warped(warp, points)) * alike[:, None]
             parallax = PARALLAX**2 * (loose @ missed[..., None])[..., 0]
             seen.append(found.seen)
             information.append(found.information * (fit.weights > 0)[:, None, None])
-            likeness.append(np.where(np.isnan(found.likeness), np.nan, alike))
-        recognised, count = np.concatenate(likeness), max(len(self.points), 1)
-        shares = np.nansum(recognised) / count, np.isfinite(recognised).sum() / count
-        return Matches(self.points, np.vstack(seen), np.vstack(information), warp, *shares)
+        recognised, total = level.distinct @ alike, level.distinct.sum() + 1e-9
+        visible = level.distinct @ found.visible
+        chance = min(CHANCE * np.sqrt(visible + 1), AMPLE * total)
+        figures = map(float, (recognised / total, visible / total, recognised / chance))
+        return Matches(self.points, np.vstack(seen), np.vstack(information), warp, *figures)
 
 
 def _sampled(image: np.ndarray, places: Array, mode: str) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Lucas–Kanade alignment of small patches, blind to how their colours have changed.
 
-Each channel of the image is regressed on the three channels of the goal's patch, and on a constant.
-That absorbs coloured light, a shadow, or a new colour behind an object's edge. The shift is fitted
+Each channel of the image is regressed on the three channels of the goal's patch, and on a plane.
+That absorbs uneven, coloured light, a shadow, or a new colour behind an object's edge. The shift is fitted
 to what is left (the project-out algorithm: Baker, Gross and Matthews, "Lucas-Kanade 20 Years On:
 Part 3", 2003).
 """
@@ -22,6 +22,9 @@ FAINTEST = 1.2  # the least contrast of a patch, as a standard deviation [grey l
 FREEDOM = 10.0  # the independent errors in a patch, whose pixels are blurred together
 MISFIT = 0.02  # the share of a patch's variance that even a true match may leave unexplained
 EXPLAINED = 0.6, 0.9  # between these shares, a match goes from worthless to full weight
+ALIKE = 0.8, 0.4  # the least share explained, and the least plain correlation, of the same thing
+CORNER = 0.05  # the lesser curvature of a clear corner, over its variance [1/pixel²]
+PLANE = np.vstack([np.ones(SIDE**2), np.indices((SIDE, SIDE)).reshape(2, -1)])
 
 
 def image_pyramid(frame: np.ndarray, levels: int) -> list[np.ndarray]:
@@ -43,12 +46,14 @@ class Alignment:
     Attributes:
         seen: (n, 2) their centres (x, y) [pixels of the frame].
         information: (n, 2, 2) the inverse covariance of those; zero without a match.
-        likeness: (n,) the plain correlation of the colours; NaN out of view.
+        visible: (n,) whether each is in view,
+        alike: (n,) and whether it looks there as it does in the goal.
     """
 
     seen: Array
     information: Array
-    likeness: Array
+    visible: np.ndarray
+    alike: np.ndarray
 
 
 class Patches:
@@ -59,24 +64,28 @@ class Patches:
 
     Attributes:
         points: (n, 2) their centres (x, y) [pixels of the frame].
+        distinct: (n,) from 0 for a straight edge, which many places match, to 1 for a corner.
     """
 
     def __init__(self, image: np.ndarray, mask: np.ndarray, level: int) -> None:
         self.scale = 2**level
         stride = int(np.clip(np.sqrt(mask.sum() * self.scale / PATCHES), 2, SIDE))
         down, across = np.gradient(image, axis=(0, 1))
-        layers = np.dstack([image, across, down, np.ones_like(mask)]).astype(np.float32)
-        rows, columns = (np.arange((n - SIDE) % stride // 2, n - SIDE + 1, stride) for n in mask.shape)
+        layers = np.dstack([image, across, down])
+        rows, columns = (
+            np.arange((n - SIDE) % stride // 2, n - SIDE + 1, stride) for n in mask.shape
+        )
         top, left = (a.ravel() for a in np.meshgrid(rows, columns, indexing="ij"))
         weights = sliding_window_view(mask, (SIDE, SIDE))[top, left].reshape(-1, 1, SIDE**2)
         inside = weights.mean((1, 2)) > 0.4
         top, left, weights = top[inside], left[inside], weights[inside]
 
-        cut = sliding_window_view(layers, (SIDE, SIDE), (0, 1))[top, left].reshape(-1, 10, SIDE**2)
-        cut = cut[:, :9] - cut[:, :9] @ weights.mT / weights.sum(2, keepdims=True)
+        cut = sliding_window_view(layers, (SIDE, SIDE), (0, 1))[top, left].reshape(-1, 9, SIDE**2)
+        planes = np.linalg.inv(np.linalg.cholesky((PLANE * weights) @ PLANE.T)) @ PLANE
+        cut = cut - (cut * weights) @ planes.mT @ planes
         scatter = (cut[:, :3] * weights) @ cut[:, :3].mT
         vivid = np.trace(scatter, axis1=1, axis2=2) > 3 * weights.sum((1, 2)) * FAINTEST**2
-        cut, weights, scatter = cut[vivid], weights[vivid], scatter[vivid]
+        cut, weights, scatter, planes = (x[vivid] for x in (cut, weights, scatter, planes))
         self.points = self.scale * (np.c_[left, top][vivid] + (SIDE - 1) / 2)
 
         # An orthonormal basis of each patch's colours, and its slopes less their part in that basis.
@@ -85,7 +94,13 @@ class Patches:
         basis, slopes = whitened[:, 0], whitened[:, 1:].reshape(-1, 6, SIDE**2)
         slopes = slopes - (slopes * weights) @ basis.mT @ basis
         self._curvatures = (slopes * weights) @ slopes.mT
-        filters = np.hstack([basis * weights, slopes * weights, weights])
+        raw = (self._colours[:, None] @ slopes.reshape(-1, 2, 3, SIDE**2)) * np.sqrt(
+            weights[:, None]
+        )
+        raw = raw.reshape(-1, 2, 3 * SIDE**2)
+        lesser = np.linalg.eigvalsh(raw @ raw.mT)[:, 0] / np.trace(scatter, axis1=1, axis2=2)
+        self.distinct = (lesser / CORNER).clip(0, 1)
+        filters = np.hstack([basis, slopes, planes, np.ones_like(weights)]) * weights
         self._filters = np.ascontiguousarray(filters, np.float32)
         self._share = min(stride / SIDE, 1) ** 2  # overlapping patches say the same thing
 
@@ -104,16 +119,15 @@ class Patches:
         trust /= ((1 - explained).clip(0) + MISFIT) * variance * self.scale**2
         own = np.square(self._colours).sum((1, 2))
         likeness = (mixing * self._colours).sum((1, 2)) / np.sqrt(own * variance)
-        return Alignment(
-            self.scale * seen, curvature * trust[:, None, None], np.where(in_view, likeness, np.nan)
-        )
+        alike = in_view & (explained > ALIKE[0]) & (likeness > ALIKE[1])
+        return Alignment(self.scale * seen, curvature * trust[:, None, None], in_view, alike)
 
 
 @compiled
 def _align(image, filters, curvatures, slopes, seen, curvature, mixing, variance):  # type: ignore[no-untyped-def]
     """Gauss–Newton steps on `seen`, in place. The last three arrays are filled in."""
     patch = np.empty((6, SIDE * SIDE), np.float32)  # the colours, then their squares
-    moments = np.empty((6, 10), np.float32)
+    moments = np.empty((6, 13), np.float32)
     for i in range(len(seen)):
         (a, b), (c, d) = slopes[i]
         for _ in range(6):
@@ -121,11 +135,10 @@ def _align(image, filters, curvatures, slopes, seen, curvature, mixing, variance
             if not _sample(image, seen[i, 0], seen[i, 1], a, b, c, d, patch):
                 break
             np.dot(patch, filters[i].T, moments)
-            area = filters[i, 9].sum()
             xx = xy = yy = pull_x = pull_y = 0.0
             for channel in range(3):
                 m = moments[channel]
-                variance[i] += moments[3 + channel, 9] - m[9] ** 2 / area
+                variance[i] += moments[3 + channel, 12] - m[9] ** 2 - m[10] ** 2 - m[11] ** 2
                 for j in range(3):
                     mixing[i, channel, j] = m[j]
                     pull_x -= m[j] * m[3 + j]

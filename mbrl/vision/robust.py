@@ -42,7 +42,7 @@ def robust_fit(
     size = design.shape[-1]
     prior = np.diag(np.full(size, 1e-12) if prior_precision is None else prior_precision)
     used = np.flatnonzero(information[:, 0, 0] + information[:, 1, 1] > 0)
-    rows = _root(information[used]) @ np.dstack([design[used], displacements[used]])
+    rows = matrix_root(information[used]) @ np.dstack([design[used], displacements[used]])
     rows = rows.reshape(-1, size + 1)
     x, weights, variance = start, np.ones(len(used)), 1.0
     for _ in range(ITERATIONS):
@@ -66,11 +66,11 @@ def widened(information: Array, slack: float) -> Array:
     return (information + slack**2 * determinant[:, None, None] * np.eye(2)) / scale[:, None, None]
 
 
-def _root(matrices: Array) -> Array:
+def matrix_root(matrices: Array) -> Array:
     """The symmetric square roots of 2 × 2 matrices, which may be singular."""
     root = np.sqrt(_determinant(matrices))[:, None, None]
     trace = np.trace(matrices, axis1=1, axis2=2)[:, None, None]
-    return (matrices + root * np.eye(2)) / np.sqrt(trace + 2 * root)
+    return (matrices + root * np.eye(2)) / np.sqrt(trace + 2 * root + 1e-30)
 
 
 def _determinant(matrices: Array) -> Array:

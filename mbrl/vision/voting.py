@@ -59,7 +59,9 @@ def vote(
     arms = ((points - centre) @ [1, 1j]).repeat(NEAREST)
     shifts = (places[nearest.ravel()] - centre) @ [1, 1j] - factors[:, None] * arms
     half = int(1.25 * places.max() / CELL)
-    x, y = (np.rint(s / CELL + half).clip(0, 2 * half).astype(int) for s in (shifts.real, shifts.imag))
+    x, y = (
+        np.rint(s / CELL + half).clip(0, 2 * half).astype(int) for s in (shifts.real, shifts.imag)
+    )
     shape = len(poses), 2 * half + 1, 2 * half + 1
     bins = np.ravel_multi_index((np.arange(len(poses))[:, None], x, y), shape)
     table = np.bincount(bins.ravel(), np.tile(votes, len(poses)), np.prod(shape)).reshape(shape)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from controllers.servoing import redundancy
 from controllers.servoing.fqi import Transitions, local_fqi, published_fqi
 from controllers.servoing.law import free_efforts
 
@@ -40,12 +39,3 @@ def test_a_constant_cost_leaves_the_weights_equal():
     x = np.random.default_rng(0).normal(size=41)
     data = Transitions(squares((1, x), (2, x)), np.arange(40), np.diff(x)[:, None], np.ones(40))
     assert local_fqi(data, free_efforts, shrinkage=0.5).tolist() == [1, 1]
-
-
-def test_only_a_redundant_action_is_locked_and_only_after_failures():
-    slopes = np.array([[1, 0, 0], [0, 1, 1], [0, 0, 0.1]])  # the last two actions look alike
-    effect, none = slopes.T @ slopes, redundancy.NONE
-    assert redundancy.choose(effect, [[none, False]] * 3) == (none, none)
-    assert redundancy.choose(effect, [[none, True]]) == (none, 1)
-    assert redundancy.choose(effect, [[none, True], [1, True], [2, False]]) == (2, 2)
-    assert redundancy.choose(np.eye(3), [[none, True]] * 3) == (none, none)

@@ -40,18 +40,14 @@ def test_rewards_teach_it_to_follow_a_target_off_centre():
 
 def test_a_trial_adds_half_a_typical_step_of_noise():
     servo, seen = pan_tilt(), approach()
-    explorer, plain = servo.explorer, actions(servo.policy, seen[:1])
-    noise = np.vstack([actions(explorer, seen[:1]) - plain for _ in range(300)])
+    explorer = servo.explorer
+    explorer.policy.decide = lambda _: np.zeros(2)
+    noise = actions(explorer, seen[:1] * 300)
     assert noise.std(0) / servo.dynamics.typical_effort == pytest.approx(0.5, rel=0.2)
 
 
-def test_it_leads_a_moving_target_and_no_still_one():
-    box = np.r_[TARGET, TARGET] + [-0.1, -0.13, 0.1, 0.13]
-    moving = explored(Poster(), 60, features=COARSE, box=box).learn(
-        Poster(target=TARGET), 2, progress=False
-    )
-    still = copy.deepcopy(pan_tilt()).learn(Poster(), 3, progress=False)
-    assert moving.policy.weights.lead > 0.5 > 0.1 > still.policy.weights.lead
+def test_a_still_scene_gets_no_box():
+    still = copy.deepcopy(pan_tilt()).learn(Poster(steps=14), 3, progress=False)
     assert still.box is None and final_error(Poster(steps=12), still.policy) < 0.2
 
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -20,18 +22,23 @@ def test_it_converges_and_says_so(policy):
     assert (policy.status.state, policy.status.ok) == ("converged", True)
 
 
-@pytest.mark.parametrize("pose", [(1, -2), (20, 2), (-24, 22)], ids=["free", "edge", "corner"])
+@pytest.mark.parametrize("pose", [(1, -2), (12, 1), (-12, 11)], ids=["free", "edge", "corner"])
 def test_its_action_minimises_q_inside_the_limits(policy, pose):
     env = Poster()
+    policy.dynamics.flow = dataclasses.replace(
+        policy.dynamics.flow,
+        terms=policy.dynamics.flow.terms / 4,  # as with weaker motors
+    )
     goal = env.reset(seed=0)[0]["goal"]
     env.pose[:2] = pose
+    policy.dynamics._squared_effort = 16 * policy.dynamics._squared_effort
     action = policy({"image": env.look(), "goal": goal})
     least = policy.q(action)
     oracle = scipy.optimize.minimize(
         lambda u: policy.q(u) / least, [0, 0], bounds=[(-1, 1)] * 2, tol=1e-14
     )
     assert action == pytest.approx(oracle.x, abs=1e-4)
-    assert (abs(action) == 1).sum() == (np.abs(pose) > 12).sum()
+    assert (abs(action) == 1).sum() == (np.abs(pose) > 5).sum()
 
 
 def test_the_offset_is_where_the_content_went(policy):

@@ -4,15 +4,15 @@ from mbrl.core.migrations.records import Record, migration
 
 
 @migration(1, "VisualServo")
-def _rename_locks_and_excitation(record: Record) -> None:
+def _lock_by_penalty(record: Record) -> None:
+    """The action that did best when left alone stays so, through its penalty."""
     learned = record.state["learned"]
-    for old, new in [
-        ("_spared", "_best_lock"),
-        ("_trying", "_next_lock"),
-        ("_record", "_lock_trials"),
-        ("_wanderer", "_excitation"),
-    ]:
-        learned[new] = learned.pop(old)
+    learned["_excitation"] = learned.pop("_wanderer")
+    locked, _, _ = (learned.pop(name) for name in ("_spared", "_trying", "_record"))
+    if locked >= 0 and learned["_weights"] is not None:
+        weights = learned["_weights"].state
+        weights["penalties"] = weights["penalties"].copy()
+        weights["penalties"][locked] = 30.0
 
 
 @migration(1, "Jitter")

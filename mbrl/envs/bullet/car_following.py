@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mbrl.core.errors import Array, as_count, check_names
+from mbrl.core.errors import Array, as_count, as_positive, check_names
 from mbrl.envs.bullet.camera_env import CameraEnv
 from mbrl.envs.bullet.solids import add_solid, block, make_shapes, place
 from mbrl.envs.bullet.town import Town
@@ -34,6 +34,8 @@ class CarFollowing(CameraEnv):
         distractors: the number of other cars, from the same set, so some look just the same.
         town: the seed of the town. Each episode starts at one of its nine inner junctions.
         size: of the images [pixels].
+        light_change: each colour of the light starts up to this share stronger or weaker, and
+            drifts to another such strength by the episode's end.
     """
 
     steps = 100
@@ -45,7 +47,10 @@ class CarFollowing(CameraEnv):
         town: int = 0,
         size: int = 128,
         render_mode: str | None = None,
+        *,
+        light_change: float = 0.0,
     ) -> None:
+        self.light_change = as_positive("light_change", light_change, or_zero=True)
         check_names("split", [split], CARS)
         self.split, self.distractors = split, as_count("distractors", distractors, 0)
         super().__init__(
@@ -64,6 +69,7 @@ class CarFollowing(CameraEnv):
         for body in self._bodies:
             self.world.removeBody(body)
         self._bodies = [add_solid(self.world, self._shapes[car]) for car in self._models]
+        self._lights = 1 + self.light_change * rng.uniform(-1, 1, (2, 3))
         return self._look()
 
     def _plan_routes(self, rng: np.random.Generator) -> list[Array]:
@@ -95,7 +101,12 @@ class CarFollowing(CameraEnv):
     def _look(self) -> np.ndarray:
         for body, route in zip(self._bodies, self._routes, strict=True):
             place(self.world, body, *route[min(self.time, self.steps)])
-        return self._town.photograph(self.camera, self.size)
+        image = self._town.photograph(self.camera, self.size)
+        if not self.light_change:
+            return image
+        first, last = self._lights
+        light = first + (last - first) * min(self.time / self.steps, 1)
+        return (image * light).clip(0, 255).astype(np.uint8)
 
     def _truth(self) -> dict[str, Any]:
         car, camera = self._models[0], self.camera

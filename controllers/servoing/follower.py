@@ -1,0 +1,102 @@
+"""Following a target by its motion, corrected by its features, and knowing when it may be another."""
+
+import dataclasses
+
+import numpy as np
+import scipy.ndimage
+from torch import Tensor
+
+from controllers.servoing.motion import Motion
+from controllers.servoing.search import middle, shifted
+from controllers.servoing.tracker import LOST, Sighting, Tracker
+from controllers.servoing.weights import Weights
+from mbrl.core.errors import Array
+from mbrl.vision.dynamics import FlowDynamics
+
+NEAR = 8.0  # how far from where its motion took it the target's features may well be [pixels]
+CORRECTION = 0.3  # the share of that gap that is closed in a step
+TWIN = 0.8  # a look-alike has this share of the target's score
+SWERVE = 2.0  # a change of velocity that an exchange with one would explain [pixels in a step]
+
+
+class Follower(Tracker):
+    """A `Tracker` that searches the whole image only when it can't follow the target's motion.
+
+    Attributes:
+        centre, spread: (2,) the mean and the standard deviations of the target's pixels in the goal.
+    """
+
+    def __init__(self, goal: Tensor, weights: Weights, dynamics: FlowDynamics) -> None:
+        super().__init__(goal, weights)
+        self.flow, width = dynamics.flow, 2 * dynamics.flow.middle[0] + 1
+        places, self._cell = dynamics.pyramid.places(width), width / goal.shape[1]
+        self.centre = np.tensordot(weights.cells, places)
+        self.spread = np.sqrt(np.tensordot(weights.cells, np.square(places - self.centre)))
+        self.motion: Motion | None = None
+        self._twins = self._look_alikes(self._own, np.zeros(2), 1.0)
+        self._company, self._doubt = len(self._twins) > 0, ""
+        self._approach: Array | None = None  # its velocity when a look-alike came close
+
+    def follow(self, frame: np.ndarray, maps: Tensor, shown: Array) -> Sighting:
+        scores, motion = self._scores(maps), self.motion
+        followed = motion is not None and motion.advance(frame, shown)
+        seen = self._nearby(maps, scores, motion) if motion and followed else None
+        if seen is None:
+            seen = self._anywhere(maps, scores)
+            if not seen.found:
+                return seen
+            self.restart(frame, seen.shift, scores)
+        assert self.motion is not None
+        velocity = self.motion.velocity[::-1] / self._cell
+        return dataclasses.replace(seen, velocity=velocity, doubt=self._watch(scores, seen))
+
+    def restart(self, frame: np.ndarray, shift: Array, scores: Array | None = None) -> None:
+        """Follow what was found at this `shift` by a search, and ask whether it is the target."""
+        former, place = self.motion, self.centre + self._cell * shift[::-1]
+        self.motion, self._last = Motion(frame, self.flow, place, self.spread), shift
+        if former is not None:
+            if np.linalg.norm(place - former.place) < NEAR:
+                self.motion.velocity = (former.velocity + place - former.place) / 2
+            elif self._company:
+                self._doubt = "it was found again where a look-alike could be"
+        elif scores is not None:
+            # Were this one of the goal's look-alikes, would the view have moved as little?
+            rivals = np.vstack([shift - self._twins, self._look_alikes(scores, shift)])
+            if (np.linalg.norm(rivals, axis=1) < np.linalg.norm(shift) + 1).any():
+                self._doubt = "a look-alike fits the first frame as well"
+
+    def _nearby(self, maps: Tensor, scores: Array, motion: Motion) -> Sighting | None:
+        expected = (motion.place - self.centre)[::-1] / self._cell
+        gaps = self._cell * np.linalg.norm(self._search.shifts - expected, axis=-1)
+        peak = int((scores * np.exp(-0.5 * (gaps / NEAR) ** 2)).argmax())
+        if (score := float(scores.flat[peak])) < LOST:
+            return None
+        gap = middle(scores, peak) - self._origin - expected
+        shift = expected + CORRECTION * gap / (1 + np.square(self._cell * gap / NEAR).sum())
+        motion.correct(self.centre + self._cell * shift[::-1])
+        self._remember(maps, shift, score)
+        return Sighting(maps, self.goal, shift, shifted(maps, shift, self.goal), score, found=True)
+
+    def _watch(self, scores: Array, seen: Sighting) -> str:
+        """Why the target may be another. A swerve beside a look-alike is never forgotten."""
+        assert self.motion is not None
+        others = self._look_alikes(scores, seen.shift) - seen.shift
+        self._company |= len(others) > 0
+        touching = (np.linalg.norm(self._cell * others[:, ::-1] / self.spread, axis=1) < 4.5).any()
+        if self._approach is not None:
+            if np.linalg.norm(self.motion.velocity - self._approach) > SWERVE:
+                self._doubt = "it may have changed places with a look-alike"
+        elif touching:
+            self._approach = self.motion.velocity.copy()
+        if not touching:
+            self._approach = None
+        return self._doubt or "a look-alike touches the target" * bool(touching)
+
+    def _look_alikes(self, scores: Array, shift: Array, own: float | None = None) -> Array:
+        """The shifts (n, 2) of other peaks nearly as high as the one at `shift`."""
+        gaps = np.linalg.norm(
+            self._cell * (self._search.shifts - shift)[..., ::-1] / self.spread, axis=-1
+        )
+        own = own or scores[gaps <= max(gaps.min(), 2)].max()
+        peaks = scores == scipy.ndimage.maximum_filter(scores, 3)
+        return self._search.shifts[peaks & (gaps > 2) & (scores > TWIN * own)]
