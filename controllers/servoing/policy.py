@@ -18,6 +18,7 @@ from mbrl.vision.camera import CameraDynamics
 from mbrl.vision.frames import image_and_goal, is_blank, thumbnail
 
 AVERAGING = 0.2  # at which the running mean of the efforts forgets, in one step
+STILL = 0.05  # an effort below this share of a typical exploring step may not show
 PATIENCE = 10  # [steps] without a change of view before the servo has stalled
 
 
@@ -87,7 +88,7 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
         self._gram = ahead.T @ seen.gram @ ahead
         self._gram[:-1, :-1] += seen.penalty
         effort = best_efforts(self._gram[None], self.dynamics)[0]
-        self.status = self._judge(seen, view)
+        self.status = self._judge(seen, view, effort)
         return self.actuators.resting_action + self.actuators.reach * effort
 
     def applied(self, action: Array) -> None:
@@ -115,7 +116,7 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
                 self._sensor = sensor_for(self._goal, self._law, self.weights)
         return self._sensor
 
-    def _judge(self, seen: Measurement, view: Array) -> ServoStatus:
+    def _judge(self, seen: Measurement, view: Array, effort: Array) -> ServoStatus:
         def status(state: Any, why: str = "") -> ServoStatus:
             reason = f"{state}: {why}" if why else state
             return ServoStatus(not why, reason, False, state, seen.match, seen.offset)
@@ -129,7 +130,9 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
             if self._repeats >= PATIENCE:  # the same small correction, for ever, would add up
                 raise NoDecision(there)
             return there
-        if self._repeats > self._most_repeats:  # a live camera's frames always differ
+        # A live camera's frames always differ, and so do a simulated one's unless it stands still.
+        still = np.linalg.norm(effort / self.dynamics.typical_effort) < STILL
+        if self._repeats > (PATIENCE if still else self._most_repeats):
             raise NoDecision(status("stalled", "the frames repeat, as from a frozen camera"))
         if len(self._views) > PATIENCE and not seen.doubt:
             change = np.square(view - self._views[0]).sum()

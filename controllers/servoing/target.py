@@ -82,7 +82,7 @@ class TargetSensor(FeatureSensor):
         first = self.tracker.motion is None
         seen = self.tracker.follow(frame, self.pyramid.encode(frame), shown)
         if (matches := self._match(frame, shown, seen, first)) is None:
-            self.points.last = None
+            self.points.forget()
             return self._hold_depth(self._compare(seen), seen)
         place = warped(matches.warp, self.tracker.centre[None])[0]
         if self.tracker.motion is None or np.linalg.norm(place - self.tracker.motion.place) > 12:
@@ -94,7 +94,7 @@ class TargetSensor(FeatureSensor):
         self.tracker.motion.correct(place)
         velocity = self.tracker.motion.velocity
         velocity = velocity * (np.linalg.norm(velocity) > STILL)
-        compared = self.points.compare(matches, shown, velocity, velocity * self.dynamics.horizon)
+        compared = self.points.compare(matches, shown, velocity, self.dynamics.horizon)
         return dataclasses.replace(compared, doubt=seen.doubt)
 
     def _match(
@@ -104,7 +104,8 @@ class TargetSensor(FeatureSensor):
         matcher, motion, centre = self.points.matcher, self.tracker.motion, self.tracker.centre
         tried = []
         if seen.found and motion is not None:
-            warp = np.eye(3) if self.points.last is None else self.points.expected(shown)
+            warp = self.points.expected(shown)
+            warp = np.eye(3) if warp is None else warp
             missed = motion.place - warped(warp, centre[None])[0]
             tried = [matcher.refine(frame, similarity(centre, shift=missed) @ warp)]
         if first and not any(matches.support > UNCHANGED for matches in tried):

@@ -12,7 +12,7 @@ from mbrl.system.actuators import Actuators
 from mbrl.system.episode import Episode
 from mbrl.vision.features import Features
 from mbrl.vision.frames import as_frame, fit_frame, image_and_goal, is_blank
-from mbrl.vision.latency import PROMPT, delayed, find_response
+from mbrl.vision.latency import PROMPT, delayed
 from mbrl.vision.pyramid import Pyramid
 
 SAMPLE = 64  # frames on which the channels are standardised
@@ -21,8 +21,8 @@ SAMPLE = 64  # frames on which the channels are standardised
 class CameraDynamics(Saveable, ABC, kind="CameraDynamics"):
     """Learns from image episodes what the actions do.
 
-    The first `update` fixes the frames' proportions, the channels' standardisation and the
-    `response`. The model sees `delayed_efforts`.
+    The first `update` fixes the frames' proportions and the channels' standardisation. The
+    model sees `delayed_efforts`.
 
     Attributes:
         response: the share of an action that shows in the next frame, in the one after, and so on.
@@ -38,7 +38,7 @@ class CameraDynamics(Saveable, ABC, kind="CameraDynamics"):
 
     @abstractmethod
     def _learn(self, pyramid: Pyramid, clips: list[list[np.ndarray]], efforts: list[Array]) -> None:
-        """Learn from episodes' frames, and the efforts (T, m) that show in them."""
+        """Learn from episodes' frames and sent efforts (T, m), `response` included."""
 
     @abstractmethod
     def frozen(self) -> Self:
@@ -109,11 +109,10 @@ class CameraDynamics(Saveable, ABC, kind="CameraDynamics"):
             raise InputError("The frames are blank. Check the camera.")
         pyramid = self._pyramid or self._standardise(frames[:: -(-len(frames) // SAMPLE)])
         sent = [self.effort(episode.actions) for episode in episodes]
-        response = self.response if self._pyramid else find_response(clips, sent)
-        self._learn(pyramid, clips, [delayed(efforts, response) for efforts in sent])
+        self._learn(pyramid, clips, sent)
         used = np.vstack(sent)[np.concatenate(usable)]
         self._squared_effort = self._squared_effort + np.square(used).sum(axis=0)
-        self._pyramid, self.aspect, self.response = pyramid, aspect, response
+        self._pyramid, self.aspect = pyramid, aspect
         self.steps += len(used)
         return self
 

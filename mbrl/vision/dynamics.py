@@ -15,10 +15,13 @@ from mbrl.system.actuators import Actuators
 from mbrl.system.episode import Episode
 from mbrl.vision.camera import CameraDynamics, usable_steps
 from mbrl.vision.features import Features
-from mbrl.vision.flow import Flow, learn_flow
+from mbrl.vision.flow import Flow
+from mbrl.vision.latency import delayed, find_response, response_of_motions
 from mbrl.vision.pyramid import Pyramid
+from mbrl.vision.tracks import Tracks
 
 BATCH = 32  # transitions held as features at one time
+MOST_STEPS = 2000  # the latest, to which the flow is fitted
 
 
 class FeatureRegressor(Regressor, Protocol):
@@ -43,31 +46,43 @@ class FlowDynamics(CameraDynamics, kind="FlowDynamics"):
 
     flow: Flow
 
+    def forget(self) -> None:
+        super().forget()
+        self._tracks: list[Tracks] = []
+
     def frozen(self) -> Self:
         twin = copy.copy(self)
-        twin._pyramid, twin.flow = self.pyramid, self.flow.frozen()
+        twin._pyramid, twin._tracks = self.pyramid, []
         return twin
 
     def state(self) -> dict[str, Any]:
         state = self._state()
-        state["learned"] |= {"flow": self.flow} if self._pyramid else {}
+        state["learned"] |= {"flow": self.flow, "_tracks": self._tracks} if self._pyramid else {}
         return state
 
     def _standardise(self, frames: Sequence[np.ndarray]) -> Pyramid:
         return Pyramid.fit(self.features, frames, levels=1, colour=True)
 
     def _learn(self, pyramid: Pyramid, clips: list[list[np.ndarray]], efforts: list[Array]) -> None:
-        flow = learn_flow(clips, efforts, self.features, self.flow if self._pyramid else None)
-        if flow is None:
+        new = [Tracks.follow(*pair, self.features) for pair in zip(clips, efforts, strict=True)]
+        tracks = self._tracks + [episode for episode in new if len(episode.steps)]
+        if not tracks:
             raise InputError(
                 "Nothing can be followed from one frame to the next. Give the camera a sharp "
                 "view of something with corners, and move it in small steps."
             )
-        self.flow = flow
+        while sum(len(episode.efforts) for episode in tracks[1:]) > MOST_STEPS:
+            tracks = tracks[1:]
+        response = response_of_motions([e.motions for e in tracks], [e.efforts for e in tracks])
+        self.flow = Flow.fit(tracks, response, (np.array(clips[0][0].shape[1::-1]) - 1) / 2)
+        self._tracks, self.response = tracks, response
 
 
 class FeatureDynamics(CameraDynamics, kind="FeatureDynamics"):
-    """How each action changes the features. `kernel` and `shared` are those of `Bilinear`."""
+    """How each action changes the features. `kernel` and `shared` are those of `Bilinear`.
+
+    The first `update` fixes the `response`.
+    """
 
     regressor: FeatureRegressor
 
@@ -129,8 +144,9 @@ class FeatureDynamics(CameraDynamics, kind="FeatureDynamics"):
         if self._pyramid is None:
             shape = pyramid.sizes, len(pyramid.mean), len(self.actuators)
             self.regressor = Bilinear(*shape, self.kernel, self.shared)
-        for clip, shown in zip(clips, efforts, strict=True):
-            usable = usable_steps(clip)
+            self.response = find_response(clips, efforts)
+        for clip, sent in zip(clips, efforts, strict=True):
+            usable, shown = usable_steps(clip), delayed(sent, self.response)
             for start in range(0, len(shown), BATCH):
                 maps = _encode(pyramid, clip[start : start + BATCH + 1])
                 if len(keep := np.flatnonzero(usable[start : start + BATCH])):

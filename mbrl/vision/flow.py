@@ -12,29 +12,24 @@ References: Chaumette and Hutchinson, "Visual Servo Control, Part I", 2006; Iran
 "Parallax Geometry of Pairs of Points for 3D Scene Analysis", ECCV 1996.
 """
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy.fft
 import scipy.sparse
 
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
-from mbrl.vision.features import Features
-from mbrl.vision.matching import Matcher
-from mbrl.vision.robust import matrix_root, widened
-from mbrl.vision.warps import RADIUS, similarity
+from mbrl.vision.latency import delayed
+from mbrl.vision.robust import matrix_root
+from mbrl.vision.tracks import TRACKS, Tracks
+from mbrl.vision.warps import RADIUS
 
 POWERS = np.array([(i, n - i) for n in range(4) for i in range(n + 1)])  # of x and y
 SPREADS = np.array([10, 10, 1, 0.1])  # of a term of each degree, in a typical step [pixels]
 GAIN_SPREAD = 0.03  # of an entry of `gains`, for a typical step
-SLACK = 0.3  # the error of a step's flow that no model removes [pixels]
-CLIP = 10  # [steps] through which one frame's patches are followed
-TRACKS = 40  # that are kept of each clip
-MOST_SAMPLES = 60_000
+FAINT = 0.01  # a motion with less than this share of an axis's squared effect is taken as commanded
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,15 +42,35 @@ class Flow(Saveable, kind="Flow"):
         epipoles: (3, m) T, scaled so that α has variance 1 in the scenes learned from.
         gains: (m, m) by what share each action's effect changes, for an effort of each. They show
             which actions change the distance to the scene.
-        samples: a row for each step of a patch: its track's number, p, Δp, its information, u,
-            and the episode's efforts so far.
     """
 
     middle: Array
     terms: Array
     epipoles: Array
     gains: Array
-    samples: np.ndarray | None = None
+
+    @classmethod
+    def fit(cls, episodes: Sequence[Tracks], response: Array, middle: Array) -> Self:
+        """Fit to the tracks of a camera with this impulse response."""
+        shown = [delayed(e.efforts, response) for e in episodes]
+        efforts, travelled = np.vstack(shown), np.vstack([u.cumsum(axis=0) - u / 2 for u in shown])
+        firsts = list(zip(np.cumsum([0, *map(len, shown)]), episodes, strict=False))
+        steps = np.concatenate([e.steps + first for first, e in firsts])
+        numbers = np.concatenate([e.numbers + first * TRACKS for first, e in firsts])
+        places, moves, information = (
+            np.concatenate([getattr(e, name) for e in episodes], dtype=float)
+            for name in ("places", "moves", "information")
+        )
+        typical = np.sqrt(np.mean(efforts**2, axis=0)) + 1e-9
+        points, u = (places - middle) / RADIUS, efforts[steps] / typical
+
+        terms, root = _fit_terms(points, moves, matrix_root(information), u)
+        design = root @ np.moveaxis(_monomials(points) @ terms, 0, 1)
+        residuals = np.vecdot(root, moves[:, None]) - np.vecdot(design, u[:, None])
+        gains = _fit_gains(design * u[:, None], residuals, travelled[steps] / typical)
+        residuals = _without_slips(steps, design, residuals)
+        epipoles = _fit_epipoles(numbers, root @ _radial(points), residuals, u)
+        return cls(middle, terms / typical, epipoles / typical, gains / typical)
 
     def interaction(self, points: Array) -> Array:
         """L (n, 2, m) at points (n, 2)."""
@@ -64,76 +79,6 @@ class Flow(Saveable, kind="Flow"):
     def parallax(self, points: Array) -> Array:
         """E T (n, 2, m) at points (n, 2)."""
         return _radial((points - self.middle) / RADIUS) @ self.epipoles
-
-    def frozen(self) -> Self:
-        """A light copy, without what it was learned from."""
-        return dataclasses.replace(self, samples=None)
-
-
-def learn_flow(
-    episodes: Sequence[Sequence[np.ndarray]],
-    efforts: Sequence[Array],
-    features: Features,
-    earlier: Flow | None = None,
-) -> Flow | None:
-    """Fit to episodes' frames, the efforts (T, m) that show in them, and an `earlier` fit's data.
-
-    If nothing in the frames can be followed, the result is `earlier`.
-    """
-    parts = [] if earlier is None or earlier.samples is None else [earlier.samples]
-    first = int(parts[0][:, 0].max()) + 1 if parts else 0
-    for frames, shown in zip(episodes, efforts, strict=True):
-        inputs = np.c_[shown, shown.cumsum(axis=0) - shown / 2]
-        for start in range(0, len(shown), CLIP):
-            parts += _follow(frames[start : start + CLIP + 1], inputs[start:], features, first)
-            first += TRACKS
-    if sum(map(len, parts)) < TRACKS:
-        return earlier
-    samples = np.vstack(parts, dtype=np.float32)[-MOST_SAMPLES:]
-    middle = (np.array(episodes[0][0].shape[1::-1]) - 1) / 2
-    tracks, points, moved, information, rest = np.split(samples.astype(float), [1, 3, 5, 9], axis=1)
-    u, travelled = np.split(rest, 2, axis=1)
-    points, root = (points - middle) / RADIUS, matrix_root(information.reshape(-1, 2, 2))
-    typical = np.sqrt(np.mean(u**2, axis=0)) + 1e-9
-    u, travelled = u / typical, travelled / typical
-    terms, root = _fit_terms(points, moved, root, u)
-    effects = root @ np.moveaxis(_monomials(points) @ terms, 0, 1) * u[:, None]
-    residuals = np.vecdot(root, moved[:, None]) - effects.sum(axis=2)
-    epipoles = _fit_epipoles(tracks[:, 0], root @ _radial(points), residuals, u)
-    gains = _fit_gains(effects, residuals, travelled)
-    return Flow(middle, terms / typical, epipoles / typical, gains / typical, samples)
-
-
-def _follow(
-    frames: Sequence[np.ndarray], inputs: Array, features: Features, first: int
-) -> Iterator[Array]:
-    """The samples of each step, for some patches of the first frame, numbered from `first`."""
-    matcher = Matcher(frames[0], features)
-    count = min(TRACKS, len(matcher.points))
-    chosen = np.linspace(0, len(matcher.points) - 1, count).astype(int)
-    warp, before, known = np.eye(3), matcher.points[chosen], np.ones(count, bool)
-    for previous, frame, effort in zip(frames, frames[1:], inputs, strict=False):
-        guess = similarity((0, 0), shift=_shift(previous, frame)) @ warp
-        if not (matches := matcher.match(frame, guess)).found:
-            return
-        seen, information = matches.seen[chosen], widened(matches.information[chosen], SLACK)
-        row = (
-            first + np.arange(count),
-            (before + seen) / 2,
-            seen - before,
-            information.reshape(-1, 4),
-        )
-        matched = information.any(axis=(1, 2))
-        yield np.column_stack([*row, np.tile(effort, (count, 1))])[known & matched]
-        warp, before, known = matches.warp, seen, matched
-
-
-def _shift(before: np.ndarray, after: np.ndarray) -> Array:
-    """The shift (2,) between two frames, to a few pixels, by cross-correlation."""
-    a, b = (scipy.fft.rfft2(f[::2, ::2].sum(2, dtype=np.float32)) for f in (before, after))
-    product = a.conj() * b
-    peaks = scipy.fft.fftshift(scipy.fft.irfft2(product / np.sqrt(abs(product) + 1e-9)))
-    return 2.0 * (np.unravel_index(peaks.argmax(), peaks.shape) - np.array(peaks.shape) // 2)[::-1]
 
 
 def _fit_terms(points: Array, moved: Array, root: Array, u: Array) -> tuple[Array, Array]:
@@ -163,13 +108,22 @@ def _fit_gains(effects: Array, residuals: Array, travelled: Array) -> Array:
     return np.linalg.solve(rows.T @ rows + ridge, rows.T @ residuals.ravel()).reshape(size, size)
 
 
-def _fit_epipoles(tracks: Array, rows: Array, residuals: Array, u: Array) -> Array:
+def _without_slips(steps: np.ndarray, design: Array, residuals: Array) -> Array:
+    """Residuals (n, 2), less what an error in each step's effort explains through design (n, 2, m)."""
+    size, (by_step, rows) = design.shape[2], _groups(steps)
+    grams = (by_step @ (design.mT @ design).reshape(len(steps), -1)).reshape(-1, size, size)
+    ridge = FAINT * np.trace(grams, axis1=1, axis2=2)[:, None, None] / size + 1e-9
+    pulls = by_step @ np.einsum("nij,ni->nj", design, residuals)
+    slips = np.linalg.solve(grams + ridge * np.eye(size), pulls[..., None])
+    return residuals - (design @ slips[rows])[..., 0]
+
+
+def _fit_epipoles(tracks: np.ndarray, rows: Array, residuals: Array, u: Array) -> Array:
     """T (3, m) in residuals (n, 2) ≈ α rows (n, 2, 3) T u, with an α for each track.
 
     It is a factor analysis with one factor, fitted by expectation–maximisation.
     """
-    numbers = np.unique(tracks, return_inverse=True)[1]
-    by_track = scipy.sparse.csr_array((np.ones(len(u)), (numbers, np.arange(len(u)))))
+    by_track, _ = _groups(tracks)
     pulled = np.einsum("nij,ni->nj", rows, residuals)
     pulls = by_track @ (pulled[:, :, None] * u[:, None]).reshape(len(u), -1)
     squares, pairs = (
@@ -179,7 +133,7 @@ def _fit_epipoles(tracks: Array, rows: Array, residuals: Array, u: Array) -> Arr
     grams = np.stack([by_track @ (column[:, None] * pairs) for column in squares.T], axis=1)
     size = pulls.shape[1]
     grams = grams.reshape(-1, 3, 3, size // 3, size // 3).swapaxes(2, 3).reshape(-1, size, size)
-    epipoles = SLACK * np.linalg.eigh(pulls.T @ pulls)[1][:, -1]
+    epipoles = 0.3 * np.linalg.eigh(pulls.T @ pulls)[1][:, -1]
     for _ in range(30):
         variances = 1 / (1 + grams @ epipoles @ epipoles)
         nearness = variances * (pulls @ epipoles)
@@ -187,6 +141,12 @@ def _fit_epipoles(tracks: Array, rows: Array, residuals: Array, u: Array) -> Arr
         epipoles = np.linalg.solve(np.tensordot(moments, grams, 1) + np.eye(size), nearness @ pulls)
         epipoles *= np.sqrt(moments.mean())
     return epipoles.reshape(3, -1)
+
+
+def _groups(labels: np.ndarray) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+    """A matrix that sums the rows that have the same label, and each row's group."""
+    groups = np.unique(labels, return_inverse=True)[1]
+    return scipy.sparse.csr_array((np.ones(len(labels)), (groups, np.arange(len(labels))))), groups
 
 
 def _monomials(points: Array) -> Array:

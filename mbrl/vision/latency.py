@@ -1,7 +1,7 @@
 """A camera's impulse response: the dead time of its buffers, and the lag of its motors."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import scipy.signal
@@ -43,7 +43,27 @@ def find_response(clips: Sequence[Sequence[np.ndarray]], efforts: Sequence[Array
         model.accumulate(x, changes)
         return float((model.solve().predict(x) - changes).square().sum())
 
-    responses = [_response(*pair) for pair in itertools.product(range(MOST_DELAY + 1), LAGS)]
+    return _best(error, LAGS)
+
+
+def response_of_motions(motions: Sequence[Array], efforts: Sequence[Array]) -> Array:
+    """As `find_response`, from how the image moved in each step, (T, k), with NaN if unknown."""
+    moved = np.vstack(motions)
+    known = np.isfinite(moved).all(axis=1)
+    if known.sum() < FEWEST_STEPS / 2:
+        return PROMPT
+
+    def error(response: Array) -> float:
+        u = np.vstack([delayed(e, response) for e in efforts])[known]
+        return float(
+            np.linalg.norm(moved[known] - u @ np.linalg.lstsq(u, moved[known])[0], axis=1).sum()
+        )
+
+    return _best(error, np.arange(0, 0.85, 0.1))
+
+
+def _best(error: Callable[[Array], float], lags: Iterable[float]) -> Array:
+    responses = [_response(*pair) for pair in itertools.product(range(MOST_DELAY + 1), lags)]
     errors = np.array([error(response) for response in responses])
     errors[0] *= MARGIN
     return responses[errors.argmin()]
