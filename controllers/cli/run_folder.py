@@ -10,7 +10,7 @@ from controllers.pilco import PILCO
 from controllers.pilco.plots import plot_forecast, plot_learning_curve
 from mbrl.core.storage import write_atomically
 from mbrl.learner.history import history_table
-from mbrl.learner.model_learner import ModelLearner
+from mbrl.learner.state_learner import StateLearner
 from mbrl.pictures import caption, read_gif, save_gif, side_by_side
 
 
@@ -39,18 +39,18 @@ class RunFolder:
             for file in self.path.glob(pattern):
                 file.unlink()
 
-    def keep_explorer(self, learner: ModelLearner) -> None:
+    def keep_explorer(self, learner: StateLearner) -> None:
         """Keep the policy that the next trial runs."""
         learner.explorer.save(self.path / "policies" / f"trial-{len(learner.history) + 1}.mbrl")
 
-    def record(self, learner: ModelLearner, frames: list[np.ndarray], dt: float) -> None:
+    def record(self, learner: StateLearner, frames: list[np.ndarray], dt: float) -> None:
         """Keep the last trial's row and film (a frame each `dt` seconds), and the next policy."""
         self.keep_explorer(learner)
         save_table(self.path / "history.csv", history_table(learner.history))
         if frames:
             save_gif(self._clip(len(learner.history)), frames, dt)
 
-    def draw(self, learner: ModelLearner, dt: float) -> None:
+    def draw(self, learner: StateLearner, dt: float) -> None:
         """The learning curve, PILCO's last prediction, and the trials side by side."""
         self.record(learner, [], dt)
         plot_learning_curve(self.path / "learning_curve.png", learner.history)

@@ -13,6 +13,7 @@ from mbrl.values.iteration import Steps
 from mbrl.values.q import Batch
 
 MOST_STEPS = 20_000
+FEW_VALUES = 100  # of each state, in a finite problem
 BEST = 3  # so many of the cheapest episodes always count as recent
 FADE, FAINT = 0.85, 0.01  # an episode's relevance, with each later one, and at the least
 
@@ -77,6 +78,7 @@ def tells_states_apart(steps: Steps) -> bool:
 
 def is_finite_problem(steps: Steps) -> bool:
     """Whether the same few states come up again and again, as on a board. It needs no model."""
-    some = steps.states[-2000:]
-    moved = some[(some != steps.following[-2000:]).any(1)]
+    moved = steps.states[(steps.states != steps.following).any(1)]
+    if any(len(np.unique(column)) > FEW_VALUES for column in moved.T):
+        return False
     return 3 * len(np.unique(moved, axis=0)) <= len(moved)

@@ -12,7 +12,7 @@ Limits = Mapping[str, tuple[float, float]]
 SafeAction = Mapping[str, float] | Sequence[float] | Array | float
 Levels = Mapping[str, Sequence[float]]
 
-FOR_LEVELS = "QLearner, MPCLearner and MPC take discrete actions, in Python."
+FOR_LEVELS = "QLearner, MPCLearner and MPC take discrete actions."
 ON_LEVEL = 0.01  # of the least gap between two levels: nearer than this is a number's rounding
 
 

@@ -111,17 +111,15 @@ class Residual(_Classifier, kind="ResidualHead"):
     width = BINS + 1
 
     def value(self, outputs: Tensor) -> Tensor:
-        return super().value(outputs) + REACH * self.step * outputs[..., BINS].tanh()
+        return super().value(outputs) + REACH * self.step * outputs[..., BINS].clamp(-1, 1)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         logits, correction = outputs.split(BINS, -1)
         away = (self.centres.to(outputs) - targets[..., None]) / self.step
         chances = logits.log_softmax(-1)
-        left = -(chances.detach().exp() * away).sum(-1)
+        left = -(chances.detach().exp() * away).sum(-1).clamp(-REACH, REACH)
         coarse = -((1 - away.abs()).relu() * chances).sum(-1).mean()
-        return coarse + functional.huber_loss(
-            REACH * correction[..., 0].tanh(), left, delta=REACH / 2
-        )
+        return coarse + functional.huber_loss(REACH * correction[..., 0], left, delta=REACH / 2)
 
     def conversion(self, former: Self) -> tuple[Tensor, Tensor]:
         matrix, offset = super().conversion(former)

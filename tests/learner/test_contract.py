@@ -16,6 +16,7 @@ from controllers import (
     GraspLearner,
     MPCLearner,
     PolicyAdjustment,
+    QLearner,
     Repertoire,
     VisualServo,
     load,
@@ -39,6 +40,10 @@ def repertoire(env, seed):
     return Repertoire.from_env(env, {"out": mbrl.Behaviour(env.cost, 2.0)}, seed=seed)
 
 
+def residual(env, seed):
+    return QLearner.from_env(env, q="residual", effort=0.1, seed=seed)
+
+
 def weak_sled():
     env = Sled()
     return gym.wrappers.TransformAction(env, lambda force: 0.7 * force, env.action_space)
@@ -59,6 +64,8 @@ METHODS = {
     "PILCO": Method(Sled, functools.partial(PILCO.from_env, iterations=16), {}),
     "Repertoire": Method(Sled, repertoire, {}),
     "MPCLearner": Method(Sled, MPCLearner.from_env, {}),
+    "QLearner, table": Method(Sled, functools.partial(QLearner.from_env, effort=0.2), {}),
+    "QLearner, residual": Method(lambda: Sled(steps=60), residual, {}),
     "PolicyAdjustment": Method(weak_sled, adjustment, {"source_policy": spring}),
     "VisualServo": Method(lambda: Poster(steps=20), servo, {"features": COARSE}),
     "GraspLearner": Method(

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,12 +10,14 @@ from controllers.cli.folders import contents, lock, output_folder
 from controllers.cli.plants import CART_POLE, Filmed, frame_time, make_env
 from mbrl.core.errors import InputError
 
-TRIALS = 5
+TRIALS, Q_TRIALS = 5, 40
 
 
 class Method(StrEnum):
     pilco = "pilco"
     mpc = "mpc"
+    table = "table"
+    residual = "residual"
 
 
 def learn(
@@ -29,11 +31,19 @@ def learn(
     ] = None,
     method: Annotated[
         Method | None,
-        typer.Option(help="pilco learns a policy; mpc plans at every step.", show_default="pilco"),
+        typer.Option(
+            help="pilco learns a policy; mpc plans at every step; table and residual learn a "
+            "Q-function. All but pilco take discrete actions.",
+            show_default="pilco",
+        ),
     ] = None,
     trials: Annotated[
         int | None,
-        typer.Option(min=1, help="Episodes on the plant, in all.", show_default=str(TRIALS)),
+        typer.Option(
+            min=1,
+            help="Episodes on the plant, in all.",
+            show_default=f"{TRIALS}, or {Q_TRIALS} for a Q-function",
+        ),
     ] = None,
     seed: Annotated[
         int | None, typer.Option(min=0, help="The random seed.", show_default="0")
@@ -47,7 +57,7 @@ def learn(
     ] = False,
 ) -> None:
     """Learn to control an environment, and save that with its history, plots and a GIF."""
-    from controllers import PILCO, MPCLearner, load
+    from controllers import load
     from controllers.cli.run_folder import RunFolder
     from mbrl.core.progress import progress_bar
 
@@ -60,7 +70,7 @@ def learn(
         learner, before = load(folder.learner_file), folder.settings()
         for what, now, then in [
             ("environment", env_id, before.get("env")),
-            ("method", method, Method.pilco if isinstance(learner, PILCO) else Method.mpc),
+            ("method", method, _method_of(learner)),
             ("seed", seed, learner.seed),
         ]:
             if None not in (now, then) and now != then:
@@ -71,11 +81,12 @@ def learn(
             f"{out} holds an earlier run. Pass --resume to carry it on, --overwrite to replace "
             "it, or another --out."
         )
-    env_id, trials = env_id or CART_POLE, trials or TRIALS
+    env_id = env_id or CART_POLE
+    trials = trials or (Q_TRIALS if method in (Method.table, Method.residual) else TRIALS)
 
     with Filmed(make_env(env_id)) as env:
         if not resume:
-            learner = (MPCLearner if method == Method.mpc else PILCO).from_env(env, seed=seed or 0)
+            learner = _learner(method or Method.pilco, env, seed or 0)
             folder = RunFolder(output_folder(context, out, "learn", overwrite=overwrite))
             folder.clear()
             folder.keep_explorer(learner)
@@ -99,3 +110,25 @@ def learn(
         sep="\n",
     )
     print(f"Replay the policy with: mbrl run {folder.learner_file}")
+
+
+def _learner(method: Method, env: Any, seed: int) -> Any:
+    from controllers import PILCO, MPCLearner, QLearner
+    from mbrl import spec_of
+
+    if method in (Method.table, Method.residual):
+        return QLearner.from_env(env, q=method.value, seed=seed)
+    if method == Method.pilco and spec_of(env).levels:
+        raise InputError(
+            "This environment is discrete, and pilco needs a continuous one. Use --method table, "
+            "or residual; or mpc, if only the actions are discrete."
+        )
+    return (MPCLearner if method == Method.mpc else PILCO).from_env(env, seed=seed)
+
+
+def _method_of(learner: Any) -> str:
+    from controllers import PILCO, QLearner
+
+    if isinstance(learner, QLearner):
+        return learner.settings.q
+    return Method.pilco if isinstance(learner, PILCO) else Method.mpc
