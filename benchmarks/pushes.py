@@ -67,4 +67,4 @@ def pushes(bench):
 
 
 if __name__ == "__main__":
-    main("adversary", __doc__, [pushes])
+    main("pushes", __doc__, [pushes])
