@@ -9,5 +9,6 @@ from .mpc import MPCLearner as MPCLearner
 from .mpc import SafetyFilter as SafetyFilter
 from .pilco import PILCO as PILCO
 from .pilco.repertoire import Repertoire as Repertoire
+from .play import PlayLearner as PlayLearner
 from .qlearning import QLearner as QLearner
 from .servoing import VisualServo as VisualServo

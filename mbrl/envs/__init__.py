@@ -19,6 +19,7 @@ _ENVIRONMENTS = {
     "TableTask-v0": "bullet.table_task:TableTask",
     "PandaReach-v0": "bullet.panda_tasks:PandaReach",
     "PandaPickAndPlace-v0": "bullet.panda_tasks:PandaPickAndPlace",
+    "Pushing-v0": "bullet.pushing:Pushing",
 }
 _LENGTH = WrapperSpec("EpisodeLength", "mbrl.envs.length:EpisodeLength", {})
 

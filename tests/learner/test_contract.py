@@ -10,11 +10,13 @@ import pytest
 import torch
 
 import mbrl
+from benchmarks.puck import Puck, random_episodes
 from benchmarks.servoing.poster import Poster
 from controllers import (
     PILCO,
     GraspLearner,
     MPCLearner,
+    PlayLearner,
     PolicyAdjustment,
     QLearner,
     Repertoire,
@@ -54,6 +56,13 @@ def servo(env, seed):
     return learner.learn_dynamics(env, 50, progress=False)
 
 
+def player(env, seed):
+    learner = PlayLearner.from_env(env, safe_action=[0, 0], seed=seed)
+    learner.add(random_episodes(env, 1))
+    learner.improve()
+    return learner
+
+
 class Method(NamedTuple):
     env: Callable[[], gym.Env]
     make: Callable[..., Learner]
@@ -68,6 +77,7 @@ METHODS = {
     "QLearner, residual": Method(lambda: Sled(steps=60), residual, {}),
     "PolicyAdjustment": Method(weak_sled, adjustment, {"source_policy": spring}),
     "VisualServo": Method(lambda: Poster(steps=20), servo, {"features": COARSE}),
+    "PlayLearner": Method(lambda: Puck("position", 36, steps=25), player, {}),
     "GraspLearner": Method(
         lambda: gym.make("mbrl/Grasping-v0"),
         functools.partial(GraspLearner.from_env, pretraining=0),

@@ -1,0 +1,225 @@
+"""The learner: finds what moves, learns how it is pushed, and practises in that model."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+
+from controllers.play.policy import Play, PlayPolicy
+from controllers.play.practice import Examples, Practice, hindsight
+from controllers.play.skill import Skill
+from mbrl.core.devices import check_device, device_or_cpu
+from mbrl.core.errors import Array, InputError, check_names
+from mbrl.core.progress import report
+from mbrl.learner import Learner
+from mbrl.learner.history import Trial
+from mbrl.learner.interaction import action_space
+from mbrl.system.actuators import Actuators, Limits, SafeAction
+from mbrl.system.episode import Episode
+from mbrl.vision.contact import ContactDynamics, states_along
+from mbrl.vision.frames import as_frame, unpack
+from mbrl.vision.objects import track
+from mbrl.vision.segments import Segmenter, at_size, reduced_size
+
+GROWTH, MOST_NEW = 0.5, 2500  # a lesson waits for this share of new steps, or for so many
+SETTLED = 3000  # [steps] from which a segmenter that has found the robot is kept
+FIRST_ROUNDS, LATER_ROUNDS = 200, 60  # of practice in a lesson, at most
+PRACTISED = 300  # pushes, after which one trial in five is random, not one in two
+
+
+class PlayLearner(Learner, kind="PlayLearner"):
+    """Learns to push objects to where a goal image shows them, by playing. It uses no reward.
+
+    The camera must be fixed, and the robot of other colours than the objects.
+
+    Args:
+        actions: the limits of each action. They may be velocities, positions or whole pokes.
+        safe_action: the action that stops the robot, if there is one and it isn't zero.
+        loss: of the inverse model: "precision" weighs an error by its effect; "plain" doesn't.
+        device: where the forward model is trained.
+    """
+
+    def __init__(
+        self,
+        actions: Limits,
+        *,
+        safe_action: SafeAction | None = None,
+        loss: str = "precision",
+        device: str = "cpu",
+        seed: int = 0,
+    ) -> None:
+        super().__init__(seed)
+        check_names("loss", [loss], ("precision", "plain"))
+        self.actuators, self.loss = Actuators(actions, safe_action), loss
+        self.device = check_device(device)
+        self.segmenter: Segmenter | None = None
+        self.skill: Skill | None = None
+        self._demonstrations: list[int] = []  # their places among the episodes
+        self._segmented = self._studied = 0  # the steps that the segmenter and the skill know of
+        self._tracks: list[np.ndarray] = []  # they follow from the episodes, so aren't saved
+
+    @classmethod
+    def from_env(cls, env: gym.Env, **settings: Any) -> Self:
+        """Take the limits from the action space, and the names from the toolkit's own scenes."""
+        space = action_space(env)
+        names = getattr(env.unwrapped, "action_names", [f"u{i}" for i in range(space.low.size)])
+        limits = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
+        return cls(dict(zip(names, limits, strict=True)), **settings)
+
+    @property
+    def policy(self) -> PlayPolicy:
+        """A fresh copy of the newest policy. With no reward, nothing ranks an older one higher."""
+        return self._policy_of(self._solution())
+
+    @property
+    def explorer(self) -> Play:
+        period = 5 if self.skill and self.skill.model.count >= PRACTISED else 2
+        skill = self.skill if (len(self.history) + 1) % period else None  # to see what it won't try
+        return Play(self.actuators, self.segmenter, skill, self._seed("play"))
+
+    def demonstrate(self, episodes: Episode | Sequence[Episode]) -> None:
+        """`add` episodes whose every step is worth imitating, as a way to their later frames."""
+        known = len(self.episodes)
+        self.add(episodes)
+        self._demonstrations += range(known, len(self.episodes))
+
+    def state(self) -> dict[str, Any]:
+        safe = self.actuators.stated_safe_action
+        settings = {"actions": self.actuators.limits, "safe_action": safe, "loss": self.loss}
+        learned = "segmenter", "skill", "device", "_demonstrations", "_segmented", "_studied"
+        state = self._state(settings, *learned)
+        state["learned"]["episodes"] = [_packed(e, **e.observations) for e in self.episodes]
+        return state
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        learner = super().restore(state)
+        learner.episodes = [unpack(**packed) for packed in state["learned"]["episodes"]]
+        learner.device = device_or_cpu(learner.device)
+        return learner
+
+    def _solution(self) -> Skill | None:
+        return self.skill
+
+    def _policy_of(self, solution: Skill | None) -> PlayPolicy:
+        return PlayPolicy(self.actuators, self.segmenter, solution)
+
+    def _supersede(self, former: Any, trial: Trial) -> None:
+        """Earlier skills aren't kept."""
+
+    def _check_env(self, env: gym.Env) -> None:
+        self._check_actions("The environment takes", action_space(env).low.size)
+        if "image" not in getattr(env.observation_space, "spaces", ()):
+            raise InputError(f"Play needs {_FORM}, not {env.observation_space}.")
+
+    def _check_actions(self, what: str, count: int) -> None:
+        if count != len(names := self.actuators.names):
+            raise InputError(
+                f"{what} {count} actions, but the learner has {len(names)}: {', '.join(names)}. "
+                "Correct the one or the other."
+            )
+
+    def _assess(self, episode: Episode, trial: Trial) -> None:
+        self._check_actions("The episode has", episode.actions.shape[1])
+        if not episode.has_images or "image" not in episode.observations:
+            raise InputError(f"Play needs episodes with {_FORM}.")
+        self._screen(episode, self.episodes or [episode])
+
+    def _screen(self, episode: Episode, known: Sequence[Episode]) -> None:
+        for first in known[:1]:
+            size = as_frame("An image", first.observations["image"][0]).shape[:2]
+            at_size("An image", episode.observations["image"][0], size)
+
+    def _keep(self, episode: Episode) -> Episode:
+        """At a size that is enough, and with only its first goal."""
+        images = episode.observations["image"]
+        size, goal = reduced_size(images.shape[1:3]), episode.observations.get("goal", images[-1:])
+        image, goal = (
+            np.array([at_size("An image", f, size) for f in x]) for x in (images, goal[:1])
+        )
+        return unpack(**_packed(episode, image, goal))
+
+    def _improve(self, rng: np.random.Generator) -> None:
+        steps, trial = sum(map(len, self.episodes)), self.history[-1]
+        asked = max(self._demonstrations, default=-1) >= self._learned_from
+        asked |= self._learned_from == len(self.episodes)
+        if not asked and steps - self._studied < min(GROWTH * self._studied, MOST_NEW):
+            return
+        segmenter, segmented, tracks = self._perceive(steps, rng)
+        actions = [
+            (e.actions - self.actuators.middle) / self.actuators.reach for e in self.episodes
+        ]
+        # Skilled pokes follow one another so closely that they would pass for a robot's steps.
+        last = self.skill.model if self.skill else None
+        pokes = bool(last and last.tip is None and last.count >= 30)
+        pokes &= bool(self.segmenter and self.segmenter.robot_colours is not None)
+        skill, model = None, ContactDynamics.fit(tracks, actions, rng, self.device, pokes=pokes)
+        if model is None:
+            trial.remark("Too few pushes have been seen to learn from, so play stays random.")
+        else:
+            skill = self._practise(model, tracks, actions, rng)
+        if skill and skill.model.tip is None:
+            trial.remark(
+                "No robot was seen to push, so each action is taken as a whole poke. If one is in "
+                "view, give it other colours than the objects."
+            )
+        if (seen := np.isfinite(np.vstack(tracks)[:, 1]).mean()) < 0.8:
+            trial.remark(f"An object was seen in {seen:.0%} of the frames. Is the camera fixed?")
+        self.segmenter, self._segmented, self._tracks = segmenter, segmented, tracks
+        self.skill, self._studied = skill, steps
+
+    def _perceive(
+        self, steps: int, rng: np.random.Generator
+    ) -> tuple[Segmenter, int, list[np.ndarray]]:
+        """The segmenter, the steps that it knows of, and what it sees in each episode."""
+        size = self.episodes[0].observations["image"].shape[1:3]
+
+        def sized(frames: np.ndarray) -> np.ndarray:
+            same = frames.shape[1:3] == size
+            return frames if same else np.array([at_size("An image", f, size) for f in frames])
+
+        films = [sized(episode.observations["image"]) for episode in self.episodes]
+        segmenter, segmented, tracks = self.segmenter, self._segmented, list(self._tracks)
+        if segmenter is None or segmenter.robot_colours is None or segmented < SETTLED:
+            report("Finding what moves")
+            goals = [sized(episode.observations["goal"][:1])[0] for episode in self.episodes]
+            segmenter, segmented, tracks = Segmenter.fit(films, goals, rng), steps, []
+        for film in films[len(tracks) :]:
+            report("Following the objects", len(tracks) / len(films))
+            tracks.append(track(segmenter, film))
+        return segmenter, segmented, tracks
+
+    def _practise(
+        self,
+        model: ContactDynamics,
+        tracks: Sequence[np.ndarray],
+        actions: Sequence[Array],
+        rng: np.random.Generator,
+    ) -> Skill:
+        paths, steps = [model.states(states_along(t)) for t in tracks], sum(map(len, actions))
+        skill, rounds = Skill.untrained(model, rng), min(steps // 25, FIRST_ROUNDS)
+        if (last := self.skill) and (last.model.tip is None) == (model.tip is None):
+            skill = Skill(model, last.inverse, last.value, last.horizon)
+            rounds = min(steps // 40, LATER_ROUNDS if steps < 2 * self._studied else FIRST_ROUNDS)
+        groups: dict[bool, list[Examples]] = {}
+        for i, episode in enumerate(zip(paths, actions, strict=True)):
+            shown = i in self._demonstrations
+            groups.setdefault(shown, []).append(hindsight(*episode, rng, shown=shown))
+        examples: Any = [[*map(np.concatenate, zip(*g, strict=True))] for g in groups.values()]
+        practice = Practice(skill, paths, examples, rng, weighted=self.loss == "precision")
+        skill = practice.run(max(rounds, 1))
+        self.history[-1].details |= {
+            "pushes": model.count,
+            "goal_distance": skill.horizon,
+            "imagined_success": practice.success,
+        }
+        return skill
+
+
+_FORM = 'observations {"image": ..., "goal": ...}'
+
+
+def _packed(episode: Episode, image: np.ndarray, goal: np.ndarray) -> dict[str, Any]:
+    rest = {name: getattr(episode, name) for name in ("actions", "rewards", "terminated")}
+    return {"images": image, "goals": goal[:1], **rest}

@@ -1,0 +1,174 @@
+"""Training a skill: on real steps with hindsight goals, and on steps that the model imagines.
+
+In imagination each step tries actions round the inverse model's, and takes the one that the value
+likes best. The inverse model then learns that action, and the value its return.
+"""
+
+import copy
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from controllers.play.skill import CAUTION, DISCOUNT, Skill, cost
+from mbrl.core.errors import Array
+from mbrl.core.progress import report
+from mbrl.values.iteration import Steps, fitted_iteration
+from mbrl.vision.contact import OBJECT, OBJECT_STEP, ContactDynamics, direction, has_moved
+
+RUNS, LENGTH, TRIES = 192, 8, 10  # in a round: imagined runs, their steps, and actions tried
+UPDATES, BATCH, RATE = 16, 256, 3e-3  # Adam's, in a round
+REAL = 32  # further rows in a batch, of play and of demonstrations each
+TRACE = 0.6  # λ of the returns
+PATIENCE = 40  # [steps] after which an imagined run has failed
+MASTERY, RECESSION = 0.6, 1.08  # while this share of runs succeed, goals recede by this factor
+
+Examples = tuple[np.ndarray, np.ndarray, Array]
+"""States (n, 8), goals (n,), and the actions (n, m) that lead from one towards the other."""
+
+
+def precisions(model: ContactDynamics, states: np.ndarray, actions: Array) -> Array:
+    """(n, m, m): JᵀJ / s + I, where J is the slope of the object's next place in the action.
+
+    So an error weighs by its effect. Actions are in units of `model.spread`, and s makes the two
+    terms weigh the same on average.
+    """
+    count, size = actions.shape
+    tried = actions[:, None] + 0.25 * np.vstack([model.spread.T, -model.spread.T])
+    ends = model.step(states.repeat(2 * size, 0), tried.reshape(-1, size)).states[:, OBJECT]
+    slopes = np.diff(ends.reshape(count, 2, size), axis=1)
+    effects = (slopes.conj().mT * slopes).real
+    return effects / (np.square(np.abs(slopes)).mean() + 1e-9) + np.eye(size)
+
+
+def hindsight(
+    path: np.ndarray, actions: Array, rng: np.random.Generator, *, shown: bool
+) -> Examples:
+    """Steps of one episode, each with the object's place in a later frame as its goal.
+
+    Of play, only steps that moved it that way count. Of a demonstration (`shown`), all do.
+    """
+    times = np.arange(len(actions)).repeat(4)
+    later = rng.integers(times + 1, len(path) if shown else np.minimum(times + 6, len(path)))
+    goals, steps = path[later, OBJECT], np.nan_to_num(path[times + 1, OBJECT_STEP])
+    ways = np.nan_to_num(goals - path[times, OBJECT])
+    helped = (steps / direction(ways)).real > np.maximum(0.8 * np.abs(steps), 0.1)
+    rows = (helped | shown) & (np.abs(ways) > 0.2) & np.isfinite(path[times]).all(1)
+    return path[times[rows]], goals[rows], actions[times[rows]]
+
+
+class Practice:
+    """A `ValueFunction` that trains a copy of `skill`. Its states have their goal as a last column.
+
+    Args:
+        paths: the states (T + 1, 8) of real episodes, where imagined runs start.
+        examples: sets of real steps, each of which gets a share of every batch.
+        weighted: whether the inverse model's loss uses `precisions`.
+
+    Attributes:
+        success: the share of recent imagined runs that reached their goal.
+    """
+
+    def __init__(
+        self,
+        skill: Skill,
+        paths: Sequence[np.ndarray],
+        examples: Sequence[Examples],
+        rng: np.random.Generator,
+        *,
+        weighted: bool,
+    ) -> None:
+        inverse, value = copy.deepcopy((skill.inverse, skill.value))
+        self.skill, self.success = replace(skill, inverse=inverse, value=value), 0.0
+        self._rng, self._weighted, self._parameters = rng, weighted, [*inverse, *value]
+        self._optimiser = torch.optim.Adam(self._parameters, RATE, fused=True)
+        states = np.vstack(paths)
+        self._seen = states[np.isfinite(states).all(1)]
+        self._pushing = self._seen[has_moved(self._seen)]
+        self._real = [self._rows(*some) for some in examples if len(some[0])]
+        self._recent: deque[list[Tensor]] = deque(maxlen=4)
+        self._runs, self._ages = self._starts(RUNS), rng.integers(PATIENCE, size=RUNS)
+
+    def run(self, rounds: int) -> Skill:
+        """The rate falls to zero over the last half of the rounds, so that the networks settle."""
+        for done in np.arange(rounds) / rounds:
+            report("Practising in the model", done)
+            self._optimiser.param_groups[0]["lr"] = RATE * min(2 * (1 - done), 1)
+            fitted_iteration(self, self._imagine(), DISCOUNT, 1, TRACE)
+        return self.skill
+
+    def values(self, states: np.ndarray) -> Array:
+        return self.skill.values(states[:, :-1], states[:, -1])
+
+    @torch.enable_grad()
+    def fitted(self, steps: Steps, targets: Array) -> Self:
+        rows = self._rows(steps.states[:, :-1], steps.states[:, -1], steps.actions)
+        self._recent.append([*rows, torch.tensor(targets).float()])
+        *imagined, returns = self._drawn([*map(torch.cat, zip(*self._recent, strict=True))], BATCH)
+        sources = [imagined, *(self._drawn(rows, REAL) for rows in self._real)]
+        batches = [torch.cat(parts, dim=1) for parts in zip(*sources, strict=True)]
+        whiten = torch.tensor(np.linalg.inv(self.skill.model.spread).T).float()
+        for parameter in self._parameters:
+            parameter.requires_grad_()
+        for x, offsets, axes, actions, weights, values in zip(*batches, returns, strict=True):
+            errors = (self.skill.propose(x, offsets, axes) - actions) @ whiten
+            squares = (errors[:, :, None] * weights * errors[:, None]).sum((1, 2))
+            # Under a root, the loss picks one of two good pushes rather than their mean.
+            loss = (squares + 0.05).sqrt().mean()
+            (loss + (self.skill.estimate(x[:BATCH]) - values).square().mean()).backward()
+            self._optimiser.step()
+            self._optimiser.zero_grad()
+        for parameter in self._parameters:
+            parameter.requires_grad_(False)
+        return self
+
+    def _rows(self, states: np.ndarray, goals: np.ndarray, actions: Array) -> list[Tensor]:
+        weights = np.tile(np.eye(actions.shape[1]), (len(states), 1, 1))
+        if self._weighted:
+            weights = precisions(self.skill.model, states, actions)
+        labels = (torch.tensor(part).float() for part in (actions, weights))
+        return [*self.skill.inputs(states, goals), *labels]
+
+    def _drawn(self, parts: list[Tensor], count: int) -> list[Tensor]:
+        rows = torch.from_numpy(self._rng.integers(len(parts[0]), size=(UPDATES, count)))
+        return [part[rows] for part in parts]
+
+    def _starts(self, count: int) -> np.ndarray:
+        """Real states, half of them in the middle of a push, with new goals."""
+        states = self._rng.choice(self._seen, count)
+        if len(self._pushing):
+            pushing = self._rng.choice(self._pushing, count)
+            states = np.where(self._rng.random((count, 1)) < 0.5, pushing, states)
+        return np.c_[states, self.skill.imagine_goals(states, self._rng)]
+
+    def _imagine(self) -> Steps:
+        """The next steps of all runs. One that is over starts anew."""
+        skill, rng, rows, results = self.skill, self._rng, [], []
+        for t in range(LENGTH):
+            states, goals = self._runs[:, :-1], self._runs[:, -1]
+            actions = skill.actions(states, goals)[:, None]
+            sizes = np.r_[0, np.geomspace(0.2, 1.5, TRIES - 1)][:, None]
+            noise = sizes * rng.standard_normal((RUNS, TRIES, actions.shape[2]))
+            tried = np.vstack((actions + noise @ skill.model.spread.T).clip(-1, 1))
+            steps = skill.model.step(states.repeat(TRIES, 0), tried)
+            best = skill.judge(steps, goals.repeat(TRIES)).reshape(RUNS, TRIES).argmin(1)
+            best += TRIES * np.arange(RUNS)
+            after = skill.model.disturbed(steps.states[best], steps.noise[best], rng)
+            costs, following = cost(after, goals), np.c_[after, goals]
+            self._ages += 1
+            over = (costs < 0.3) & (rng.random(RUNS) < 0.4) | (self._ages >= PATIENCE)
+            results += list(costs[over] < 0.6)
+            costs += CAUTION * steps.epistemic[best]
+            goes_on = ~over & (t < LENGTH - 1)
+            rows.append((self._runs, tried[best], costs, following, over & False, goes_on))
+            self._runs = np.where(over[:, None], self._starts(RUNS), following)
+            self._ages[over] = 0
+        self.success += 0.3 * (int(sum(results)) / max(len(results), 1) - self.success)
+        if self.success > MASTERY:
+            across = float(np.hypot(*np.ptp(skill.model.area, axis=0)))
+            skill.horizon = min(RECESSION * skill.horizon, max(across, 1))
+        return Steps(*(np.concatenate(np.stack(part, 1)) for part in zip(*rows, strict=True)))
