@@ -17,7 +17,7 @@ from mbrl.learner.history import Trial
 from mbrl.learner.interaction import action_space
 from mbrl.system.actuators import Actuators, Limits, SafeAction
 from mbrl.system.episode import Episode
-from mbrl.vision.contact import ContactDynamics, states_along
+from mbrl.vision.contact import OBJECT, ContactDynamics, states_along
 from mbrl.vision.frames import as_frame, unpack
 from mbrl.vision.objects import track
 from mbrl.vision.segments import Segmenter, at_size, reduced_size
@@ -147,27 +147,29 @@ class PlayLearner(Learner, kind="PlayLearner"):
         if not asked and steps - self._studied < min(GROWTH * self._studied, MOST_NEW):
             return
         segmenter, segmented, tracks = self._perceive(steps, rng)
-        actions = [
-            (e.actions - self.actuators.middle) / self.actuators.reach for e in self.episodes
-        ]
-        # Skilled pokes follow one another so closely that they would pass for a robot's steps.
-        last = self.skill.model if self.skill else None
-        pokes = bool(last and last.tip is None and last.count >= 30)
-        pokes &= bool(self.segmenter and self.segmenter.robot_colours is not None)
-        skill, model = None, ContactDynamics.fit(tracks, actions, rng, self.device, pokes=pokes)
+        middle, reach = self.actuators.middle, self.actuators.reach
+        actions = [(episode.actions - middle) / reach for episode in self.episodes]
+        model = ContactDynamics.fit(tracks, actions, rng, self.device, pokes=self._pokes)
+        skill = model and self._practise(model, tracks, actions, rng)
         if model is None:
-            trial.remark("Too few pushes have been seen to learn from, so play stays random.")
-        else:
-            skill = self._practise(model, tracks, actions, rng)
-        if skill and skill.model.tip is None:
+            trial.remark("Too few pushes have been seen to learn from.")
+        elif model.tip is None:
             trial.remark(
                 "No robot was seen to push, so each action is taken as a whole poke. If one is in "
                 "view, give it other colours than the objects."
             )
-        if (seen := np.isfinite(np.vstack(tracks)[:, 1]).mean()) < 0.8:
+        if (seen := np.isfinite(np.vstack(tracks)[:, OBJECT]).mean()) < 0.8:
             trial.remark(f"An object was seen in {seen:.0%} of the frames. Is the camera fixed?")
-        self.segmenter, self._segmented, self._tracks = segmenter, segmented, tracks
-        self.skill, self._studied = skill, steps
+        if skill or not self.skill:  # a lesson that fails mustn't cost the last one's
+            self.segmenter, self._segmented, self._tracks = segmenter, segmented, tracks
+        self.skill, self._studied = skill or self.skill, steps
+
+    @property
+    def _pokes(self) -> bool:
+        """Whether the robot was seen not to push. Skilled pokes would pass for its steps."""
+        if not (self.skill and self.segmenter) or self.segmenter.robot_colours is None:
+            return False
+        return self.skill.model.tip is None and self.skill.model.count >= 30
 
     def _perceive(
         self, steps: int, rng: np.random.Generator

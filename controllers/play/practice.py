@@ -54,8 +54,9 @@ def hindsight(
     """
     times = np.arange(len(actions)).repeat(4)
     later = rng.integers(times + 1, len(path) if shown else np.minimum(times + 6, len(path)))
-    goals, steps = path[later, OBJECT], np.nan_to_num(path[times + 1, OBJECT_STEP])
-    ways = np.nan_to_num(goals - path[times, OBJECT])
+    goals, steps = path[later, OBJECT], path[times + 1, OBJECT_STEP]
+    ways = goals - path[times, OBJECT]
+    ways[np.isnan(ways)] = 0
     helped = (steps / direction(ways)).real > np.maximum(0.8 * np.abs(steps), 0.1)
     rows = (helped | shown) & (np.abs(ways) > 0.2) & np.isfinite(path[times]).all(1)
     return path[times[rows]], goals[rows], actions[times[rows]]

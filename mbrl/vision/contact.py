@@ -24,7 +24,8 @@ FEWEST = 5  # steps that moved the object, for there to be a model
 
 def states_along(track: np.ndarray) -> np.ndarray:
     """(T, 8), from a track (T, 6). A step that wasn't seen counts as none."""
-    return np.c_[track, np.nan_to_num(np.diff(track[:, :2], axis=0, prepend=track[:1, :2]))]
+    steps = np.diff(track[:, :2], axis=0, prepend=track[:1, :2])
+    return np.c_[track, np.where(np.isnan(steps), 0, steps)]
 
 
 def columns(*parts: np.ndarray) -> Array:
@@ -44,7 +45,7 @@ def turned(moments: np.ndarray, turn: np.ndarray) -> np.ndarray:
 
 def has_moved(states: np.ndarray) -> np.ndarray:
     """(n,): whether the object's last step was more than noise."""
-    steps = np.nan_to_num(np.abs(states[:, OBJECT_STEP]))
+    steps = np.abs(states[:, OBJECT_STEP])
     return steps > max(LEAST_MOVE, 9 * np.quantile(steps, 0.1))
 
 

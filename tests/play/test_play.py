@@ -204,3 +204,11 @@ def test_what_does_not_fit_is_refused():
             learner.add([good, mbrl.Episode(observations, [0])])
     assert not learner.episodes
     assert not learner.history
+
+
+def test_frames_that_show_no_object_add_no_steps_and_no_goals():
+    track = np.full((4, 6), 1 + 2j)
+    track[2] = np.nan
+    path = states_along(track)
+    assert not path[:, 6:].any()
+    assert not len(hindsight(path, np.c_[:3], np.random.default_rng(0), shown=True)[0])
