@@ -2,10 +2,7 @@
 
 import os
 import resource
-import time
 from typing import NamedTuple
-
-import gymnasium as gym
 
 import mbrl
 from benchmarks.common import main, show
@@ -54,20 +51,8 @@ def ours(seed, task):
 
 def sac(seed, task):
     """With its defaults. It is tested after as many episodes as ours, and after its last."""
-    from stable_baselines3 import SAC
-    from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
-
-    env, rows, done = gym.make(task.env), [], 0
-    network = (
-        "MultiInputPolicy" if isinstance(env.observation_space, gym.spaces.Dict) else "MlpPolicy"
-    )
-    agent = SAC(network, env, seed=seed, device="cpu")
-    for trial in (task.trials, SAC_EPISODES * task.trials):
-        started, stop = time.process_time(), StopTrainingOnMaxEpisodes(trial - done)
-        agent.learn(10**6, callback=stop, reset_num_timesteps=False)
-        row, done = {"trial": trial, "cpu_seconds": time.process_time() - started}, trial
-        rows.append(row | mbrl.evaluate(gym.make(task.env), agent, task.tests, seed))
-    return rows
+    trials = SAC_EPISODES * task.trials
+    return mbrl.Baseline("SAC", task.env, trials, task.tests, tested=[task.trials])(seed)
 
 
 def run(seed, method, name, quick):

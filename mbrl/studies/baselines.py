@@ -100,7 +100,7 @@ class Baseline:
         sb3 = import_module("mbrl.studies.sb3")
         with sb3.own_random_state(), sb3.vectorised(self.env, setting.get("copies", 1)) as envs:
             length = getattr(envs.envs[0].spec, "max_episode_steps", None) or MAX_STEPS
-            steps = self.steps or self._budget * length  # schedules run over this many
+            steps = self.steps or self._budget * length  # at most
             model = sb3.build(self.algorithm, envs, seed, steps, setting)
             if due:
                 report("Learning")

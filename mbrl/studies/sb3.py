@@ -77,7 +77,14 @@ class Tests(BaseCallback):
     def __init__(self, due: Sequence[int], in_trials: bool, test: Callable[..., bool]) -> None:
         super().__init__()
         self.due, self.in_trials, self.test = list(due), in_trials, test
-        self.trials = self.steps = 0
+        self.budget, self.trials, self.steps = due[-1], 0, 0
+
+    def _on_training_start(self) -> None:
+        if self.in_trials:  # schedules, such as DQN's exploration, must follow the real budget
+            vars(self.model)["_update_current_progress_remaining"] = self._schedule
+
+    def _schedule(self, *_: int) -> None:
+        self.model._current_progress_remaining = max(1 - self.trials / self.budget, 0)
 
     def _on_step(self) -> bool:
         self._test_if_due()
@@ -86,13 +93,14 @@ class Tests(BaseCallback):
         return bool(self.due)
 
     def _on_training_end(self) -> None:
+        vars(self.model).pop("_update_current_progress_remaining", None)
         self._test_if_due()
 
     def _test_if_due(self) -> None:
         if not self.due:
             return
         count = self.trials if self.in_trials else self.steps
-        report("Learning", count / self.due[-1])
+        report("Learning", count / self.budget)
         if count >= self.due[0]:
             going = self.test(self.model, self.trials, self.steps)
             self.due = [later for later in self.due if going and later > count]

@@ -80,7 +80,7 @@ def tune(
     tried, sign = tuning.candidates, tuning.sign
     run = partial(study, folder=folder, jobs=jobs, scheduler=scheduler)
 
-    search = [space, column, sign, score, seeds, prune, as_count("seed", seed, 0)]
+    search = [ranges, column, sign, score, seeds, prune, as_count("seed", seed, 0)]
     digest = hashlib.sha256(identify(experiment, {"search": search}).encode()).hexdigest()[:12]
     journal = Path(folder or "", f"search-{digest}.json")
     kept = json.loads(journal.read_bytes()) if folder and journal.exists() else []

@@ -70,6 +70,13 @@ def test_a_model_is_the_librarys_own_and_a_source_for_adjustment():
     assert mbrl.run_episode(pendulum(), adjusted, seed=0).actions == pytest.approx(expected)
 
 
+def test_exploration_falls_over_a_budget_of_short_episodes(tmp_path):
+    setting = {"exploration_fraction": 1, "exploration_final_eps": 0, "learning_starts": 10**4}
+    model = mbrl.Baseline("DQN", "CartPole-v1", trials=4).train(**setting)
+    assert model.exploration_rate == 0 and model.num_timesteps < 500
+    model.save(tmp_path / "model.zip")
+
+
 @pytest.mark.parametrize(
     ("arguments", "setting", "message"),
     [

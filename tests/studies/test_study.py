@@ -27,6 +27,10 @@ def noisy(seed, level=0.0, diary=None, failing=()):
     return [{"trial": i + 1, "score": score} for i, score in enumerate(scores)]
 
 
+def streamed(seed, level):
+    yield from noisy(seed, level)
+
+
 def test_intervals_agree_with_the_normal_theory(tmp_path):
     results = mbrl.study(noisy, 100, {"low": {}, "$high$": {"level": 5}}, jobs=1, progress=False)
     row = results.summary("score").query("setting == '$high$' and trial == 1").iloc[0]
@@ -105,6 +109,7 @@ def test_a_failed_run_is_reported():
 
 
 def test_processes_and_a_dask_cluster_give_the_same():
+    pytest.importorskip("optuna")
     distributed = pytest.importorskip("distributed")
     experiment = mbrl.LearningCurve(PILCO.from_env, Sled, trials=1, episodes=2)
     settings = {"quick": {"iterations": 8, "rigid_body": False}, "broken": {"iterations": 0}}
@@ -113,6 +118,12 @@ def test_processes_and_a_dask_cluster_give_the_same():
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as cluster:
         remote = mbrl.study(experiment, 2, settings, scheduler=cluster.scheduler_address)
+        search = functools.partial(
+            mbrl.tune, streamed, {"level": (0.0, 9.0)}, "score", candidates=12
+        )
+        far = search(scheduler=cluster.scheduler_address).table.drop(columns="cpu_seconds")
+    pd.testing.assert_frame_equal(search(jobs=1).table.drop(columns="cpu_seconds"), far)
+    assert "pruned" in set(far.state)
     columns = ["setting", "seed", "cost", "return"]
     pd.testing.assert_frame_equal(local.table[columns], remote.table[columns], check_exact=True)
     assert [run.setting for run in remote.failures] == ["broken"] * 2

@@ -132,7 +132,7 @@ class PandaTask(gym.Env, ABC):
 
 
 class PandaReach(PandaTask):
-    """Bring the point between the fingertips to 4 cm above a fixed block. The reward is −distance."""
+    """Bring the point between the fingertips to 4 cm above a fixed block, for −distance a step."""
 
     scene = context = "goal_x", "goal_y", "goal_z"
     length, density = 25, 0.0
