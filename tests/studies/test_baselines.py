@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+import controllers
 import mbrl
-from controllers import PolicyAdjustment
 
 pytest.importorskip("stable_baselines3")
 SMALL = {"net_arch": [16], "batch_size": 16}
@@ -65,7 +65,7 @@ def test_a_model_is_the_librarys_own_and_a_source_for_adjustment():
     ours = mbrl.Baseline("PPO", pendulum, steps=32).train(3, n_steps=16, batch_size=16)
     assert global_state() == before
     episode = mbrl.run_episode(pendulum(), ours, seed=0)
-    adjusted = PolicyAdjustment(mbrl.spec_of(pendulum()), ours, [episode]).policy
+    adjusted = controllers.PolicyAdjustment(mbrl.spec_of(pendulum()), ours, [episode]).policy
     expected = mbrl.run_episode(pendulum(), theirs, seed=0).actions
     assert mbrl.run_episode(pendulum(), adjusted, seed=0).actions == pytest.approx(expected)
 
@@ -93,3 +93,13 @@ def test_mistakes_are_named(arguments, setting, message):
         mbrl.Baseline(**{"algorithm": "TD3", "env": pendulum, "episodes": 1} | arguments)(
             0, **setting
         )
+
+
+def test_td3_takes_the_residual_critic_with_images():
+    from mbrl.values.td3 import ResidualTD3Policy
+
+    td3 = mbrl.Baseline("TD3", Lamp, steps=12)
+    first, later = (
+        td3.train(policy=ResidualTD3Policy, learning_starts=n, **SMALL) for n in (12, 4)
+    )
+    assert mbrl.evaluate(Lamp(), first)["return"] != mbrl.evaluate(Lamp(), later)["return"]
