@@ -27,7 +27,8 @@ class Range:
         match given:
             case (Real() as low, Real() as high, *scale) if scale in ([], ["log"]):
                 whole = isinstance(low, Integral) and isinstance(high, Integral)
-                found = cls(*map(int if whole else float, given[:2]), bool(scale))  # type: ignore[call-arg]
+                number = int if whole else float
+                found = cls(number(given[0]), number(given[1]), bool(scale))
             case _:
                 raise InputError(
                     f'{name} needs a range, as (low, high) or (low, high, "log"), or a list of '

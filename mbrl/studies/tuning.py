@@ -27,7 +27,7 @@ from mbrl.studies.workers import Experiment
 
 FIRST_SEED = 1000  # of the search's runs, clear of those that studies count from 0
 RANDOM = 8  # candidates drawn at random, before TPE has enough to go by
-SCORES = {"last": lambda values: values[-1], "mean": np.mean}
+SCORES: dict[str, Any] = {"last": lambda values: values[-1], "mean": np.mean}
 
 
 def tune(
@@ -97,8 +97,9 @@ def tune(
             yield kept[-1]
 
     def scored(runs: Sequence[Run]) -> float:
-        failed = any(run.error for run in runs)
-        return np.nan if failed else np.mean([SCORES[score](curve(r.rows, column)) for r in runs])
+        if any(run.error for run in runs):
+            return np.nan
+        return float(np.mean([SCORES[score](curve(run.rows, column)) for run in runs]))
 
     with progress_bar(progress):
         done: dict[str, list[Run]] = {}  # by label: TPE may well propose a point twice
@@ -113,7 +114,7 @@ def tune(
                 done |= {label: [r for r in found.runs if r.setting == label] for label in new}
             for point in points:
                 setting, runs = settings[str(point)], done[str(point)]
-                tried.append(Candidate(len(tried) + 1, point, setting, runs, float(scored(runs))))
+                tried.append(Candidate(len(tried) + 1, point, setting, runs, scored(runs)))
                 say(tried[-1])
             if len(tried) >= min(RANDOM, candidates) and all(one.error for one in tried):
                 raise InputError(f"Every candidate failed. The first one:\n{tried[0].error}")

@@ -114,7 +114,8 @@ class PandaTask(gym.Env, ABC):
     def _arrange(self) -> None:
         draw = self.np_random.uniform
         self.panda.place(draw([-0.05, -0.05, 0.15], [0.05, 0.05, 0.2]), downwards())
-        self.table.place(self.block, *draw(-SPREAD, SPREAD, 2), draw(-np.pi, np.pi))
+        x, y = draw(-SPREAD, SPREAD, 2)
+        self.table.place(self.block, x, y, draw(-np.pi, np.pi))
 
     def _observe(self) -> tuple[Any, float, float]:
         position, axes = self.panda.hand()
