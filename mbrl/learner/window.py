@@ -43,6 +43,7 @@ class Window(gym.Wrapper):
             self._scene.spines[:].set_visible(True)
             self._curves = self.figure.add_axes((0.52, 0.3, 0.46, 0.6))
             self._prompt = self.figure.text(0.5, 0.15, "", ha="center", va="top", linespacing=1.7)
+        self._prompt.set_text("It is learning by itself, and will say when it is your turn.")
         self.is_open = True
         self._picture: Any = None
         self._slider: Any = None
