@@ -87,7 +87,7 @@ class GraspLearner(Learner, kind="GraspLearner"):
         """It sees the observation's "height" or "depth", or else its "image"."""
         parts = getattr(env.observation_space, "spaces", ())
         sees = next((key for key in ("height", "depth") if key in parts), "image")
-        learner = cls(**{"sees": sees} | settings)
+        learner = cls(sees=settings.pop("sees", sees), **settings)
         learner._check_spaces(env)
         return learner
 

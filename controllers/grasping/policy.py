@@ -66,7 +66,8 @@ class GraspPolicy(Policy, kind="GraspPolicy"):
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> "GraspPolicy":
-        return cls(**state | {"device": device_or_cpu(state["device"])})
+        state["device"] = device_or_cpu(state["device"])
+        return cls(**state)
 
     def _search(self, image: Tensor) -> Array:
         pixels = torch.argwhere(image > ON_OBJECT).numpy(force=True)[:, ::-1]

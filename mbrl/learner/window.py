@@ -119,7 +119,7 @@ class Window(gym.Wrapper):
         self.dismiss()
         super().close()
 
-    def __exit__(self, kind: Any, *_: Any) -> bool:  # type: ignore[override]
+    def __exit__(self, kind: Any, *_: Any) -> bool:
         self.close()
         return kind is WindowClosed
 

@@ -44,7 +44,7 @@ def rotated_crops(image: Tensor, poses: Tensor, width: float) -> Tensor:
     blurred = functional.avg_pool2d(functional.pad(image, [3] * 4)[None], 7, 1)[0]
     cos, sin = poses[:, 2].cos(), poses[:, 2].sin()
     axes = torch.stack([cos, sin, -sin, cos], 1).view(-1, 2, 2)
-    crops = []
+    crops: list[Tensor] = []
     for source, count, reach in (image, FINE, width), (blurred, COARSE, CONTEXT * width):
         line = torch.linspace(-reach, reach, count, dtype=image.dtype, device=image.device)
         points = poses[:, None, :2] + torch.cartesian_prod(line, line) @ axes
@@ -56,5 +56,5 @@ def mirrorings() -> Tensor:
     """Indices (4, SIZE) that give a crop itself, and mirrored in its x, its y, and both."""
     fine, coarse = torch.arange(SIZE).split([FINE**2, COARSE**2])
     grids = fine.view(FINE, FINE), coarse.view(COARSE, COARSE)
-    flips = [], [0], [1], [0, 1]
+    flips = (), (0,), (1,), (0, 1)
     return torch.stack([torch.cat([grid.flip(axes).ravel() for grid in grids]) for axes in flips])

@@ -152,7 +152,7 @@ class Grasping(gym.Env):
         if not push.any():
             return True
         world = self.table.world
-        force = self.panda.hand()[1] @ push * self.push / max(np.linalg.norm(push), 1)
+        force = self.panda.hand()[1] @ push * self.push / max(float(np.linalg.norm(push)), 1)
         pieces = range(world.getNumJoints(self._body))
         masses = np.array([world.getDynamicsInfo(self._body, i)[0] for i in pieces])
         shares = np.outer(masses / masses.sum(), force).tolist()
