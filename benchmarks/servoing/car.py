@@ -1,26 +1,26 @@
-"""Car following: the servo, its variants and the baselines, on the same test episodes."""
+"""Car following: the servo, its variants and the baselines, in new towns with novel cars."""
 
+import dataclasses
 import functools
 import itertools
-import resource
 import time
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
-import torch
 
 from benchmarks.common import show
 from benchmarks.servoing import classical, trpo
-from controllers import VisualServo
+from controllers import VisualServo, load
 from controllers.servoing.comparison import plot_comparison, summarize
-from controllers.servoing.exploration import explore
-from controllers.servoing.film import film
-from mbrl.pictures import save_gif
 
 CAR = "mbrl/CarFollowing-v0"
-SEEDS, EPISODES = 3, 50
-FIRST_TEST, TUNING = 2**31, range(1000, 1006)  # learners reset with seeds below the first
+SEEDS, EPISODES, TRIALS = 3, 50, 10
+TOWNS = range(
+    1, 6
+)  # of training seed 0's tests. Each seed has five of its own; training has town 0.
+FIRST_TEST, TUNING = 2**31, range(1000, 1004)  # learners reset with seeds below the first
+HOME_TESTS = range(FIRST_TEST, FIRST_TEST + 100, 3)
 SERVO = "servo"
 
 
@@ -61,124 +61,122 @@ def uninformed(policy):
     return start
 
 
-def judged_seeds(quick, share=None):
-    """All the test episodes, or one training seed's `share` of them."""
-    seeds = range(FIRST_TEST, FIRST_TEST + (1 if quick else EPISODES))
-    return seeds if share is None else seeds[share::SEEDS]
-
-
-def step_times(env, policy):
-    """CPU time of a control step and of its feature extraction, taken turn about [ms]."""
-    (observation, _), times, over = env.reset(seed=0), [], False
-    policy.reset()
-    while not over:
-        image = torch.tensor(observation["image"])[None].permute(0, 3, 1, 2) / 255
-        start = time.process_time()
-        policy.dynamics.features(image)
-        between = time.process_time()
-        action = policy(observation)
-        times.append([time.process_time() - between, between - start])
-        observation, _, *ends, _ = env.step(action)
-        over = any(ends)
-    return dict(zip(["step ms", "features ms"], 1000 * np.median(times, axis=0), strict=True))
-
-
-def default_servo(seed, quick, folder):
-    env, started = gym.make(CAR), time.process_time()
-    servo = VisualServo.from_env(env, seed=seed)
-    servo.learn_dynamics(env, **{"steps": 60} if quick else {}, progress=False)
-    equal, boxed = servo.policy, servo.policy
-    learned = servo.learn(env, 1 if quick else 20, progress=False).policy
-    figures = {
-        "training s": time.process_time() - started,
-        "peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
-        "dynamics steps": servo.dynamics.steps,
-        **step_times(env, learned),
-    }
-    walks = explore(env, servo.actuators, 60 if quick else 400, np.random.default_rng(seed))
-    figures["one-step error"] = servo.dynamics.error(next(walks))
-    learned.save(f"{folder}/car-{seed}.mbrl")
-
-    novel, share = gym.make(CAR, split="novel"), judged_seeds(quick, seed)
-    rows = [
-        figures,
-        *run(env, uninformed(learned), share if seed else judged_seeds(quick), controller=SERVO),
-        *run(novel, uninformed(learned), share, controller="servo, novel cars"),
-    ]
-    if seed == 0:
-        save_gif(f"{folder}/car.gif", film(novel, learned, FIRST_TEST), 0.1)
-        boxed.look_at(env.reset(seed=0)[1]["box"])
-        rows += run(env, uninformed(equal), share, controller="equal weights")
-        rows += run(env, uninformed(boxed), share, controller="equal weights in a given box")
+def in_new_towns(controllers, seed, episodes):
+    """Rows for each of `controllers`, on one training seed's test episodes."""
+    rows, first = [], FIRST_TEST + seed * EPISODES
+    for i, town in enumerate(TOWNS[:episodes]):
+        with gym.make(CAR, town=town + len(TOWNS) * seed, split="novel", light_change=0.3) as env:
+            for name, start in controllers.items():
+                rows += run(
+                    env, start, range(first + i, first + episodes, len(TOWNS)), controller=name
+                )
     return rows
 
 
-def variant(seed, quick, name, **settings):
-    env = gym.make(CAR)
+def step_time(env, policy):
+    """The median CPU time of a control step [ms]."""
+    (observation, _), times, over = env.reset(seed=0), [], False
+    policy.reset()
+    while not over:
+        start = time.process_time()
+        action = policy(observation)
+        times.append(time.process_time() - start)
+        observation, _, *ends, _ = env.step(action)
+        over = any(ends)
+    return 1000 * np.median(times)
+
+
+def trained(env, seed, quick, trials=TRIALS, **settings):
     servo = VisualServo.from_env(env, seed=seed, **settings)
     servo.learn_dynamics(env, **{"steps": 60} if quick else {}, progress=False)
-    servo.learn(env, 1 if quick else 20, progress=False)
-    return run(env, uninformed(servo.policy), judged_seeds(quick, seed), controller=name)
+    return servo.learn(env, 1 if quick else trials, progress=False).policy
 
 
-def baseline(seed, quick, name):
+def default_servo(seed, quick, episodes, folder):
+    env, started = gym.make(CAR), time.process_time()
+    policy = trained(env, seed, quick)
+    figures = {"training s": time.process_time() - started, "step ms": step_time(env, policy)}
+    policy.save(f"{folder}/car-{seed}.mbrl")
+    return [figures, *in_new_towns({SERVO: uninformed(policy)}, seed, episodes)]
+
+
+def without_fqi(seed, quick, episodes, folder):
+    """The default servo's dynamics, box and cells, with equal weights on the channels."""
+    policy = load(f"{folder}/car-{seed}.mbrl")
+    policy.weights = dataclasses.replace(policy.weights, channels=1 + 0 * policy.weights.channels)
+    return in_new_towns({"servo with equal channel weights": uninformed(policy)}, seed, episodes)
+
+
+def on_pixels(seed, quick, episodes):
+    policy = trained(gym.make(CAR), seed, quick, features="pixels")
+    return in_new_towns({"servo on pixels": uninformed(policy)}, seed, episodes)
+
+
+def baseline(seed, quick, episodes, name, seeds):
     env, (kind, options) = gym.make(CAR), BASELINES[name]
 
     def tuning_cost(option):
         return sum(row["cost"] for row in run(env, functools.partial(kind, **option), TUNING))
 
     best = options[0] if quick or len(options) == 1 else min(options, key=tuning_cost)
-    start = functools.partial(kind, **best)
-    return run(env, start, judged_seeds(quick, seed), controller=name, detail=str(best))
+    start = {name: functools.partial(kind, **best)}
+    rows = [row for share in range(seeds) for row in in_new_towns(start, share, episodes)]
+    return [row | {"detail": str(best)} for row in rows]
+
+
+def published(seed, quick):
+    env = gym.make(CAR)
+    policy = trained(env, seed, quick, trials=20, method="published")
+    label = "the paper's law and FQI, on ResNet-18 with shared 3 × 3 filters"
+    return run(env, uninformed(policy), HOME_TESTS[: 1 if quick else None], controller=label)
 
 
 def model_free(seed, quick):
     env, steps = gym.make(CAR, size=trpo.SIZE), 100 if quick else 10_000
     policy, episodes = trpo.train(env, steps, seed)
     labels = {"controller": "CNN by TRPO", "detail": f"{steps} steps, {episodes} trajectories"}
-    return run(env, uninformed(policy), judged_seeds(quick, seed), **labels)
+    return run(env, uninformed(policy), HOME_TESTS[: 1 if quick else None], **labels)
 
 
-def servo_table(bench):
-    settings = {SERVO: {"quick": bench.quick, "folder": str(bench.folder)}}
-    return bench.study("car", default_servo, SEEDS, settings).table
+def study(bench, name, experiment, seeds, episodes, **settings):
+    settings |= {"quick": bench.quick, "episodes": 1 if bench.quick else episodes}
+    return bench.study(f"car-{name}", experiment, seeds, {name: settings}).table
 
 
-def variants_table(bench):
-    pixels = {"quick": bench.quick, "name": "servo on pixels", "features": "pixels"}
-    published = {"quick": bench.quick, "name": "published law and FQI", "method": "published"}
-    return pd.concat(
-        [
-            bench.study("car-pixels", variant, 1, {"pixels": pixels}).table,
-            bench.study("car-published", variant, 1, {"published": published}).table,
-        ]
-    )
-
-
-def baselines_table(bench):
-    settings = {name: {"quick": bench.quick, "name": name} for name in BASELINES}
-    return pd.concat(
-        [
-            bench.study("car-classical", baseline, 1, settings).table,
-            bench.study("car-trpo", model_free, 1, {"TRPO": {"quick": bench.quick}}).table,
-        ]
-    )
-
-
-def car(bench):
-    table = servo_table(bench)
+def car(bench, episodes=EPISODES):
+    table = study(bench, SERVO, default_servo, SEEDS, episodes, folder=str(bench.folder))
     show("Training and speed", table[table.controller.isna()].dropna(axis=1))
-    show(
-        "The servo, by seed",
-        table[table.controller == SERVO]
-        .groupby("seed", as_index=False)[["cost", "success"]]
-        .mean(),
-    )
-    show("Car following", summarize(table))
+    by_seed = table.groupby("seed", as_index=False)[["cost", "success"]].mean()
+    show("The servo in new towns, by seed", by_seed)
+    return table
 
 
-def car_comparison(bench):
-    table = pd.concat([servo_table(bench), baselines_table(bench), variants_table(bench)])
+def car_comparison(bench, episodes=EPISODES):
+    tables = [
+        car(bench, episodes),
+        study(bench, "equal", without_fqi, SEEDS, episodes, folder=str(bench.folder)),
+        study(bench, "pixels", on_pixels, SEEDS, episodes),
+    ]
+    shares = 1 if bench.quick else SEEDS
+    tables += [baselines(bench, kind, shares, episodes) for kind in BASELINES]
+    table = pd.concat(tables)
     show("The baselines' settings", table[["controller", "detail"]].dropna().drop_duplicates())
-    show("Car following", summarize(table))
+    show("Car following in new towns", summarize(table))
     plot_comparison(bench.folder / "comparison.png", table, SERVO)
+
+
+def baselines(bench, kind, shares, episodes):
+    settings = {"quick": bench.quick, "episodes": 1 if bench.quick else episodes}
+    settings |= {"name": kind, "seeds": shares}
+    return bench.study(f"car-{kind.split()[0]}", baseline, 1, {kind: settings}).table
+
+
+def car_at_home(bench):
+    """Two learners that lose the car even in the town where they were trained."""
+    tables = [
+        bench.study(
+            f"car-{learner.__name__}", learner, 1, {"default": {"quick": bench.quick}}
+        ).table
+        for learner in (published, model_free)
+    ]
+    show("Car following in the training town", summarize(pd.concat(tables)))

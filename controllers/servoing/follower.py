@@ -15,6 +15,7 @@ from mbrl.vision.dynamics import FlowDynamics
 
 NEAR = 8.0  # how far from where its motion took it the target's features may well be [pixels]
 CORRECTION = 0.3  # the share of that gap that is closed in a step
+TURNED = 0.6, 0.8  # the scores of a target that has changed its look wholly, and not at all
 TWIN = 0.8  # a look-alike has this share of the target's score
 SWERVE = 2.0  # a change of velocity that an exchange with one would explain [pixels in a step]
 
@@ -27,7 +28,8 @@ class Follower(Tracker):
     """
 
     def __init__(self, goal: Tensor, weights: Weights, dynamics: FlowDynamics) -> None:
-        super().__init__(goal, weights)
+        # The weights say which channels steer well. All of them help to recognise the target.
+        super().__init__(goal, dataclasses.replace(weights, channels=1 + 0 * weights.channels))
         self.flow, width = dynamics.flow, 2 * dynamics.flow.middle[0] + 1
         places, self._cell = dynamics.pyramid.places(width), width / goal.shape[1]
         self.centre = np.tensordot(weights.cells, places)
@@ -72,7 +74,11 @@ class Follower(Tracker):
         if (score := float(scores.flat[peak])) < LOST:
             return None
         gap = middle(scores, peak) - self._origin - expected
-        shift = expected + CORRECTION * gap / (1 + np.square(self._cell * gap / NEAR).sum())
+        gap /= 1 + np.square(self._cell * gap / NEAR).sum()
+        # A target that has turned matches best at one end. Then its outline knows better.
+        turned = np.interp(score, TURNED, [1, 0])
+        gap += turned * (motion.off_centre()[::-1] / self._cell - gap / 2)
+        shift = expected + CORRECTION * gap
         motion.correct(self.centre + self._cell * shift[::-1])
         self._remember(maps, shift, score)
         return Sighting(maps, self.goal, shift, shifted(maps, shift, self.goal), score, found=True)

@@ -43,7 +43,7 @@ class FlowLaw(RelativeLaw):
     """
 
     dynamics: FlowDynamics
-    initial_penalty: ClassVar[float] = 0.01
+    initial_penalty: ClassVar[float] = 0.003
 
     def terms(self, seen: Sighting, at: Tensor) -> Tensor:
         """J and then e (positions, m + 1, channels), at these positions of the pyramid."""

@@ -31,6 +31,7 @@ from mbrl.vision.frames import pack, shrink_episode, unpack
 
 IDENTIFICATION = 300  # [steps] that the first trials spend on the dynamics, if nothing else has
 POOL = {"flow": 30, "aligned": 30, "published": 10}  # the latest episodes, on which Q is fitted
+SAME = 0.75  # a box that has this share of its weight in common with the last one is no news
 NOISE = 0.5  # in trials, as a share of a typical exploring step
 
 
@@ -78,7 +79,7 @@ class VisualServo(Learner, kind="VisualServo"):
         self._excitation = ExcitationPolicy(self.actuators, self._seed("wander"))
         # By the episode's number. Both follow from the episodes, so they aren't saved.
         self._experiences: dict[int, Experience] = {}
-        self._block_matches: dict[int, Array] = {}
+        self._displacements: dict[int, Array] = {}
 
     @classmethod
     def from_env(cls, env: gym.Env, **settings: Any) -> Self:
@@ -187,7 +188,7 @@ class VisualServo(Learner, kind="VisualServo"):
         if self._learned_from < len(self.episodes) and self._identifying:
             dynamics = copy.copy(self.dynamics)
             dynamics.forget()  # the first trial alone is too short to show the camera's latency
-            self.dynamics, self._experiences, self._block_matches = (
+            self.dynamics, self._experiences, self._displacements = (
                 dynamics.update(self.episodes),
                 {},
                 {},
@@ -220,10 +221,10 @@ class VisualServo(Learner, kind="VisualServo"):
         if self._box_given:
             return self.box
         report(f"Trial {len(self.history)}: finding where to look")
-        for i in set(rewarded) - set(self._block_matches):
-            self._block_matches[i] = attention.block_matches(self.episodes[i], self.dynamics)
-        box = attention.find_target([self._block_matches[i] for i in rewarded])
-        return self.box if self._overlap(box) > 0.85 else box
+        for i in set(rewarded) - set(self._displacements):
+            self._displacements[i] = attention.displacements(self.episodes[i], self.dynamics)
+        box = attention.find_target([self._displacements[i] for i in rewarded])
+        return self.box if self._overlap(box) > SAME else box
 
     def _overlap(self, box: Array | None) -> float:
         pyramid = self.dynamics.pyramid

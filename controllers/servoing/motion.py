@@ -71,6 +71,15 @@ class Motion:
         shift, self.place = (self.place - place) / self._spacing, place
         self._own = scipy.ndimage.shift(self._own, shift[::-1], order=1)
 
+    def off_centre(self) -> Array:
+        """From `place` to the middle (2,) of the outline of the pixels that move with it."""
+        own = self._own > OWN
+        blobs, _ = scipy.ndimage.label(scipy.ndimage.maximum_filter(own, 5))
+        shares = np.bincount(blobs.ravel(), (own * self._bell).ravel())
+        if not (outline := own & (shares > 0.15 * shares.max())[blobs]).any():
+            return np.zeros(2)
+        return np.quantile(self._grid[outline], [0.02, 0.98], axis=0).mean(axis=0)
+
     def _window(self, spread: Array) -> Array:
         return np.exp(-0.5 * np.square(self._grid / spread).sum(axis=-1))
 
