@@ -1,4 +1,4 @@
-"""A second six-axis camera, unlike the wrist's in its scene, depth, lens, frames, axes and units."""
+"""A six-axis camera unlike the wrist's in its scene, depth, lens, frames, axes and units."""
 
 import gymnasium as gym
 import numpy as np

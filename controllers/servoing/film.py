@@ -34,7 +34,7 @@ def film(
             [
                 caption(np.asarray(view), f"Camera: {policy.status.state}"),
                 caption(np.asarray(goal), "Goal"),
-                caption(_spotlight(goal, cells, pyramid.features.origin), "Where it looks"),
+                caption(_spotlight(goal, policy), "Where it looks"),
             ]
         )
     return side_by_side(list(zip(*panels, strict=True)))
@@ -52,9 +52,6 @@ def _ring(view: Image.Image, target: np.ndarray, status: ServoStatus) -> None:
         ImageDraw.Draw(view).ellipse([x - 26, y - 26, x + 26, y + 26], outline=colour, width=3)
 
 
-def _spotlight(goal: Image.Image, cells: np.ndarray, origin: float) -> np.ndarray:
-    height, width = cells.shape
-    padded = Image.fromarray(np.pad(np.sqrt(cells / cells.max()), 1, "edge").astype(np.float32))
-    box = 1.5 - origin, 1.5 - origin, 1.5 - origin + width, 1.5 - origin + height
-    light = np.asarray(padded.resize(goal.size, Image.Resampling.BILINEAR, box))
+def _spotlight(goal: Image.Image, policy: ServoPolicy) -> np.ndarray:
+    light = np.sqrt(policy.weights.picture(goal.size, policy.dynamics.features.origin))
     return (np.asarray(goal) * (DIM + (1 - DIM) * light[..., None])).astype(np.uint8)

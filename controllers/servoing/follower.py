@@ -1,4 +1,4 @@
-"""Following a target by its motion, corrected by its features, and knowing when it may be another."""
+"""Following a target by its motion and its features, and knowing when it may be another."""
 
 import dataclasses
 
@@ -16,6 +16,7 @@ from mbrl.vision.dynamics import FlowDynamics
 NEAR = 8.0  # how far from where its motion took it the target's features may well be [pixels]
 CORRECTION = 0.3  # the share of that gap that is closed in a step
 TURNED = 0.6, 0.8  # the scores of a target that has changed its look wholly, and not at all
+TOUCHING = 4.5  # how near a look-alike touches the target [standard deviations of its pixels]
 TWIN = 0.8  # a look-alike has this share of the target's score
 SWERVE = 2.0  # a change of velocity that an exchange with one would explain [pixels in a step]
 
@@ -24,7 +25,7 @@ class Follower(Tracker):
     """A `Tracker` that searches the whole image only when it can't follow the target's motion.
 
     Attributes:
-        centre, spread: (2,) the mean and the standard deviations of the target's pixels in the goal.
+        centre, spread: (2,) of the target's pixels (x, y) in the goal: mean and deviations.
     """
 
     def __init__(self, goal: Tensor, weights: Weights, dynamics: FlowDynamics) -> None:
@@ -47,12 +48,19 @@ class Follower(Tracker):
             seen = self._anywhere(maps, scores)
             if not seen.found:
                 return seen
-            self.restart(frame, seen.shift, scores)
+            self._restart(frame, seen.shift, scores)
         assert self.motion is not None
         velocity = self.motion.velocity[::-1] / self._cell
         return dataclasses.replace(seen, velocity=velocity, doubt=self._watch(scores, seen))
 
-    def restart(self, frame: np.ndarray, shift: Array, scores: Array | None = None) -> None:
+    def settle(self, frame: np.ndarray, place: Array) -> None:
+        """Take this place (x, y) in the last frame, from a better source, as the target's."""
+        if self.motion is None or np.linalg.norm(place - self.motion.place) > 1.5 * NEAR:
+            self.motion = Motion(frame, self.flow, place, self.spread)
+        self.motion.correct(place)
+        self._last = (place - self.centre)[::-1] / self._cell
+
+    def _restart(self, frame: np.ndarray, shift: Array, scores: Array) -> None:
         """Follow what was found at this `shift` by a search, and ask whether it is the target."""
         former, place = self.motion, self.centre + self._cell * shift[::-1]
         self.motion, self._last = Motion(frame, self.flow, place, self.spread), shift
@@ -61,7 +69,7 @@ class Follower(Tracker):
                 self.motion.velocity = (former.velocity + place - former.place) / 2
             elif self._company:
                 self._doubt = "it was found again where a look-alike could be"
-        elif scores is not None:
+        else:
             # Were this one of the goal's look-alikes, would the view have moved as little?
             rivals = np.vstack([shift - self._twins, self._look_alikes(scores, shift)])
             if (np.linalg.norm(rivals, axis=1) < np.linalg.norm(shift) + 1).any():
@@ -88,7 +96,9 @@ class Follower(Tracker):
         assert self.motion is not None
         others = self._look_alikes(scores, seen.shift) - seen.shift
         self._company |= len(others) > 0
-        touching = (np.linalg.norm(self._cell * others[:, ::-1] / self.spread, axis=1) < 4.5).any()
+        touching = (
+            np.linalg.norm(self._cell * others[:, ::-1] / self.spread, axis=1) < TOUCHING
+        ).any()
         if self._approach is not None:
             if np.linalg.norm(self.motion.velocity - self._approach) > SWERVE:
                 self._doubt = "it may have changed places with a look-alike"

@@ -188,11 +188,8 @@ class VisualServo(Learner, kind="VisualServo"):
         if self._learned_from < len(self.episodes) and self._identifying:
             dynamics = copy.copy(self.dynamics)
             dynamics.forget()  # the first trial alone is too short to show the camera's latency
-            self.dynamics, self._experiences, self._displacements = (
-                dynamics.update(self.episodes),
-                {},
-                {},
-            )
+            self.dynamics = dynamics.update(self.episodes)
+            self._experiences, self._displacements = {}, {}
         rewarded = [i for i, e in enumerate(self.episodes) if e.rewards is not None]
         if not rewarded or not np.ptp(np.concatenate([self.episodes[i].rewards for i in rewarded])):
             self.history[-1].remark("No reward to learn from: the weights stay equal.")

@@ -26,7 +26,8 @@ LONGEST, FARTHEST = 5.0, 30.0  # step, and likely start [units]
 SCATTER = 1.0  # what can't be seen to within this is mended slowly [units]
 PROBE = 2.0  # a step aside, to learn the depths [units]
 PAUSE = 5  # between searches for a better place than a doubtful one, and between probes [steps]
-RIVALRY = 0.8  # another place with this share of the support might be the goal as well
+RIVALRY = 0.8  # a place with less than this share of the most evidence is given up
+WHOLE = 0.9  # with this support, nothing of the goal is left to explain
 STILL = np.zeros(2)
 
 
@@ -51,7 +52,8 @@ class PointSensor:
         self._arrival = Arrival(effects * self._unit, enlargement)
         self._probes = list(self._arrival.weak) if mask is None else []
         self._depths: Depths | None = None
-        self._rivalled, self._time, self._searched, self._probed = False, 0, 0, 0
+        self._rivalled = self._checked = False
+        self._time = self._searched = self._probed = 0  # [steps]
 
     def measure(self, frame: np.ndarray, shown: Array) -> Measurement:
         self._time += 1
@@ -72,8 +74,7 @@ class PointSensor:
             return None
         last = self._depths.last
         # Near the goal start afresh: where little was matched, the last warp may have gone astray.
-        gaps, weights = np.linalg.norm(last.seen - last.points, axis=1), last.information[:, 0, 0]
-        warp = np.eye(3) if weights @ (gaps < NEAR) > weights.sum() / 2 else last.warp
+        warp = np.eye(3) if _in_place(last) else last.warp
         points = last.points[::3]
         places = warped(warp, points)
         inside = ((places > 0) & (places < self.size)).all(axis=1)
@@ -112,8 +113,11 @@ class PointSensor:
         guess = self.expected(shown)
         near = None if guess is None else self.matcher.refine(frame, guess)
         if near and near.found:
+            # On a tiled floor much fits one tile off, so look round once before settling there.
+            check = not self._checked and near.support < WHOLE and _in_place(near)
+            self._checked |= check
             settled = near.evidence > SURE and not self._rivalled
-            if settled or self._time < self._searched + PAUSE:
+            if not check and (settled or self._time < self._searched + PAUSE):
                 return near
         rivals, self._searched = self.matcher.search(frame), self._time
         # The place that has been followed keeps its lead, unless another is clearly better.
@@ -145,9 +149,14 @@ def _damping(precision: Array, steps: Array) -> float:
     return scipy.optimize.brentq(excess, least, 2 * np.linalg.norm(pulls) / LONGEST, rtol=1e-3)
 
 
+def _in_place(matches: Matches) -> bool:
+    gaps = np.linalg.norm(matches.seen - matches.points, axis=1)
+    return bool(matches.information[:, 0, 0] @ np.sign(NEAR - gaps) > 0)
+
+
 def _rivals(other: Matches, best: Matches) -> bool:
-    """Whether `other` is elsewhere, shows nearly as much of the goal, and fits as well."""
-    if not (other.found and other.support > RIVALRY * best.support):
+    """Whether `other` is elsewhere, shows much of the goal, and fits as well."""
+    if not (other.found and other.support > best.support / 2):
         return False
     gaps = np.linalg.norm(warped(other.warp, best.points) - warped(best.warp, best.points), axis=1)
     return gaps.min() > 4 and other.support * best.visible > 0.95 * best.support * other.visible

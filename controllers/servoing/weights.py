@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from mbrl.core.errors import Array, InputError, as_array
@@ -45,6 +46,14 @@ class Weights(Saveable, kind="Weights"):
     def everywhere(self) -> bool:
         """Whether the whole view counts alike."""
         return not np.ptp(self.cells)
+
+    def picture(self, size: Sequence[int], origin: float) -> np.ndarray:
+        """The cells' weights over an image of this (width, height), with a peak of about 1."""
+        height, width = self.cells.shape
+        padded = np.pad(self.cells / self.cells.max(), 1, "edge").astype(np.float32)
+        box = 1.5 - origin, 1.5 - origin, 1.5 - origin + width, 1.5 - origin + height
+        light = Image.fromarray(padded).resize((size[0], size[1]), Image.Resampling.BILINEAR, box)
+        return np.asarray(light)
 
     def spread(self, pyramid: Pyramid) -> Tensor:
         """The weight of each feature in the pyramid's stack, (positions, channels)."""

@@ -109,7 +109,7 @@ def _fit_gains(effects: Array, residuals: Array, travelled: Array) -> Array:
 
 
 def _without_slips(steps: np.ndarray, design: Array, residuals: Array) -> Array:
-    """Residuals (n, 2), less what an error in each step's effort explains through design (n, 2, m)."""
+    """Residuals (n, 2), less what each step's error of effort explains by design (n, 2, m)."""
     size, (by_step, rows) = design.shape[2], _groups(steps)
     grams = (by_step @ (design.mT @ design).reshape(len(steps), -1)).reshape(-1, size, size)
     ridge = FAINT * np.trace(grams, axis1=1, axis2=2)[:, None, None] / size + 1e-9

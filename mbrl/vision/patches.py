@@ -1,9 +1,9 @@
 """Lucas–Kanade alignment of small patches, blind to how their colours have changed.
 
 Each channel of the image is regressed on the three channels of the goal's patch, and on a plane.
-That absorbs uneven, coloured light, a shadow, or a new colour behind an object's edge. The shift is fitted
-to what is left (the project-out algorithm: Baker, Gross and Matthews, "Lucas-Kanade 20 Years On:
-Part 3", 2003).
+That absorbs uneven, coloured light, or a new colour behind an object's edge. The shift is fitted to
+what is left (the project-out algorithm: Baker, Gross and Matthews, "Lucas-Kanade 20 Years On",
+part 3, 2003).
 """
 
 from dataclasses import dataclass
@@ -88,7 +88,7 @@ class Patches:
         cut, weights, scatter, planes = (x[vivid] for x in (cut, weights, scatter, planes))
         self.points = self.scale * (np.c_[left, top][vivid] + (SIDE - 1) / 2)
 
-        # An orthonormal basis of each patch's colours, and its slopes less their part in that basis.
+        # An orthonormal basis of each patch's colours, and its slopes less their part in it.
         self._colours = np.linalg.cholesky(scatter + 1e-3 * np.eye(3))
         whitened = np.linalg.inv(self._colours)[:, None] @ cut.reshape(-1, 3, 3, SIDE**2)
         basis, slopes = whitened[:, 0], whitened[:, 1:].reshape(-1, 6, SIDE**2)

@@ -1,5 +1,6 @@
 """Following patches through an episode's frames, as data for the flow model."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -61,7 +62,7 @@ def _follow(frames: Sequence[np.ndarray], features: Features) -> Iterator[tuple[
     chosen = np.linspace(0, len(matcher.points) - 1, count).astype(int)
     corners = np.array([[1, 1], [1, 3], [3, 1], [3, 3]]) * frames[0].shape[1::-1] / 4
     warp, before, known = np.eye(3), matcher.points[chosen], np.ones(count, bool)
-    for previous, frame in zip(frames, frames[1:], strict=False):
+    for previous, frame in itertools.pairwise(frames):
         guess = similarity((0, 0), shift=_shift(previous, frame)) @ warp
         if not (matches := matcher.match(frame, guess)).found:
             return

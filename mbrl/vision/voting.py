@@ -1,6 +1,6 @@
 """Where a goal may be in an image: matches of features vote for a shift, a turn and a zoom.
 
-Reference: Lowe, "Distinctive Image Features from Scale-Invariant Keypoints", IJCV 2004, section 7.3.
+Reference: Lowe, "Distinctive Image Features from Scale-Invariant Keypoints", IJCV 2004.
 """
 
 import itertools

@@ -11,7 +11,7 @@ SAFE = [0.0, 0.0]
 TARGET = 0.7, 0.35
 
 
-def explored(env, steps=110, **settings):
+def explored(env, steps=70, **settings):
     servo = VisualServo.from_env(env, **{"features": "pixels"} | settings)
     return servo.learn_dynamics(env, steps, progress=False)
 

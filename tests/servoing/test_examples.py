@@ -4,6 +4,8 @@ import gymnasium as gym
 import pytest
 
 import mbrl
+from benchmarks.servoing.plates import Plates
+from benchmarks.servoing.views import episode
 from controllers import VisualServo, load
 from controllers.servoing import Features
 from tests.support import run_example
@@ -26,7 +28,7 @@ def test_the_camera_loop_returns_to_its_goal():
 
 def test_the_car_example_saves_its_servo_and_pictures(tmp_path, monkeypatch):
     make, explore, learn = gym.make, VisualServo.learn_dynamics, VisualServo.learn
-    monkeypatch.setattr(gym, "make", lambda *a, **k: make(*a, **k, max_episode_steps=4))
+    monkeypatch.setattr(gym, "make", lambda *a, **k: make(*a, **k, max_episode_steps=2))
     monkeypatch.setattr(VisualServo, "learn_dynamics", lambda self, env: explore(self, env, 12))
     monkeypatch.setattr(VisualServo, "learn", lambda self, env, trials: learn(self, env, 1))
     assert len(run_example("servo_car")["table"]) == 10
@@ -34,7 +36,9 @@ def test_the_car_example_saves_its_servo_and_pictures(tmp_path, monkeypatch):
     assert {file.suffix for file in tmp_path.iterdir()} == {".mbrl", ".png", ".gif"}
 
 
-def test_a_wrist_camera_returns_to_its_goal_in_other_light():
-    env = gym.make("mbrl/WristCamera-v0")
-    servo = VisualServo.from_env(env).learn_dynamics(env, 150, progress=False)
-    assert mbrl.evaluate(env, servo.policy, episodes=1)["success"] == 1
+def test_six_axes_return_to_a_view_in_other_light_and_on_another_tabletop():
+    policy = VisualServo.from_env(Plates()).learn_dynamics(Plates(), 220, progress=False).policy
+    for changes in {"start": 2, "uneven_light": True}, {"new_tabletop": True}:
+        row = episode(Plates(steps=20, **changes), policy, seed=100)
+        assert row["state"] == "converged"
+        assert max(row["mm"], row["said_mm"]) < 1.5 and max(row["deg"], row["said_deg"]) < 0.3

@@ -18,24 +18,24 @@ COARSE = torch.nn.AvgPool2d(8)  # a user's own features, with a quarter of the c
 
 @functools.cache
 def pan_tilt():
-    return explored(Poster(), 90, features=COARSE)
+    return explored(Poster(), 60, features=COARSE)
 
 
 @pytest.mark.parametrize(("axes", "limit"), [(("zoom", "roll", "pan"), 500.0), (("tilt",), 1e-3)])
 def test_it_needs_no_reward_whatever_the_axes_and_units(axes, limit):
-    env = Poster(axes, limit, steps=20)
-    servo = explored(env, 160, features=COARSE)
-    assert (servo.dynamics.steps, servo.history) == (160, [])
+    env = Poster(axes, limit, steps=14)
+    servo = explored(env, 100, features=COARSE)
+    assert (servo.dynamics.steps, servo.history) == (100, [])
     assert servo.dynamics.response.tolist() == [1]
     assert final_error(env, servo.policy) < 0.3
 
 
 def test_rewards_teach_it_to_follow_a_target_off_centre():
-    env, servo = Poster(target=TARGET), copy.deepcopy(pan_tilt())
+    env, servo = Poster(target=TARGET, steps=20), copy.deepcopy(pan_tilt())
     before = servo.policy
-    servo.learn(env, 5, progress=False)
+    servo.learn(env, 3, progress=False)
     assert (servo.box[:2] + servo.box[2:]) / 2 == pytest.approx(TARGET, abs=0.06)
-    assert final_error(env, servo.policy) < 3 < 20 < final_error(env, before)
+    assert final_error(env, servo.policy) < 1 < 20 < final_error(env, before)
 
 
 def test_a_trial_adds_half_a_typical_step_of_noise():
@@ -66,9 +66,9 @@ def test_the_published_model_law_and_fqi_work():
 
 
 def test_trials_alone_teach_the_dynamics_and_no_reward_leaves_the_weights_equal():
-    env = gym.wrappers.TransformReward(Poster(steps=50), lambda _: 0.0)
+    env = gym.wrappers.TransformReward(Poster(steps=30), lambda _: 0.0)
     servo = VisualServo(LIMITS, COARSE).learn(env, 2, progress=False)
-    assert servo.dynamics.steps == 100 and "No reward" in servo.history[-1].note
+    assert servo.dynamics.steps == 60 and "No reward" in servo.history[-1].note
     assert np.ptp(servo.policy.weights.cells) == 0
     assert final_error(Poster(steps=15), servo.policy) < 0.3
 
@@ -83,10 +83,10 @@ def test_more_exploring_leaves_a_policy_as_it_was():
 
 
 def test_it_rests_at_a_safe_action_that_is_not_zero():
-    env = gym.wrappers.RescaleAction(Poster(steps=20), np.float32(1000), np.float32(2000))
+    env = gym.wrappers.RescaleAction(Poster(steps=12), np.float32(1000), np.float32(2000))
     with pytest.raises(mbrl.InputError, match="safe_action"):
         VisualServo.from_env(env, features="pixels")
-    policy = explored(env, 80, safe_action=[1500, 1500]).policy
+    policy = explored(env, 50, safe_action=[1500, 1500]).policy
     assert final_error(env, policy) < 0.3
     blank = np.zeros((96, 128, 3), np.uint8)
     assert policy({"image": blank, "goal": blank}).tolist() == [1500, 1500]

@@ -90,13 +90,50 @@ def test_a_vanished_target_is_lost_until_it_returns(policy, others):
     assert sent[1] == SAFE and sent[2][0] < 0
 
 
+def watch(policy, scenes, goal):
+    """The states, with the target in the goal's first column. The camera ignores the actions."""
+    policy.look_at([goal[0] / 128, 20 / 96, (goal[0] + 20) / 128, 40 / 96])
+    states = []
+    for columns in scenes:
+        policy({"image": stickers(*columns), "goal": stickers(*goal)})
+        policy.applied(np.zeros(2))
+        states.append(policy.status.state)
+    return states
+
+
+def test_a_look_alike_that_may_have_taken_the_targets_place_leaves_a_lasting_doubt(policy):
+    # The target comes up to a look-alike and vanishes, and the look-alike moves off the other way.
+    meeting = [(column, 30) for column in range(66, 50, -3)]
+    states = watch(policy, [*meeting, (33,), (36,), (39,), (42,)], goal=(66,))
+    assert states[1] == "tracking" and states[-3:] == ["ambiguous"] * 3
+    assert not policy.status.ok and "look-alike" in policy.status.reason
+
+
+def test_a_look_alike_of_the_goal_does_not_pass_for_a_missing_target(policy):
+    assert set(watch(policy, [(50,), (50,)], goal=(90, 50))) <= {"ambiguous", "lost"}
+    assert watch(policy, [(90, 50)], goal=(90, 50)) == ["converged"]
+
+
+def test_a_scene_that_repeats_is_never_converged(policy):
+    tiles = np.tile(stickers(4)[16:48, :32], (3, 4, 1))
+    policy({"image": tiles, "goal": tiles})
+    assert (policy.status.state, policy.status.ok) == ("ambiguous", False)
+
+
+def test_a_new_goal_is_taken_up_within_an_episode(policy):
+    env = Poster()
+    env.reset(seed=3)
+    for pose in (6, -4), (-9, 5):
+        here, env.pose[:2] = env.pose[:2].copy(), pose
+        goal, env.pose[:2] = env.look(), here
+        for _ in range(7):
+            env.step(policy({"image": env.look(), "goal": goal}))
+        assert env.pose[:2] == pytest.approx(pose, abs=0.15)
+
+
 def test_a_frozen_camera_stops_it(policy):
-    assert [action == SAFE for action in actions(policy, approach()[:1] * 4).tolist()] == [
-        0,
-        0,
-        1,
-        1,
-    ]
+    stops = [action == SAFE for action in actions(policy, approach()[:1] * 4).tolist()]
+    assert stops == [False, False, True, True]
     assert policy.status.state == "stalled" and "frozen" in policy.status.reason
     assert policy(approach()[1]).tolist() != SAFE and policy.status.ok
 
@@ -154,8 +191,8 @@ def test_a_loaded_servo_gives_the_same_actions(policy, tmp_path):
 
 @pytest.mark.parametrize(("delay", "lag"), [(2, 0), (1, 0.4)])
 def test_it_learns_a_cameras_latency_and_still_converges(delay, lag):
-    env = Poster(delay=delay, lag=lag, steps=40)
-    policy = explored(env, 160).policy
+    env = Poster(delay=delay, lag=lag, steps=25)
+    policy = explored(env, 80).policy
     assert policy.dynamics.response[: delay + 2].sum() == pytest.approx(1 - lag**2, abs=1e-3)
     assert policy.dynamics.response.argmax() == delay
     assert final_error(env, policy) < 0.3

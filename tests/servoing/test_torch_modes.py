@@ -17,9 +17,9 @@ def float64_by_default():
 
 
 def learned_actions():
-    env = Poster(target=TARGET, steps=10)
-    servo = explored(env, 40, features=torch.nn.AvgPool2d(8))
-    return actions(servo.learn(env, 2, progress=False).policy)
+    env = Poster(target=TARGET, steps=5)
+    servo = explored(env, 25, features=torch.nn.AvgPool2d(8), box=[0.6, 0.2, 0.8, 0.5])
+    return actions(servo.learn(env, 1, progress=False).policy)
 
 
 def test_torchs_global_modes_change_nothing():

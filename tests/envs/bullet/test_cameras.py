@@ -105,3 +105,12 @@ def test_the_wrist_moves_in_its_own_frame(wrist):
     assert Rotation.from_matrix(axes.T @ turned).as_rotvec() == pytest.approx(
         [0, 0, 0.02], abs=1e-5
     )
+
+
+@pytest.mark.parametrize("change", ["uneven_light", "new_tabletop"])
+def test_the_wrists_scene_changes_only_after_the_goal_image(wrist, monkeypatch, change):
+    plain, truth = wrist.reset(seed=0)
+    monkeypatch.setattr(wrist, change, True)
+    changed, info = wrist.reset(seed=0)
+    assert info == truth and np.array_equal(changed["goal"], plain["goal"])
+    assert abs(changed["image"] - plain["image"].astype(float)).mean() > 10
