@@ -49,4 +49,6 @@ class Depths:
         self._sums *= np.exp(-np.linalg.norm(steps) / MEMORY)
         self._sums += rows[..., :3].mT @ widened(matches.information, JITTER) @ rows
         ridge = np.diag([1e-9, 1e-9, NEARNESS**-2])
-        return np.linalg.solve(self._sums[..., :3] + ridge, self._sums[..., 3:])[:, 2, 0]
+        return np.linalg.solve(self._sums[..., :3] + ridge, self._sums[..., 3:])[:, 2, 0].astype(
+            float
+        )

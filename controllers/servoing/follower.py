@@ -38,15 +38,17 @@ class Follower(Tracker):
         self.motion: Motion | None = None
         self._twins = self._look_alikes(self._own, np.zeros(2), 1.0)
         self._company, self._doubt = len(self._twins) > 0, ""
+        self._lost = False
         self._approach: Array | None = None  # its velocity when a look-alike came close
 
     def follow(self, frame: np.ndarray, maps: Tensor, shown: Array) -> Sighting:
         scores, motion = self._scores(maps), self.motion
-        followed = motion is not None and motion.advance(frame, shown)
+        followed = motion is not None and motion.advance(frame, shown) and not self._lost
         seen = self._nearby(maps, scores, motion) if motion and followed else None
         if seen is None:
             seen = self._anywhere(maps, scores)
-            if not seen.found:
+            self._lost = not seen.found  # what is followed from here on would be the background
+            if self._lost:
                 return seen
             self._restart(frame, seen.shift, scores)
         assert self.motion is not None
@@ -58,7 +60,7 @@ class Follower(Tracker):
         if self.motion is None or np.linalg.norm(place - self.motion.place) > 1.5 * NEAR:
             self.motion = Motion(frame, self.flow, place, self.spread)
         self.motion.correct(place)
-        self._last = (place - self.centre)[::-1] / self._cell
+        self._last, self._lost = (place - self.centre)[::-1] / self._cell, False
 
     def _restart(self, frame: np.ndarray, shift: Array, scores: Array) -> None:
         """Follow what was found at this `shift` by a search, and ask whether it is the target."""
@@ -96,9 +98,7 @@ class Follower(Tracker):
         assert self.motion is not None
         others = self._look_alikes(scores, seen.shift) - seen.shift
         self._company |= len(others) > 0
-        touching = (
-            np.linalg.norm(self._cell * others[:, ::-1] / self.spread, axis=1) < TOUCHING
-        ).any()
+        touching = bool((self._spreads(others) < TOUCHING).any())
         if self._approach is not None:
             if np.linalg.norm(self.motion.velocity - self._approach) > SWERVE:
                 self._doubt = "it may have changed places with a look-alike"
@@ -106,13 +106,15 @@ class Follower(Tracker):
             self._approach = self.motion.velocity.copy()
         if not touching:
             self._approach = None
-        return self._doubt or "a look-alike touches the target" * bool(touching)
+        return self._doubt or "a look-alike touches the target" * touching
 
     def _look_alikes(self, scores: Array, shift: Array, own: float | None = None) -> Array:
         """The shifts (n, 2) of other peaks nearly as high as the one at `shift`."""
-        gaps = np.linalg.norm(
-            self._cell * (self._search.shifts - shift)[..., ::-1] / self.spread, axis=-1
-        )
+        gaps = self._spreads(self._search.shifts - shift)
         own = own or scores[gaps <= max(gaps.min(), 2)].max()
         peaks = scores == scipy.ndimage.maximum_filter(scores, 3)
         return self._search.shifts[peaks & (gaps > 2) & (scores > TWIN * own)]
+
+    def _spreads(self, shifts: Array) -> Array:
+        """The lengths of shifts (..., 2), in standard deviations of the target's pixels."""
+        return np.linalg.norm(self._cell * shifts[..., ::-1] / self.spread, axis=-1)

@@ -23,7 +23,7 @@ class Measurement:
 
     match: float
     gram: Array | None = None
-    penalty: Array | None = None
+    penalty: Array | float = 0.0
     offset: tuple[float, float] = (0.0, 0.0)
     arrived: bool = False
     doubt: str = ""

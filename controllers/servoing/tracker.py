@@ -70,12 +70,12 @@ class Tracker:
 
     def _anywhere(self, maps: Tensor, scores: Array) -> Sighting:
         ranked = scores * self._plausibility(self._search.shifts)
-        peak, score = ranked.argmax(), float(ranked.max())
+        peak, score = int(ranked.argmax()), float(ranked.max())
         if score < max(LOST, min(self._chance, DROP * self._usual)):
             return Sighting(maps, self.goal, np.zeros(2), maps, score, found=False)
         # The memory follows the best match: the middle of its hill leans towards any neighbour.
-        self._remember(maps, refine(scores[None], peak[None])[0], score)
-        shift = middle(scores, int(peak)) - self._origin
+        self._remember(maps, refine(scores[None], np.array([peak]))[0], score)
+        shift = middle(scores, peak) - self._origin
         return Sighting(maps, self.goal, shift, shifted(maps, shift, self.goal), score, found=True)
 
     def _remember(self, maps: Tensor, shift: Array, score: float) -> None:

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.core.errors import Array, InputError, as_array, as_count
+from mbrl.core.errors import Array, InputError, as_count
 from mbrl.models.base import Regressor
 from mbrl.models.regressors.bilinear import Bilinear, as_rows
 from mbrl.system.actuators import Actuators
-from mbrl.system.episode import Episode
 from mbrl.vision.camera import CameraDynamics, usable_steps
 from mbrl.vision.features import Features
 from mbrl.vision.flow import Flow
@@ -97,29 +96,6 @@ class FeatureDynamics(CameraDynamics, kind="FeatureDynamics"):
         super().__init__(actuators, features)
         self.levels, self.shared = as_count("levels", levels), shared
         self.kernel = Bilinear([(1, 1)], 1, 1, kernel).kernel  # refused now, not after exploring
-
-    def predict(self, frame: Any, action: Any) -> np.ndarray:
-        """The features at all levels once the action has shown, (positions, channels)."""
-        effort = self.effort(as_array("The action", action, (len(self.actuators),)))
-        maps = _encode(self.pyramid, [self.read("The frame", frame)])[0]
-        return (maps + self.regressor.predict(as_rows(maps, effort)).view_as(maps)).numpy()
-
-    def error(self, episodes: Sequence[Episode]) -> float:
-        """The squared one-step error on episodes, as a share of that of predicting no change."""
-        self.check(episodes)
-        missed = changed = 0.0
-        for episode in episodes:
-            efforts = self.delayed_efforts(episode)
-            for start in range(0, len(episode), BATCH):
-                frames = episode.observations["image"][start : start + BATCH + 1]
-                maps = _encode(self.pyramid, [self.read("A frame", frame) for frame in frames])
-                x, y = (
-                    as_rows(maps[:-1], efforts[start : start + BATCH]),
-                    maps.diff(dim=0).flatten(1),
-                )
-                missed += float((y - self.regressor.predict(x)).square().sum())
-                changed += float(y.square().sum())
-        return missed / changed if changed else np.nan
 
     def frozen(self) -> Self:
         twin = copy.copy(self)

@@ -14,7 +14,7 @@ References: Chaumette and Hutchinson, "Visual Servo Control, Part I", 2006; Iran
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
@@ -105,7 +105,8 @@ def _fit_gains(effects: Array, residuals: Array, travelled: Array) -> Array:
     size = travelled.shape[1]
     rows = (effects[..., None] * travelled[:, None, None]).reshape(-1, size**2)
     ridge = TRACKS * GAIN_SPREAD**-2 * np.eye(size**2)
-    return np.linalg.solve(rows.T @ rows + ridge, rows.T @ residuals.ravel()).reshape(size, size)
+    gains: Any = np.linalg.solve(rows.T @ rows + ridge, rows.T @ residuals.ravel())
+    return gains.reshape(size, size)
 
 
 def _without_slips(steps: np.ndarray, design: Array, residuals: Array) -> Array:

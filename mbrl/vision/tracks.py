@@ -67,7 +67,7 @@ def _follow(frames: Sequence[np.ndarray], features: Features) -> Iterator[tuple[
         if not (matches := matcher.match(frame, guess)).found:
             return
         seen, information = matches.seen[chosen], widened(matches.information[chosen], SLACK)
-        matched = information.any(axis=(1, 2))
+        matched = information[:, 0, 0] + information[:, 1, 1] > 0
         table = np.c_[
             np.arange(count), (before + seen) / 2, seen - before, information.reshape(-1, 4)
         ]

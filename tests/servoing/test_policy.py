@@ -83,11 +83,11 @@ def stickers(*columns):
 def test_a_vanished_target_is_lost_until_it_returns(policy, others):
     policy.look_at([90 / 128, 20 / 96, 110 / 128, 40 / 96])
     states, sent = [], []
-    for columns in (86, *others), others, (84, *others):
+    for columns in (86, *others), others, others, (84, *others):
         sent.append(policy({"image": stickers(*columns), "goal": stickers(90)}).tolist())
         states.append(policy.status.state)
-    assert states == ["tracking", "lost", "tracking"]
-    assert sent[1] == SAFE and sent[2][0] < 0
+    assert states == ["tracking", "lost", "lost", "tracking"]
+    assert sent[1] == SAFE and sent[3][0] < 0
 
 
 def watch(policy, scenes, goal):
