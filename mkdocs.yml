@@ -13,7 +13,7 @@ nav:
   - index.md
   - tutorial.md
   - choosing.md
-  - Methods: [pilco.md, mpc.md, adjustment.md, servoing.md, imitation.md, play.md, adversaries.md]
+  - Methods: [pilco.md, mpc.md, q-learning.md, adjustment.md, servoing.md, imitation.md, play.md, adversaries.md]
   - Kinds of robot: [contacts.md, arms.md, bodies.md]
   - On a robot: [real-robots.md, safety.md, logs.md, models.md, export.md]
   - Going further: [studies.md, extending.md, architecture.md]

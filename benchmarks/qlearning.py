@@ -129,13 +129,13 @@ def dqn(name):
 def full_grid(seed, make, marks, side, box, actions, best):
     """Textbook Q-learning on every cell of the finest grid, as a reference for the table.
 
-    Values start at the `best` that there could be, and each episode is replayed backwards.
+    Values start at an optimistic one, the `best`, and each episode is replayed backwards.
     """
     env, rng, low, high = make(), np.random.default_rng(seed), *np.array(box, float)
     values, rows, steps = np.full((side,) * len(low) + (len(actions),), float(best)), [], 0
 
     def cell(observation):
-        flat = gym.spaces.flatten(env.observation_space, observation)
+        flat = np.hstack([*observation.values()]) if isinstance(observation, dict) else observation
         return tuple(((flat - low) / (high - low) * side).astype(int).clip(0, side - 1))
 
     for mark in marks:
@@ -203,14 +203,14 @@ def head_run(seed, q, steps):
     low = greedy < np.maximum.accumulate(greedy) / 2
     after_peak = low[greedy.argmax() :]
     return {
-        "return": mbrl.evaluate(env, learner.candidate, 5, seed)["return"],
+        "return": mbrl.evaluate(env, learner.candidate, 4, seed)["return"],
         "peak": float(greedy.max()),
         "collapsed": bool((after_peak[1:] & after_peak[:-1]).any()),
     }
 
 
 def heads(bench):
-    steps = 200 if bench.quick else 4000
+    steps = 200 if bench.quick else 3000
     settings = {q: {"q": q, "steps": steps} for q in ("residual", "regression", "hl-gauss")}
     table = bench.study("heads", head_run, HEAD_SEEDS, settings).table
     summary = table.groupby("setting").agg(
@@ -224,11 +224,11 @@ def heads(bench):
 
 TABLES = [
     capped(
-        *(maze, [6000, 9000, 12_000], [12_000, 100_000, 200_000, 300_000]),
-        **{"side": 64, "box": [[0, 0], [1, 1]], "actions": [0, 1, 2, 3], "best": 0},
+        *(maze, [6000, 9000, 12_000], [12_000, 300_000, 600_000]),
+        **{"side": 64, "box": [[0, 0], [1, 1]], "actions": [0, 1, 2, 3], "best": -50},
     ),
     capped(
-        *(dm_pendulum, [8000, 16_000], [16_000]),
+        *(dm_pendulum, [8000, 12_000], [12_000]),
         **{
             "side": 32,
             "box": [[-1, -1, -10], [1, 1, 10]],

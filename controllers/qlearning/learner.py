@@ -50,7 +50,7 @@ SCOUT = 2  # refinements of the optimistic table: in finer cells, every step wou
 class QLearner(StateLearner, kind="QLearner"):
     """Learns the value of each action in each state, and takes the best.
 
-    Trials take turns: one explores, and the next tries the newest policy as it is.
+    Some trials explore, and the others try the newest policy as it is.
 
     Args:
         cost: a built-in cost, or a torch function of states (..., n) and actions (..., m).
@@ -130,7 +130,7 @@ class QLearner(StateLearner, kind="QLearner"):
         self._world, self._refinements = world, refinements
         trial.details["imagining"] = bool(batch.imagine)
         if policy and isinstance(policy.q, QTable):
-            trial.details |= {"entries": policy.q.entries, "side": policy.q.grids.sides[-1]}
+            trial.details |= {"entries": policy.q.entries, "side": int(policy.q.grids.counts.max())}
         if not guided:
             trial.remark("No reward has told states apart yet, so the next trial seeks new ones.")
 

@@ -13,14 +13,16 @@ from mbrl.values.q import QFunction
 from mbrl.values.table import QTable
 
 LONGEST_HOLD = 50  # [steps]
-PLACES, BORED, LINGERING, ESCAPE = 16, 2.0, 0.2, 20
+PLACES = 16  # along each state, in which an explorer counts its actions
+BORED, LINGERING = 2.0, 0.2  # the count that is too much; what a step adds that stays in its place
+ESCAPE = 20  # [steps] the longest hold out of boredom
 
 
 class QPolicy(StatePolicy, kind="QPolicy"):
     """Takes the action whose cost to come is the lowest.
 
     Attributes:
-        q: the Q-function.
+        q: the Q-function. Without one, it holds the safe action.
         choices: its `actions` (A, m) are those that it compares.
     """
 
@@ -34,17 +36,12 @@ class QPolicy(StatePolicy, kind="QPolicy"):
         return -self._costs(features(self.spec, rows))
 
     def act(self, state: Array) -> Array:
-        return self.choices.actions[self._choose(features(self.spec, state[None]))]
+        if self.q is None:
+            return self.actuators.resting_action
+        return self.choices.actions[self._costs(features(self.spec, state[None])).argmin()]
 
     def _costs(self, rows: Array) -> Array:
-        return (
-            np.zeros((len(rows), len(self.choices)))
-            if self.q is None
-            else self.q.action_values(rows)
-        )
-
-    def _choose(self, row: Array) -> int:
-        return int(self._costs(row).argmin())
+        return self.q.action_values(rows) if self.q else np.zeros((len(rows), len(self.choices)))
 
     def state(self) -> dict[str, Any]:
         return {"memory": self.memory, "q": self.q, "fineness": self.fineness}
@@ -54,8 +51,8 @@ class QExplorer(QPolicy, kind="QExplorer"):
     """With the `chance` of a step, it holds a random action for a random time.
 
     Holds of k steps have odds of 1 / k², so some outlast a plant's inertia (εz-greedy: Dabney et
-    al., ICLR 2021). An optimistic table learns only between trials, so within one the explorer
-    tires of each action in each cell, lest it repeat one that looks new for ever.
+    al., ICLR 2021). An optimistic table learns only between trials, so it may take the same step for a
+    new one again and again. The explorer then breaks out by a longer hold.
     """
 
     def __init__(
@@ -70,15 +67,16 @@ class QExplorer(QPolicy, kind="QExplorer"):
         self._held, self._left = 0, 0
         self._taken, self._last = defaultdict[tuple[bytes, int], float](float), (b"", 0)
 
-    def _choose(self, row: Array) -> int:
+    def act(self, state: Array) -> Array:
         if not self._left:
-            self._held, self._left = super()._choose(row), 1
+            row = features(self.spec, state[None])
+            self._held, self._left = int(self._costs(row).argmin()), 1
             if self._is_bored(row):
                 self._hold(int(ESCAPE ** self._rng.random()))
             elif self._rng.random() < self.chance:
                 self._hold(min(int(self._rng.zipf(2)), LONGEST_HOLD))
         self._left -= 1
-        return self._held
+        return self.choices.actions[self._held]
 
     def _hold(self, steps: int) -> None:
         self._held, self._left = int(self._rng.integers(len(self.choices))), steps

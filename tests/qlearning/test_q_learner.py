@@ -82,6 +82,7 @@ def test_continuous_actions_are_cut_coarse_to_fine():
         Choices(Actuators({f"u{i}": (-1, 1) for i in range(9)}))
     for q in "table", "residual":
         learner = QLearner.from_env(env := Sled(steps=3), q=q, imagine=False, effort=0.05)
+        assert learner.policy([0, 0]) == 0
         while len(learner.policy.choices) == 3 and len(learner.history) < 60:
             learner.learn(env, progress=False)
         assert learner.candidate.action_values([[0, 0]]).shape[1] == 5
