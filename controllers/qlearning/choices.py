@@ -47,7 +47,7 @@ class Choices:
     def numbers(self, actions: Array) -> np.ndarray:
         """(n,): the choices nearest to `actions` (n, m)."""
         places = tuple(map(nearest_level, self._values, actions.T))
-        return np.ravel_multi_index(places, tuple(map(len, self._values)))  # type: ignore[return-value]
+        return np.ravel_multi_index(places, tuple(map(len, self._values)))
 
 
 def categories(spec: SystemSpec) -> np.ndarray:

@@ -86,7 +86,7 @@ def entries(env: gym.Env) -> tuple[list[str], dict[str, range]]:
             f"The observation space is {space}, but this method needs a vector of numbers. "
             "Wrap the environment in gymnasium.wrappers.FlattenObservation, or use VisualServo."
         )
-    names, levels = [], {}
+    names, levels = [], dict[str, range]()
     for key, part in parts_of(_nested(space)).items():
         if (box := as_box(part)) is None or len(box.shape) > 2 or box.dtype == np.uint8:
             raise InputError(

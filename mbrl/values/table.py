@@ -74,7 +74,7 @@ class QTable(Saveable, kind="QTable"):
         grids = replace(self.grids, sides=sides)
         return replace(self, grids=grids, keys=self.keys[kept], weights=weights, visits=visits)
 
-    def fitted(self, batch: Batch, iterations: int, rng: np.random.Generator) -> Self:
+    def fitted(self, batch: Batch, iterations: int, rng: np.random.Generator) -> "QTable":
         """It first moves its cells to where the batch's relevant steps are."""
         steps, relevance = batch.steps, batch.relevance
         if batch.imagine:
@@ -114,6 +114,28 @@ class QTable(Saveable, kind="QTable"):
         return self.optimism * np.mean((1 + np.array(near)) ** -2, axis=0)
 
 
+def _most_used(
+    found: np.ndarray, shares: np.ndarray, steps: Steps, relevance: Array, most: int
+) -> np.ndarray:
+    """The keys of at most so many of the cells `found` (L, n, V) for the steps, the coarsest first.
+
+    Lingering adds little to a cell's use, and a run's cells share its relevance. Otherwise a policy
+    that is stuck or lost would draw the entries away from the path that works.
+    """
+    numbers, keys = pd.factorize(found.ravel())
+    kept = np.flatnonzero(np.bincount(numbers, shares.ravel()) >= LEAST_VISITS)
+    if len(kept) > most:
+        runs = np.cumsum(~np.roll(steps.continued, 1)) - 1
+        weights = np.bincount(runs, relevance) / np.bincount(runs) ** 2
+        stays, pairs = pd.factorize(
+            (numbers.reshape(found.shape) + len(keys) * runs[:, None]).ravel()
+        )
+        run, cell = np.divmod(pairs, len(keys))
+        use = np.bincount(cell, weights[run] * np.log1p(np.bincount(stays, shares.ravel())))
+        kept = kept[np.argsort(-use[kept], kind="stable")[:most]]
+    return keys[kept[np.argsort(keys[kept] % LEVELS, kind="stable")]]
+
+
 class _Regression:
     """Ridge regression by backfitting, of a new `table` with the cells that a batch needs most."""
 
@@ -121,13 +143,7 @@ class _Regression:
         width = former.weights.shape[1]
         grids = former.grids.covering(np.vstack([steps.states, steps.following]))
         found, self.shares = grids.locate(steps.states)
-        numbers, keys = pd.factorize(found.ravel())
-        passed = np.bincount(numbers, self.shares.ravel())
-        use = np.bincount(numbers, (self.shares * relevance[:, None]).ravel())
-        best = np.argsort(-use * (passed >= LEAST_VISITS), kind="stable")
-        best = best[: min(former.max_entries // width, np.count_nonzero(passed >= LEAST_VISITS))]
-        keys = keys[best[np.argsort(keys[best] % LEVELS, kind="stable")]]
-
+        keys = _most_used(found, self.shares, steps, relevance, former.max_entries // width)
         weights, self._mass, visits = np.zeros((3, len(keys), width))
         if grids is former.grids:
             old = former._rows(keys)

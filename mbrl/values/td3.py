@@ -59,7 +59,8 @@ class ResidualCritic(ContinuousCritic):
         matrix, offset = (part.to(self.range) for part in head.conversion(former))
         for critic in self, *self.followers:
             critic.range.copy_(torch.tensor([head.low, head.high]))
-            for *_, last in critic.q_networks:  # type: ignore[misc]
+            for network in critic.q_networks:
+                last: Any = [*network.children()][-1]
                 last.weight.copy_(matrix.T @ last.weight)
                 last.bias.copy_(last.bias @ matrix + offset)
 
@@ -75,7 +76,7 @@ class _OwnLoss(torch.autograd.Function):
         return values
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (outputs, values), critic = context.saved_tensors, context.critic
         critic.targets = (values - gradient * len(values) / 2)[:, 0]
         with torch.enable_grad():
