@@ -169,7 +169,7 @@ def table_run(seed, plain=None, **settings):
 
 
 def capped(make, marks, long_marks, **grid):
-    """Model-free: the table within 5% of the finest grid's entries, without a cap, and that grid."""
+    """Model-free: the table with 5% of the finest grid's entries, with no cap, and that grid."""
 
     def measure(bench):
         entries = grid["side"] ** len(grid["box"][0]) * len(grid["actions"])

@@ -51,8 +51,8 @@ class QExplorer(QPolicy, kind="QExplorer"):
     """With the `chance` of a step, it holds a random action for a random time.
 
     Holds of k steps have odds of 1 / k², so some outlast a plant's inertia (εz-greedy: Dabney et
-    al., ICLR 2021). An optimistic table learns only between trials, so it may take the same step for a
-    new one again and again. The explorer then breaks out by a longer hold.
+    al., ICLR 2021). An optimistic table learns only between trials, so it may repeat a step that
+    looks new to it. The explorer then breaks out by a longer hold.
     """
 
     def __init__(

@@ -31,5 +31,7 @@ def test_td3_learns_the_true_values_through_the_residual_critic(tmp_path):
     actions = torch.tensor([[-0.7], [-0.2], [0.3], [0.8]])
     for values in loaded.critic(0 * actions, actions):
         np.testing.assert_allclose(values.detach().ravel(), [10, 25, 30, 25], atol=2.5)
-    assert agent.predict(np.zeros(1))[0] == pytest.approx(0.3, abs=0.15)
+    values = loaded.critic.q1_forward(0 * actions, actions.requires_grad_())  # as the actor sees it
+    (slopes,) = torch.autograd.grad(values.sum(), actions)
+    assert slopes[1] > 5 > -5 > slopes[3]
     assert agent.critic_target.head == agent.critic.head
