@@ -8,17 +8,20 @@ import time
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import torch
 
 import mbrl
 from benchmarks.common import main, show
-from controllers import load
+from controllers import VisualServo, load
 from controllers.imitation import Demonstration, ImitationPolicy, train_pose_network
+from controllers.imitation.baselines import KeyframeServo, Replay
 from mbrl.envs.bullet.demonstrator import demonstrate
 from mbrl.envs.bullet.table_task import AXES
 from mbrl.vision.pose_training import DEFAULT, METHODS, STEPS
 
 SEEDS, OBJECTS, EPISODES = 3, 10, 5  # training seeds; objects; episodes of each on each
+TASKS = "grasp", "place", "insert"
 FIRST_ITEM = {"development": 100, "test": 0, "simple": 0}
 LIMITS = {name: (-reach, reach) for name, reach in AXES.items()}
 
@@ -62,7 +65,7 @@ def networks(bench):
 
 
 def attempt(env, policy, seed):
-    """One episode. `error` is the hand's from where it should be, when the episode ends."""
+    """One episode. The errors are the hand's at its end, from the task's `goal`."""
     (observation, info), seconds = env.reset(seed=seed), []
     policy.reset()
     for _ in range(env.unwrapped.steps):
@@ -76,7 +79,7 @@ def attempt(env, policy, seed):
     return {
         "success": info["is_success"] and done,
         "stopped": not done,
-        "mistaken": done and (info["angle"] > np.radians(20)),
+        "done_but_failed": done and not info["is_success"],
         "error_mm": 1000 * info["distance"],
         "error_deg": np.degrees(info["angle"]),
         "seconds": len(seconds) * env.unwrapped.dt,
@@ -108,7 +111,8 @@ def on_object(number, task, world, dt, makers, episodes):
     return rows
 
 
-def score(bench, name, makers, episodes, **scene):
+def score(bench, name, makers, **scene):
+    episodes = 1 if bench.quick else EPISODES
     experiment = functools.partial(on_object, makers=makers, episodes=episodes, **scene)
     table = bench.study(name, experiment, OBJECTS).table
     by_seed = table.groupby(["method", "training"], sort=False)["success"].sum()
@@ -116,7 +120,7 @@ def score(bench, name, makers, episodes, **scene):
         episodes=("success", "size"),
         success=("success", "mean"),
         stopped=("stopped", "sum"),
-        mistaken=("mistaken", "sum"),
+        done_but_failed=("done_but_failed", "sum"),
         median_mm=("error_mm", "median"),
         median_deg=("error_deg", "median"),
         seconds=("seconds", "median"),
@@ -131,22 +135,22 @@ def seeds(bench):
     return range(1 if bench.quick else SEEDS)
 
 
-def compare(bench, world, episodes):
+def compare(bench, world):
     makers = [
         (method, seed, network_file(bench.folder, method, seed, world), ImitationPolicy)
         for method in METHODS
         for seed in seeds(bench)
     ]
-    score(bench, world, makers, episodes, task="align", world=world, dt=0.2)
+    score(bench, world, makers, task="align", world=world, dt=0.2)
 
 
 def development(bench):
     """The world in which the default method is chosen."""
-    compare(bench, "development", 1 if bench.quick else 2)
+    compare(bench, "development")
 
 
 def test(bench):
-    compare(bench, "test", 1 if bench.quick else EPISODES)
+    compare(bench, "test")
 
 
 def tasks(bench):
@@ -154,11 +158,59 @@ def tasks(bench):
         ("pose network", seed, network_file(bench.folder, DEFAULT, seed), ImitationPolicy)
         for seed in seeds(bench)
     ]
-    for task in "grasp", "place", "insert":
-        score(
-            bench, task, makers, 1 if bench.quick else EPISODES, task=task, world="simple", dt=0.1
-        )
+    for task in TASKS:
+        score(bench, task, makers, task=task, world="simple", dt=0.1)
+
+
+class ForServo(gym.Wrapper):
+    """The hand's four axes, with the first image as the goal."""
+
+    axes = [0, 1, 2, 5]  # noqa: RUF012
+
+    def __init__(self, env):
+        super().__init__(env)
+        high = env.action_space.high[self.axes]
+        self.action_space = gym.spaces.Box(-high, high)
+
+    def reset(self, **options):
+        observation, info = self.env.reset(**options)
+        self.goal = {"goal": observation["image"]}
+        return observation | self.goal, info
+
+    def step(self, action):
+        observation, *rest = self.env.step(np.eye(7)[self.axes].T @ action)
+        return observation | self.goal, *rest
+
+
+def servo_alone(demonstration, path):
+    return KeyframeServo(demonstration, load(path))
+
+
+def replay(demonstration):
+    return Replay(demonstration.actions)
+
+
+def baselines(bench):
+    """The servo is given the same keyframes, and the object's box in each."""
+    if not (servo := bench.folder / "servo.mbrl").exists():
+        learner = VisualServo({name: LIMITS[name] for name in ("x", "y", "z", "yaw")})
+        with ForServo(gym.make("mbrl/TableTask-v0", task="align", item=100)) as env:
+            learner.learn_dynamics(env, 100 if bench.quick else 1000).policy.save(servo)
+    path = network_file(bench.folder, DEFAULT, 0)
+    rivals = {"replay": replay, "servo": functools.partial(servo_alone, path=servo)}
+    makers = [(label, 0, path, make) for label, make in rivals.items()]
+    for task in TASKS:
+        score(bench, f"{task}-baselines", makers, task=task, world="simple", dt=0.1)
+
+
+def speed(bench):
+    """A camera of 480 × 480 pixels, at 30 frames a second."""
+    with gym.make("mbrl/TableTask-v0", task="insert", size=480, dt=1 / 30) as env:
+        network = load(network_file(bench.folder, DEFAULT, 0))
+        policy = ImitationPolicy(Demonstration.read(demonstrate(env, 0), network, LIMITS, 1 / 30))
+        rows = [attempt(env, policy, seed) for seed in range(1, 2 if bench.quick else 4)]
+    show("speed", pd.DataFrame(rows))
 
 
 if __name__ == "__main__":
-    main("imitation", __doc__, [networks, development, test, tasks])
+    main("imitation", __doc__, [networks, development, test, tasks, baselines, speed])

@@ -29,10 +29,10 @@ class Replay:
 
 
 class KeyframeServo:
-    """Gives a servo each keyframe in turn as its goal, with the object marked, and then replays.
+    """Gives a servo each keyframe in turn, with a box round the object, and then replays.
 
     Args:
-        servo: a policy on {"image", "goal"}, with `look_at(mask)` and a `status.state` that says
+        servo: a policy on {"image", "goal"}, with `look_at(box)` and a `status.state` that says
             "converged" or "lost". Its actions are some of the hand's, by name.
     """
 
@@ -41,7 +41,7 @@ class KeyframeServo:
         names = demonstration.hand.actuators.names
         check_names("the servo's actions", servo.actuators.names, names)
         self._driven = [names.index(name) for name in servo.actuators.names]
-        self._masks = [demonstration.mask(key).astype(float) for key in demonstration.keyframes]
+        self._boxes = [_box(demonstration.mask(key)) for key in demonstration.keyframes]
         self._replay = Replay(demonstration.replay)
         self.reset()
 
@@ -67,5 +67,11 @@ class KeyframeServo:
     def _seek(self, number: int) -> None:
         self._number, self._waited = number, 0.0
         self.status = ImitationStatus(state="aligning", keyframe=number)
-        if number < len(self._masks):
-            self.servo.look_at(self._masks[number])
+        if number < len(self._boxes):
+            self.servo.look_at(self._boxes[number])
+
+
+def _box(mask: np.ndarray) -> Array:
+    """(left, top, right, bottom), as shares of the image."""
+    pixels = np.argwhere(mask)[:, ::-1]
+    return np.ravel(np.divide([pixels.min(0), pixels.max(0) + 1], mask.shape[::-1]))
