@@ -31,6 +31,8 @@ class Replay:
 class KeyframeServo:
     """Gives a servo each keyframe in turn, with a box round the object, and then replays.
 
+    While the servo doesn't find the first, the hand turns on the spot, for one full turn.
+
     Args:
         servo: a policy on {"image", "goal"}, with `look_at(box)` and a `status.state` that says
             "converged" or "lost". Its actions are some of the hand's, by name.
@@ -47,6 +49,7 @@ class KeyframeServo:
 
     def reset(self) -> None:
         self._replay.reset()
+        self._turned = 0.0
         self._seek(0)
 
     def __call__(self, observation: Any) -> Array:
@@ -58,7 +61,10 @@ class KeyframeServo:
         key, self._waited = keyframes[self._number], self._waited + hand.dt
         action = hand.action(np.zeros(6), self.demonstration.actions[key.step])
         action[self._driven] = self.servo({"image": observation["image"], "goal": key.frame})
-        if self.servo.status.state == "lost":
+        if self.servo.status.state == "lost" and not self._number and self._turned < 2 * np.pi:
+            action = hand.action(np.r_[np.zeros(5), 1], action)
+            self._turned, self._waited = self._turned + hand.steps(action)[5], 0.0
+        elif self.servo.status.state == "lost":
             self.status = ImitationStatus(False, "lost", True, "lost", self._number)
         elif self.servo.status.state == "converged" or self._waited > PATIENCE:
             self._seek(self._number + 1)
