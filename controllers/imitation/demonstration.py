@@ -122,8 +122,9 @@ class Demonstration(Saveable, kind="Demonstration"):
         centre = np.r_[path.poses[contact][:2, 3], height - TALL * size]
         if target is not None:
             aspect = [frames[0].shape[1] / frames[0].shape[0], 1]
-            pixel = (as_array("target", target, (2,)) - 0.5) * aspect
-            centre = camera.on_plane(pixel, poses[0], centre[2])
+            if (abs(offset := as_array("target", target, (2,)) - 0.5) > 0.5).any():
+                raise InputError(f"target must be shares of the image, from 0 to 1, not {target}.")
+            centre = camera.on_plane(offset * aspect, poses[0], centre[2])
         keyframes = _keyframes(frames, poses, camera, network, centre, size)
         return cls(hand, camera, network, keyframes, episode.actions, height)
 
@@ -138,10 +139,8 @@ class Demonstration(Saveable, kind="Demonstration"):
     def mask(self, key: Keyframe) -> np.ndarray:
         """(height, width) bool: what is taken for the object, in a keyframe's own image."""
         shape, points = key.frame.shape[:2], key.outline(self.camera, self.network)
-        pixels = (
-            np.indices(shape)[::-1].transpose(1, 2, 0) + 0.5 - np.divide(shape[::-1], 2)
-        ) / shape[0]
-        places = self.camera.on_plane(pixels, key.hand, key.centre[2])
+        pixels = np.indices(shape[::-1]).T + 0.5 - np.divide(shape[::-1], 2)
+        places = self.camera.on_plane(pixels / shape[0], key.hand, key.centre[2])
         return KDTree(points).query(places, distance_upper_bound=key.pitch)[0] < np.inf
 
     def __str__(self) -> str:
@@ -165,13 +164,12 @@ def image_of(observation: Any) -> np.ndarray:
 
 
 def _read_frames(episode: Episode) -> list[np.ndarray]:
-    if not (
-        isinstance(episode, Episode) and episode.has_images and "image" in episode.observations
-    ):
-        raise InputError(
-            'A demonstration must be an Episode whose observations are {"image": ...}.'
-        )
-    return [image_of({"image": frame}) for frame in episode.observations["image"]]
+    if not isinstance(episode, Episode) or not episode.has_images:
+        raise InputError('A demonstration must be an Episode with observations {"image": ...}.')
+    return [
+        image_of({key: rows[t] for key, rows in episode.observations.items()})
+        for t in range(len(episode) + 1)
+    ]
 
 
 def _tracked(frame: np.ndarray) -> np.ndarray:
@@ -179,18 +177,18 @@ def _tracked(frame: np.ndarray) -> np.ndarray:
     return np.asarray(Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR))
 
 
-def _first_contact(depths: Array, descent: float) -> int:
-    """The lowest step of the first real descent: the last, if the hand then moves on."""
-    lowest = np.maximum.accumulate(depths)
-    descended = lowest - np.minimum.accumulate(depths) > 2 * descent
+def _first_contact(depths: Array, clearance: float) -> int:
+    """The step at which the first real descent ends."""
+    descended = depths - np.minimum.accumulate(depths) > 2 * clearance
     if not descended.any():
         raise InputError(
-            f"The hand never descends by {2 * descent:.2f} m along its z axis. Start the "
+            f"The hand never descends by {2 * clearance:.2f} m along its z axis. Start the "
             "demonstration higher, with that axis pointing down at the table."
         )
-    rising = np.flatnonzero((lowest - depths > descent / 2) & (lowest - depths[0] > 2 * descent))
-    depths = depths[: rising[0] if rising.size else None]
-    return int(np.argmax(depths > depths.max() - descent / 20))
+    later = depths[descended.argmax() :]
+    rising = np.maximum.accumulate(later) - later > clearance / 2
+    later = later[: np.append(rising, True).argmax()]
+    return int(descended.argmax() + np.argmax(later > later.max() - clearance / 20))
 
 
 def _keyframes(

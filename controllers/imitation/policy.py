@@ -82,9 +82,8 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
 
     def decide(self, observation: Any) -> Array:
         frame, last = image_of(observation), self._frame
-        if not np.isclose(
-            *(f.shape[1] / len(f) for f in (frame, self._landmarks[0].key.frame)), 0.02
-        ):
+        height, width, _ = self._landmarks[0].key.frame.shape
+        if not np.isclose(frame.shape[1] / len(frame), width / height, rtol=0.02):
             raise InputError(
                 f"The image has shape {frame.shape[:2]}, in other proportions than the "
                 "demonstration's. Use the same camera, with the same field of view."
@@ -108,6 +107,10 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
 
     def state(self) -> dict[str, Any]:
         return {"demonstration": self.demonstration, "area": self.area}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts its episode afresh, since a generator can't be copied."""
+        return type(self), (self.demonstration, self.area)
 
     def _run(self) -> Steps:
         """The whole task. Each `yield` sends an action, and returns with a new frame there."""
@@ -224,10 +227,8 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         return self._path.at(len(self._path.twists) - earlier - self.camera.delay / self.hand.dt)
 
     def _shows(self, points: Array) -> bool:
-        pixels = self.camera.project(points, self._seen_from())
-        return bool(
-            (abs(pixels) < 0.45 * np.array(self._frame.shape[1::-1]) / len(self._frame)).all()
-        )
+        pixels = self.camera.project(points, self._seen_from()) * len(self._frame)
+        return bool((abs(pixels) < 0.45 * np.array(self._frame.shape[1::-1])).all())
 
     def _range(self, pose: Array) -> float:
         """The camera's height over the object, from that pose of the demonstration [m]."""

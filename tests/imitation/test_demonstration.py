@@ -4,6 +4,7 @@ from scipy.spatial.transform import Rotation
 
 import mbrl
 from controllers.imitation import Demonstration
+from controllers.imitation.demonstration import _first_contact
 from tests.imitation.scenes import LIMITS, MOUNT, demonstration, network, recording, reread, table
 
 
@@ -62,3 +63,15 @@ def changed(actions=1.0, images=1, steps=np.s_[:]):
 def test_a_recording_that_cant_teach_says_why(change, names, cause):
     with pytest.raises(mbrl.InputError, match=cause):
         Demonstration.read(changed(**change), network(), names, 0.2)
+
+
+@pytest.mark.parametrize(
+    ("depths", "contact"),
+    [
+        ([0, 10, 20, 30, 30, 30], 3),
+        ([0, 10, 25, 25, 10, 20, 30], 2),  # it picks, and then places lower
+        ([0, -10, -20, -10, -5, -5, -20], 4),  # it rises for a better view first
+    ],
+)
+def test_the_contact_ends_the_first_descent(depths, contact):
+    assert _first_contact(np.array(depths) / 100, 0.06) == contact

@@ -1,3 +1,5 @@
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -42,7 +44,7 @@ def test_replay_succeeds_only_where_it_was_recorded():
 
 def test_a_loaded_policy_acts_alike(policy, tmp_path):
     policy.save(tmp_path / "policy.mbrl")
-    both = policy, load(tmp_path / "policy.mbrl")
+    both = copy.deepcopy(policy), load(tmp_path / "policy.mbrl")
     episodes = [mbrl.run_episode(table(), one, seed=101, steps=12) for one in both]
     np.testing.assert_array_equal(episodes[0].actions, episodes[1].actions)
 
