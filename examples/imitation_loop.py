@@ -18,7 +18,7 @@ class Arm:
 
     def __init__(self):
         self.table = TableTask(
-            "grasp", item=6, mount_position=(0, 0.07, -0.1), mount_rotation=(15, 10, 80), fov=70
+            "grasp", item=6, mount_position=(-0.09, 0.02, -0.1), mount_rotation=(15, 10, 80), fov=70
         )
 
     def home(self, seed):

@@ -38,6 +38,8 @@ class KeyframeServo:
             "converged" or "lost". Its actions are some of the hand's, by name.
     """
 
+    _waited: float  # for this keyframe [s]
+
     def __init__(self, demonstration: Demonstration, servo: Any) -> None:
         self.demonstration, self.servo = demonstration, servo
         names = demonstration.hand.actuators.names

@@ -48,7 +48,7 @@ class Hand(Saveable, kind="Hand"):
                 f"different names, not {actions!r}."
             )
         if not isinstance(actions, Mapping):
-            reaches = abs(recorded).max(0)
+            reaches = abs(recorded).max(0, initial=0)
             for group, least in zip((AXES[:3], AXES[3:]), SLOWEST, strict=True):
                 alike = np.isin(names, group)
                 reaches[alike] = reaches[alike].max(initial=least)

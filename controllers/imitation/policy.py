@@ -1,7 +1,7 @@
 """The policy: search the table, follow the keyframes down to the object, and replay."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -258,6 +258,5 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         self._status = self._describe(state, why, **news)
 
     def _describe(self, state: State, why: str = "", **news: Any) -> ImitationStatus:
-        known = {"keyframe": self._status.keyframe, "match": self._status.match} | news
-        final = state in ("done", "lost", "stalled")
-        return ImitationStatus(not why, f"{state}: {why}" if why else state, final, state, **known)
+        reason, final = f"{state}: {why}" if why else state, state in ("done", "lost", "stalled")
+        return replace(self._status, ok=not why, reason=reason, halt=final, state=state, **news)

@@ -106,7 +106,8 @@ class HandCamera(Saveable, kind="HandCamera"):
         native = np.linalg.norm(centre - eye[:3, 3]) / self.focal / height
         samples = int(np.clip(pitch / native + 0.5, 1, 4))  # against aliasing
         line = (np.arange(side * samples, dtype=np.float32) + 0.5) / samples - side / 2
-        basis = np.float32(eye[:3, :3].T @ np.c_[pitch * turning(yaw)[:, :2], centre - eye[:3, 3]])
+        square = np.c_[pitch * turning(yaw)[:, :2], centre - eye[:3, 3]]
+        basis = (eye[:3, :3].T @ square).astype(np.float32)
         x, y = self._through_lens(*(a * line + (b * line + c)[:, None] for a, b, c in basis))
         grid = torch.from_numpy(np.stack([x * (2 * height / width), 2 * y], axis=-1))
         mean = torch.tensor(frame[::8, ::8].mean((0, 1)), dtype=torch.float32)[:, None, None]

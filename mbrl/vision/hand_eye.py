@@ -43,19 +43,21 @@ class Tracks(NamedTuple):
 
 
 def attached(frames: Sequence[np.ndarray], poses: Array) -> np.ndarray:
-    """(height, width) bool: edges that stay put as the hand moves, of fingers and what they hold.
+    """(height, width) bool: what stays put as the hand moves: its fingers, and what they hold.
 
     The frames are sampled evenly along the hand's poses (T, 4, 4), so that pauses don't count.
     """
     moves = np.linalg.norm(np.diff(poses[:, :3] * [0.1, 0.1, 0.1, 1], axis=0), axis=(1, 2))
     travel = np.r_[0, moves.cumsum()]
     chosen = np.searchsorted(travel, np.linspace(0, travel[-1], 16))
-    slopes = np.array(np.gradient(np.float32([frames[i] for i in chosen]), axis=(1, 2)))
+    slopes = np.array(np.gradient(np.array([frames[i] for i in chosen], np.float32), axis=(1, 2)))
     usual = slopes.mean(1, keepdims=True)
     along = (slopes * usual).sum(0) / (np.hypot(*usual) + 1e-9)  # in each colour [levels/pixel]
     edges = scipy.ndimage.binary_dilation(np.sort(along, axis=0)[2].max(2) > 4, iterations=2)
     pieces, _ = scipy.ndimage.label(edges)
-    return edges & (np.bincount(pieces.ravel()) > len(edges) / 3)[pieces]  # specks are chance
+    edges &= (np.bincount(pieces.ravel()) > len(edges) / 3)[pieces]  # specks are chance
+    regions, _ = scipy.ndimage.label(~edges)  # the scene is the largest that they leave
+    return regions != np.bincount(regions.ravel(), ~edges.ravel()).argmax()
 
 
 def calibrate(

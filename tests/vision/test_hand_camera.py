@@ -42,8 +42,8 @@ def test_a_path_goes_round_a_square():
 def test_only_what_stays_put_is_attached():
     scene = np.random.default_rng(0).integers(100, 255, (12, 40, 3)).repeat(4, 0).repeat(4, 1)
     frames = np.array([np.roll(scene, (t, 5 * t), (0, 1))[:, :48] for t in range(16)])
-    frames[:, 30:, 20:28] = 0
+    frames[:, 30:, 16:32] = 0
     poses = np.array(Path([[0.01, 0, 0, 0, 0, 0]] * 15).poses)
     paused = [0] * 200 + [*range(16)]
     found = attached(frames[paused], poses[paused])
-    assert found[32:, [20, 27]].all() and not found[:25].any()
+    assert found[32:, 16:32].all() and not found[:25].any()

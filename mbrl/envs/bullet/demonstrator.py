@@ -24,7 +24,7 @@ def demonstrate(env: gym.Env, seed: int | None = None) -> Episode:
         observation, reward, *_ = env.step(action)
         observations.append(observation)
         actions.append(action)
-        rewards.append(reward)
+        rewards.append(float(reward))
     return Episode(observations, actions, rewards)
 
 

@@ -27,13 +27,15 @@ from mbrl.envs.bullet.world import Camera, World
 
 @dataclass(frozen=True)
 class Scenery:
-    """Attributes:
-    tabletops, materials: photographs among PyBullet's data. Without any, textures are random.
-    papers: printed sheets that lie about.
-    distortion: a pixel r half-heights from the middle shows what lies at r (1 + distortion r²).
-    vignette: the share of the light that is lost at r = 1.
-    blur: the lens's, as a standard deviation [pixels].
-    noise: the sensor's, as a standard deviation [grey levels].
+    """The look of one world.
+
+    Attributes:
+        tabletops, materials: photographs among PyBullet's data. Without any, textures are random.
+        papers: printed sheets that lie about.
+        distortion: a pixel r half-heights from the middle shows what lies at r (1 + distortion r²).
+        vignette: the share of the light that is lost at r = 1.
+        blur: the lens's, as a standard deviation [pixels].
+        noise: the sensor's, as a standard deviation [grey levels].
     """
 
     tabletops: tuple[str, ...] = ()
@@ -147,7 +149,7 @@ class _Studio:
                     self._bodies[mesh] = self._add(mesh)
                 self.world.resetBasePositionAndOrientation(self._bodies[mesh], position, turn)
         light = self.table.light
-        strength = np.mean(light.ambient)
+        strength = np.asarray(light.ambient).mean()
         return camera.render(
             self.world,
             size,

@@ -85,7 +85,7 @@ class TableTask(gym.Env):
         self.metadata = {**self.metadata, "render_fps": 1 / dt}
         turn = Rotation.from_rotvec(as_array("mount_rotation", mount_rotation, (3,)), degrees=True)
         self.mount = as_array("mount_position", mount_position, (3,)), turn.as_matrix()
-        self.action_names, self._reach = list(AXES), np.float32([*AXES.values()])
+        self.action_names, self._reach = list(AXES), np.array([*AXES.values()], np.float32)
         self.action_space = gym.spaces.Box(-self._reach, self._reach)
         self.observation_space = gym.spaces.Dict(
             image=gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
@@ -213,17 +213,20 @@ class TableTask(gym.Env):
         )
 
     def _lay_table(self, rng: np.random.Generator, *, absent: bool) -> None:
+        def lay(body: int, spot: Array) -> None:
+            self.table.place(body, spot[0], spot[1], rng.uniform(0, 2 * np.pi))
+
         taken = [rng.uniform(-AREA / 2, AREA / 2, 2)]
-        self.table.place(self.target, *taken[0] + 3 * absent, rng.uniform(0, 2 * np.pi))
+        lay(self.target, taken[0] + 3 * absent)
         for i, body in enumerate(rng.permutation(self._spare)):
             spot = np.array([-3.0, i])
             if i < self.distractors:
                 spots = rng.uniform(-0.25, 0.25, (100, 1, 2))
                 gaps = np.linalg.norm(spots - taken, axis=2).min(1)
                 taken.append(spot := spots[gaps.clip(max=APART).argmax(), 0])
-            self.table.place(body, *spot, rng.uniform(0, 2 * np.pi))
+            lay(body, spot)
         for paper in self._papers:
-            self.table.place(paper, *rng.uniform(-0.25, 0.25, 2), rng.uniform(0, 2 * np.pi))
+            lay(paper, rng.uniform(-0.25, 0.25, 2))
 
     def _observe(self) -> dict[str, np.ndarray]:
         return {"image": self._photographer.shoot(self.camera, self.np_random)}

@@ -52,7 +52,7 @@ def random_pairs(count: int, seed: int, *, randomised: bool) -> Pairs:
     """
     rng, looks = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
     stock, rows = _Stock(rng, min(count + 4, STOCK)), []
-    wood = (random_texture(np.random.default_rng(0)) + np.float32(WOOD)) / 2
+    wood = (random_texture(np.random.default_rng(0)) + np.array(WOOD, np.float32)) / 2
     for i in range(count):
         report("Drawing random objects", i / count)
         meshes, radius, height = stock.thing(rng)
