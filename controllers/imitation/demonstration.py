@@ -219,7 +219,8 @@ def _keyframes(
     shares = shown(centre + (around - [4, 4, 0]) * size / 6)
     if shares.max() < 0.5:
         raise InputError(
-            "The camera never sees what the hand descends on. Start higher, or give `target`."
+            "What the hand descends on is always out of view, or behind a finger. Start higher, "
+            "turn the camera, or give `target`."
         )
     steps = np.flatnonzero(shares > 0.95 * shares.max())
     top = steps[heights[steps] > 0.9 * heights[steps].max()][-1]
