@@ -91,7 +91,7 @@ class Pushing(CameraEnv):
 
     def _arrange(self, place: Array) -> None:
         """Stand the object there, and the finger anywhere clear of it."""
-        self.table.place(self._object, *place, self.np_random.uniform(0, 2 * np.pi))
+        self.table.place(self._object, place[0], place[1], self.np_random.uniform(0, 2 * np.pi))
         finger = place
         while np.linalg.norm(finger - place) < 0.08:
             finger = self.np_random.uniform(-0.8 * WORKSPACE, 0.8 * WORKSPACE, 2)
