@@ -71,7 +71,7 @@ class Matcher:
         enlargement: float = 1.0,
     ) -> None:
         self.goal, self.features, self.turns = goal, features, turns
-        self.mask = np.ones(goal.shape[:2], np.float32) if mask is None else np.float32(mask)
+        self.mask = np.asarray(np.ones(goal.shape[:2]) if mask is None else mask, np.float32)
         finest = int(np.clip(np.log2(enlargement) + 0.5, 0, LEVELS - 1))
         self._levels = [
             Patches(image, self.mask[:: 2**level, :: 2**level], level)
@@ -114,10 +114,11 @@ class Matcher:
     @functools.cached_property
     def _views(self) -> list[tuple[Array, tuple[Array, Tensor], Array]]:
         """For each turn: its warp, the turned goal's cells that count, and their weights."""
-        pixels = np.indices(self.mask.shape)[::-1].reshape(2, -1).T
+        pixels = np.indices(self.mask.shape, float)[::-1].reshape(2, -1).T
         centre, views = (self.mask.ravel() + 1e-9) @ pixels / (self.mask + 1e-9).sum(), []
         for turn in (similarity(centre, angle) for angle in self.turns):
-            source = warped(np.linalg.inv(turn), pixels).T[::-1].reshape(2, *self.mask.shape)
+            back = np.linalg.inv(turn).astype(float)
+            source = warped(back, pixels).T[::-1].reshape(2, *self.mask.shape)
             goal = [_sampled(channel, source, "nearest") for channel in self.goal.T.mT]
             places, descriptors = describe(self.features, np.dstack(goal))
             step = max(1, round(CELL * places.shape[1] / self.mask.shape[1]))

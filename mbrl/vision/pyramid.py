@@ -92,5 +92,5 @@ def _extract(features: Features, frame: np.ndarray, colour: bool) -> Tensor:
         logs = logs - 0.85 * logs.mean(1, keepdim=True)
         lead = round((0.5 - features.origin) * image.shape[2] / maps.shape[2])
         logs = F.pad(logs, [lead, -lead] * 2, "replicate")
-        maps = torch.cat([maps, F.adaptive_avg_pool2d(logs, maps.shape[2:])], dim=1)
+        maps = torch.cat([maps, F.adaptive_avg_pool2d(logs, (maps.shape[2], maps.shape[3]))], dim=1)
     return maps[0].permute(1, 2, 0)

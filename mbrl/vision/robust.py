@@ -52,11 +52,11 @@ def robust_fit(
             variance = max(np.partition(squares, len(used) // 2)[len(used) // 2], 1.0)
             weights = np.square((1 - squares / (CUTOFF**2 * variance)).clip(0))
         gram = (rows.T * weights.repeat(2)) @ rows / variance
-        x = np.linalg.solve(gram[:-1, :-1] + prior, gram[:-1, -1])
+        x = np.linalg.solve(gram[:-1, :-1] + prior, gram[:-1, -1]).astype(float)
     assert x is not None
     every = np.zeros(len(design))
     every[used] = weights
-    return Fit(x, gram[:-1, :-1], np.linalg.inv(gram[:-1, :-1] + prior), every)
+    return Fit(x, gram[:-1, :-1], np.linalg.inv(gram[:-1, :-1] + prior).astype(float), every)
 
 
 def widened(information: Array, slack: float) -> Array:

@@ -75,7 +75,8 @@ def vote(
         near = np.exp(-0.5 * abs((shifts[pose] - shift) / CELL) ** 2)
         if left @ near > 0.5 * votes @ near:  # or it is an earlier peak's flank
             shift = np.average(shifts[pose], weights=votes * near)
-            warps.append((votes @ near, similarity(centre, *poses[pose], (shift.real, shift.imag))))
+            turn, zoom = poses[pose]
+            warps.append((votes @ near, similarity(centre, turn, zoom, (shift.real, shift.imag))))
             left[near > 0.2] = 0
         if len(warps) == count:
             break
