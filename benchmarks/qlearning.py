@@ -177,7 +177,7 @@ def capped(make, marks, long_marks, **grid):
         ours |= {"imagine": False, "finest": grid["side"]}
         settings = {
             "capped": ours | {"max_entries": entries // 20},
-            "uncapped": ours | {"max_entries": 2 * entries, "marks": ours["marks"][:1]},
+            "uncapped": ours | {"max_entries": 2 * entries},
             "full grid": {
                 "make": make,
                 "marks": [300] if bench.quick else long_marks,
@@ -224,7 +224,7 @@ def heads(bench):
 
 TABLES = [
     capped(
-        *(maze, [12_000, 24_000], [12_000, 300_000, 600_000]),
+        *(maze, [12_000], [12_000, 300_000, 600_000]),
         **{"side": 64, "box": [[0, 0], [1, 1]], "actions": [0, 1, 2, 3], "best": -50},
     ),
     capped(

@@ -34,7 +34,7 @@ def film(trial):
     frames.append(caption(np.array(picture), text))
 
 
-for _ in range(60):
+for _ in range(48):
     explorer = learner.explorer
     learner.learn(env, progress=False)
     if not learner.history[-1].details["exploring"] or not any(t.worked for t in learner.history):

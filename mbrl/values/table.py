@@ -111,6 +111,12 @@ class QTable(Saveable, kind="QTable"):
         if not self.optimism:
             return np.zeros((rows.shape[1], self.weights.shape[1]))
         near = [blend(self.visits, rows[[i]], shares[[i]]) for i in range(1, len(rows))]
+        if self.entries + self.weights.shape[1] > self.max_entries:
+            # A cell that there was no room for isn't new. It has its share of the coarser visits.
+            counts = self.grids.counts
+            for i in range(2, len(rows)):
+                absent = (shares[i] * (rows[i] < 0)).sum(1, keepdims=True)
+                near[i - 1] += absent * near[i - 2] * (counts[i - 1] / counts[i]).prod()
         return self.optimism * np.mean((1 + np.array(near)) ** -2, axis=0)
 
 
