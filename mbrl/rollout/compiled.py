@@ -133,7 +133,7 @@ class _Rollout(torch.autograd.Function):
         def run(b: int) -> None:
             own = tuple(total[b] for total in totals)
             kernel.adjoint(
-                simulator.models[b],
+                kernel.Frame(*simulator.models[b][:4]),
                 control,
                 tapes[b],
                 to_states[b],

@@ -40,6 +40,15 @@ class Control(NamedTuple):
     gains: Array
 
 
+class Frame(NamedTuple):
+    """What every `Model` starts with. The adjoint needs no more, and so compiles only once."""
+
+    carry: Array
+    effect: Array
+    angles: np.ndarray
+    attitude: np.ndarray
+
+
 class Tape(NamedTuple):
     """What the forward pass leaves for the adjoint."""
 
@@ -100,7 +109,7 @@ def forward(
 
 @compiled
 def adjoint(
-    model: Model,
+    model: Frame,
     control: Control,
     tape: Tape,
     to_states: Array,
