@@ -11,11 +11,11 @@ from controllers.adjustment.conversion import Conversion
 from controllers.adjustment.policy import AdjustedPolicy
 from controllers.adjustment.tracking import tracking_costs
 from mbrl.core.errors import Array
+from mbrl.models.compiled.linearise import MeanStep
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.base import Policy
 from mbrl.policies.tube import InTube
 from mbrl.rollout.forecast import BAND
-from mbrl.rollout.linearise import MeanStep
 from mbrl.rollout.particles import Particles
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory

@@ -7,13 +7,13 @@ import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel, Prediction, Regressor
+from mbrl.models.compiled.linearise import MeanStep
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.grey_box import GreyBox
 from mbrl.models.inverse import InverseDynamics, driven, transitions
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.regressors.kernels.mechanical import MechanicalKernel
 from mbrl.models.selection.excitation import free_parts
-from mbrl.rollout.linearise import MeanStep
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 

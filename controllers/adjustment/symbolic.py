@@ -6,12 +6,12 @@ from casadi import SX
 
 from controllers.adjustment.policy import AdjustedPolicy
 from mbrl.core.errors import Array, InputError
+from mbrl.core.tracing import from_torch
 from mbrl.policies.base import Policy
 from mbrl.policies.function import FunctionPolicy
 from mbrl.symbolic.functions import clip
 from mbrl.symbolic.policies import Code, Decision, guarded, translate
 from mbrl.symbolic.registers import Registers
-from mbrl.symbolic.tracing import from_torch
 
 
 @translate.register

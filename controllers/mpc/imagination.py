@@ -11,9 +11,9 @@ import torch
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable, given
 from mbrl.models.base import ForwardModel
+from mbrl.models.compiled.linearise import MeanStep
 from mbrl.models.regressors.networks import Networks
 from mbrl.policies.rates import Rates
-from mbrl.rollout.linearise import MeanStep
 from mbrl.system.actuators import Limits
 from mbrl.system.costs import Cost
 from mbrl.system.episode import Episode

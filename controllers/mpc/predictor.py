@@ -11,11 +11,11 @@ import numpy as np
 from controllers.mpc.recall import Recall
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
+from mbrl.models.compiled.linearise import MeanStep
 from mbrl.models.expansion import Expansion
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.mechanics.step import MechanismStep
 from mbrl.optim import riccati
-from mbrl.rollout.linearise import MeanStep
 
 FAR = 5.0  # standard deviations of the data, from its mean
 UNSURE = 0.15  # an epistemic sd of this share of the data's spread means that there is no data

@@ -1,17 +1,18 @@
 """Costs along a path, with the slopes that a solver needs."""
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import torch
 
 from controllers.mpc.output_goals import OutputGoal
 from controllers.mpc.predictor import Predictor
-from mbrl.core.errors import Array
+from mbrl.core.errors import Array, InputError
 from mbrl.optim.sqp import Quadratic
 from mbrl.system.costs import Cost, cost_at
 from mbrl.system.space import StateSpace
@@ -93,7 +94,11 @@ def _shortening(space: StateSpace, errors: Array) -> Array:
 
 
 class TorchTerms:
-    """Any torch cost, by autograd. Where it curves downwards, the Hessian's sign is turned."""
+    """Any torch cost. Where it curves downwards, the Hessian's sign is turned.
+
+    Its slopes come from a trace while that agrees with it, and else from autograd: a cost may
+    branch, or read a variable that its user changes.
+    """
 
     least = -np.inf
 
@@ -103,6 +108,9 @@ class TorchTerms:
         noise = np.random.default_rng(0).uniform(-1, 1, (1, 256, len(self._scale)))
         values = abs(self.values(predictor.origin + predictor.scale * noise))
         self.typical = float(np.quantile(np.nan_to_num(values, posinf=0), 0.9))
+        self._traced = None
+        with contextlib.suppress(InputError):
+            self._traced = traced_stage(cost, predictor)
 
     def at(self, times: Array) -> Self:
         """For stages at these `times` (T,) [s], which the cost may take."""
@@ -116,6 +124,23 @@ class TorchTerms:
             return self._of(rows).double().numpy().reshape(paths.shape[:-1])
 
     def expand(self, path: Array) -> Quadratic:
+        values, units = self.values(path), np.outer(self._scale, self._scale)
+        gradients, hessians = self._from_trace(path, values) or self._by_autograd(path)
+        curvatures, axes = np.linalg.eigh(hessians * units)
+        hessians = (axes * abs(curvatures)[:, None]) @ axes.mT / units
+        return Quadratic(values.sum(), gradients, hessians)
+
+    def _from_trace(self, path: Array, values: Array) -> tuple[Array, Array] | None:
+        if self._traced is None:
+            return None
+        found, gradients, hessians = (
+            part.full().T for part in self._traced(path.T, self._times[None])
+        )
+        if not abs(found[:, 0] - values).max() <= 1e-9 * abs(values).max():
+            return None
+        return gradients, hessians.reshape(*path.shape, -1)
+
+    def _by_autograd(self, path: Array) -> tuple[Array, Array]:
         # One copy of the path for each row of the Hessians gives them all in one backward pass.
         rows = torch.tensor(path).repeat(path.shape[1], 1, 1).requires_grad_()
         with torch.enable_grad():
@@ -123,15 +148,38 @@ class TorchTerms:
             values = self._of(rows) + 0 * rows.square().sum(-1)
             (first,) = torch.autograd.grad(values.sum(), rows, create_graph=True)
             (second,) = torch.autograd.grad(first.diagonal(0, 0, 2).sum(), rows)
-        units = np.outer(self._scale, self._scale)
         # A kink, such as a norm's at zero, has no slope to follow.
         gradients, hessians = (
             part.nan_to_num(0, 0, 0).numpy(force=True)
             for part in (first[0], second.transpose(0, 1))
         )
-        curvatures, axes = np.linalg.eigh(hessians * units)
-        hessians = (axes * abs(curvatures)[:, None]) @ axes.mT / units
-        return Quadratic(values[0].sum().item(), gradients, hessians)
+        return gradients, hessians
 
     def _of(self, rows: torch.Tensor) -> torch.Tensor:
         return cost_at(self._cost, rows[..., : self._n], rows[..., self._size :], self._times)
+
+
+def traced_stage(cost: Cost, predictor: Predictor) -> Any:
+    """A CasADi function from a row (w,) and its time to the cost, its gradient and its Hessian."""
+    import casadi  # only a user's own cost needs it
+
+    from mbrl.symbolic import functions as fn
+
+    n, size, near = (
+        predictor.spec.n_states,
+        predictor.size,
+        predictor.origin + 0.1 * predictor.scale,
+    )
+    value = fn.traced(
+        "cost",
+        lambda row, time: cost_at(cost, row[None, None, :n], row[None, None, size:], time),
+        near,
+        np.ones(1),
+    )
+
+    def body(row: casadi.MX, time: casadi.MX) -> list[casadi.MX]:
+        hessian, gradient = casadi.hessian(found := value(row, time), row)
+        finite = (casadi.if_else(casadi.fabs(x) < 1e30, x, 0) for x in (gradient, hessian))
+        return [found, *finite]  # a kink has no slope to follow
+
+    return fn.function("stage", body, len(near), 1).expand("stage", fn.CALLED)

@@ -12,7 +12,12 @@ from numba.core.caching import FunctionCache
 from mbrl.core.progress import report
 
 # numba notices a change only in a function's own file, not in the files of what that calls.
-_CALLED = "*/simd.py", "*/*_kernel.py", "*/mechanics/equations.py", "*/mechanics/*/terms.py"
+_CALLED = (
+    "*/simd.py",
+    "*/compiled/*_kernel.py",
+    "*/mechanics/equations.py",
+    "*/mechanics/*/terms.py",
+)
 _PATHS = [path for name in _CALLED for path in sorted(Path(__file__).parents[1].glob(name))]
 _SOURCE = b"".join(path.read_bytes() for path in _PATHS)
 _VERSION = hashlib.sha256(_SOURCE).hexdigest()[:8]

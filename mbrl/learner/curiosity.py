@@ -7,8 +7,8 @@ from scipy.spatial import KDTree
 
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
+from mbrl.models.compiled.linearise import MeanStep
 from mbrl.policies.base import StatePolicy
-from mbrl.rollout.linearise import MeanStep
 
 PLANS, HORIZON, KEPT = 192, 60, 10  # plans of this many steps, of which so many are carried out
 MOST_SEEN = 2000

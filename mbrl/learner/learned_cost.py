@@ -11,10 +11,10 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
+from mbrl.models.compiled.linearise import MeanStep, with_slope
 from mbrl.models.expansion import Expansion
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.transition import Transition
-from mbrl.rollout.linearise import MeanStep, with_slope
 from mbrl.system.decoding import Dependents
 from mbrl.system.space import StateSpace
 

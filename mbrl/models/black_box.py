@@ -17,7 +17,7 @@ from mbrl.models.physics import Physics
 from mbrl.models.selection.cross_validation import Form
 from mbrl.models.selection.fitting import Selection
 from mbrl.models.steps import Function, model_inputs, through
-from mbrl.models.transition import Transition
+from mbrl.models.transition import OverPrior, Transition
 
 WILD = 30.0  # standard deviations: a step with a larger error is a bad reading
 
@@ -37,6 +37,7 @@ class BlackBox(FittedModel, kind="BlackBox"):
     physics: Physics | None = None
     surrogates: list[Regressor] = field(default_factory=list)
     form: Form = "regressor"
+    _prior: Function | None = field(default=None, repr=False)  # updates share it, and so its trace
 
     @classmethod
     def of(cls, chosen: Selection, physics: Physics | None) -> Self:
@@ -91,8 +92,12 @@ class BlackBox(FittedModel, kind="BlackBox"):
             def function(x: Tensor) -> Tensor:
                 return own(x) + new.predict(x) - old.predict(x)
 
-        mean = self.physics.mean if self.physics else None
-        return through(self.memory, self.fitted.kinematics, function, mean)
+        if self.physics:
+            self._prior = self._prior or self.physics.mean(self.memory, self.fitted.kinematics)
+            function = OverPrior(self._prior, function)
+        return through(self.memory, self.fitted.kinematics, function)
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"regressor": given("regressor", self.regressor)}
+        state = super().state() | {"regressor": given("regressor", self.regressor)}
+        del state["_prior"]
+        return state

@@ -68,17 +68,15 @@ class Physics(Saveable, kind="Physics"):
 
     def mean(self, memory: Memory, kinematics: Kinematics) -> Function:
         """The equations as a map from a regressor's inputs to its targets."""
+        return partial(self._targets, memory, kinematics)
+
+    def _targets(self, memory: Memory, kinematics: Kinematics, inputs: Tensor) -> Tensor:
         n, m, size = memory.spec.n_states, memory.spec.n_actions, memory.size
-        space = memory.space.extended(m)
         sent = size - m * (memory.actions - self.delay + 1) if self.delay else size
         drift, to_targets = kinematics.drift.T, kinematics.uncoupling[kinematics.learned].T
-
-        def targets(inputs: Tensor) -> Tensor:
-            states = space.from_features(inputs)[..., :n]
-            change = self.advance(states, inputs[..., sent : sent + m], memory.spec.dt) - states
-            return (change - states @ states.new_tensor(drift)) @ states.new_tensor(to_targets)
-
-        return targets
+        states = memory.space.extended(m).from_features(inputs)[..., :n]
+        change = self.advance(states, inputs[..., sent : sent + m], memory.spec.dt) - states
+        return (change - states @ states.new_tensor(drift)) @ states.new_tensor(to_targets)
 
     @torch.no_grad()
     def fit(self, steps: Transitions, longest_delay: int = LONGEST_DELAY) -> Self:

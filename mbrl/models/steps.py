@@ -14,7 +14,7 @@ from mbrl.models.base import InputHints
 from mbrl.models.kinematics import Kinematics
 from mbrl.models.open_loop import context_changes
 from mbrl.models.outliers import find_repeats, find_spikes
-from mbrl.models.transition import Transition
+from mbrl.models.transition import OverPrior, Transition
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
@@ -220,8 +220,7 @@ def through(
     memory: Memory, kinematics: Kinematics, learned: Function, mean: Mean | None = None
 ) -> Transition:
     """The step in which `learned`, on top of `mean`, supplies what the kinematics leave open."""
-    prior = None if mean is None else mean(memory, kinematics)
-    function = learned if prior is None else lambda x: prior(x) + learned(x)
+    function = learned if mean is None else OverPrior(mean(memory, kinematics), learned)
     carry, enter = memory.shift()
     carry[:, : memory.spec.n_states] += enter @ kinematics.drift
     effect = torch.tensor(enter @ kinematics.effect)

@@ -19,6 +19,17 @@ class Hastenable(Protocol):
 
 
 @dataclass(frozen=True)
+class OverPrior:
+    """The sum of a user's equations and of what a regressor has `learned` beyond them."""
+
+    prior: Callable[[Tensor], Tensor]
+    learned: Callable[[Tensor], Tensor]
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self.prior(inputs) + self.learned(inputs)
+
+
+@dataclass(frozen=True)
 class Transition:
     """s′ = carry (s, u) + effect function(features(s, u)), for extended states s and actions u.
 

@@ -5,11 +5,11 @@ import torch
 
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
+from mbrl.models.compiled.linearise import MeanStep
 from mbrl.models.estimator import tracker_of
 from mbrl.policies.base import Policy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.engine import Batch, Engine
-from mbrl.rollout.linearise import MeanStep
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.system.decoding import Decoding
 from mbrl.system.episode import Episode

@@ -8,8 +8,10 @@ from typing import Literal
 import torch
 
 from mbrl.core.errors import Array
+from mbrl.models.compiled.packing import can_pack
 from mbrl.policies.network import NetworkPolicy
-from mbrl.rollout.compiled import CompiledSimulator, can_compile
+from mbrl.policies.networks import ScheduledNetwork
+from mbrl.rollout.compiled import CompiledSimulator
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.rollout.reference import TorchSimulator
 
@@ -41,13 +43,14 @@ class Batch:
         if self.setpoints is not None and policy.setpoints:
             policy = copy.copy(policy)
             policy.aims = self.setpoints
-        on_cpu = self.engine.rollouts == "compiled" and self.engine.device == "cpu"
-        compiled = on_cpu and can_compile(self.particles.transition, policy)
-        return (self._compiled if compiled else self._torch)(policy, clip, self.pushes), policy
+        compiled = self._compiled if isinstance(policy.network, ScheduledNetwork) else None
+        return (compiled or self._torch)(policy, clip, self.pushes), policy
 
     @cached_property
-    def _compiled(self) -> CompiledSimulator:
-        return CompiledSimulator(self.particles)
+    def _compiled(self) -> CompiledSimulator | None:
+        wanted = self.engine.rollouts == "compiled" and self.engine.device == "cpu"
+        can = wanted and can_pack(self.particles.transition)
+        return CompiledSimulator(self.particles) if can else None
 
     @cached_property
     def _torch(self) -> TorchSimulator:

@@ -22,7 +22,15 @@ from mbrl.core.simd import (
     vector,
     view,
 )
-from mbrl.rollout.step_kernel import Model, advance, distance, dot, embed, scratch_for, unembed
+from mbrl.models.compiled.step_kernel import (
+    Model,
+    advance,
+    distance,
+    dot,
+    embed,
+    scratch_for,
+    unembed,
+)
 
 FAINT = 1e-14  # a law with less than this share for every particle is skipped, as most are
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from mbrl.core.errors import Array, NumericalError
 from mbrl.learner.learned_cost import LearnedCost
 from mbrl.models.base import ForwardModel
+from mbrl.models.compiled.linearise import MeanStep, with_slope
 from mbrl.optim.base import TorchObjective
 from mbrl.optim.lbfgs import LBFGS
-from mbrl.rollout.linearise import MeanStep, with_slope
 from mbrl.search.equilibrium import Equilibria
 from mbrl.system.costs import Cost, GoalCost
 from mbrl.system.episode import Episode

@@ -16,9 +16,9 @@ import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
+from mbrl.models.compiled.linearise import MeanStep
 from mbrl.optim.collocation import Links, solve_chains
 from mbrl.optim.riccati import lqr
-from mbrl.rollout.linearise import MeanStep
 from mbrl.search.goal import Goal
 from mbrl.search.limits import LimitPenalty
 from mbrl.system import rotations

@@ -5,8 +5,8 @@ import numpy as np
 from torch import Tensor
 
 from mbrl.core.errors import Array, InputError
+from mbrl.core.tracing import from_torch
 from mbrl.models.dynamics import Dynamics
-from mbrl.symbolic.tracing import from_torch
 from mbrl.system.costs import Cost, GoalCost, check_cost
 from mbrl.system.spec import SystemSpec
 

@@ -9,7 +9,7 @@ import numpy as np
 from casadi import MX, SX
 
 from mbrl.core.errors import Array
-from mbrl.symbolic.tracing import from_torch
+from mbrl.core.tracing import from_torch
 
 # Scalar code is the quickest, but a compiler's time grows faster than its length.
 UNROLLED = 8_000  # [operations] the most that a function is unrolled to

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from casadi import SX
 
+from mbrl.core.tracing import from_torch
 from mbrl.models.mechanics.kalman import DERAILED, LONGEST_GAP, KalmanFilter
 from mbrl.models.mechanics.mechanism import Mechanism
 from mbrl.symbolic.functions import CALLED, solve
 from mbrl.symbolic.registers import Registers, is_finite
-from mbrl.symbolic.tracing import from_torch
 from mbrl.system.memory import Memory
 
 

@@ -5,10 +5,10 @@ import numpy as np
 from casadi import SX
 
 from mbrl.core.errors import Array
+from mbrl.core.tracing import from_torch
 from mbrl.policies.mission import Mission
 from mbrl.symbolic.policies import Code, Decision, guarded, translate
 from mbrl.symbolic.registers import Registers
-from mbrl.symbolic.tracing import from_torch
 
 
 @translate.register

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array, InputError
+from mbrl.core.tracing import from_torch
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.expansion import Expansion
 from mbrl.models.mechanics.form import Form, Layout
@@ -18,7 +19,6 @@ from mbrl.models.mechanics.mechanism import MOST_SUBSTEPS, Mechanism
 from mbrl.models.mechanics.step import MechanismStep
 from mbrl.models.transition import Transition
 from mbrl.symbolic.forms import typical_inputs
-from mbrl.symbolic.tracing import from_torch
 
 
 class ParametricDynamics:

@@ -20,6 +20,7 @@ from casadi import SX
 from torch import Tensor
 
 from mbrl.core.errors import Array, InputError
+from mbrl.core.tracing import from_torch
 from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.policies.base import Policy, StatePolicy
 from mbrl.policies.decoded import DecodedPolicy
@@ -28,7 +29,6 @@ from mbrl.policies.network import NetworkPolicy
 from mbrl.symbolic.functions import clip
 from mbrl.symbolic.kalman import filtered
 from mbrl.symbolic.registers import Register, Registers, is_finite
-from mbrl.symbolic.tracing import from_torch
 from mbrl.system.spec import SystemSpec
 
 

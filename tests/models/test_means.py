@@ -8,8 +8,8 @@ import torch
 
 import mbrl
 from controllers import load
+from mbrl.models.compiled.packing import can_pack
 from mbrl.models.outliers import NINETY
-from mbrl.rollout.compiled import Compilable
 from tests.rigs import HEATER, PENDULUM, heater, pendulum
 
 
@@ -72,9 +72,8 @@ def test_its_draws_spread_round_its_mean_and_more_so_far_from_the_data(case):
     assert 0 < near < far
 
 
-def test_it_is_compiled_unless_it_holds_a_users_code(case):
-    model = case[0]
-    assert isinstance(model.transition().function, Compilable) == (model.physics is None)
+def test_it_is_compiled(case):
+    assert can_pack(case[0].transition())
 
 
 def test_it_saves_and_loads(case, tmp_path):

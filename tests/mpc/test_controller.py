@@ -242,3 +242,19 @@ def test_a_bad_goal_is_refused_and_changes_nothing():
     assert mpc([0, 0]) == pytest.approx(0, abs=1e-6)
     with pytest.raises(mbrl.InputError, match="Only a QuadraticCost"):
         MPC(sled_model(), lambda x, u: torch.square(x).sum(-1)).set_goal({"x": 1.0})
+
+
+@pytest.mark.parametrize("branches", [False, True])
+def test_a_torch_cost_may_branch_and_may_change_between_steps(branches):
+    goal = torch.zeros((), dtype=torch.float64)
+
+    def cost(states, actions):
+        effort = 0.01 if not branches or states.sum() < 1e9 else 1.0
+        return (states[..., 0] - goal) ** 2 + effort * actions[..., 0] ** 2
+
+    mpc = MPC(sled_model(), cost)
+    mpc([0.0, 0.0])
+    goal += 0.05
+    fresh = MPC(sled_model(), cost)([0.0, 0.0])
+    assert fresh > 0.1
+    assert mpc([0.0, 0.0]) == pytest.approx(fresh, rel=0.02)

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 import mbrl
 from mbrl.core import simd
 from mbrl.core.simd import view
+from mbrl.models.compiled.linearise import MeanStep
+from mbrl.models.open_loop import open_loop
 from mbrl.optim.base import TorchObjective
 from mbrl.policies.setpoints import SetPoints
 from mbrl.rollout.compiled import CompiledSimulator
-from mbrl.rollout.linearise import MeanStep
 from mbrl.rollout.particles import Particles
 from mbrl.rollout.reference import TorchSimulator
 from tests.rigs import rubbing
@@ -37,7 +38,19 @@ def odd_model(networks=False):
     return model.fit(mbrl.Episode(states, actions))
 
 
+@functools.cache
+def guided_model():
+    def equations(x, u, gain):
+        rates = x[..., 1], gain * u[..., 0], x[..., 3], -20 * x[..., 2].sin() - x[..., 3].tanh()
+        return torch.stack(rates, -1)
+
+    return mbrl.Dynamics(fitted()[0].spec, physics=mbrl.Physics(equations, {"gain": 1})).fit(
+        fitted()[1][0]
+    )
+
+
 MODELS = {
+    "physics": guided_model,
     "gp": lambda: fitted()[0],
     "rigid body": lambda: fitted(CART_POLE, mbrl.RigidBody)[0],
     "linear": lambda: mbrl.Dynamics(fitted()[0].spec, mbrl.LinearRegressor()).fit(fitted()[1]),
@@ -155,6 +168,19 @@ def test_the_compiled_jacobian_equals_autograds(name):
     after = step(tensor(states), tensor(actions))
     for transition in (step, opaque):
         np.testing.assert_allclose(MeanStep(transition)(states, actions), after, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [1, 19])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_compiled_open_loop_equals_torchs(name, count):
+    model, rng = MODELS[name](), np.random.default_rng(0)
+    particles = problem(model, "rbf", count)[1]
+    actions = rng.uniform(0, 1, (10, count, model.spec.n_actions))
+    bounds = particles.origin + np.outer([-0.5, 0.5], particles.scale)
+    for arguments in (actions[:, 0],), (actions, particles.process.swapaxes(0, 1), bounds):
+        found = MeanStep(particles.transition, count).follow(particles.start, *arguments)
+        expected = open_loop(particles.transition.__call__, particles.start, *arguments)
+        np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 @numba.njit

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mbrl
+from mbrl.core.tracing import from_torch
 from mbrl.models.physics import Physics
 from mbrl.symbolic import ParametricDynamics, cost_function, dynamics_function
-from mbrl.symbolic.tracing import from_torch
 from tests.mpc.plants import SLED, pendulum, pendulum_episodes, sled_episode, sled_model
 from tests.symbolic.rough import rough_model
 

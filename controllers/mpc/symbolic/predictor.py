@@ -12,12 +12,12 @@ from torch import Tensor
 
 from controllers.mpc.predictor import FAR, UNSURE, Predictor
 from mbrl.core.errors import Array, InputError
+from mbrl.core.tracing import from_torch
 from mbrl.models.base import Uncertain
 from mbrl.models.black_box import BlackBox
 from mbrl.models.grey_box import GreyBox
 from mbrl.optim.riccati import CEILING
 from mbrl.symbolic import functions as fn
-from mbrl.symbolic.tracing import from_torch
 
 DIFFERENCE = 1e-6  # of a scale, where a step is too long for its exact Jacobian to be written out
 NUDGE = 0.01  # of a coefficient's sd

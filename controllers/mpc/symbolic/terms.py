@@ -13,12 +13,12 @@ from torch import Tensor
 from controllers.mpc.output_goals import OutputGoal
 from controllers.mpc.symbolic.predictor import Model
 from controllers.mpc.terminal import MOVED, CostToGo
-from controllers.mpc.terms import TorchTerms
+from controllers.mpc.terms import TorchTerms, traced_stage
 from mbrl.optim.riccati import CEILING
 from mbrl.optim.sqp import RIDGE
 from mbrl.symbolic import functions as fn
 from mbrl.symbolic.registers import Memo
-from mbrl.system.costs import Cost, cost_at
+from mbrl.system.costs import Cost
 
 
 @dataclass(frozen=True)
@@ -87,19 +87,7 @@ def goal_stage(
 
 def own_objective(model: Model, cost: Cost, times: MX) -> Objective:
     """A user's torch cost, for stages at these `times` (1, T) [s]."""
-    n, size, near = model.spec.n_states, model.size, model.predictor.origin + 0.1 * model.scale
-    value = fn.traced(
-        "cost",
-        lambda row, time: cost_at(cost, row[None, None, :n], row[None, None, size:], time),
-        near,
-        np.ones(1),
-    )
-
-    def body(row: MX, time: MX) -> list[MX]:
-        hessian, gradient = casadi.hessian(found := value(row, time), row)
-        return [found, *(casadi.if_else(x == x, x, 0) for x in (gradient, hessian))]  # at a kink
-
-    stage = fn.function("stage", body, model.width, 1).expand("stage", fn.CALLED)
+    stage = traced_stage(cost, model.predictor)
     return Objective(Term(stage, times), TorchTerms(model.predictor, cost).typical, convex=False)
 
 

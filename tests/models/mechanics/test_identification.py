@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import mbrl
-from mbrl.rollout.linearise import MeanStep
+from mbrl.models.compiled.linearise import MeanStep
 from tests.models.mechanics.rough import BOB, CART, ROD, SPEC, crane, identified, noise
 
 TRUTH = {

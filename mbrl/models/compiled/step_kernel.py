@@ -10,9 +10,12 @@ from mbrl.core.compiling import compiled
 from mbrl.core.errors import Array
 from mbrl.core.simd import (
     INTERNAL,
+    WIDTH,
     exp,
+    higher,
     inlined,
     internal,
+    lower,
     matrix,
     sincos,
     splat,
@@ -20,10 +23,11 @@ from mbrl.core.simd import (
     vector,
     view,
 )
+from mbrl.models.compiled.network_kernel import Net, evaluate, network_scratch
+from mbrl.models.compiled.program_kernel import Program, execute
 from mbrl.models.mechanics import equations
 from mbrl.models.mechanics.form import Form
 from mbrl.models.mechanics.free_body.terms import rotation_entries
-from mbrl.rollout.network_kernel import Net, evaluate, network_scratch
 from mbrl.system.rotations import ENTRIES, TINY
 
 
@@ -59,7 +63,18 @@ class Body(NamedTuple):
     residual: Sum | None  # whose carry is 0
 
 
-Model = Sum | Body | Net
+class Guided(NamedTuple):
+    """A `Transition` through an `Expansion` over a user's equations."""
+
+    carry: Array
+    effect: Array
+    angles: np.ndarray
+    attitude: np.ndarray
+    learned: Sum
+    prior: Program  # from (s, u) to its values, and then its Jacobian by rows
+
+
+Model = Sum | Body | Net | Guided
 
 
 @inlined
@@ -185,6 +200,18 @@ def _advance_sum(model: Sum, both: Any, after: Any, jacobian: Any, scratch: Any)
 
 
 @internal
+def _advance_guided(model: Guided, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
+    own, registers, results = scratch
+    _advance_sum(model.learned, both, after, jacobian, own)
+    execute(model.prior, both, results, registers)
+    for j in range(len(after)):
+        after[j] = dot(model.effect[j], results, after[j])
+    for o in range(len(jacobian)):
+        for i in range(len(both)):
+            jacobian[o, i] += results[len(jacobian) + o * len(both) + i]
+
+
+@internal
 def _advance_net(model: Net, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
     """The next state from `both`, and the networks' Jacobian."""
     x, values, slopes, room = scratch
@@ -260,7 +287,8 @@ def scratch_for(model: Model) -> Any:
 
 @overload(advance, jit_options=INTERNAL, strict=False)
 def _choose_advance(model: Any, both: Any, after: Any, jacobian: Any, scratch: Any) -> Any:
-    own = {Sum: _advance_sum, Body: _advance_body, Net: _advance_net}[model.instance_class]
+    kinds = {Sum: _advance_sum, Body: _advance_body, Net: _advance_net, Guided: _advance_guided}
+    own = kinds[model.instance_class]
     return lambda model, both, after, jacobian, scratch: own(model, both, after, jacobian, scratch)
 
 
@@ -268,6 +296,12 @@ def _choose_advance(model: Any, both: Any, after: Any, jacobian: Any, scratch: A
 def _choose_scratch(model: Any) -> Any:
     if model.instance_class is Net:
         return lambda model: network_scratch(model)
+    if model.instance_class is Guided:
+        return lambda model: (
+            scratch_for(model.learned),
+            np.zeros((model.prior.registers, WIDTH)),
+            vector(model.prior.results),
+        )
     if model.instance_class is Sum:
         return lambda model: vector(
             3 * len(model.origin) + model.rbf_weights.shape[1] + model.fourier_weights.shape[1]
@@ -297,8 +331,15 @@ def _choose_residual_scratch(residual: Any) -> Any:
 
 
 @compiled
-def step(model: Model, both: Array, after: Array, jacobians: Array) -> None:
-    """One step of a single function, for blocks (blocks, ..., WIDTH) of states and actions."""
-    scratch = scratch_for(model)
-    for block in range(len(both)):
-        advance(model, view(both)[block], view(after)[block], view(jacobians)[block], scratch)
+def step(model: Model, both: Array, after: Array, jacobians: Array, bounds: Array) -> None:
+    """One step of a single function, for blocks (blocks, ..., WIDTH) of states and actions.
+
+    With `bounds` (2, size) the blocks are successive steps: each result is added to the next
+    block's state, which is then clipped.
+    """
+    scratch, rows = scratch_for(model), view(both)
+    for t in range(len(after)):
+        advance(model, rows[t], view(after)[t], view(jacobians)[t], scratch)
+        for j in range(bounds.shape[1]):
+            moved = rows[t + 1, j] + view(after)[t, j]
+            rows[t + 1, j] = lower(higher(moved, bounds[0, j]), bounds[1, j])

@@ -28,13 +28,14 @@ def _clamp(x: Any, low: Any = None, high: Any = None) -> Any:
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(casadi, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: getattr(casadi, name) for name in ("atan2", "sinh", "cosh", "tanh", "atanh", "erf")},
-    **{name: getattr(casadi, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "sign")},
+    **{name: getattr(casadi, name) for name in ("exp", "expm1", "log", "log1p", "sign")},
     **{name: getattr(operator, name) for name in ("neg", "mul", "pow")},
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     "add": lambda a, b, alpha=1: a + alpha * b,
     "sub": lambda a, b, alpha=1: a - alpha * b,
     "div": operator.truediv,
     "reciprocal": lambda x: 1 / x,
+    "sqrt": lambda x: casadi.sqrt(x + 1e-300),  # a finite slope at 0, which a clamp can cancel
     "abs": casadi.fabs,
     "floor": casadi.floor,
     "round": lambda x: x - casadi.remainder(x, 1),

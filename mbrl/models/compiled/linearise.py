@@ -1,27 +1,29 @@
 """A model's mean step on NumPy batches, with or without its Jacobian."""
 
+import itertools
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
+from mbrl.models.compiled.packing import can_pack, pack
+from mbrl.models.compiled.step_kernel import step
+from mbrl.models.open_loop import open_loop
 from mbrl.models.transition import Transition
-from mbrl.rollout.compiled import Compilable, pack
-from mbrl.rollout.step_kernel import step
 
 
 class MeanStep:
     """From extended states (b, size) and actions (b, m) to the next states (b, size).
 
-    It is compiled where the model is made of built-in parts, and runs in torch otherwise.
+    It is compiled where the model is made of built-in or traceable parts, and else runs in torch.
     """
 
     def __init__(self, transition: Transition, count: int = 1) -> None:
         """A `transition` that was drawn for `count` particles takes batches of that many."""
         self._transition, (self._size, self._outputs) = transition, transition.effect.shape
-        compilable = isinstance(transition.function, Compilable)
-        self._packed = pack(transition, count) if compilable else None
+        self._packed = pack(transition, count) if can_pack(transition) else None
 
     def __call__(self, states: Array, actions: Array) -> Array:
         if self._packed is not None:
@@ -42,6 +44,27 @@ class MeanStep:
             (rows,) = torch.autograd.grad(copies.diagonal(0, 0, 2).sum(), both)
         return copies[0].numpy(force=True), rows.unflatten(0, (size, -1)).transpose(0, 1).numpy()
 
+    def follow(
+        self,
+        starts: Array,
+        actions: Array,
+        disturbances: Array | None = None,
+        bounds: Array | None = None,
+    ) -> Array:
+        """As `open_loop`, from `starts` (b, size)."""
+        if self._packed is None:
+            return open_loop(self._transition, starts, actions, disturbances, bounds)
+        count, size, steps = len(starts), self._size, len(actions)
+        rows = np.zeros((steps + 1, count, size + actions.shape[-1]))
+        rows[0, :, :size], rows[1:, :, :size] = starts, 0 if disturbances is None else disturbances
+        rows[:-1, :, size:] = actions[:, None] if actions.ndim == 2 else actions
+        bounds = np.outer([-np.inf, np.inf], np.ones(size)) if bounds is None else bounds
+        both, after = to_blocks(rows.swapaxes(0, 1)), np.empty((steps, size, WIDTH))
+        no_slopes = np.empty((steps, 0, *both.shape[2:]))
+        for block, model in zip(both, itertools.cycle(self._packed)):
+            step(model, block, after, no_slopes, bounds)
+        return from_blocks(both[:, 1:, :size], count).swapaxes(0, 1)
+
     def _run(self, states: Array, actions: Array, outputs: int) -> tuple[Array, Array]:
         """The next states, and in SIMD blocks the slopes of the function's first `outputs`."""
         both = to_blocks(np.concatenate([states, actions], axis=1))
@@ -51,7 +74,7 @@ class MeanStep:
         each = len(both) // len(self._packed)
         for i, model in enumerate(self._packed):
             own = slice(i * each, (i + 1) * each)
-            step(model, both[own], after[own], slopes[own])
+            step(model, both[own], after[own], slopes[own], np.empty((2, 0)))
         return from_blocks(after, len(states)), slopes
 
 

@@ -1,0 +1,1 @@
+"""A model's step in numba, on SIMD vectors of particles."""
