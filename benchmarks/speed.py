@@ -17,8 +17,9 @@ from threadpoolctl import threadpool_limits
 
 import mbrl
 from benchmarks.common import main, show
-from controllers import PILCO
+from controllers import MPC, PILCO
 from mbrl.core.tables import save_csv
+from mbrl.models.open_loop import open_loop
 from mbrl.optim.base import TorchObjective
 from mbrl.rollout.compiled import CompiledSimulator
 from mbrl.rollout.reference import TorchSimulator
@@ -155,6 +156,67 @@ def measure_fits():
     ]
 
 
+def equations(states, actions, cart, pole, length):
+    """The cart-pole without its friction, as a user would write it."""
+    speed, sin, cos, spin = (
+        states[..., 1],
+        states[..., 2].sin(),
+        states[..., 2].cos(),
+        states[..., 3],
+    )
+    force = actions[..., 0] + pole * sin * (length * spin**2 / 2 + 0.75 * 9.81 * cos)
+    push = force / (cart + pole - 0.75 * pole * cos**2)
+    return torch.stack([speed, push, spin, -1.5 * (9.81 * sin + push * cos) / length], -1)
+
+
+def own_cost(states, actions):
+    x, speed, angle, spin = states.unbind(-1)
+    return (
+        10 * x**2 + 20 * (1 + angle.cos()) + 0.1 * (speed**2 + spin**2) + actions[..., 0] ** 2 / 100
+    )
+
+
+def measure_calls():
+    env, episodes = gym.make(CART_POLE), random_episodes(5, 60)
+    spec, physics = mbrl.spec_of(env), mbrl.Physics(equations, {"cart": 1, "pole": 1, "length": 1})
+    weights = {"x": 10, "theta": 10, "x_dot": 0.1, "theta_dot": 0.1, "force": 0.01}
+    same_cost = mbrl.QuadraticCost(spec, {"theta": np.pi}, weights)
+    models = {
+        "GP": mbrl.Dynamics(spec, mbrl.GaussianProcess()),
+        "mechanism": mbrl.RigidBody(spec),
+        "GP over Physics": mbrl.Dynamics(spec, physics=physics),
+    }
+
+    def step(model, cost):
+        mpc, times = MPC(model, cost), []
+
+        def timed(observation):
+            started = time.process_time()
+            action = mpc(observation)
+            times.append(time.process_time() - started)
+            return action
+
+        mbrl.run_episode(env, timed, seed=0)
+        return statistics.median(times)
+
+    def row(model):
+        start, actions = np.zeros(4), np.random.default_rng(0).uniform(-3, 3, (100, 1))
+        plain = model.transition().__call__  # the same steps, in torch
+        return {
+            "MPC": step(model, same_cost),
+            "MPC, own cost": step(model, own_cost),
+            "simulate": seconds(lambda: model.simulate(start, actions), 21),
+            "simulate in torch": seconds(lambda: open_loop(plain, start[None], actions), 5),
+            "predict_bands": seconds(lambda: mbrl.predict_bands(model, start, actions[:60]), 5),
+        }
+
+    return [{"model": name} | row(model.fit(episodes)) for name, model in models.items()]
+
+
+def calls(bench):
+    publish(bench, "calls", apart(measure_calls))
+
+
 def wait(bench):
     publish(bench, "wait", apart(measure_wait, 1 if bench.quick else 5))
 
@@ -173,4 +235,4 @@ def growth(bench):
 
 
 if __name__ == "__main__":
-    main("speed", __doc__, [wait, gradients, moments, growth])
+    main("speed", __doc__, [wait, calls, gradients, moments, growth])
