@@ -55,6 +55,6 @@ class Adversary:
         return batch
 
 
-def _roles(count: int) -> Array:
+def _roles(count: int) -> np.ndarray:
     """(count, 1, 1) in [0, 1), and spread evenly over any run of particles."""
     return (np.arange(count) * 0.618034 % 1)[:, None, None]
