@@ -27,7 +27,9 @@ def test_it_acts_as_it_did(name):
     solved = any(
         word in name for word in ("mpc", "filter", "body")
     )  # a solver stops at a tolerance
-    np.testing.assert_allclose(found, EXPECTED[name], rtol=1e-6, atol=0.02 if solved else 1e-9)
+    single = name.startswith(("images", "q-"))  # networks in float32
+    rtol, atol = (1e-3, 1e-3) if single else (1e-6, 0.02 if solved else 1e-9)
+    np.testing.assert_allclose(found, EXPECTED[name], rtol=rtol, atol=atol)
 
 
 @pytest.mark.parametrize("name", ["pilco", "mpc-learner"])

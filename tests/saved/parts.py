@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import mbrl
+from controllers import QLearner
 from controllers.adjustment.motors import MotorInverse
 from controllers.mpc.sharpening import sharpened
 from mbrl.learner.problem import DecodedCost
@@ -16,6 +17,7 @@ from tests.arms import elbow
 from tests.learner import test_rewards
 from tests.mpc import test_value_mpc
 from tests.reaching import Point
+from tests.saved.cameras import IMAGES
 from tests.support import Sled, tensor
 
 
@@ -55,7 +57,23 @@ def cost_of(reward):
     return sharpened(learn_cost(spec, [episode]), [episode])
 
 
-PARTS = {
+def q_learner(q, trials=2):
+    env = Sled(steps=40)
+    return QLearner.from_env(env, q=q, effort=0.1).learn(env, trials, progress=False)
+
+
+def action_values(thing):
+    policy = getattr(thing, "candidate", thing)
+    return policy.action_values(states_of(policy.spec))
+
+
+PARTS = IMAGES | {
+    "q-table": (lambda: q_learner("table"), action_values),
+    "q-explorer": (lambda: q_learner("table", 1).explorer, action_values),
+    **{
+        f"q-{head}": (lambda head=head: q_learner(head).candidate, action_values)
+        for head in ("residual", "hl-gauss", "regression")
+    },
     "model-arm": (lambda: elbow()[2], predictions),
     "adjusted-body": (moved_body, actions),
     "value-mpc": (lambda: test_value_mpc.learned(1).candidate, actions),
