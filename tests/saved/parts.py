@@ -69,7 +69,7 @@ def action_values(thing):
 
 PARTS = IMAGES | {
     "q-table": (lambda: q_learner("table"), action_values),
-    "q-explorer": (lambda: q_learner("table", 1).explorer, action_values),
+    "q-explorer": (lambda: q_learner("table", 4).explorer, action_values),
     **{
         f"q-{head}": (lambda head=head: q_learner(head).candidate, action_values)
         for head in ("residual", "hl-gauss", "regression")
