@@ -9,10 +9,10 @@ import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
+from mbrl.models.compiled.linearise import MeanStep
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.mechanics.lagrangian.terms import is_mechanism
 from mbrl.models.regressors.gp import GaussianProcess
-from mbrl.models.compiled.linearise import MeanStep
 from mbrl.system.decoding import Decoding
 from mbrl.system.discovery import discover
 from mbrl.system.episode import Episode

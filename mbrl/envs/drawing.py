@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
+from mbrl.core.errors import InputError
+
 Point = tuple[float, float]
 SIZE = 400, 240  # [pixels]
 FINE = 3  # drawn this much larger and then reduced, for smooth edges
@@ -16,6 +18,12 @@ CART, LINK, FORCE, GOAL, FAINT, INK = (
     "#c5cad1",
     "#22262b",
 )
+
+
+def check_render_mode(mode: str | None) -> None:
+    """Our environments draw into arrays, and open no window."""
+    if mode not in (None, "rgb_array"):
+        raise InputError(f"render_mode must be 'rgb_array' or None, not {mode!r}.")
 
 
 class Sketch:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive
-from mbrl.envs.drawing import FAINT, GOAL, Scene
+from mbrl.envs.drawing import FAINT, GOAL, Scene, check_render_mode
 from mbrl.system import rotations
 from mbrl.system.costs import GoalCost
 from mbrl.system.spec import SystemSpec
@@ -57,8 +57,7 @@ class FreeBodyEnv(gym.Env, ABC):
         substep: float,
         render_mode: str | None,
     ) -> None:
-        if render_mode not in (None, "rgb_array"):
-            raise InputError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        check_render_mode(render_mode)
         if not (masses > 0).all():
             raise InputError(f"Masses and inertias must be above zero, not {masses.tolist()}.")
         self.system_spec, self.cost, self.render_mode = system_spec, cost, render_mode

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import InputError, as_count, as_positive
+from mbrl.envs.drawing import check_render_mode
 
 LAYOUT = (
     "...#.......",
@@ -56,8 +57,7 @@ class Maze(gym.Env):
         difficulty: float = 1.0,
         render_mode: str | None = None,
     ) -> None:
-        if render_mode not in (None, "rgb_array"):
-            raise InputError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        check_render_mode(render_mode)
         self.stride, self.slip = (
             as_positive("stride", stride),
             as_positive("slip", slip, or_zero=True),

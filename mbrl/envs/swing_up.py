@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive
-from mbrl.envs.drawing import Sketch
+from mbrl.core.errors import Array, as_array, as_count, as_positive
+from mbrl.envs.drawing import Sketch, check_render_mode
 from mbrl.envs.roughness import SUBSTEP, Roughness, RoughRig
 from mbrl.system.actuators import Limits
 from mbrl.system.costs import GoalCost
@@ -52,8 +52,7 @@ class SwingUp(gym.Env, ABC):
         render_mode: str | None = None,
         rough: bool | Roughness = False,
     ) -> None:
-        if render_mode not in (None, "rgb_array"):
-            raise InputError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        check_render_mode(render_mode)
         self.rig, usual_steps, usual_noise, width = None, self.STEPS, 0.01, system_spec.n_states
         if roughness := Roughness.read(rough):
             self.rig = RoughRig(roughness, system_spec, self.ROUGH_LIMITS, self.loads())

@@ -8,6 +8,7 @@ import typer
 
 from controllers.cli.coached_run import earlier_run, learn_in_blocks, run_folder
 from controllers.cli.folders import contents, save_table
+from controllers.cli.options import Overwrite, Resume, Seed
 from controllers.cli.plants import make_env
 from mbrl.core.errors import InputError
 
@@ -47,15 +48,13 @@ def curriculum(
         typer.Option(help="Its easiest and its hardest value. Whole numbers stay whole."),
     ] = ("0.0", "1.0"),
     tests: Annotated[int, typer.Option(min=0, help="Episodes at full difficulty.")] = 20,
-    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    seed: Seed = 0,
     out: Annotated[
         Path | None,
         typer.Option(help="The folder for the results.", show_default="runs/curriculum-N"),
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Carry on the run in --out.")] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the run in --out.")
-    ] = False,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
     replay: Annotated[
         Path | None, typer.Option(help="A run's folder: repeat it, at the levels it recorded.")
     ] = None,

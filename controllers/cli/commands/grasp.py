@@ -8,6 +8,7 @@ import typer
 
 from controllers.cli.coached_run import earlier_run, learn_in_blocks, run_folder
 from controllers.cli.folders import contents, save_table
+from controllers.cli.options import Overwrite, Resume, Seed
 from controllers.cli.plants import make_env
 
 
@@ -29,14 +30,12 @@ def grasp(
     alpha: Annotated[float, typer.Option(help="The penalty for a lost object, to 1.")] = 1.0,
     tests: Annotated[int, typer.Option(min=0, help="Attempts under pushes of new kinds.")] = 200,
     device: Annotated[str, typer.Option(help="Where the networks run.")] = "cpu",
-    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    seed: Seed = 0,
     out: Annotated[
         Path | None, typer.Option(help="The folder for the results.", show_default="runs/grasp-N")
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Carry on the run in --out.")] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the run in --out.")
-    ] = False,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
     replay: Annotated[
         Path | None, typer.Option(help="A run's folder: repeat it, with the pushes it recorded.")
     ] = None,

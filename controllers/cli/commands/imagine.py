@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from controllers.cli.options import Seed
 from mbrl.core.errors import InputError
 
 NETWORK = Path("runs/pose.mbrl")
@@ -27,7 +28,7 @@ def imagine(
         int | None, typer.Option(min=1, help="Of training.", show_default="a few minutes' worth")
     ] = None,
     device: Annotated[str, typer.Option(help="Where it is trained.")] = "cpu",
-    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    seed: Seed = 0,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
 ) -> None:
     """Train the pose network for `mbrl imitate`, on imagined views of random objects."""

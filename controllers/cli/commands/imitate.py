@@ -8,6 +8,7 @@ import typer
 
 from controllers.cli.commands.imagine import NETWORK, imagine
 from controllers.cli.folders import contents, output_folder, save_table
+from controllers.cli.options import Overwrite, Seed
 from controllers.cli.plants import frame_time, make_env
 from mbrl.core.errors import InputError
 
@@ -62,13 +63,11 @@ def imitate(
         str, typer.Option(help="simple, development or test.", rich_help_panel=SIMULATED)
     ] = "simple",
     episodes: Annotated[int, typer.Option(min=1, help="Test episodes for each policy.")] = 5,
-    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    seed: Seed = 0,
     out: Annotated[
         Path | None, typer.Option(help="The folder for the results.", show_default="runs/imitate-N")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the run in --out.")
-    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Make a policy from one demonstration, and try it where the object has moved."""
     from controllers.cli.demonstrations import read_recording

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from controllers.cli.folders import contents, lock, output_folder
+from controllers.cli.options import Overwrite, Resume
 from controllers.cli.plants import CART_POLE, Filmed, frame_time, make_env
 from mbrl.core.errors import InputError
 
@@ -51,10 +52,8 @@ def learn(
     out: Annotated[
         Path | None, typer.Option(help="The folder for the results.", show_default="runs/learn-N")
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Carry on the run in --out.")] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the run in --out.")
-    ] = False,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Learn to control an environment, and save that with its history, plots and a GIF."""
     from controllers import load

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from controllers.cli.folders import contents, output_folder, save_table
+from controllers.cli.options import Overwrite, Seed
 from controllers.cli.plants import frame_time, make_env
 
 
@@ -20,13 +21,11 @@ def play(
     loss: Annotated[
         str, typer.Option(help="The inverse model's: precision or plain.")
     ] = "precision",
-    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    seed: Seed = 0,
     out: Annotated[
         Path | None, typer.Option(help="The folder for the results.", show_default="runs/play-N")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the run in --out.")
-    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Learn to push objects by playing with no reward, try goal images, and save a GIF."""
     from controllers.play import PlayLearner

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from controllers.cli.options import Seed
 from controllers.cli.plants import CART_POLE, Filmed, frame_time, make_env
 from mbrl.core.errors import InputError
 
@@ -15,7 +16,7 @@ def run(
         str | None, typer.Option(help="A gymnasium id.", show_default="the one it learned on")
     ] = None,
     episodes: Annotated[int, typer.Option(min=1, help="How many to run.")] = 3,
-    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    seed: Seed = 0,
     gif: Annotated[Path | None, typer.Option(help="Where to save the last episode's film.")] = None,
 ) -> None:
     """Replay a saved policy, without learning."""

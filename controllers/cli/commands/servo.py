@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from controllers.cli.folders import contents, output_folder, save_table
+from controllers.cli.options import Overwrite, Seed
 from controllers.cli.plants import frame_time, make_env
 
 
@@ -32,13 +33,11 @@ def servo(
         ),
     ] = None,
     device: Annotated[str, typer.Option(help="Where the network runs.")] = "cpu",
-    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    seed: Seed = 0,
     out: Annotated[
         Path | None, typer.Option(help="The folder for the results.", show_default="runs/servo-N")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the run in --out.")
-    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Train a visual servo, test it, and save it with a bar chart and a GIF."""
     from controllers.servoing import Features, VisualServo

@@ -8,6 +8,7 @@ import typer
 
 from controllers.cli.folders import contents, output_folder
 from controllers.cli.grid import grid
+from controllers.cli.options import Overwrite, Seed
 from controllers.cli.plants import CART_POLE, make_env
 from mbrl.core.errors import InputError
 
@@ -33,14 +34,12 @@ def transfer(
     trials: Annotated[int, typer.Option(min=1, help="Episodes on each target.")] = 2,
     source_trials: Annotated[int, typer.Option(min=1, help="PILCO's, on the source.")] = 3,
     episodes: Annotated[int, typer.Option(min=1, help="Test episodes after each trial.")] = 10,
-    seed: Annotated[int, typer.Option(min=0, help="The random seed.")] = 0,
+    seed: Seed = 0,
     out: Annotated[
         Path | None,
         typer.Option(help="The folder for the results.", show_default="runs/transfer-N"),
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the run in --out.")
-    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Move a policy to other plants: by default, a cart-pole's to four heavier poles."""
     from controllers import PILCO, load

@@ -7,9 +7,10 @@ import gymnasium as gym
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive
+from mbrl.core.errors import Array, as_array, as_count, as_positive
 from mbrl.envs.bullet.arm import FLANGE, HOME, Arm
 from mbrl.envs.bullet.world import Camera, World
+from mbrl.envs.drawing import check_render_mode
 from mbrl.envs.roughness import Roughness, RoughRig
 from mbrl.system.spec import SystemSpec
 
@@ -49,8 +50,7 @@ class ArmTracking(gym.Env):
         dt: float = DT,
         rough: bool | Roughness = False,
     ) -> None:
-        if render_mode not in (None, "rgb_array"):
-            raise InputError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        check_render_mode(render_mode)
         self.dt, self.substeps = as_positive("dt", dt), as_count("substeps", substeps)
         self.steps = as_count("steps", round(LAP / dt) if steps is None else steps)
         self.metadata = {**self.metadata, "render_fps": 1 / dt}

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import Array, InputError, NotReadyError, as_array, as_count
+from mbrl.core.errors import Array, NotReadyError, as_array, as_count
 from mbrl.envs.bullet.world import World
+from mbrl.envs.drawing import check_render_mode
 
 
 class CameraEnv(gym.Env, ABC):
@@ -22,8 +23,7 @@ class CameraEnv(gym.Env, ABC):
     steps: int
 
     def __init__(self, reaches: dict[str, float], size: int, render_mode: str | None) -> None:
-        if render_mode not in (None, "rgb_array"):
-            raise InputError(f'render_mode must be None or "rgb_array", not {render_mode!r}.')
+        check_render_mode(render_mode)
         self.size, self.render_mode = as_count("size", size, 16), render_mode
         frame = gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
         self.observation_space = gym.spaces.Dict(image=frame, goal=frame)

@@ -12,6 +12,7 @@ from mbrl.envs.bullet.panda import FINGERS, WIDEST, Panda, downwards
 from mbrl.envs.bullet.solids import block
 from mbrl.envs.bullet.table import Table
 from mbrl.envs.bullet.world import Camera
+from mbrl.envs.drawing import check_render_mode
 
 
 def _flat(*outline: tuple[float, float]) -> Array:
@@ -65,8 +66,7 @@ class Grasping(gym.Env):
         push: float = 12.0,
         render_mode: str | None = None,
     ) -> None:
-        if render_mode not in (None, "rgb_array"):
-            raise InputError(f'render_mode must be None or "rgb_array", not {render_mode!r}.')
+        check_render_mode(render_mode)
         if not objects:
             raise InputError("There must be at least one object to grasp.")
         self.objects, self.render_mode = objects, render_mode

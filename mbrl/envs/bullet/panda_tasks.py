@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive, check_names
+from mbrl.core.errors import Array, as_array, as_count, as_positive, check_names
 from mbrl.envs.bullet.objects import SHAPES, prism
 from mbrl.envs.bullet.panda import FINGERS, WIDEST, Panda, downwards
 from mbrl.envs.bullet.raster import Mesh
 from mbrl.envs.bullet.table import Table
 from mbrl.envs.bullet.world import Camera
+from mbrl.envs.drawing import check_render_mode
 from mbrl.system.spec import SystemSpec
 
 DT, RATE = 0.1, 80.0  # of control [s], and of the simulation [Hz]
@@ -55,8 +56,7 @@ class PandaTask(gym.Env, ABC):
         steps: int | None = None,
         render_mode: str | None = None,
     ) -> None:
-        if render_mode not in (None, "rgb_array"):
-            raise InputError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        check_render_mode(render_mode)
         check_names("`observation`", [observation], ["state", "rgbd"])
         self.sees, self.size = observation == "rgbd", as_count("size", size)
         self.tolerance, self.render_mode = as_positive("tolerance", tolerance), render_mode

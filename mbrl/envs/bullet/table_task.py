@@ -9,7 +9,6 @@ from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import (
     Array,
-    InputError,
     NotReadyError,
     as_array,
     as_count,
@@ -22,6 +21,7 @@ from mbrl.envs.bullet.panda import FINGERS, TIP, WIDEST, Panda, downwards
 from mbrl.envs.bullet.scenery import SCENERIES, Photographer
 from mbrl.envs.bullet.table import Table
 from mbrl.envs.bullet.world import Camera
+from mbrl.envs.drawing import check_render_mode
 
 TASKS = "grasp", "place", "insert", "align"
 AXES = {"x": 0.25, "y": 0.25, "z": 0.25, "roll": 0.5, "pitch": 0.5, "yaw": 1.5, "grip": 1.0}
@@ -76,8 +76,7 @@ class TableTask(gym.Env):
     ) -> None:
         check_names("task", [task], TASKS)
         check_names("world", [world], SCENERIES)
-        if render_mode not in (None, "rgb_array"):
-            raise InputError(f'render_mode must be None or "rgb_array", not {render_mode!r}.')
+        check_render_mode(render_mode)
         self.task, self.render_mode, self.fov = task, render_mode, as_positive("fov", fov)
         self.distractors = as_count("distractors", distractors, 0, most=SPARE)
         self.dt, size = as_positive("dt", dt), as_count("size", size, 32)
