@@ -28,6 +28,7 @@ MOST_GUESSES = 1000  # of a wrapper's discrete actions, among which the safe one
 def check_env(env: gym.Env, spec: SystemSpec) -> None:
     """Refuse an environment whose spaces or wrappers don't fit `spec`."""
     _check_steady(env)
+    _check_levels(env, spec)
     seen, _ = entries(env)
     if as_box(env.observation_space) is None:  # its parts are read by name
         check_names("the spec's states", spec.states, seen)
@@ -42,7 +43,6 @@ def check_env(env: gym.Env, spec: SystemSpec) -> None:
                 f"The environment's {what} have shape {shape}, but the spec names "
                 f"{len(names)}: {', '.join(names)}. Correct the one or the other."
             )
-    _check_levels(env, spec)
     _check_not_inner(env, spec)
 
 
@@ -184,14 +184,14 @@ def _check_steady(env: gym.Env) -> None:
 
 def _check_levels(env: gym.Env, spec: SystemSpec) -> None:
     """Refuse a spec with actions that a discrete environment doesn't take."""
-    if not is_discrete(bounds := action_bounds(env)):
+    if not is_discrete(bounds := action_bounds(env)) or bounds.low.size != spec.n_actions:
         return
     for name, taken in actuators_of(bounds, spec.actuators.names).levels.items():
         if name not in spec.levels or not {*spec.levels[name]} <= {*taken}:
             raise InputError(
-                f"The action space is {env.action_space}, which is discrete, so the spec needs "
-                f"`levels` for {name!r} that are whole numbers from {taken[0]:g} to {taken[-1]:g}. "
-                f"{FOR_LEVELS}"
+                f"The action space is {env.action_space}, which takes no continuous actions. The "
+                f"spec needs `levels` for {name!r} that are whole numbers from {taken[0]:g} to "
+                f"{taken[-1]:g}. {FOR_LEVELS}"
             )
 
 
