@@ -189,9 +189,9 @@ def _check_levels(env: gym.Env, spec: SystemSpec) -> None:
     for name, taken in actuators_of(bounds, spec.actuators.names).levels.items():
         if name not in spec.levels or not {*spec.levels[name]} <= {*taken}:
             raise InputError(
-                f"The action space is {env.action_space}, which takes no continuous actions. The "
-                f"spec needs `levels` for {name!r} that are whole numbers from {taken[0]:g} to "
-                f"{taken[-1]:g}. {FOR_LEVELS}"
+                f"The action space is {env.action_space}, which is discrete and takes no "
+                f"continuous actions. The spec needs `levels` for {name!r} that are whole numbers "
+                f"from {taken[0]:g} to {taken[-1]:g}. {FOR_LEVELS}"
             )
 
 
