@@ -15,7 +15,7 @@ from controllers.mpc.series import read_forecast, read_reference
 from controllers.mpc.targets import Targets
 from controllers.mpc.task import Task
 from controllers.mpc.terminal import CostToGo, TerminalCost
-from controllers.mpc.terms import GoalTerms, Terms, TorchTerms
+from controllers.mpc.terms import GoalTerms, Terms, TorchTerms, traced_stage
 from mbrl.core.errors import Array, InputError, as_count, check_names
 from mbrl.core.storage import given
 from mbrl.models.base import ForwardModel
@@ -53,6 +53,8 @@ class MPC(RecedingHorizon, kind="MPC"):
     """
 
     _progress: Progress | None
+
+    _trace: tuple[Any, int, Any] = None, 0, None  # a cost, the state's size, and their trace
 
     def __init__(
         self,
@@ -123,9 +125,20 @@ class MPC(RecedingHorizon, kind="MPC"):
         """(H + 1,): the control step of each stage, since the reset."""
         return self._clock + self._lead + self.stride * np.arange(self._timing.stages + 1)
 
+    def _traced_cost(self) -> Any:
+        """It outlasts a reset or a new model, since tracing takes longer than a control step."""
+        if self._trace[0] is not self.cost or self._trace[1] != self._predictor.size:
+            try:
+                stage = traced_stage(self.cost, self._predictor)
+            except InputError:
+                stage = None
+            self._trace = self.cost, self._predictor.size, stage
+        return self._trace[2]
+
     def _terms(self, guess: Array, constraints: Constraints) -> tuple[Terms, TerminalCost | None]:
         if type(self.cost) not in (QuadraticCost, SaturatingCost):
-            self._torch_terms = self._torch_terms or TorchTerms(self._predictor, self.cost)
+            if self._torch_terms is None:
+                self._torch_terms = TorchTerms(self._predictor, self.cost, self._traced_cost())
             return self._torch_terms.at(self._steps * self.spec.dt), None
         cost = self._built_in()
         self._targets = self._targets or Targets(self._predictor, cost, self._timing.stages + 1)

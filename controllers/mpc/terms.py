@@ -1,6 +1,5 @@
 """Costs along a path, with the slopes that a solver needs."""
 
-import contextlib
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import torch
 
 from controllers.mpc.output_goals import OutputGoal
 from controllers.mpc.predictor import Predictor
-from mbrl.core.errors import Array, InputError
+from mbrl.core.errors import Array
 from mbrl.optim.sqp import Quadratic
 from mbrl.system.costs import Cost, cost_at
 from mbrl.system.space import StateSpace
@@ -102,15 +101,14 @@ class TorchTerms:
 
     least = -np.inf
 
-    def __init__(self, predictor: Predictor, cost: Cost) -> None:
+    def __init__(self, predictor: Predictor, cost: Cost, traced: Any = None) -> None:
+        """`traced` is the cost's `traced_stage`, if it has one."""
         self._cost, self._scale, self._times = cost, predictor.scale, np.zeros(1)
         self._n, self._size = predictor.spec.n_states, predictor.size
         noise = np.random.default_rng(0).uniform(-1, 1, (1, 256, len(self._scale)))
         values = abs(self.values(predictor.origin + predictor.scale * noise))
         self.typical = float(np.quantile(np.nan_to_num(values, posinf=0), 0.9))
-        self._traced = None
-        with contextlib.suppress(InputError):
-            self._traced = traced_stage(cost, predictor)
+        self._traced = traced
 
     def at(self, times: Array) -> Self:
         """For stages at these `times` (T,) [s], which the cost may take."""

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import mbrl
 from controllers import MPC, load
+from controllers.mpc.terms import traced_stage
 from tests.mpc.plants import (
     COST,
     SLED,
@@ -258,3 +260,17 @@ def test_a_torch_cost_may_branch_and_may_change_between_steps(branches):
     fresh = MPC(sled_model(), cost)([0.0, 0.0])
     assert fresh > 0.1
     assert mpc([0.0, 0.0]) == pytest.approx(fresh, rel=0.02)
+
+
+def test_a_torch_cost_is_traced_once_whatever_happens_later():
+    def cost(states, actions):
+        return states[..., 0] ** 2 + 0.01 * actions[..., 0] ** 2
+
+    with mock.patch("controllers.mpc.controller.traced_stage", wraps=traced_stage) as trace:
+        mpc = MPC(sled_model(), cost)
+        first = mpc([0.1, 0.0])
+        mpc([np.nan, 0.0])
+        mpc([0.1, 0.0])
+        mpc.reset()
+        assert mpc([0.1, 0.0]) == pytest.approx(first)
+    assert trace.call_count == 1
