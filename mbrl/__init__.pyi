@@ -2,13 +2,13 @@ from .core.errors import InputError as InputError
 from .envs.roughness import Roughness as Roughness
 from .hardware.rig import read_rig as read_rig
 from .hardware.runner import run_on_hardware as run_on_hardware
-from .learner.curriculum import Curriculum as Curriculum
-from .learner.curriculum import full_difficulty as full_difficulty
+from .learner.environment.tasks import spec_of as spec_of
 from .learner.history import Trial as Trial
 from .learner.history import history_table as history_table
 from .learner.interaction import run_episode as run_episode
-from .learner.interaction import spec_of as spec_of
-from .learner.window import Window as Window
+from .learner.teachers.curriculum import Curriculum as Curriculum
+from .learner.teachers.curriculum import full_difficulty as full_difficulty
+from .learner.teachers.window import Window as Window
 from .logs.reading import read_log as read_log
 from .models.dynamics import Dynamics as Dynamics
 from .models.inverse import InverseDynamics as InverseDynamics

@@ -79,8 +79,8 @@ def learn_in_blocks(
     `summary(first)` describes the trials from that index on.
     """
     from mbrl.core.progress import progress_bar, report, say, silence
-    from mbrl.learner.window import Window, WindowClosed
-    from mbrl.learner.wrappers import layers
+    from mbrl.learner.environment.wrappers import layers
+    from mbrl.learner.teachers.window import Window, WindowClosed
 
     file, told = folder / LEARNER, len(learner.history)
     windows = [layer for layer in layers(env) if isinstance(layer, Window)]

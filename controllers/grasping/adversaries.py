@@ -7,7 +7,7 @@ import numpy as np
 
 from controllers.grasping.network import PUSHES
 from mbrl.core.errors import Array, InputError
-from mbrl.learner.window import Window
+from mbrl.learner.teachers.window import Window
 
 ADVERSARIES = "none", "random", "learned", "person"
 EXPLORATION = 0.3

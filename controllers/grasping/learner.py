@@ -26,9 +26,9 @@ from mbrl.core.devices import check_device, device_or_cpu
 from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive, check_names
 from mbrl.core.storage import given
 from mbrl.learner import Learner
+from mbrl.learner.environment.spaces import action_space
 from mbrl.learner.history import Trial
-from mbrl.learner.interaction import action_space
-from mbrl.learner.window import Curves, Window, window_in
+from mbrl.learner.teachers.window import Curves, Window, window_in
 from mbrl.system.episode import Episode
 from mbrl.vision.crops import relief
 

@@ -5,7 +5,7 @@ import numpy as np
 from controllers.grasping.learner import GraspLearner
 from controllers.grasping.network import PUSHES
 from mbrl.core.storage import PathLike
-from mbrl.learner.window import draw_curves
+from mbrl.learner.teachers.window import draw_curves
 from mbrl.pictures import GREY, ORANGE, figure
 
 

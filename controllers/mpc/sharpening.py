@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
-from mbrl.learner.learned_cost import LearnedCost
+from mbrl.learner.rewards.cost import LearnedCost
 from mbrl.system.costs import Cost
 from mbrl.system.episode import Episode
 

@@ -12,13 +12,13 @@ from controllers.pilco.improvement import by_moments, by_particles, still_fit
 from controllers.pilco.settings import Settings
 from mbrl.core.devices import device_or_cpu
 from mbrl.core.errors import Array
+from mbrl.learner.environment.tasks import longest_repeat
 from mbrl.learner.history import Trial
 from mbrl.learner.incumbent import Incumbent
-from mbrl.learner.learned_cost import LearnedCost
 from mbrl.learner.model_learner import ModelLearner
 from mbrl.learner.outcome import SOLVED
 from mbrl.learner.problem import Problem
-from mbrl.learner.tasks import longest_repeat
+from mbrl.learner.rewards.cost import LearnedCost
 from mbrl.models.base import ForwardModel
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.base import Policy

@@ -13,8 +13,8 @@ from controllers.pilco.improvement import by_particles
 from mbrl.core.errors import Array, InputError, NotReadyError, check_names
 from mbrl.core.progress import progress_bar, report
 from mbrl.core.storage import Saveable
+from mbrl.learner.environment.tasks import spec_of
 from mbrl.learner.history import Trial
-from mbrl.learner.interaction import spec_of
 from mbrl.learner.model_learner import ModelLearner
 from mbrl.learner.outcome import replay_error
 from mbrl.models.dynamics import Dynamics

@@ -13,8 +13,8 @@ from mbrl.core.devices import check_device, device_or_cpu
 from mbrl.core.errors import Array, InputError, check_names
 from mbrl.core.progress import report
 from mbrl.learner import Learner
+from mbrl.learner.environment.spaces import action_space
 from mbrl.learner.history import Trial
-from mbrl.learner.interaction import action_space
 from mbrl.system.actuators import Actuators, Limits, SafeAction
 from mbrl.system.episode import Episode
 from mbrl.vision.contact import OBJECT, ContactDynamics, states_along

@@ -6,7 +6,7 @@ import numpy as np
 
 from controllers.qlearning.choices import Choices, features
 from mbrl.core.errors import Array
-from mbrl.learner.endings import failures
+from mbrl.learner.rewards.endings import failures
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 from mbrl.values.iteration import Steps

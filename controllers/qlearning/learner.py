@@ -22,12 +22,12 @@ from controllers.qlearning.settings import Settings
 from controllers.qlearning.world import USABLE, World
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import given
-from mbrl.learner.endings import failures
+from mbrl.learner.environment.tasks import spec_of, task_of
 from mbrl.learner.history import Trial
 from mbrl.learner.incumbent import Incumbent
 from mbrl.learner.outcome import Outcome
+from mbrl.learner.rewards.endings import failures
 from mbrl.learner.state_learner import StateLearner
-from mbrl.learner.tasks import spec_of, task_of
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.base import Policy
 from mbrl.system.costs import Cost, GoalCost, step_costs, takes_time

@@ -19,8 +19,8 @@ from controllers.servoing.weights import Box, Weights, as_box, window
 from mbrl.core.errors import Array, InputError, as_count, check_names
 from mbrl.core.progress import progress_bar, report, say
 from mbrl.learner import Learner
+from mbrl.learner.environment.spaces import action_space
 from mbrl.learner.history import Trial
-from mbrl.learner.interaction import action_space
 from mbrl.learner.outcome import Outcome
 from mbrl.policies.base import Policy
 from mbrl.system.actuators import Actuators, Limits, SafeAction

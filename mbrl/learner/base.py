@@ -14,10 +14,10 @@ from mbrl.core.checkpoint import Checkpoint
 from mbrl.core.errors import InputError, NotReadyError, as_count
 from mbrl.core.progress import progress_bar, report, say
 from mbrl.core.storage import PathLike, Saveable
-from mbrl.learner.curriculum import curriculum_in
 from mbrl.learner.history import Trial
 from mbrl.learner.incumbent import PolicyKeeper
 from mbrl.learner.interaction import run_episode
+from mbrl.learner.teachers.curriculum import curriculum_in
 from mbrl.policies.base import Policy
 from mbrl.system.episode import Episode
 

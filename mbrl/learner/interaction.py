@@ -8,13 +8,10 @@ import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import Array, InputError, as_count
-from mbrl.learner.spaces import action_bounds, action_space, cast
-from mbrl.learner.tasks import check_env, spec_of, task_of
+from mbrl.learner.environment.spaces import action_bounds, cast
 from mbrl.policies.trained import as_function
 from mbrl.system.episode import Episode
 from mbrl.system.observations import has_parts, parts_of
-
-__all__ = ["action_space", "check_env", "run_episode", "spec_of", "task_of"]
 
 MAX_STEPS = 100_000  # where no `steps` is given: an environment may never end by itself
 

@@ -10,10 +10,10 @@ import numpy as np
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import given
 from mbrl.learner.curiosity import Curious
-from mbrl.learner.endings import failures
+from mbrl.learner.environment.tasks import spec_of, task_of
 from mbrl.learner.problem import Problem
+from mbrl.learner.rewards.endings import failures
 from mbrl.learner.state_learner import StateLearner, check_stoppable
-from mbrl.learner.tasks import spec_of, task_of
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.response import Response
 from mbrl.models.rigid_body import RigidBody

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mbrl.core.errors import Array
-from mbrl.learner.endings import failures
+from mbrl.learner.rewards.endings import failures
 from mbrl.policies.base import Policy
 from mbrl.system.episode import Episode
 

@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from mbrl.core.storage import Saveable, given
-from mbrl.learner.endings import infer_limits
-from mbrl.learner.learned_cost import LearnedCost
 from mbrl.learner.rewards import learn_cost
+from mbrl.learner.rewards.cost import LearnedCost
+from mbrl.learner.rewards.endings import infer_limits
 from mbrl.system.costs import Cost
 from mbrl.system.decoding import Decoding
 from mbrl.system.discovery import discover

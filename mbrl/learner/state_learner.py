@@ -9,10 +9,10 @@ import numpy as np
 
 from mbrl.core.errors import Array, InputError
 from mbrl.learner.base import Learner
-from mbrl.learner.endings import failures
+from mbrl.learner.environment.tasks import check_env
 from mbrl.learner.history import Trial
-from mbrl.learner.interaction import check_env
 from mbrl.learner.outcome import Outcome
+from mbrl.learner.rewards.endings import failures
 from mbrl.learner.screening import check_consistent
 from mbrl.models.response import Response, braked_limits, fit_responses
 from mbrl.policies.base import Policy

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array, NumericalError
-from mbrl.learner.learned_cost import LearnedCost
+from mbrl.learner.rewards.cost import LearnedCost
 from mbrl.models.base import ForwardModel
 from mbrl.models.compiled.linearise import MeanStep, with_slope
 from mbrl.optim.base import TorchObjective

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mbrl.learner.learned_cost import LearnedCost
+from mbrl.learner.rewards.cost import LearnedCost
 from mbrl.models.base import ForwardModel
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.particles import Rollout

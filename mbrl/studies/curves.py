@@ -10,9 +10,9 @@ import numpy as np
 
 from mbrl.core.errors import InputError
 from mbrl.learner import Learner
-from mbrl.learner.curriculum import full_difficulty
+from mbrl.learner.environment.spaces import action_bounds
 from mbrl.learner.interaction import run_episode
-from mbrl.learner.spaces import action_bounds
+from mbrl.learner.teachers.curriculum import full_difficulty
 from mbrl.studies.milestones import milestone
 
 FIRST_TEST_SEED = 2**31  # learners reset their plants with seeds below this

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import mbrl
 from mbrl.learner import Learner
+from mbrl.learner.environment.tasks import task_of
 from mbrl.learner.outcome import Outcome
-from mbrl.learner.tasks import task_of
 from mbrl.learner.teachers import Progress
 from mbrl.policies.function import FunctionPolicy
 from tests.support import Sled

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import wrappers
 
 import mbrl
-from mbrl.learner.interaction import check_env, task_of
+from mbrl.learner.environment.tasks import check_env, task_of
 from tests.support import CART_POLE, Sled
 
 POSITION = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)

@@ -12,7 +12,7 @@ from controllers import MPCLearner, load
 from controllers.mpc import value_fitting
 from controllers.mpc.imagination import choose_stride
 from controllers.mpc.sharpening import sharpened
-from mbrl.learner.learned_cost import LearnedCost
+from mbrl.learner.rewards.cost import LearnedCost
 from mbrl.system.costs import step_costs
 from tests.support import Sled
 

@@ -6,7 +6,7 @@ import pytest
 
 import mbrl
 from controllers import PILCO, load
-from mbrl.learner.tasks import longest_repeat
+from mbrl.learner.environment.tasks import longest_repeat
 from tests.reaching import Arm, Point
 from tests.support import Sled, explore
 

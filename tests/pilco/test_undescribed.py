@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import mbrl
 from controllers import PILCO, load
-from mbrl.learner.endings import failures, infer_limits
 from mbrl.learner.rewards import learn_cost
+from mbrl.learner.rewards.endings import failures, infer_limits
 from mbrl.system.discovery import discover
 from mbrl.system.stops import smooth_pieces
 from tests.support import CART_POLE, Sled, explore, tensor

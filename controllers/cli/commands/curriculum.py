@@ -64,8 +64,8 @@ def curriculum(
 
     import controllers
     import mbrl
-    from mbrl.learner.teachers import lesson_curves
-    from mbrl.learner.window import draw_curves
+    from mbrl.learner.teachers.levels import lesson_curves
+    from mbrl.learner.teachers.window import draw_curves
     from mbrl.pictures import figure
 
     learner, settings = earlier_run(context, free=("trials", "tests"))

@@ -74,7 +74,7 @@ def imitate(
     from controllers.imitation import Demonstration, ImitationPolicy
     from controllers.imitation.film import plot_keyframes
     from mbrl.core.progress import progress_bar, report, say
-    from mbrl.learner.interaction import action_space
+    from mbrl.learner.environment.spaces import action_space
 
     with ExitStack() as stack:
         env, named = None, actions and [name.strip() for name in actions.split(",")]

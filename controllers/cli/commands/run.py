@@ -24,7 +24,7 @@ def run(
     from controllers.cli.run_folder import RunFolder
     from mbrl import Policy, evaluate
     from mbrl.learner import Learner
-    from mbrl.learner.interaction import check_env
+    from mbrl.learner.environment.tasks import check_env
     from mbrl.pictures import save_gif
 
     saved = load(file)

@@ -47,7 +47,7 @@ def transfer(
     from mbrl import Policy, spec_of
     from mbrl.core.progress import progress_bar, say
     from mbrl.learner import Learner
-    from mbrl.learner.interaction import check_env
+    from mbrl.learner.environment.tasks import check_env
 
     if not (target or vary) and source != CART_POLE:
         raise InputError(f"Say how the target differs from {source}, with --target or --vary.")

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
-from mbrl.learner.learned_cost import spanning
+from mbrl.learner.rewards.cost import spanning
 from mbrl.system.space import StateSpace
 
 MOST_ROWS, MOST_GAPS, MOST_OPTIONS = 400, 6, 300

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from mbrl.core.errors import Array, InputError, as_array
-from mbrl.learner.wrappers import layers, same_bounds
+from mbrl.learner.environment.wrappers import layers, same_bounds
 from mbrl.system.actuators import FOR_LEVELS, Actuators
 from mbrl.system.observations import entry_names, parts_of
 

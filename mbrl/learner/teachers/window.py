@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import Error, InputError, as_positive
-from mbrl.learner.wrappers import layers
+from mbrl.learner.environment.wrappers import layers
 
 FRAME = 0.04  # [s] between looks at the keys, and at least between pictures
 LINGER = 0.5  # [s] for which the outcome of a person's choice is shown

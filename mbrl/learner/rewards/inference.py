@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mbrl.core.errors import Array
-from mbrl.learner.distance import ROUNDED, Distance, DistanceFit, Gap, Steps
-from mbrl.learner.endings import failures
-from mbrl.learner.learned_cost import LearnedCost, Regression, spanning
-from mbrl.learner.quadratic import DiagonalQuadratic
+from mbrl.learner.rewards.cost import LearnedCost, Regression, spanning
+from mbrl.learner.rewards.distance import ROUNDED, Distance, DistanceFit, Gap, Steps
+from mbrl.learner.rewards.endings import failures
+from mbrl.learner.rewards.quadratic import DiagonalQuadratic
 from mbrl.system.costs import Cost, QuadraticCost
 from mbrl.system.decoding import Decoding
 from mbrl.system.episode import Episode

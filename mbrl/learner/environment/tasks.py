@@ -8,8 +8,14 @@ import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import Array, InputError, check_names
-from mbrl.learner.spaces import action_bounds, actuators_of, as_box, entries, is_discrete
-from mbrl.learner.wrappers import (
+from mbrl.learner.environment.spaces import (
+    action_bounds,
+    actuators_of,
+    as_box,
+    entries,
+    is_discrete,
+)
+from mbrl.learner.environment.wrappers import (
     keeps_observations,
     keeps_rewards,
     layers,

@@ -11,9 +11,9 @@ import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import InputError, as_array, check_names
-from mbrl.learner.teachers import Lesson, Person, Progress, Schedule, Teacher, Uniform
-from mbrl.learner.window import window_in
-from mbrl.learner.wrappers import layers
+from mbrl.learner.environment.wrappers import layers
+from mbrl.learner.teachers.levels import Lesson, Person, Progress, Schedule, Teacher, Uniform
+from mbrl.learner.teachers.window import window_in
 
 TEACHERS = "progress", "uniform", "person"
 FIELDS = "difficulty", "score", "solved"  # of a lesson, and so of a trial's details

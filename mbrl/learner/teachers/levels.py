@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mbrl.core.errors import InputError, as_array, as_count
-from mbrl.learner.window import Curves, Window
+from mbrl.learner.teachers.window import Curves, Window
 
 Lesson = dict[str, float]
 """One episode's `difficulty`, its return as `score`, and `solved` if the environment says."""
