@@ -1,13 +1,29 @@
-"""The manual's `python` blocks run, each page's in order."""
+"""The manual's `python` blocks run, each page's in order, and what else it names exists."""
 
+import pkgutil
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+import typer.main
+
+from controllers.cli.app import app
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
+PAGES = [README, *MANUAL]
+TEXTS = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.py")]
+
+
+def found(pattern):
+    """Each distinct match, with a file that has it."""
+    return {
+        match: file.name
+        for file in TEXTS
+        for match in re.findall(pattern, file.read_text("utf-8").replace("\\\n", ""), re.MULTILINE)
+    }
 
 
 @pytest.mark.parametrize(
@@ -22,5 +38,28 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
 
 
 def test_the_readme_lists_every_page_and_no_other():
-    linked = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text("utf-8")))
-    assert linked == {page.name for page in PAGES[1:]}
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)", README.read_text("utf-8")))
+    assert linked == {page.name for page in MANUAL}
+
+
+def test_every_path_exists():
+    paths = found(r"(?<![\w/])((?:benchmarks|controllers|docs|examples|mbrl|tests)/[a-z][\w/.*-]*)")
+    scripts = found(r"python -m (benchmarks[\w.]*\w)")
+    paths |= {f"{name.replace('.', '/')}*": file for name, file in scripts.items()}
+    assert {p: file for p, file in paths.items() if not any(ROOT.glob(p.rstrip("./")))} == {}
+
+
+def test_every_name_imports():
+    names = found(r"(?<![\w/.])((?:controllers|mbrl)(?:\.\w+)+)")
+    for module, listed in found(r"^from ((?:controllers|mbrl)\S*) import (.*)"):
+        names |= {f"{module}.{name}": module for name in listed.split(", ")}
+    for name in names:
+        pkgutil.resolve_name(name)
+
+
+def test_every_command_has_its_options():
+    commands = typer.main.get_command(app).commands
+    for line, file in found(r"(?:^|`)mbrl ([a-z][^`\n]*)").items():
+        name, *words = shlex.split(line, comments=True)
+        known = {option for p in commands[name].params for option in p.opts + p.secondary_opts}
+        assert {word for word in words if word.startswith("--")} <= {*known, "--help"}, file
