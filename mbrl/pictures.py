@@ -4,15 +4,15 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
 from PIL import Image, ImageDraw, ImageFont, ImageSequence
 
 from mbrl.core.storage import PathLike, write_atomically
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREEN, RED, GREY, INK = (
     "#2a6fb0",
@@ -24,7 +24,7 @@ BLUE, ORANGE, GREEN, RED, GREY, INK = (
 )
 
 STYLE: Any = {
-    "axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, RED, GREY, INK]),
+    "axes.prop_cycle": f"cycler(color={[BLUE, ORANGE, GREEN, RED, GREY, INK]})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -37,8 +37,11 @@ STYLE: Any = {
 
 
 @contextmanager
-def figure(path: PathLike, width: float = 7.0, height: float = 4.0) -> Iterator[Figure]:
+def figure(path: PathLike, width: float = 7.0, height: float = 4.0) -> Iterator["Figure"]:
     """A figure of this size [in] to draw on, saved to `path` afterwards. It needs no display."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
     with matplotlib.rc_context(STYLE):
         canvas = Figure(figsize=(width, height), dpi=130, layout="constrained")
         yield canvas

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.stats
+import scipy
 
 from controllers.mpc.imagination import FAILED, Imagination, choose_stride
 from controllers.mpc.settings import Settings

@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 import scipy.ndimage
-import scipy.stats
 
 from controllers.servoing.experience import replay
 from controllers.servoing.search import Search, refine

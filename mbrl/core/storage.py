@@ -235,14 +235,15 @@ class _Builder:
 
     def _find(self, kind: str) -> type[Saveable]:
         # A class registers when its module is imported, and the public names import lazily.
-        for package in map(importlib.import_module, self.packages):
-            for name in package.__all__:
-                if kind in Saveable.kinds:
-                    return Saveable.kinds[kind]
-                getattr(package, name, None)
-        if kind not in Saveable.kinds:
-            raise InputError(f"it holds a {kind!r}, unknown to this release. Upgrade mbrl-control.")
-        return Saveable.kinds[kind]
+        if kind in Saveable.kinds:
+            return Saveable.kinds[kind]
+        packages = map(importlib.import_module, self.packages)
+        public = [(package, name) for package in packages for name in package.__all__]
+        for package, name in sorted(public, key=lambda pair: pair[1] != kind):
+            getattr(package, name, None)
+            if kind in Saveable.kinds:
+                return Saveable.kinds[kind]
+        raise InputError(f"it holds a {kind!r}, unknown to this release. Upgrade mbrl-control.")
 
     def _ask(self, keyword: str, weights: dict[str, Any] | None) -> Any:
         import torch

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
+import scipy
 
 from mbrl.core.errors import Array
 from mbrl.system.space import StateSpace
@@ -28,7 +28,9 @@ def find_spikes(
     # A position's spike stands out more once the motion that its velocity explains is taken off.
     slips = [np.zeros_like(path) for path in paths]
     for slip, x in zip(slips, paths, strict=True):
-        slip[:, p] = x[:, p] - cumulative_trapezoid(x[:, v], dx=spec.dt, axis=0, initial=0)
+        slip[:, p] = x[:, p] - scipy.integrate.cumulative_trapezoid(
+            x[:, v], dx=spec.dt, axis=0, initial=0
+        )
     usual = _usual_change(paths)
     usual[spec.index(spec.context)] = np.inf  # it may jump as it likes
     slip_limit = np.maximum(SPIKE * _usual_change(slips), usual)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import scipy.optimize
+import scipy
 import torch
 from torch import Tensor
 

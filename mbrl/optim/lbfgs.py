@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from mbrl.core.errors import Array
 from mbrl.optim.base import Bounds, Differentiable, Result

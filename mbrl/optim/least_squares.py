@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from mbrl.core.errors import Array
 from mbrl.optim.base import Bounds, Result

@@ -8,7 +8,7 @@ Reference: Ljung, "System Identification", 1999, section 13.4.
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.signal
+import scipy
 
 from mbrl.core.errors import Array
 from mbrl.models.selection.excitation import NEGLIGIBLE

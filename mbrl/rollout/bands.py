@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.stats import norm
+from scipy.special import ndtri
 
 from mbrl.core.errors import Array, as_array, as_count, check_names
 from mbrl.models.compiled.linearise import MeanStep
@@ -79,5 +79,5 @@ def _by_sampled_moments(
             particles.transition, states, action[None], particles.process.swapaxes(0, 1)
         )
         mean, covariance = states.mean(0), np.atleast_2d(np.cov(states.T))
-        bands.append(mean[:n] + np.outer(norm.ppf(BAND), covariance.diagonal()[:n] ** 0.5))
+        bands.append(mean[:n] + np.outer(ndtri(BAND), covariance.diagonal()[:n] ** 0.5))
     return Bands(*np.swapaxes(bands, 0, 1))

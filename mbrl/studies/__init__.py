@@ -1,9 +1,5 @@
 """Studies: one experiment over many seeds and settings, in parallel, and tuning."""
 
-from mbrl.studies.baselines import Baseline
-from mbrl.studies.curves import LearningCurve, evaluate
-from mbrl.studies.results import Study
-from mbrl.studies.runner import study
-from mbrl.studies.tuning import tune
+import lazy_loader
 
-__all__ = ["Baseline", "LearningCurve", "Study", "evaluate", "study", "tune"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.stats
+import scipy
 
 from mbrl.core.errors import InputError, check_names
 from mbrl.core.storage import PathLike

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-import scipy.signal
+import scipy
 import torch
 import torch.nn.functional as F
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy.optimize
+import scipy
 from torch import Tensor
 
 from mbrl.core.errors import Array

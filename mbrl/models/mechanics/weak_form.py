@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import scipy.ndimage
-import scipy.signal
+import scipy
 
 from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks

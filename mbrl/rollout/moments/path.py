@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy.stats
+import scipy
 import torch
 from torch import Tensor
 
@@ -138,7 +138,7 @@ class MomentSimulator:
 
         def quantiles(x: Gaussian) -> Array:
             sd = x.covariance.diagonal(0, -2, -1).clamp(min=0).sqrt().numpy()
-            return x.mean.numpy() + scipy.stats.norm.ppf(BAND)[:, None, None] * sd
+            return x.mean.numpy() + scipy.special.ndtri(BAND)[:, None, None] * sd
 
         steps, n = quantiles(path), spec.n_states
         states = np.concatenate([steps[..., :n], quantiles(last)[..., :n]], axis=1)

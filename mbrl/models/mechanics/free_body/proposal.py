@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.signal
+import scipy
 
 from mbrl.core.errors import Array, InputError
 from mbrl.models.mechanics.form import Form, Layout, scale_of

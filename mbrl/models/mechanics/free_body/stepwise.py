@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy.signal
+import scipy
 
 from mbrl.core.errors import Array
 
