@@ -10,14 +10,16 @@ validation:
 exclude_docs: /benchmarks/*.md  # the sections that benchmarks.md includes
 
 nav:
-  - index.md
-  - tutorial.md
-  - choosing.md
-  - Methods: [pilco.md, mpc.md, q-learning.md, adjustment.md, servoing.md, imitation.md, play.md, adversaries.md]
-  - Kinds of robot: [contacts.md, arms.md, bodies.md]
-  - On a robot: [real-robots.md, safety.md, logs.md, models.md, export.md]
-  - Going further: [studies.md, extending.md, architecture.md]
-  - Reference: [benchmarks.md, file-format.md, api.md]
+  - Start: [Overview: index.md, tutorial.md, choosing.md]
+  - Learn on my rig: [real-robots.md, pilco.md, safety.md]
+  - Learn on other kinds of plant: [bodies.md, contacts.md, q-learning.md, adversaries.md]
+  - Model my logs: [logs.md, models.md]
+  - Move a skill to another robot: [adjustment.md]
+  - Control with limits: [mpc.md, arms.md]
+  - Servo and teach by camera: [servoing.md, imitation.md, play.md]
+  - Compare and tune: [studies.md, benchmarks.md]
+  - Deploy: [export.md, file-format.md]
+  - Build on it: [extending.md, architecture.md, api.md]
 
 markdown_extensions:
   - pymdownx.snippets:

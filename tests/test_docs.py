@@ -12,8 +12,8 @@ from controllers.cli.app import app
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
-PAGES = [README, *MANUAL]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", *MANUAL]
 TEXTS = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.py")]
 
 
@@ -37,9 +37,10 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
         exec(compile(lines_above + block[1], page, "exec"), names)
 
 
-def test_the_readme_lists_every_page_and_no_other():
-    linked = set(re.findall(r"\(docs/([\w-]+\.md)", README.read_text("utf-8")))
-    assert linked == {page.name for page in MANUAL}
+def test_the_index_lists_every_page_and_every_command():
+    index = (ROOT / "docs/index.md").read_text("utf-8")
+    assert {"index.md", *re.findall(r"\(([\w-]+\.md)", index)} == {page.name for page in MANUAL}
+    assert {*typer.main.get_command(app).commands} <= {*re.findall(r"`(?:mbrl )?(\w+)`", index)}
 
 
 def test_every_path_exists():
