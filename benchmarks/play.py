@@ -8,10 +8,10 @@ import time
 import gymnasium as gym
 
 from benchmarks.common import main, show
-from benchmarks.puck import Puck, random_episodes
 from benchmarks.push_t import PushT
 from controllers import PlayLearner
 from controllers.play.film import attempts
+from tests.play.puck import Puck, random_episodes
 
 SEEDS = int(os.environ.get("SEEDS", "3"))
 SCENES = {

@@ -11,6 +11,8 @@ from torch.nn import functional
 
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
+from mbrl.models.perceptron import perceptron
+from mbrl.optim.training import Trainer
 from mbrl.vision.crops import SIZE, mirrorings
 
 PUSHES = {
@@ -64,27 +66,27 @@ class GraspNetwork(Saveable, kind="GraspNetwork"):
         """After `steps` more of logistic regression on `labels` (n, 7): 0, 1, or NaN if unknown."""
         device, targets = crops.device, torch.tensor(labels).to(crops)
         average, weights = (each.to(device, copy=True) for each in (self.weights, self.latest))
-        optimiser = torch.optim.AdamW([weights], RATE, weight_decay=DECAY, fused=True)
-        optimiser.state[weights] = {k: v.to(device, copy=True) for k, v in self.moments.items()}
-        with torch.enable_grad():
-            weights.requires_grad_()
-            for _ in range(steps):
-                rows = rng.integers(len(crops), size=BATCH)
-                noise = torch.from_numpy(rng.standard_normal((BATCH, SIZE), np.float32)).to(device)
-                logits, batch = _logits(weights, crops[rows] + NOISE * noise), targets[rows]
-                loss = functional.binary_cross_entropy_with_logits(
-                    logits, batch.nan_to_num(), batch.isfinite().float()
-                )
-                (weights.grad,) = torch.autograd.grad(loss, weights)
-                optimiser.step()
-                average.lerp_(weights.detach(), AVERAGING)
-        moments = {name: moment.cpu() for name, moment in optimiser.state[weights].items()}
-        return type(self)(average.cpu(), weights.detach().cpu(), moments)
+        trainer = Trainer([weights], DECAY)
+        trainer.moments[0] |= {k: v.to(device, copy=True) for k, v in self.moments.items()}
+
+        def loss(rows: np.ndarray) -> Tensor:
+            noise = torch.from_numpy(rng.standard_normal((BATCH, SIZE), np.float32)).to(device)
+            logits, known = _logits(weights, crops[rows] + NOISE * noise), targets[rows]
+            return functional.binary_cross_entropy_with_logits(
+                logits, known.nan_to_num(), known.isfinite().float()
+            )
+
+        for _ in range(steps):
+            trainer.train(loss, [rng.integers(len(crops), size=BATCH)], RATE)
+            average.lerp_(weights, AVERAGING)
+        moments = {name: moment.cpu() for name, moment in trainer.moments[0].items()}
+        return type(self)(average.cpu(), weights.cpu(), moments)
 
 
 def _logits(weights: Tensor, crops: Tensor) -> Tensor:
-    x = crops[:, _MIRRORINGS]
-    for i, layer in enumerate(weights.split([(n + 1) * m for n, m in LAYERS])):
-        matrix = layer.view(-1, LAYERS[i][1])  # its first row is the bias
-        x = (x.relu() if i else x) @ matrix[1:] + matrix[0]
-    return x[:, torch.arange(4)[:, None], _MIRRORED].mean(1)
+    layers = []
+    for (n, m), part in zip(LAYERS, weights.split([(n + 1) * m for n, m in LAYERS]), strict=True):
+        layers += [part[m:].view(n, m), part[:m]]
+    views = crops[:, _MIRRORINGS]
+    logits = perceptron(layers, views.flatten(0, 1), torch.relu).unflatten(0, views.shape[:2])
+    return logits[:, torch.arange(4)[:, None], _MIRRORED].mean(1)

@@ -9,19 +9,13 @@ from PIL import Image, ImageDraw
 
 from controllers.play.policy import PlayPolicy
 from mbrl.core.progress import report
-from mbrl.learner.interaction import run_episode
+from mbrl.learner.interaction import LastInfo, run_episode
 from mbrl.pictures import BLUE, ORANGE, caption, side_by_side
 from mbrl.vision.frames import as_frame
 from mbrl.vision.objects import radius
 from mbrl.vision.segments import at_size
 
 WIDTH = 224  # of each panel [pixels]
-
-
-class _LastInfo(gym.Wrapper):
-    def step(self, action: Any) -> Any:
-        *outcome, self.info = self.env.step(action)
-        return *outcome, self.info
 
 
 def attempts(
@@ -31,7 +25,7 @@ def attempts(
 
     `is_success` and `distance` are there if the environment's last `info` has them.
     """
-    watched, rows = _LastInfo(env), []
+    watched, rows = LastInfo(env), []
     for seed in range(episodes):
         report("Trying goal images", seed / episodes)
         run_episode(watched, policy, seed=seed, steps=steps)

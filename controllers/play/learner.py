@@ -1,19 +1,20 @@
-"""The learner: finds what moves, learns how it is pushed, and practises in that model."""
+"""The learner: finds what moves, learns how it is pushed, and trains a policy in that model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 
-from controllers.play.policy import Play, PlayPolicy
-from controllers.play.practice import Examples, Practice, hindsight
-from controllers.play.skill import Skill
+from controllers.play.actor_critic import GoalActorCritic
+from controllers.play.policy import PlayExplorer, PlayPolicy
+from controllers.play.training import Examples, Training, hindsight
 from mbrl.core.devices import check_device, device_or_cpu
 from mbrl.core.errors import Array, InputError, check_names
 from mbrl.core.progress import report
 from mbrl.learner import Learner
-from mbrl.learner.environment.spaces import action_space
+from mbrl.learner.environment.spaces import action_space, actuators_of
 from mbrl.learner.history import Trial
 from mbrl.system.actuators import Actuators, Limits, SafeAction
 from mbrl.system.episode import Episode
@@ -22,10 +23,10 @@ from mbrl.vision.frames import as_frame, unpack
 from mbrl.vision.objects import track
 from mbrl.vision.segments import Segmenter, at_size, reduced_size
 
-GROWTH, MOST_NEW = 0.5, 2500  # a lesson waits for this share of new steps, or for so many
+GROWTH, MOST_NEW = 0.5, 2500  # a fit waits for this share of new steps, or for so many
 SETTLED = 3000  # [steps] from which a segmenter that has found the robot is kept
-FIRST_ROUNDS, LATER_ROUNDS = 200, 60  # of practice in a lesson, at most
-PRACTISED = 300  # pushes, after which one trial in five is random, not one in two
+FIRST_ROUNDS, LATER_ROUNDS = 200, 60  # of training in a fit, at most
+MANY_PUSHES = 300  # pushes, after which one trial in five is random, not one in two
 
 
 class PlayLearner(Learner, kind="PlayLearner"):
@@ -54,7 +55,7 @@ class PlayLearner(Learner, kind="PlayLearner"):
         self.actuators, self.loss = Actuators(actions, safe_action), loss
         self.device = check_device(device)
         self.segmenter: Segmenter | None = None
-        self.skill: Skill | None = None
+        self.skill: GoalActorCritic | None = None
         self._demonstrations: list[int] = []  # their places among the episodes
         self._segmented = self._studied = 0  # the steps that the segmenter and the skill know of
         self._tracks: list[np.ndarray] = []  # they follow from the episodes, so aren't saved
@@ -62,10 +63,8 @@ class PlayLearner(Learner, kind="PlayLearner"):
     @classmethod
     def from_env(cls, env: gym.Env, **settings: Any) -> Self:
         """Take the limits from the action space, and the names from the toolkit's own scenes."""
-        space = action_space(env)
-        names = getattr(env.unwrapped, "action_names", [f"u{i}" for i in range(space.low.size)])
-        limits = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
-        return cls(dict(zip(names, limits, strict=True)), **settings)
+        names = getattr(env.unwrapped, "action_names", ())
+        return cls(actuators_of(action_space(env), names).limits, **settings)
 
     @property
     def policy(self) -> PlayPolicy:
@@ -73,10 +72,10 @@ class PlayLearner(Learner, kind="PlayLearner"):
         return self._policy_of(self._solution())
 
     @property
-    def explorer(self) -> Play:
-        period = 5 if self.skill and self.skill.model.count >= PRACTISED else 2
+    def explorer(self) -> PlayExplorer:
+        period = 5 if self.skill and self.skill.model.count >= MANY_PUSHES else 2
         skill = self.skill if (len(self.history) + 1) % period else None  # to see what it won't try
-        return Play(self.actuators, self.segmenter, skill, self._seed("play"))
+        return PlayExplorer(self.actuators, self.segmenter, skill, self._seed("play"))
 
     def demonstrate(self, episodes: Episode | Sequence[Episode]) -> None:
         """`add` episodes whose every step is worth imitating, as a way to their later frames."""
@@ -99,10 +98,10 @@ class PlayLearner(Learner, kind="PlayLearner"):
         learner.device = device_or_cpu(learner.device)
         return learner
 
-    def _solution(self) -> Skill | None:
+    def _solution(self) -> GoalActorCritic | None:
         return self.skill
 
-    def _policy_of(self, solution: Skill | None) -> PlayPolicy:
+    def _policy_of(self, solution: GoalActorCritic | None) -> PlayPolicy:
         return PlayPolicy(self.actuators, self.segmenter, solution)
 
     def _supersede(self, former: Any, trial: Trial) -> None:
@@ -150,7 +149,7 @@ class PlayLearner(Learner, kind="PlayLearner"):
         middle, reach = self.actuators.middle, self.actuators.reach
         actions = [(episode.actions - middle) / reach for episode in self.episodes]
         model = ContactDynamics.fit(tracks, actions, rng, self.device, pokes=self._pokes)
-        skill = model and self._practise(model, tracks, actions, rng)
+        skill = model and self._train(model, tracks, actions, rng)
         if model is None:
             trial.remark("Too few pushes have been seen to learn from.")
         elif model.tip is None:
@@ -160,7 +159,7 @@ class PlayLearner(Learner, kind="PlayLearner"):
             )
         if (seen := np.isfinite(np.vstack(tracks)[:, OBJECT]).mean()) < 0.8:
             trial.remark(f"An object was seen in {seen:.0%} of the frames. Is the camera fixed?")
-        if skill or not self.skill:  # a lesson that fails mustn't cost the last one's
+        if skill or not self.skill:  # a fit that fails mustn't cost the last one's results
             self.segmenter, self._segmented, self._tracks = segmenter, segmented, tracks
         self.skill, self._studied = skill or self.skill, steps
 
@@ -192,29 +191,29 @@ class PlayLearner(Learner, kind="PlayLearner"):
             tracks.append(track(segmenter, film))
         return segmenter, segmented, tracks
 
-    def _practise(
+    def _train(
         self,
         model: ContactDynamics,
         tracks: Sequence[np.ndarray],
         actions: Sequence[Array],
         rng: np.random.Generator,
-    ) -> Skill:
+    ) -> GoalActorCritic:
         paths, steps = [model.states(states_along(t)) for t in tracks], sum(map(len, actions))
-        skill, rounds = Skill.untrained(model, rng), min(steps // 25, FIRST_ROUNDS)
+        skill, rounds = GoalActorCritic.untrained(model, rng), min(steps // 25, FIRST_ROUNDS)
         if (last := self.skill) and (last.model.tip is None) == (model.tip is None):
-            skill = Skill(model, last.inverse, last.value, last.horizon)
+            skill = replace(last, model=model)
             rounds = min(steps // 40, LATER_ROUNDS if steps < 2 * self._studied else FIRST_ROUNDS)
         groups: dict[bool, list[Examples]] = {}
         for i, episode in enumerate(zip(paths, actions, strict=True)):
             shown = i in self._demonstrations
             groups.setdefault(shown, []).append(hindsight(*episode, rng, shown=shown))
         examples: Any = [[*map(np.concatenate, zip(*g, strict=True))] for g in groups.values()]
-        practice = Practice(skill, paths, examples, rng, weighted=self.loss == "precision")
-        skill = practice.run(max(rounds, 1))
+        training = Training(skill, paths, examples, rng, weighted=self.loss == "precision")
+        skill = training.run(max(rounds, 1))
         self.history[-1].details |= {
             "pushes": model.count,
-            "goal_distance": skill.horizon,
-            "imagined_success": practice.success,
+            "goal_distance": skill.goal_distance,
+            "imagined_success": training.success,
         }
         return skill
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from controllers.play.skill import CAUTION, Skill
+from controllers.play.actor_critic import EPISTEMIC_COST, GoalActorCritic
 from mbrl.core.errors import Array, as_positive
 from mbrl.optim.sampling import CrossEntropy
 from mbrl.policies.base import NoDecision, Policy, Status
@@ -21,7 +21,7 @@ from mbrl.vision.segments import Segmenter
 TOLERANCE = 0.2  # [object radii]
 PATIENCE = 40  # [steps] without getting nearer, before it has stalled
 REPEATS = 10  # equal frames in a row, before it stops trying
-CURIOSITY = 20.0  # [steps] that play will spend on being unsure of the object by one radius
+CURIOSITY = 20.0  # [steps] of exploration bonus for each radius of epistemic standard deviation
 
 State = Literal["reached", "pushing", "stalled", "lost"]
 
@@ -52,7 +52,7 @@ class PlayPolicy(Policy, kind="PlayPolicy"):
         self,
         actuators: Actuators,
         segmenter: Segmenter | None,
-        skill: Skill | None,
+        skill: GoalActorCritic | None,
         tolerance: float = TOLERANCE,
         refine: bool = True,
     ) -> None:
@@ -93,7 +93,7 @@ class PlayPolicy(Policy, kind="PlayPolicy"):
         state, place = self.scene.states[chosen], self.scene.goals[chosen]
         action = skill.actions(state, place)[0]
         if self.refine:
-            action = self._search(state, lambda step: skill.judge(step, place), action)
+            action = self._search(state, lambda step: skill.q_values(step, place), action)
         if self.scene.repeats > 1:  # the model is wrong here, and would stay so
             noise = np.random.default_rng(self._steps).standard_normal(len(action))
             action = action + 0.15 * self.scene.repeats * skill.model.spread @ noise
@@ -161,14 +161,18 @@ class PlayPolicy(Policy, kind="PlayPolicy"):
         return actuators.middle + actuators.reach * choices[best]
 
 
-class Play(PlayPolicy, kind="Play"):
+class PlayExplorer(PlayPolicy, kind="Play"):
     """Pushes towards goals of its own, and prefers pushes on which the model's members disagree.
 
     With no skill, or nothing in sight, it moves at random. `reset` doesn't rewind the `seed`.
     """
 
     def __init__(
-        self, actuators: Actuators, segmenter: Segmenter | None, skill: Skill | None, seed: int
+        self,
+        actuators: Actuators,
+        segmenter: Segmenter | None,
+        skill: GoalActorCritic | None,
+        seed: int,
     ) -> None:
         super().__init__(actuators, segmenter, skill)
         self.seed, self._rng = seed, np.random.default_rng(seed)
@@ -191,14 +195,14 @@ class Play(PlayPolicy, kind="Play"):
     def state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("actuators", "segmenter", "skill", "seed")}
 
-    def _curious(self, skill: Skill, states: np.ndarray) -> Array:
+    def _curious(self, skill: GoalActorCritic, states: np.ndarray) -> Array:
         state = states[[self.seed % len(states)]]
         if self._steps % 25 == 0 or abs(state[0, OBJECT] - self._place[0]) < self.tolerance:
-            self._place = skill.imagine_goals(state, self._rng)
+            self._place = skill.sample_goals(state, self._rng)
         self._steps += 1
 
         def score(step: Step) -> Array:
-            return skill.judge(step, self._place) - (CAUTION + CURIOSITY) * step.epistemic
+            return skill.q_values(step, self._place) - (EPISTEMIC_COST + CURIOSITY) * step.epistemic
 
         action = self._search(state, score, skill.actions(state, self._place)[0], 1)
         return action + 0.3 * skill.model.spread @ self._noise

@@ -60,6 +60,16 @@ def run_episode(
     return Episode(observations, actions, rewards, terminated)
 
 
+class LastInfo(gym.Wrapper):
+    """Keeps the last step's `info`, which an `Episode` doesn't."""
+
+    info: dict[str, Any]
+
+    def step(self, action: Any) -> Any:
+        *outcome, self.info = self.env.step(action)
+        return *outcome, self.info
+
+
 def _is_finite(observation: Any) -> bool:
     parts = parts_of(observation).values() if has_parts(observation) else [observation]
     return all(np.isfinite(part).all() for part in parts)

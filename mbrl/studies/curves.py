@@ -11,7 +11,7 @@ import numpy as np
 from mbrl.core.errors import InputError
 from mbrl.learner import Learner
 from mbrl.learner.environment.spaces import action_bounds
-from mbrl.learner.interaction import run_episode
+from mbrl.learner.interaction import LastInfo, run_episode
 from mbrl.learner.teachers.curriculum import full_difficulty
 from mbrl.studies.milestones import milestone
 
@@ -25,7 +25,7 @@ def evaluate(env: gym.Env, policy: Any, episodes: int = 20, seed: int = 0) -> di
     that ends without that word has failed.
     """
     action_bounds(env)  # it refuses a vector environment, which can't be wrapped
-    watched, returns, lengths, verdicts = _LastInfo(env), [], [], []
+    watched, returns, lengths, verdicts = LastInfo(env), [], [], []
     for i in range(episodes):
         with full_difficulty():
             episode = run_episode(watched, policy, seed=FIRST_TEST_SEED + seed * episodes + i)
@@ -81,11 +81,3 @@ class LearningCurve:
 
 def make(env: str | Callable[[], gym.Env]) -> gym.Env:
     return gym.make(env) if isinstance(env, str) else env()
-
-
-class _LastInfo(gym.Wrapper):
-    info: dict[str, Any]
-
-    def step(self, action: Any) -> Any:
-        *outcome, self.info = self.env.step(action)
-        return (*outcome, self.info)

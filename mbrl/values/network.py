@@ -1,5 +1,6 @@
 """A Q-network: two normalised hidden layers, and a `Head` for each action."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,16 +12,19 @@ from torch.nn import functional
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
+from mbrl.models.perceptron import initial_layers, perceptron
+from mbrl.optim.training import Trainer, annealed
 from mbrl.values.heads import Head
 from mbrl.values.iteration import Steps
 from mbrl.values.q import Batch
 
 WIDTH, FAR = 64, 6.0  # the hidden units; the standard deviations at which an input is clipped
-WIDENING, SMALL = 0.8, 0.1  # advantage learning's α; the gaps that it widens, of the values' range
+ALPHA, SMALL = 0.8, 0.1  # advantage learning's α; the gaps that it widens, of the values' range
 TRACE, RUN = 0.9, 16  # λ, and the steps in a row that are drawn together
 IMAGINED = 0.8  # the share of those runs that a model supplies
 RATE, BATCH, UPDATES = 4e-3, 256, 6  # Adam's, in each iteration
-WARM_UP, YOUTH, LEAST_RATE = 3, 100, 0.25  # [iterations] of a fit, and in all; a share of the rate
+WARM_UP = 3  # [iterations] of each fit
+DECAY_TIME, LEAST_RATE = 100, 0.25  # of the rate over all fits [iterations]; its floor, as a share
 
 
 @dataclass
@@ -32,8 +36,8 @@ class QNetwork(Saveable, kind="QNetwork"):
         scaling: (2, d) the states' means and standard deviations.
         layers: float32 weights and biases.
         age: the iterations so far. The learning rate falls with their root.
-        small_gap: up to this size, an action's gap to the best one is stored 1 / (1 − α) times as
-            wide, lest the network's noise hide it (Bellemare et al., AAAI 2016).
+        small_gap: advantage learning (Bellemare et al., AAAI 2016). Up to this size, an action's
+            gap to the best one is stored 1 / (1 − α) times as wide, so that noise doesn't hide it.
     """
 
     categories: np.ndarray
@@ -53,14 +57,14 @@ class QNetwork(Saveable, kind="QNetwork"):
         rng: np.random.Generator,
     ) -> Self:
         """For states and costs like the batch's."""
-        inputs = np.maximum(categories, 1).sum()
-        parts = [rng.normal(0, len(categories) ** -0.5, (inputs, WIDTH)), rng.normal(0, 0.5, WIDTH)]
-        parts += [rng.normal(0, WIDTH**-0.5, (WIDTH, WIDTH)), rng.normal(0, 0.5, WIDTH)]
-        parts += [np.zeros((WIDTH, 1 + actions, head.width)), np.zeros((1 + actions, head.width))]
+        inputs, outputs = np.maximum(categories, 1).sum(), (1 + actions, head.width)
+        sizes = [inputs, WIDTH, WIDTH, math.prod(outputs)]
+        *hidden, weight, bias = initial_layers(sizes, rng, bias_sd=0.5)
+        hidden[0] *= math.sqrt(inputs / len(categories))  # of a one-hot state, one input is on
+        layers = [*hidden, weight.unflatten(1, outputs), bias.view(outputs)]
         costs, terminal = batch.steps.costs, batch.steps.terminal
         usual = np.append(costs, np.mean(costs * ~terminal) / (1 - batch.discount))
         low, high = float(usual.min(initial=0)), float(usual.max(initial=0))
-        layers = [torch.tensor(part, dtype=torch.float32) for part in parts]
         return cls(categories, _scaling(batch), head(low, high if high > low else 1.0), layers)
 
     def action_values(self, states: Array) -> Array:
@@ -73,17 +77,15 @@ class QNetwork(Saveable, kind="QNetwork"):
         own = np.append(0, 1 + parents)
         return replace(self, layers=[*hidden, weight[:, own], bias[own]])
 
-    @torch.enable_grad()
     def fitted(self, batch: Batch, iterations: int, rng: np.random.Generator) -> Self:
         """Each iteration draws its own steps, most of them from the model if there is one."""
-        network = self._rescaled(_scaling(batch))
+        network = self._rescaled(_scaling(batch), batch.device)
         network.small_gap = batch.cautious * SMALL * float(np.ptp(batch.bounds))
-        parameters = [layer.requires_grad_() for layer in network.layers]
-        optimiser = torch.optim.Adam(parameters, fused=True)
+        trainer = Trainer(network.layers)
         runs, chances = UPDATES * BATCH // RUN, (1 + batch.relevance) / (1 + batch.relevance).sum()
         imagined = round(IMAGINED * runs) if batch.imagine else 0
         lasts = rng.choice(len(chances), (iterations, runs - imagined, 1), p=chances)
-        rate = RATE * max((1 + self.age / YOUTH) ** -0.5, LEAST_RATE)
+        rate = RATE * max((1 + self.age / DECAY_TIME) ** -0.5, LEAST_RATE)
         for iteration, last in enumerate(lasts):
             report("Fitting the Q-network", iteration / iterations)
             steps = batch.steps.some((last - np.arange(RUN)[::-1]).ravel() % len(chances))
@@ -93,67 +95,73 @@ class QNetwork(Saveable, kind="QNetwork"):
             if network.small_gap:
                 widening = network._widening(network._stored(steps.states))
                 targets += widening[np.arange(len(steps)), steps.actions]
-            # Adam needs a warm-up, and the rate falls to zero so that Q settles.
-            share = min((iteration + 1) / WARM_UP, 1, 2 * (1 - iteration / iterations))
-            optimiser.param_groups[0]["lr"] = share * rate
-            network._regress(steps, targets, optimiser, rng)
-        layers = [layer.detach() for layer in parameters]
+            warm, settling = (
+                rate * ((iteration + 1) / WARM_UP),
+                annealed(rate, iteration / iterations),
+            )
+            network._regress(steps, targets, trainer, min(warm, settling), rng)
+        layers = [layer.cpu() for layer in network.layers]
         return replace(network, layers=layers, age=self.age + iterations)
 
     def _regress(
-        self, steps: Steps, targets: Array, optimiser: torch.optim.Adam, rng: np.random.Generator
+        self, steps: Steps, targets: Array, trainer: Trainer, rate: float, rng: np.random.Generator
     ) -> None:
         """One pass over the steps, in place."""
         self._cover(targets)
-        x, y = self._inputs(steps.states), torch.tensor(targets, dtype=torch.float32)
-        actions = torch.from_numpy(steps.actions)
-        for rows in torch.from_numpy(rng.permutation(len(steps))).tensor_split(UPDATES):
+        x = self._inputs(steps.states)
+        y, actions = x.new_tensor(targets), torch.from_numpy(steps.actions)
+
+        def loss(rows: Tensor) -> Tensor:
             outputs = self._outputs(x[rows])[torch.arange(len(rows)), actions[rows]]
-            self.head.loss(outputs, y[rows]).backward()
-            optimiser.step()
-            optimiser.zero_grad()
+            return self.head.loss(outputs, y[rows])
+
+        order = torch.from_numpy(rng.permutation(len(steps)))
+        trainer.train(loss, order.tensor_split(UPDATES), rate)
 
     @torch.inference_mode()
     def _stored(self, states: Array) -> Array:
-        return self.head.value(self._outputs(self._inputs(states))).numpy().astype(np.float64)
+        """(n, A): the action values, with their gaps widened."""
+        return self.head.value(self._outputs(self._inputs(states))).cpu().numpy().astype(np.float64)
 
     def _widening(self, stored: Array) -> Array:
-        return WIDENING * np.minimum(stored - stored.min(1, keepdims=True), self.small_gap)
+        return ALPHA * np.minimum(stored - stored.min(1, keepdims=True), self.small_gap)
 
     def _inputs(self, states: Array) -> Tensor:
         """The continuous states standardised, and then the discrete ones."""
         plain = ((states - self.scaling[0]) / self.scaling[1]).clip(-FAR, FAR)
         parts = [plain[:, self.categories == 0]]
         parts += [states[:, [j]] == np.arange(n) for j, n in enumerate(self.categories) if n]
-        return torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))
+        return torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32)).to(self.layers[0])
 
     def _outputs(self, x: Tensor) -> Tensor:
         """(n, A, the head's width)."""
         *hidden, weight, bias = self.layers
-        for w, b in zip(hidden[::2], hidden[1::2], strict=True):
-            x = functional.silu(functional.layer_norm(torch.addmm(b, x, w), b.shape))
         weight, bias = weight[:, :1] + weight[:, 1:], bias[:1] + bias[1:]
-        return torch.addmm(bias.flatten(), x, weight.flatten(1)).unflatten(1, bias.shape)
+        layers = [*hidden, weight.flatten(1), bias.flatten()]
+        return perceptron(layers, x, _normalised_silu).unflatten(1, bias.shape)
 
-    def _rescaled(self, scaling: Array) -> Self:
+    def _rescaled(self, scaling: Array, device: str) -> Self:
         """A copy that is the same function, from inputs that are standardised in another way."""
-        first, bias, *_ = layers = [layer.clone() for layer in self.layers]
+        first, bias, *_ = layers = [layer.to(device, copy=True) for layer in self.layers]
         (mean, sd), (old_mean, old_sd) = (
             s[:, self.categories == 0] for s in (scaling, self.scaling)
         )
-        bias += torch.tensor((mean - old_mean) / old_sd).float() @ first[: len(sd)]
-        first[: len(sd)] *= torch.tensor(sd / old_sd).float()[:, None]
+        bias += bias.new_tensor((mean - old_mean) / old_sd) @ first[: len(sd)]
+        first[: len(sd)] *= bias.new_tensor(sd / old_sd)[:, None]
         return replace(self, scaling=scaling, layers=layers)
 
-    @torch.no_grad()
     def _cover(self, targets: Array) -> None:
         """Widen the head's range where the targets have left it, and keep the values."""
         head = self.head.covering(float(targets.min()), float(targets.max()))
         if head is not self.head:
             (matrix, offset), self.head = head.conversion(self.head), head
             for layer in self.layers[-2:]:
-                layer.copy_(layer @ matrix)
-            self.layers[-1][0] += offset
+                layer.copy_(layer @ matrix.to(layer))
+            self.layers[-1][0] += offset.to(layer)
+
+
+def _normalised_silu(x: Tensor) -> Tensor:
+    return functional.silu(functional.layer_norm(x, x.shape[1:]))
 
 
 def _scaling(batch: Batch) -> Array:

@@ -37,6 +37,7 @@ class Batch:
         imagine: the source of further steps, if there is a model.
         cautious: whether returns count what random actions lead to. The optimal Q of a plant that
             can fail is flat up to the brink, so its policy keeps no margin for an error.
+        device: where a network is trained on them.
     """
 
     steps: Steps
@@ -44,6 +45,7 @@ class Batch:
     discount: float
     imagine: Imagine | None = None
     cautious: bool = False
+    device: str = "cpu"
 
     @cached_property
     def bounds(self) -> tuple[float, float]:

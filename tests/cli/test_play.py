@@ -2,9 +2,9 @@ import gymnasium as gym
 import pandas as pd
 import pytest
 
-from benchmarks.puck import Puck
 from controllers import load
 from mbrl.pictures import read_gif
+from tests.play.puck import Puck
 from tests.support import command
 
 gym.register("Puck-v0", Puck, kwargs={"control": "position", "height": 36, "steps": 30})

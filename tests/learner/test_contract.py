@@ -10,7 +10,6 @@ import pytest
 import torch
 
 import mbrl
-from benchmarks.puck import Puck, random_episodes
 from benchmarks.servoing.poster import Poster
 from controllers import (
     PILCO,
@@ -24,6 +23,7 @@ from controllers import (
     load,
 )
 from mbrl.learner import Learner
+from tests.play.puck import Puck, random_episodes
 from tests.support import Sled
 
 COARSE = torch.nn.AvgPool2d(8)

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import mbrl
-from benchmarks.puck import Puck, random_episodes
 from controllers import PlayLearner, load
 from controllers.play import policy as policies
 from controllers.play.film import attempts
-from controllers.play.practice import hindsight, precisions
+from controllers.play.training import hindsight, precisions
 from mbrl.vision.contact import OBJECT, ContactDynamics, Step, states_along
+from tests.play.puck import Puck, random_episodes
 
 
 def scene(**settings):
@@ -149,7 +149,7 @@ def test_a_demonstration_is_learned_from_at_once_and_other_episodes_wait(monkeyp
             taught.append(examples)
 
     learner = copy.deepcopy(learned())
-    monkeypatch.setattr("controllers.play.learner.Practice", Recorder)
+    monkeypatch.setattr("controllers.play.learner.Training", Recorder)
     monkeypatch.setattr(ContactDynamics, "fit", lambda *_, **__: learner.skill.model)
     monkeypatch.setattr(learner, "_segmented", 10**6)
     shown = mbrl.run_episode(scene(), learned().policy, seed=0, steps=12)

@@ -1,8 +1,7 @@
-"""The goal-conditioned inverse model, and the value that judges its proposals."""
+"""A goal-conditioned actor, which is an inverse model, and its critic."""
 
-import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
+from mbrl.models.perceptron import initial_layers, perceptron
 from mbrl.vision.contact import (
     MOMENTS,
     OBJECT,
@@ -25,7 +25,7 @@ from mbrl.vision.contact import (
 
 DISCOUNT = 0.95
 NEAR = 0.35  # [radii] from the goal, where a step costs half of what it does far away
-CAUTION = 1.0  # [steps] that it costs to be unsure of the object by one radius
+EPISTEMIC_COST = 1.0  # [steps] for each radius of the object's epistemic standard deviation
 WIDTH = 96
 
 
@@ -36,31 +36,24 @@ def cost(states: np.ndarray, goals: np.ndarray) -> Array:
 
 
 @dataclass
-class Skill(Saveable, kind="PlaySkill"):
+class GoalActorCritic(Saveable, kind="PlaySkill"):
     """Two networks on states (n, 8) and the places (n,) where goals have the object.
 
     Attributes:
-        inverse, value: float32 weights and biases, for two hidden layers of SiLU units.
-        horizon: how far away the goals that it practises are, at most [radii].
+        inverse, value: each a `perceptron` with two hidden layers.
+        goal_distance: how far away its training goals are, at most [radii].
     """
 
     model: ContactDynamics
     inverse: list[Tensor]
     value: list[Tensor]
-    horizon: float = 1.0
+    goal_distance: float = 1.0
 
     @classmethod
-    def untrained(cls, model: ContactDynamics, rng: np.random.Generator) -> "Skill":
+    def untrained(cls, model: ContactDynamics, rng: np.random.Generator) -> Self:
         inputs = features(np.zeros((1, 8), complex), np.zeros(1, complex))[0].shape[1]
-
-        def layers(outputs: int) -> list[Tensor]:
-            parts = []
-            for a, b in itertools.pairwise([inputs, WIDTH, WIDTH]):
-                parts += [rng.normal(0, 1.5 * a**-0.5, (a, b)), rng.normal(0, 0.3, b)]
-            parts += [np.zeros((WIDTH, outputs)), np.zeros(outputs)]
-            return [torch.tensor(part, dtype=torch.float32) for part in parts]
-
-        return cls(model, layers(len(model.spread) + 2), layers(1))
+        inverse = initial_layers([inputs, WIDTH, WIDTH, len(model.spread) + 2], rng, gain=1.5)
+        return cls(model, inverse, initial_layers([inputs, WIDTH, WIDTH, 1], rng, gain=1.5))
 
     def actions(self, states: np.ndarray, goals: np.ndarray) -> Array:
         """(n, m): the inverse model's."""
@@ -81,24 +74,34 @@ class Skill(Saveable, kind="PlaySkill"):
         return x, torch.tensor(self.model.action(states)).float(), torch.from_numpy(axes)
 
     def propose(self, x: Tensor, offsets: Tensor, axes: Tensor) -> Tensor:
-        return offsets + (run(self.inverse, x)[..., None] * axes).sum(1)
+        return offsets + (perceptron(self.inverse, x)[..., None] * axes).sum(1)
 
     def values(self, states: np.ndarray, goals: np.ndarray) -> Array:
         """(n,): the discounted cost to come."""
         return self.estimate(features(states, goals)[0]).numpy().clip(0, 1 / (1 - DISCOUNT))
 
     def estimate(self, x: Tensor) -> Tensor:
-        return run(self.value, x)[:, 0] / (1 - DISCOUNT) / 2
+        return perceptron(self.value, x)[:, 0] / (1 - DISCOUNT) / 2
 
-    def imagine_goals(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """(n,): places within the horizon, and among those where objects have been pushed."""
-        ways = self.horizon * rng.random(len(states)) * np.exp(2j * np.pi * rng.random(len(states)))
+    def sample_goals(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(n,): places within `goal_distance`, and in the area where objects have been pushed."""
+        distances = self.goal_distance * rng.random(len(states))
+        ways = distances * np.exp(2j * np.pi * rng.random(len(states)))
         return columns(states[:, OBJECT] + ways).clip(*self.model.area) @ [1, 1j]
 
-    def judge(self, step: Step, goals: np.ndarray) -> Array:
+    def q_values(self, step: Step, goals: np.ndarray) -> Array:
         """(n,): the cost of predicted steps, and of all after them."""
         later = DISCOUNT * self.values(step.states, goals)
-        return cost(step.states, goals) + CAUTION * step.epistemic + later
+        return cost(step.states, goals) + EPISTEMIC_COST * step.epistemic + later
+
+    def state(self) -> dict[str, Any]:
+        state = super().state()
+        state["horizon"] = state.pop("goal_distance")  # its key in files
+        return state
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        return cls(goal_distance=state.pop("horizon"), **state)
 
 
 def features(states: np.ndarray, goals: np.ndarray) -> tuple[Tensor, np.ndarray]:
@@ -119,9 +122,3 @@ def features(states: np.ndarray, goals: np.ndarray) -> tuple[Tensor, np.ndarray]
         states[:, OBJECT] / 6,
     )
     return torch.from_numpy(x.clip(-6, 6).astype(np.float32)), heading
-
-
-def run(layers: Sequence[Tensor], x: Tensor) -> Tensor:
-    for i in range(0, len(layers), 2):
-        x = torch.addmm(layers[i + 1], torch.nn.functional.silu(x) if i else x, layers[i])
-    return x

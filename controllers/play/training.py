@@ -1,7 +1,7 @@
-"""Training a skill: on real steps with hindsight goals, and on steps that the model imagines.
+"""Training the actor and the critic: on real steps with hindsight goals, and in the model.
 
-In imagination each step tries actions round the inverse model's, and takes the one that the value
-likes best. The inverse model then learns that action, and the value its return.
+In the model it is fitted value iteration with a one-step lookahead. Each step tries actions round
+the actor's, and takes that of the lowest Q. The actor learns that action; the critic, its return.
 """
 
 import copy
@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from controllers.play.skill import CAUTION, DISCOUNT, Skill, cost
+from controllers.play.actor_critic import DISCOUNT, EPISTEMIC_COST, GoalActorCritic, cost
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
+from mbrl.optim.training import Trainer, annealed
 from mbrl.values.iteration import Steps, fitted_iteration
 from mbrl.vision.contact import OBJECT, OBJECT_STEP, ContactDynamics, direction, has_moved
 
@@ -25,7 +26,7 @@ UPDATES, BATCH, RATE = 16, 256, 3e-3  # Adam's, in a round
 REAL = 32  # further rows in a batch, of play and of demonstrations each
 TRACE = 0.6  # λ of the returns
 PATIENCE = 40  # [steps] after which an imagined run has failed
-MASTERY, RECESSION = 0.6, 1.08  # while this share of runs succeed, goals recede by this factor
+SUCCESS_RATE, GOAL_GROWTH = 0.6, 1.08  # while this share of runs succeed, goals recede so much
 
 Examples = tuple[np.ndarray, np.ndarray, Array]
 """States (n, 8), goals (n,), and the actions (n, m) that lead from one towards the other."""
@@ -62,7 +63,7 @@ def hindsight(
     return path[times[rows]], goals[rows], actions[times[rows]]
 
 
-class Practice:
+class Training:
     """A `ValueFunction` that trains a copy of `skill`. Its states have their goal as a last column.
 
     Args:
@@ -76,7 +77,7 @@ class Practice:
 
     def __init__(
         self,
-        skill: Skill,
+        skill: GoalActorCritic,
         paths: Sequence[np.ndarray],
         examples: Sequence[Examples],
         rng: np.random.Generator,
@@ -85,8 +86,8 @@ class Practice:
     ) -> None:
         inverse, value = copy.deepcopy((skill.inverse, skill.value))
         self.skill, self.success = replace(skill, inverse=inverse, value=value), 0.0
-        self._rng, self._weighted, self._parameters = rng, weighted, [*inverse, *value]
-        self._optimiser = torch.optim.Adam(self._parameters, RATE, fused=True)
+        self._rng, self._weighted = rng, weighted
+        self._trainer, self._rate = Trainer([*inverse, *value]), RATE
         states = np.vstack(paths)
         self._seen = states[np.isfinite(states).all(1)]
         self._pushing = self._seen[has_moved(self._seen)]
@@ -94,18 +95,16 @@ class Practice:
         self._recent: deque[list[Tensor]] = deque(maxlen=4)
         self._runs, self._ages = self._starts(RUNS), rng.integers(PATIENCE, size=RUNS)
 
-    def run(self, rounds: int) -> Skill:
-        """The rate falls to zero over the last half of the rounds, so that the networks settle."""
+    def run(self, rounds: int) -> GoalActorCritic:
         for done in np.arange(rounds) / rounds:
-            report("Practising in the model", done)
-            self._optimiser.param_groups[0]["lr"] = RATE * min(2 * (1 - done), 1)
+            report("Training in the model", done)
+            self._rate = annealed(RATE, done)
             fitted_iteration(self, self._imagine(), DISCOUNT, 1, TRACE)
         return self.skill
 
     def values(self, states: np.ndarray) -> Array:
         return self.skill.values(states[:, :-1], states[:, -1])
 
-    @torch.enable_grad()
     def fitted(self, steps: Steps, targets: Array) -> Self:
         rows = self._rows(steps.states[:, :-1], steps.states[:, -1], steps.actions)
         self._recent.append([*rows, torch.tensor(targets).float()])
@@ -113,18 +112,16 @@ class Practice:
         sources = [imagined, *(self._drawn(rows, REAL) for rows in self._real)]
         batches = [torch.cat(parts, dim=1) for parts in zip(*sources, strict=True)]
         whiten = torch.tensor(np.linalg.inv(self.skill.model.spread).T).float()
-        for parameter in self._parameters:
-            parameter.requires_grad_()
-        for x, offsets, axes, actions, weights, values in zip(*batches, returns, strict=True):
+
+        def loss(batch: tuple[Tensor, ...]) -> Tensor:
+            x, offsets, axes, actions, weights, values = batch
             errors = (self.skill.propose(x, offsets, axes) - actions) @ whiten
             squares = (errors[:, :, None] * weights * errors[:, None]).sum((1, 2))
             # Under a root, the loss picks one of two good pushes rather than their mean.
-            loss = (squares + 0.05).sqrt().mean()
-            (loss + (self.skill.estimate(x[:BATCH]) - values).square().mean()).backward()
-            self._optimiser.step()
-            self._optimiser.zero_grad()
-        for parameter in self._parameters:
-            parameter.requires_grad_(False)
+            actor = (squares + 0.05).sqrt().mean()
+            return actor + (self.skill.estimate(x[:BATCH]) - values).square().mean()
+
+        self._trainer.train(loss, zip(*batches, returns, strict=True), self._rate)
         return self
 
     def _rows(self, states: np.ndarray, goals: np.ndarray, actions: Array) -> list[Tensor]:
@@ -144,7 +141,7 @@ class Practice:
         if len(self._pushing):
             pushing = self._rng.choice(self._pushing, count)
             states = np.where(self._rng.random((count, 1)) < 0.5, pushing, states)
-        return np.c_[states, self.skill.imagine_goals(states, self._rng)]
+        return np.c_[states, self.skill.sample_goals(states, self._rng)]
 
     def _imagine(self) -> Steps:
         """The next steps of all runs. One that is over starts anew."""
@@ -156,20 +153,20 @@ class Practice:
             noise = sizes * rng.standard_normal((RUNS, TRIES, actions.shape[2]))
             tried = np.vstack((actions + noise @ skill.model.spread.T).clip(-1, 1))
             steps = skill.model.step(states.repeat(TRIES, 0), tried)
-            best = skill.judge(steps, goals.repeat(TRIES)).reshape(RUNS, TRIES).argmin(1)
+            best = skill.q_values(steps, goals.repeat(TRIES)).reshape(RUNS, TRIES).argmin(1)
             best += TRIES * np.arange(RUNS)
             after = skill.model.disturbed(steps.states[best], steps.noise[best], rng)
             costs, following = cost(after, goals), np.c_[after, goals]
             self._ages += 1
             over = (costs < 0.3) & (rng.random(RUNS) < 0.4) | (self._ages >= PATIENCE)
             results += list(costs[over] < 0.6)
-            costs += CAUTION * steps.epistemic[best]
+            costs += EPISTEMIC_COST * steps.epistemic[best]
             goes_on = ~over & (t < LENGTH - 1)
             rows.append((self._runs, tried[best], costs, following, over & False, goes_on))
             self._runs = np.where(over[:, None], self._starts(RUNS), following)
             self._ages[over] = 0
         self.success += 0.3 * (int(sum(results)) / max(len(results), 1) - self.success)
-        if self.success > MASTERY:
+        if self.success > SUCCESS_RATE:
             across = float(np.hypot(*np.ptp(skill.model.area, axis=0)))
-            skill.horizon = min(RECESSION * skill.horizon, max(across, 1))
+            skill.goal_distance = min(GOAL_GROWTH * skill.goal_distance, max(across, 1))
         return Steps(*(np.concatenate(np.stack(part, 1)) for part in zip(*rows, strict=True)))
