@@ -6,18 +6,20 @@ import tomllib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mbrl.core.errors import InputError, as_count, check_names
 from mbrl.core.storage import PathLike
-from mbrl.logs.reading import Log, read_log
 from mbrl.policies.explorer import first_exploration
 from mbrl.search.starts import Starts
 from mbrl.system.body import FreeBody
 from mbrl.system.costs import GoalCost, QuadraticCost, SaturatingCost
 from mbrl.system.spec import SystemSpec
+
+if TYPE_CHECKING:
+    from mbrl.logs.reading import Log
 
 _SPEC = [field.name for field in dataclasses.fields(SystemSpec) if field.init]
 _TABLES = {
@@ -41,7 +43,9 @@ class Rig:
     learner: dict[str, Any]
     urdf: Path | None = None
 
-    def read_log(self, path: PathLike | Sequence[PathLike]) -> Log:
+    def read_log(self, path: PathLike | Sequence[PathLike]) -> "Log":
+        from mbrl.logs.reading import read_log  # pandas is slow to import
+
         return read_log(path, self.spec, **self.log)
 
 

@@ -51,7 +51,7 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
         check_stoppable(self._limited)
         self.model = copy.copy(model) if model else Dynamics(spec, rigid_body=rigid_body)
         self.model.rigid_body &= rigid_body
-        if not discovers and self.model.spec != spec:
+        if not discovers and not self.model.spec.refines(spec):
             raise InputError("The model was made for another spec than the learner's.")
         self.rigid_body: Dynamics | None = None
         self.decoding, self._discovers = Decoding.identity(spec), discovers
@@ -115,7 +115,9 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
         self, spec: SystemSpec, episodes: Sequence[Episode]
     ) -> tuple[Dynamics, Dynamics | None]:
         """A new model, and the same as a `RigidBody` if its mean is a mechanism."""
-        model = copy.copy(self.model) if spec == self.model.spec else self.model.for_spec(spec)
+        model = (
+            copy.copy(self.model) if self.model.spec.refines(spec) else self.model.for_spec(spec)
+        )
         model.fit(episodes, keep_form=True)
         return model, RigidBody.within(model)
 

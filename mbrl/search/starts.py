@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 from mbrl.core.errors import Array, InputError, as_array, check_names
-from mbrl.models.base import ForwardModel
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
+
+if TYPE_CHECKING:
+    from mbrl.models.base import ForwardModel
 
 ByName = Mapping[str, float] | ArrayLike
 UNSEEN = 0.02  # the least spread of a rough plant's starts, in the states' scale
@@ -40,7 +42,7 @@ class Starts:
                 raise InputError("start_spread is a standard deviation, so it can't be negative.")
         return starts
 
-    def fitted(self, model: ForwardModel, episodes: Sequence[Episode]) -> "Starts":
+    def fitted(self, model: "ForwardModel", episodes: Sequence[Episode]) -> "Starts":
         """With the blanks filled in.
 
         Starts that differ hint at others further out. In a position where they differ widely, a
@@ -60,7 +62,7 @@ class Starts:
                 seen = np.vstack([spec.difference(e.observations, first[0]) for e in episodes])
                 k, middle = len(first), spec.difference(first, first[0]).mean(0)
                 room = (
-                    stdtrit(k - 1, SURE) * np.sqrt(1 + 1 / k) * deviation
+                    scipy.special.stdtrit(k - 1, SURE) * np.sqrt(1 + 1 / k) * deviation
                 )  # a prediction interval
                 ends = np.clip([seen.min(0), seen.max(0)], middle - room, middle + room)
                 ranges = np.where(wide, first[0] + ends, np.nan)

@@ -4,11 +4,9 @@ import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
 from mbrl.core.storage import Saveable
@@ -17,7 +15,10 @@ from mbrl.system.outputs import Output
 from mbrl.system.space import ROTATIONS, StateSpace
 from mbrl.system.spec import SystemSpec
 
-Cost = Callable[[Tensor, Tensor], Tensor]
+if TYPE_CHECKING:  # reading a rig's file mustn't wait for torch
+    from torch import Tensor
+
+Cost = Callable[["Tensor", "Tensor"], "Tensor"]
 Goals = Mapping[str, Any]  # numbers, or vectors such as a quaternion
 UNIT = 0.05  # how far the norm of a typed quaternion may be from 1
 
@@ -52,7 +53,7 @@ class GoalCost(Saveable, ABC, kind="GoalCost"):
         self._set_goal(goal)
 
     @abstractmethod
-    def shape(self, distance: Tensor) -> Tensor:
+    def shape(self, distance: "Tensor") -> "Tensor":
         """The cost at this weighted squared distance."""
 
     def with_goal(self, goal: Goals) -> Self:
@@ -66,7 +67,9 @@ class GoalCost(Saveable, ABC, kind="GoalCost"):
         return self._whole[name].space if name in self._whole else StateSpace(1)
 
     def __call__(self, states: Any, actions: Any = None) -> Any:
-        if not isinstance(states, Tensor):
+        import torch
+
+        if not isinstance(states, torch.Tensor):
             tensors = [
                 None if part is None else torch.from_numpy(as_array(what, part))
                 for what, part in [("states", states), ("actions", actions)]
@@ -135,7 +138,7 @@ class QuadraticCost(GoalCost, kind="QuadraticCost"):
         }
         super().__init__(spec, goal or {}, checked)
 
-    def shape(self, distance: Tensor) -> Tensor:
+    def shape(self, distance: "Tensor") -> "Tensor":
         return distance
 
     def state(self) -> dict[str, Any]:
@@ -159,8 +162,8 @@ class SaturatingCost(GoalCost, kind="SaturatingCost"):
         self.width = {name: as_positive(f"The width of {name!r}", width[name]) for name in width}
         super().__init__(spec, goal or {}, {name: w**-2 for name, w in self.width.items()})
 
-    def shape(self, distance: Tensor) -> Tensor:
-        return 1 - torch.exp(-0.5 * distance)
+    def shape(self, distance: "Tensor") -> "Tensor":
+        return 1 - (-0.5 * distance).exp()
 
     def state(self) -> dict[str, Any]:
         return {"spec": self.spec, "goal": self.goal, "width": self.width}
@@ -175,8 +178,10 @@ def takes_time(cost: Callable[..., Any]) -> bool:
     return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) == 3
 
 
-def cost_at(cost: Callable[..., Any], states: Tensor, actions: Tensor, times: Any) -> Tensor:
+def cost_at(cost: Callable[..., Any], states: "Tensor", actions: "Tensor", times: Any) -> "Tensor":
     """Any cost, at `times` [s] that broadcast to its shape (...)."""
+    import torch
+
     if not takes_time(cost):
         return cost(states, actions)
     return cost(states, actions, torch.as_tensor(times).to(states).expand(states.shape[:-1]))
@@ -187,6 +192,8 @@ def check_cost(cost: Cost, spec: SystemSpec, *, timed: bool = False) -> None:
 
     Only a `timed` one may take the time.
     """
+    import torch
+
     if takes_time(cost) and not timed:
         raise InputError(
             "Only MPC's cost may take the time. A policy sees the state alone, so put a clock "
@@ -207,7 +214,7 @@ def check_cost(cost: Cost, spec: SystemSpec, *, timed: bool = False) -> None:
             value = cost_at(cost, states, actions, 0.0)
     except Exception as error:
         raise InputError(f"The cost failed with {error!r}. {contract}") from error
-    if not isinstance(value, Tensor) or value.shape != (2, 3) or not value.requires_grad:
+    if not isinstance(value, torch.Tensor) or value.shape != (2, 3) or not value.requires_grad:
         found = getattr(value, "shape", type(value).__name__)
         raise InputError(f"For a batch of shape (2, 3) the cost returned {found}. {contract}")
 
@@ -217,15 +224,18 @@ def step_costs(cost: Cost, episode: Episode, dt: float = np.nan) -> Array:
 
     A cost that takes the time needs the step `dt` [s].
     """
+    import torch
+
     with torch.no_grad():
         states, actions = torch.tensor(episode.observations[:-1]), torch.tensor(episode.actions)
         costs = cost_at(cost, states[None], actions[None], dt * np.arange(len(actions)))
         return as_array("The cost of each step", costs[0].numpy())
 
 
-@torch.no_grad()
 def lowest_cost(cost: Cost, spec: SystemSpec, episodes: Sequence[Episode]) -> float:
     """About the least that a step can cost. A user's cost is searched in the episodes' range."""
+    import torch
+
     if isinstance(cost, GoalCost):
         return 0.0
     seen, n = np.vstack([episode.observations for episode in episodes]), spec.n_states
@@ -235,7 +245,8 @@ def lowest_cost(cost: Cost, spec: SystemSpec, episodes: Sequence[Episode]) -> fl
     for width in np.geomspace(0.5, 0.01, 6):
         points = np.clip(rng.normal(best, width * (high - low), (1, 512, len(low))), low, high)
         states, actions = torch.tensor(points).tensor_split([n], -1)
-        values = cost_at(cost, states, actions, 0.0)[0].nan_to_num(np.inf, np.inf)
+        with torch.no_grad():
+            values = cost_at(cost, states, actions, 0.0)[0].nan_to_num(np.inf, np.inf)
         if values.min() < lowest:
             best, lowest = points[0, values.argmin()], values.min().item()
     return lowest

@@ -34,7 +34,7 @@ ENTRIES = np.ascontiguousarray((_SANDWICH + _SANDWICH.mT).reshape(9, 4, 4) / 2)
 
 def module_of(values: Any) -> Any:
     """numpy or torch."""
-    if not type(values).__module__.startswith("torch"):
+    if type(values) is np.ndarray or not type(values).__module__.startswith("torch"):
         return np
     import torch  # the spec must import quickly
 

@@ -1,7 +1,7 @@
 """The geometry of states. Nothing else needs to know which of them are angles or a quaternion."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -39,11 +39,11 @@ class StateSpace:
     @property
     def zero(self) -> Array:
         """The point of zeros, but for a quaternion that doesn't turn."""
-        return 1.0 * self._mask(self.attitude[:1])
+        return 1.0 * _mask(self.size, self.attitude[:1])
 
     def extended(self, count: int) -> Self:
         """With `count` plain numbers after the state, such as a memory or an action."""
-        return replace(self, size=self.size + count)
+        return type(self)(self.size + count, self.angles, self.attitude)
 
     def coordinate(self, place: int) -> Self:
         """The space of one line or circle alone, for a column of its values."""
@@ -81,7 +81,7 @@ class StateSpace:
         if self.attitude:
             flips = (path[1:] * path[:-1])[:, list(self.attitude)].sum(1) < 0
             path = self._scaled(path, (-1.0) ** np.cumsum(np.append(0, flips))[: len(path)])
-        return np.where(self._mask(self.angles), np.unwrap(path, axis=0), path)
+        return np.where(_mask(self.size, self.angles), np.unwrap(path, axis=0), path)
 
     def chord(self, change: Values) -> Values:
         """What a cost measures of a `difference`: 2 sin(Δ/2) on a circle.
@@ -168,16 +168,16 @@ class StateSpace:
         return order.tolist()
 
     def _where(self, places: tuple[int, ...], chosen: Any, other: Any) -> Any:
+        mask = _mask(self.size, places)
         for value in (chosen, other):
             if (xp := module_of(value)) is not np:
-                mask = xp.as_tensor(self._mask(places), device=value.device)
-                return xp.where(mask, chosen, other)
-        return np.where(self._mask(places), chosen, other)
+                return xp.where(xp.as_tensor(mask, device=value.device), chosen, other)
+        return np.where(mask, chosen, other)
 
-    def _mask(self, places: tuple[int, ...]) -> np.ndarray:
-        mask = np.zeros(self.size, bool)
-        mask[list(places)] = True
-        return mask
+
+@cache
+def _mask(size: int, places: tuple[int, ...]) -> np.ndarray:
+    return np.isin(np.arange(size), places)
 
 
 ROTATIONS = StateSpace(4, (), (0, 1, 2, 3))

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -55,7 +55,7 @@ class SystemSpec(Saveable, kind="SystemSpec"):
     derived: Sequence[str] = ()
     body: FreeBody | None = None
     context: Sequence[str] = ()
-    urdf: PathLike | Tree | None = field(default=None, repr=False, compare=False)
+    urdf: PathLike | Tree | None = field(default=None, repr=False)
     keep_out: Mapping[str, Sphere] = field(default_factory=dict)
     levels: Levels = field(default_factory=dict)
     actuators: Actuators = field(init=False, repr=False, compare=False)
@@ -147,6 +147,12 @@ class SystemSpec(Saveable, kind="SystemSpec"):
             name: outputs[name] for name in outputs if name not in (*self.states, *self.actions)
         }
 
+    def refines(self, other: "SystemSpec") -> bool:
+        """Whether it equals `other`, apart from a URDF that `other` doesn't name."""
+        if self.tree and not other.tree and self.velocities == other.velocities:
+            other = replace(other, urdf=self.tree)
+        return self == other
+
     def index(self, names: Iterable[str]) -> list[int]:
         """Where the named states stand in an observation."""
         return [self.states.index(name) for name in names]
@@ -173,7 +179,9 @@ class SystemSpec(Saveable, kind="SystemSpec"):
 
         It may hold every state, all but the `derived` ones, or all but the velocities.
         """
-        options = (), derived, self.derived, self.read_derived(self.velocities.values())
+        if width == self.n_states:
+            return ()
+        options = derived, self.derived, self.read_derived(self.velocities.values())
         return next((tuple(o) for o in options if len(o) + width == self.n_states), None)
 
     def widen(self, observations: Array, lacking: Sequence[str]) -> Array:
@@ -231,12 +239,19 @@ class SystemSpec(Saveable, kind="SystemSpec"):
         turns, so they need an unwrapped angle. A quaternion is left as it is.
         """
         states = np.array(states, dtype=np.float64)
-        own, (low, high) = states[..., : self.n_states], self.state_bounds()
-        narrow = high - low < TURN
-        middle = np.where(narrow, low, 0) / 2 + np.where(narrow, high, 0) / 2
-        turned = StateSpace(self.n_states, self.space.angles).nearest(own, middle)
-        own[...] = np.where(narrow, turned, own)
+        if (limited := self._within_a_turn) is not None:
+            own, (space, middle) = states[..., : self.n_states], limited
+            own[...] = space.nearest(own, middle)
         return states
+
+    @cached_property
+    def _within_a_turn(self) -> tuple[StateSpace, Array] | None:
+        """The space of the angles whose limits span less than a turn, and the limits' middles."""
+        low, high = self.state_bounds()
+        narrow = (high - low < TURN) & self.is_angle
+        middle = np.where(narrow, low, 0) / 2 + np.where(narrow, high, 0) / 2
+        angles = tuple(np.flatnonzero(narrow).tolist())
+        return (StateSpace(self.n_states, angles), middle) if angles else None
 
     def limited(self, states: Values) -> Values:
         """What `state_limits` name, (..., l), at `states` (..., n or more), as they measure it.

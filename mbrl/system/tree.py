@@ -44,6 +44,12 @@ class Tree(Saveable, kind="Tree"):
     frames: Array
     stems: np.ndarray
 
+    def __eq__(self, other: object) -> bool:
+        """Up to rounding, since two machines may read one file differently in the last digit."""
+        return isinstance(other, Tree) and all(
+            map(_alike, self.state().values(), other.state().values())
+        )
+
     @cached_property
     def size(self) -> float:
         """[m]: the furthest that a link or a centre of mass is from the first joint, at zero."""
@@ -140,6 +146,12 @@ class Tree(Saveable, kind="Tree"):
             np.c_[poses[:, :3, 3], np.roll(Rotation.from_matrix(poses[:, :3, :3]).as_quat(), 1, -1)]
             for poses in (self.origins, self.frames)
         ]
+
+
+def _alike(a: Any, b: Any) -> bool:
+    if not isinstance(a, np.ndarray):
+        return list(a) == list(b)
+    return a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=1e-12)
 
 
 def motions_of(origins: Array, sliding: np.ndarray) -> Array:

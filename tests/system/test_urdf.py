@@ -6,6 +6,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 import mbrl
+from controllers import load
 from mbrl.envs.bullet.robot import Robot
 from mbrl.envs.bullet.world import World
 from tests.arms import ELBOW, JOINTS, joint, link, skewed, spec_for, written
@@ -139,3 +140,12 @@ def test_a_rigs_file_names_a_urdf_beside_it_with_goals_and_spheres(tmp_path):
     rig = mbrl.read_rig(tmp_path / "rig.toml")
     assert [*rig.spec.state_limits] == ["post.distance", "tool.z"]
     assert rig.cost(np.zeros(7)) == pytest.approx(2 * 0.2**2)
+
+
+def test_specs_are_equal_only_if_their_arms_are(tmp_path):
+    spec, bare = spec_for(JOINTS, urdf=written(ELBOW)), spec_for(JOINTS)
+    spec.save(tmp_path / "spec.mbrl")
+    assert load(tmp_path / "spec.mbrl") == spec == spec_for(JOINTS, urdf=written(ELBOW))
+    heavier = spec_for(JOINTS, urdf=written(ELBOW.replace('mass value="', 'mass value="1', 2)))
+    assert bare != spec != heavier
+    assert spec.refines(bare) and not bare.refines(spec) and not spec.refines(heavier)
