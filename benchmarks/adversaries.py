@@ -10,7 +10,7 @@ import mbrl
 from benchmarks.common import main, show
 from controllers import GraspLearner, QLearner
 from controllers.grasping import evaluate_grasps
-from mbrl.envs.bullet.objects import SHAPES
+from mbrl.envs.graphics.shapes import SHAPES
 
 TEACHERS = {"hardest only": [1.0], "uniform": "uniform", "progress": "progress"}
 TESTS = 5  # episodes at full difficulty, all of which must succeed

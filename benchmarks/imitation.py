@@ -18,7 +18,7 @@ from controllers.imitation import Demonstration, ImitationPolicy, train_pose_net
 from controllers.imitation.baselines import KeyframeServo, Replay
 from mbrl.envs.bullet.demonstrator import demonstrate
 from mbrl.envs.bullet.table_task import AXES
-from mbrl.vision.pose_training import DEFAULT, METHODS, STEPS
+from mbrl.vision.pose.training import DEFAULT, METHODS, STEPS
 
 SEEDS, OBJECTS, EPISODES = 3, 10, 5  # training seeds; objects; episodes of each on each
 TASKS = "grasp", "place", "insert"

@@ -10,7 +10,7 @@ import mbrl
 from controllers import PILCO, GraspLearner, load
 from mbrl.rollout.reference import TorchSimulator
 from mbrl.vision.features import Features
-from mbrl.vision.pose_training import train_pose_network
+from mbrl.vision.pose.training import train_pose_network
 from tests.grasping.bars import Bars
 from tests.rollout.test_compiled import MODELS, objective, problem
 from tests.support import PENDULUM

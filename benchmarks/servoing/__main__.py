@@ -2,7 +2,8 @@
 
 from benchmarks.common import main
 from benchmarks.servoing.car import car, car_at_home, car_comparison
-from benchmarks.servoing.views import plates, poster, wrist, wrist_orb
+from benchmarks.servoing.poster import poster
+from benchmarks.servoing.views import plates, wrist, wrist_orb
 
 if __name__ == "__main__":
     main("servoing", __doc__, [wrist, wrist_orb, plates, poster, car, car_comparison, car_at_home])

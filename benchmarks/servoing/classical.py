@@ -7,7 +7,7 @@ an observation and its `info`. Only `GroundTruth` reads the later ones.
 import numpy as np
 
 from mbrl.core.errors import import_extra
-from mbrl.envs.bullet.car_following import DISTANCE, FOV, SPEED, TILT, YAW_RATE, CarFollowing
+from mbrl.envs.bullet.street.car_following import DISTANCE, FOV, SPEED, TILT, YAW_RATE, CarFollowing
 
 FORWARD = np.array([0, -np.sin(TILT), np.cos(TILT)])  # the drone's axes, in the camera's frame
 UP = np.array([0, -np.cos(TILT), -np.sin(TILT)])

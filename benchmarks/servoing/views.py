@@ -1,4 +1,4 @@
-"""Returning to a goal view with no reward: two six-axis cameras, and a camera over a poster."""
+"""Returning to a goal view with no reward: two six-axis cameras."""
 
 import time
 
@@ -8,9 +8,8 @@ import numpy as np
 from benchmarks.common import show
 from benchmarks.servoing.car import EPISODES, FIRST_TEST, SEEDS, grid
 from benchmarks.servoing.orb import OrbServo, camera_twists
-from benchmarks.servoing.plates import Plates
-from benchmarks.servoing.poster import Poster
 from controllers import VisualServo
+from mbrl.envs.plates import Plates
 
 SIX_AXES = "x", "y", "z", "roll", "pitch", "yaw"
 CONDITIONS = {
@@ -21,11 +20,6 @@ CONDITIONS = {
 }
 DEPTHS = {"wrist": 0.31, "plates": 0.47}  # of the middle of the goal image [m]
 ORB_SETTINGS = grid(gain=[0.15, 0.4], damping=[0.0003, 0.003])
-POSTERS = {
-    "pan, tilt, zoom, roll": {"axes": ("pan", "tilt", "zoom", "roll"), "limit": 50.0},
-    "tilt and roll, upright frames": {"axes": ("tilt", "roll"), "limit": 0.01, "shape": (160, 90)},
-    "pan and tilt, two steps late": {"delay": 2, "lag": 0.3},
-}
 
 
 def make(camera, **condition):
@@ -107,22 +101,3 @@ def wrist_orb(bench):
 
 def plates(bench):
     six_axes(bench, "plates", servo_run, seeds=1, episodes=25)
-
-
-def poster_run(seed, quick, **settings):
-    env, rows = Poster(**settings), []
-    servo = VisualServo.from_env(env, seed=seed)
-    policy = servo.learn_dynamics(env, 60 if quick else 400, progress=False).policy
-    for test in range(FIRST_TEST, FIRST_TEST + (1 if quick else 10)):
-        (observation, info), over = env.reset(seed=test), False
-        policy.reset()
-        while not over:
-            observation, _, _, over, info = env.step(policy(observation))
-        rows.append(info)
-    return rows
-
-
-def poster(bench):
-    settings = {name: {"quick": bench.quick, **setting} for name, setting in POSTERS.items()}
-    errors = bench.study("poster", poster_run, 1, settings).table.groupby("setting").error
-    show("The final error over a poster [pixels]", errors.agg(["median", "max"]).reset_index())

@@ -2,9 +2,9 @@
 
 from controllers.imitation.demonstration import Demonstration
 from controllers.imitation.policy import ImitationPolicy, ImitationStatus
-from mbrl.vision.hand_camera import HandCamera
-from mbrl.vision.pose import PoseNetwork
-from mbrl.vision.pose_training import train_pose_network
+from mbrl.vision.pose.camera import HandCamera
+from mbrl.vision.pose.network import PoseNetwork
+from mbrl.vision.pose.training import train_pose_network
 
 __all__ = [
     "Demonstration",

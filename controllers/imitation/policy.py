@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from controllers.imitation.alignment import HELD, Displacement, Landmark
 from controllers.imitation.demonstration import Demonstration, image_of
 from mbrl.core.errors import Array, InputError, as_positive
 from mbrl.policies.base import Policy, Status
 from mbrl.vision.frames import is_blank
-from mbrl.vision.hand_camera import Path
+from mbrl.vision.pose.alignment import HELD, Displacement, Landmark
+from mbrl.vision.pose.camera import Path
 
 PLAUSIBLE, LIKELY, CERTAIN = 0.55, 0.75, 0.85  # matches that earn a look, a visit, a descent
 LOYALTY = 0.03  # by which another yaw must match better, to replace the one that is held
@@ -66,7 +66,9 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         super().__init__(demonstration.hand.actuators)
         self.demonstration, self.area = demonstration, as_positive("area", area)
         self.hand, self.camera = demonstration.hand, demonstration.camera
-        self._landmarks = [Landmark(demonstration, key) for key in demonstration.keyframes]
+        self._landmarks = [
+            Landmark(key, self.camera, demonstration.network) for key in demonstration.keyframes
+        ]
         self._gain = min(self.hand.dt / (QUICKEST + max(self.camera.delay, 0)), 0.7)
         self._patience = max(round(PATIENCE / self.hand.dt), 4)  # [steps]
         self.reset()

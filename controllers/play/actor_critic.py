@@ -10,7 +10,7 @@ from torch import Tensor
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.models.perceptron import initial_layers, perceptron
-from mbrl.vision.contact import (
+from mbrl.vision.objects.contact import (
     MOMENTS,
     OBJECT,
     OBJECT_STEP,

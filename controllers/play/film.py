@@ -11,9 +11,7 @@ from controllers.play.policy import PlayPolicy
 from mbrl.core.progress import report
 from mbrl.learner.interaction import LastInfo, run_episode
 from mbrl.pictures import BLUE, ORANGE, caption, side_by_side
-from mbrl.vision.frames import as_frame
-from mbrl.vision.objects import radius
-from mbrl.vision.segments import at_size
+from mbrl.vision.frames import as_frame, at_size
 
 WIDTH = 224  # of each panel [pixels]
 
@@ -72,7 +70,7 @@ def _findings(policy: PlayPolicy, image: np.ndarray) -> np.ndarray:
     for shares, colour in (pixels.robot, BLUE), (pixels.objects, ORANGE):
         z = pixels.places[shares > 0.5] + centre
         masks[z.imag.astype(int), z.real.astype(int)] = list(bytes.fromhex(colour[1:]))
-    view, r = _enlarged(masks, full.height), radius(segmenter)
+    view, r = _enlarged(masks, full.height), segmenter.radius
     for z in (r * policy.scene.goals + centre) * WIDTH / width:
         ImageDraw.Draw(view).circle((z.real, z.imag), r * WIDTH / width, outline="black", width=2)
     return np.asarray(view)

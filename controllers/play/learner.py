@@ -18,10 +18,10 @@ from mbrl.learner.environment.spaces import action_space, actuators_of
 from mbrl.learner.history import Trial
 from mbrl.system.actuators import Actuators, Limits, SafeAction
 from mbrl.system.episode import Episode
-from mbrl.vision.contact import OBJECT, ContactDynamics, states_along
-from mbrl.vision.frames import as_frame, unpack
-from mbrl.vision.objects import track
-from mbrl.vision.segments import Segmenter, at_size, reduced_size
+from mbrl.vision.frames import as_frame, at_size, unpack
+from mbrl.vision.objects.contact import OBJECT, ContactDynamics, states_along
+from mbrl.vision.objects.detection import track
+from mbrl.vision.objects.segmentation import Segmenter, reduced_size
 
 GROWTH, MOST_NEW = 0.5, 2500  # a fit waits for this share of new steps, or for so many
 SETTLED = 3000  # [steps] from which a segmenter that has found the robot is kept

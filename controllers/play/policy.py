@@ -13,10 +13,10 @@ from mbrl.core.errors import Array, as_positive
 from mbrl.optim.sampling import CrossEntropy
 from mbrl.policies.base import NoDecision, Policy, Status
 from mbrl.system.actuators import Actuators
-from mbrl.vision.contact import OBJECT, OBJECT_STEP, ROBOT_STEP, Step
 from mbrl.vision.frames import as_frame, image_and_goal, is_blank
-from mbrl.vision.scene import Lost, Scene
-from mbrl.vision.segments import Segmenter
+from mbrl.vision.objects.contact import OBJECT, OBJECT_STEP, ROBOT_STEP, Step
+from mbrl.vision.objects.scene import Lost, Scene
+from mbrl.vision.objects.segmentation import Segmenter
 
 TOLERANCE = 0.2  # [object radii]
 PATIENCE = 40  # [steps] without getting nearer, before it has stalled

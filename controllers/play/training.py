@@ -19,7 +19,7 @@ from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.optim.training import Trainer, annealed
 from mbrl.values.iteration import Steps, fitted_iteration
-from mbrl.vision.contact import OBJECT, OBJECT_STEP, ContactDynamics, direction, has_moved
+from mbrl.vision.objects.contact import OBJECT, OBJECT_STEP, ContactDynamics, direction, has_moved
 
 RUNS, LENGTH, TRIES = 192, 8, 10  # in a round: imagined runs, their steps, and actions tried
 UPDATES, BATCH, RATE = 16, 256, 3e-3  # Adam's, in a round

@@ -5,8 +5,8 @@ from collections import deque
 import numpy as np
 
 from mbrl.core.errors import Array
-from mbrl.vision.matching import Matches
-from mbrl.vision.robust import Fit
+from mbrl.vision.matching.matcher import Matches
+from mbrl.vision.matching.robust import Fit
 
 # Lengths are in units of effort that move the image by 3 pixels.
 CLOSE = 0.04  # the most error that may be seen, in frames that weren't enlarged,

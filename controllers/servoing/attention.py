@@ -11,11 +11,11 @@ import scipy
 import scipy.ndimage
 
 from controllers.servoing.experience import replay
-from controllers.servoing.search import Search, refine
 from controllers.servoing.weights import window
 from mbrl.core.errors import Array
 from mbrl.system.episode import Episode
-from mbrl.vision.camera import CameraDynamics
+from mbrl.vision.dynamics.base import CameraDynamics
+from mbrl.vision.tracking.correlation import Search, refine
 
 GRID = 16  # candidate places along each side
 FRAMES = 20  # of each episode, every other one from its start: later the target looks different

@@ -12,7 +12,7 @@ from controllers.servoing.target import tracker_for
 from controllers.servoing.weights import Weights
 from mbrl.core.errors import Array
 from mbrl.system.episode import Episode
-from mbrl.vision.camera import CameraDynamics
+from mbrl.vision.dynamics.base import CameraDynamics
 from mbrl.vision.frames import is_blank
 
 

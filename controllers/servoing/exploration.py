@@ -15,8 +15,8 @@ from mbrl.policies.base import NoDecision, Policy, Status
 from mbrl.policies.explorer import Explorer
 from mbrl.system.actuators import Actuators
 from mbrl.system.episode import Episode
+from mbrl.vision.dynamics.latency import MOST_DELAY
 from mbrl.vision.frames import as_frame, image_and_goal, is_blank, shrink_episode, thumbnail
-from mbrl.vision.latency import MOST_DELAY
 
 SMALLEST = 1 / 128  # the first effort tried on each axis
 MOTION = 0.85  # what a typical step of one axis should move the image [cells of a thumbnail]

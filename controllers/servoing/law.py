@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from controllers.servoing.tracker import Sighting
 from mbrl.core.errors import Array
 from mbrl.optim.least_squares import BoundedLeastSquares, Squares
-from mbrl.vision.camera import CameraDynamics
-from mbrl.vision.dynamics import FeatureDynamics, FlowDynamics
+from mbrl.vision.dynamics.base import CameraDynamics
+from mbrl.vision.dynamics.filters import FeatureDynamics
+from mbrl.vision.dynamics.flow import FlowDynamics
+from mbrl.vision.tracking.tracker import Sighting
 
 
 @dataclass(frozen=True)

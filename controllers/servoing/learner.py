@@ -25,7 +25,8 @@ from mbrl.learner.outcome import Outcome
 from mbrl.policies.base import Policy
 from mbrl.system.actuators import Actuators, Limits, SafeAction
 from mbrl.system.episode import Episode
-from mbrl.vision.dynamics import FeatureDynamics, FlowDynamics
+from mbrl.vision.dynamics.filters import FeatureDynamics
+from mbrl.vision.dynamics.flow import FlowDynamics
 from mbrl.vision.features import Features
 from mbrl.vision.frames import pack, shrink_episode, unpack
 

@@ -10,13 +10,13 @@ import numpy as np
 import scipy.optimize
 
 from controllers.servoing.arrival import Arrival
-from controllers.servoing.depths import Depths
 from controllers.servoing.measurement import Measurement
 from mbrl.core.errors import Array
-from mbrl.vision.dynamics import FlowDynamics
-from mbrl.vision.matching import SURE, Matcher, Matches
-from mbrl.vision.robust import robust_fit
-from mbrl.vision.warps import fit_warp, warped
+from mbrl.vision.dynamics.depths import Depths
+from mbrl.vision.dynamics.flow import FlowDynamics
+from mbrl.vision.matching.matcher import SURE, Matcher, Matches
+from mbrl.vision.matching.robust import robust_fit
+from mbrl.vision.matching.warps import fit_warp, warped
 
 UNIT = 3.0  # a unit of an effort moves the image this far [pixels]
 IDLE = 0.03  # an action that moved it less in a typical exploring step has no effect [pixels]

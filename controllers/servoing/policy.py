@@ -14,7 +14,7 @@ from controllers.servoing.target import sensor_for
 from controllers.servoing.weights import Box, Weights, as_box, window
 from mbrl.core.errors import Array, NotReadyError, as_array
 from mbrl.policies.base import NoDecision, Policy, Status
-from mbrl.vision.camera import CameraDynamics
+from mbrl.vision.dynamics.base import CameraDynamics
 from mbrl.vision.frames import image_and_goal, is_blank, thumbnail
 
 AVERAGING = 0.2  # at which the running mean of the efforts forgets, in one step

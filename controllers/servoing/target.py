@@ -5,15 +5,15 @@ import dataclasses
 import numpy as np
 from torch import Tensor
 
-from controllers.servoing.follower import Follower
 from controllers.servoing.law import FlowLaw, Law, free_efforts, penalized
 from controllers.servoing.measurement import Measurement, Sensor
 from controllers.servoing.points import PointSensor
-from controllers.servoing.tracker import Sighting, Tracker
 from controllers.servoing.weights import Weights
 from mbrl.core.errors import Array
-from mbrl.vision.matching import SURE, Matches
-from mbrl.vision.warps import similarity, warped
+from mbrl.vision.matching.matcher import SURE, Matches
+from mbrl.vision.matching.warps import similarity, warped
+from mbrl.vision.tracking.follower import Follower
+from mbrl.vision.tracking.tracker import Sighting, Tracker
 
 CLOSE = 0.2  # arrived: the correction left is below this share of a typical exploring step,
 ALIKE = 0.5  # and the squared error below this share of the goal's own variance
@@ -34,8 +34,9 @@ def sensor_for(goal: np.ndarray, law: Law, weights: Weights) -> Sensor:
 
 def tracker_for(goal: Tensor, law: Law, weights: Weights) -> Tracker:
     if isinstance(law, FlowLaw):
-        return Follower(goal, weights, law.dynamics)
-    return Tracker(goal, weights)
+        # The weights say which channels steer well. All of them help to recognise the target.
+        return Follower(goal, weights.cells, law.dynamics)
+    return Tracker(goal, weights.cells, weights.channels.sum(axis=0))
 
 
 class FeatureSensor:

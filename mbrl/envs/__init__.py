@@ -14,7 +14,7 @@ _ENVIRONMENTS = {
     "BulletCartPoleSwingUp-v0": "bullet.cart_pole:BulletCartPoleSwingUp",
     "ArmTracking-v0": "bullet.arm_tracking:ArmTracking",
     "Grasping-v0": "bullet.grasping:Grasping",
-    "CarFollowing-v0": "bullet.car_following:CarFollowing",
+    "CarFollowing-v0": "bullet.street.car_following:CarFollowing",
     "WristCamera-v0": "bullet.wrist_camera:WristCamera",
     "TableTask-v0": "bullet.table_task:TableTask",
     "PandaReach-v0": "bullet.panda_tasks:PandaReach",

@@ -1,1 +1,1 @@
-"""From camera frames to feature maps, and how actions change those maps."""
+"""What the camera methods share: frames and features here, and a folder for each further job."""

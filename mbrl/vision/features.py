@@ -10,7 +10,7 @@ from torch import Tensor
 from mbrl.core.devices import check_device
 from mbrl.core.errors import InputError, check_names
 from mbrl.core.storage import PathLike, Saveable, given
-from mbrl.vision.networks import LAYERS, Weights, read_weights, run_network
+from mbrl.vision.imagenet import LAYERS, Weights, read_weights, run_network
 
 CELL = 4  # finer maps are averaged down until a cell covers this many pixels a side
 ALIASES = {"resnet18": "resnet18.layer2", "vgg16": "vgg16.conv4_3"}

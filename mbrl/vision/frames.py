@@ -1,6 +1,6 @@
 """Reading camera frames: what can be converted safely is, and the rest is refused."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,19 +55,31 @@ def working_size(aspect: float) -> tuple[int, int]:
     return height, width
 
 
-def fit_frame(what: str, frame: Any, aspect: float) -> np.ndarray:
-    """A frame at the working size. It must have the proportions `aspect`."""
-    array = as_frame(what, frame)
-    height, width = array.shape[:2]
-    if abs(width / height / aspect - 1) > 0.02:
+def check_aspect(what: str, frame: np.ndarray, aspect: float) -> None:
+    """Refuse a frame whose ratio of width to height isn't about `aspect`."""
+    height, width = frame.shape[:2]
+    if abs(width / height / aspect - 1) > 0.03:
         raise InputError(
             f"{what} is {width} wide and {height} high, but the frames so far were {aspect:.3g} "
             "times as wide as high. It shows another field of view: crop it, or learn anew."
         )
-    size = working_size(aspect)[::-1]
-    if size == (width, height):
+
+
+def fit_frame(what: str, frame: Any, aspect: float) -> np.ndarray:
+    """A frame at the working size. It must have the proportions `aspect`."""
+    check_aspect(what, array := as_frame(what, frame), aspect)
+    size = working_size(aspect)
+    if size == array.shape[:2]:
         return np.ascontiguousarray(array)
-    return np.asarray(_reduced(array).resize(size, Image.Resampling.BILINEAR))
+    return np.asarray(_reduced(array).resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def at_size(what: str, frame: Any, size: Sequence[int]) -> np.ndarray:
+    """A copy of a frame, averaged down to this (height, width), whose proportions it must have."""
+    check_aspect(what, array := as_frame(what, frame), size[1] / size[0])
+    if array.shape[:2] == tuple(size):
+        return array.copy()
+    return np.array(Image.fromarray(array).resize((size[1], size[0]), Image.Resampling.BOX))
 
 
 def thumbnail(frame: np.ndarray) -> np.ndarray:

@@ -2,8 +2,8 @@ import gymnasium as gym
 import pandas as pd
 import pytest
 
-from benchmarks.servoing.poster import Poster
 from controllers import load
+from mbrl.envs.poster import Poster
 from mbrl.pictures import read_gif
 from tests.support import command
 

@@ -4,9 +4,9 @@ import torch
 from PIL import Image
 
 import mbrl
-from mbrl.envs.bullet.viewpoints import random_pairs
-from mbrl.vision.pose import WIDTH, cell_centres
-from mbrl.vision.pose_training import BATCH, METHODS, _Critic, train_pose_network
+from mbrl.envs.graphics.viewpoints import random_pairs
+from mbrl.vision.pose.network import WIDTH, cell_centres
+from mbrl.vision.pose.training import BATCH, METHODS, _Critic, train_pose_network
 from tests.imitation.scenes import demonstration, network
 
 

@@ -10,7 +10,6 @@ import pytest
 import torch
 
 import mbrl
-from benchmarks.servoing.poster import Poster
 from controllers import (
     PILCO,
     GraspLearner,
@@ -22,6 +21,7 @@ from controllers import (
     VisualServo,
     load,
 )
+from mbrl.envs.poster import Poster
 from mbrl.learner import Learner
 from tests.play.puck import Puck, random_episodes
 from tests.support import Sled

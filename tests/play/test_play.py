@@ -12,7 +12,7 @@ from controllers import PlayLearner, load
 from controllers.play import policy as policies
 from controllers.play.film import attempts
 from controllers.play.training import hindsight, precisions
-from mbrl.vision.contact import OBJECT, ContactDynamics, Step, states_along
+from mbrl.vision.objects.contact import OBJECT, ContactDynamics, Step, states_along
 from tests.play.puck import Puck, random_episodes
 
 

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from benchmarks.servoing.poster import Poster
 from controllers import VisualServo
+from mbrl.envs.poster import Poster
 
 SAFE = [0.0, 0.0]
 TARGET = 0.7, 0.35

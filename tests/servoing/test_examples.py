@@ -1,13 +1,13 @@
 """These use the real ResNet, and skip themselves where its weights can't be had."""
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import mbrl
-from benchmarks.servoing.plates import Plates
-from benchmarks.servoing.views import episode
 from controllers import VisualServo, load
 from controllers.servoing import Features
+from mbrl.envs.plates import Plates
 from tests.support import run_example
 
 
@@ -39,6 +39,15 @@ def test_the_car_example_saves_its_servo_and_pictures(tmp_path, monkeypatch):
 def test_six_axes_return_to_a_view_in_other_light_and_on_another_tabletop():
     policy = VisualServo.from_env(Plates()).learn_dynamics(Plates(), 220, progress=False).policy
     for changes in {"start": 2, "uneven_light": True}, {"new_tabletop": True}:
-        row = episode(Plates(steps=20, **changes), policy, seed=100)
-        assert row["state"] == "converged"
-        assert max(row["mm"], row["said_mm"]) < 1.5 and max(row["deg"], row["said_deg"]) < 0.3
+        env, errors = Plates(**changes), []
+        observation, info = env.reset(seed=100)
+        policy.reset()
+        for _ in range(20):
+            action = policy(observation)
+            if policy.status.state == "converged":
+                errors.append([info["distance"], info["angle"]])
+            observation, *_, info = env.step(action)
+        assert policy.status.state == "converged"
+        assert np.less(
+            [*errors, [info["distance"], info["angle"]]], [0.0015, np.radians(0.3)]
+        ).all()

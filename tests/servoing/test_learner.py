@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import mbrl
-from benchmarks.servoing.poster import Poster
 from controllers import VisualServo
 from mbrl.core.errors import NotReadyError
+from mbrl.envs.poster import Poster
 from tests.servoing.cameras import TARGET, actions, approach, explored, final_error
 
 LIMITS = {"pan": (-1, 1), "tilt": (-1, 1)}

@@ -5,8 +5,8 @@ import pytest
 import scipy.optimize
 
 import mbrl
-from benchmarks.servoing.poster import Poster
 from controllers import load
+from mbrl.envs.poster import Poster
 from tests.servoing.cameras import SAFE, actions, approach, explored, final_error, pan_tilt
 
 

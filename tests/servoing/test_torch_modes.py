@@ -3,7 +3,7 @@ import contextlib
 import pytest
 import torch
 
-from benchmarks.servoing.poster import Poster
+from mbrl.envs.poster import Poster
 from tests.servoing.cameras import TARGET, actions, explored
 
 

@@ -11,7 +11,7 @@ from torch import nn
 import mbrl
 from controllers import load
 from mbrl.vision.features import Features
-from mbrl.vision.networks import REPOSITORIES, REVISIONS, read_weights
+from mbrl.vision.imagenet import REPOSITORIES, REVISIONS, read_weights
 
 IMAGES = torch.rand(1, 3, 64, 48, generator=torch.Generator().manual_seed(0))
 MEAN, SPREAD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]

@@ -2,11 +2,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mbrl.envs.bullet.raster import Light, Mesh, Placed, draw
-from mbrl.envs.bullet.solids import block
-from mbrl.envs.bullet.world import Camera
-from mbrl.vision.hand_camera import HandCamera, Path, displaced
-from mbrl.vision.hand_eye import attached
+from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.raster import Light, Mesh, Placed, draw
+from mbrl.envs.graphics.shapes import block
+from mbrl.vision.pose.calibration import attached
+from mbrl.vision.pose.camera import HandCamera, Path, displaced
 
 
 @settings(max_examples=20, derandomize=True, deadline=None)

@@ -6,13 +6,13 @@ import scipy.ndimage
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mbrl.vision.dynamics.flow import Flow
+from mbrl.vision.dynamics.latency import PROMPT
+from mbrl.vision.dynamics.tracks import Tracks
 from mbrl.vision.features import Features
-from mbrl.vision.flow import Flow
-from mbrl.vision.latency import PROMPT
-from mbrl.vision.matching import Matcher
-from mbrl.vision.robust import robust_fit, widened
-from mbrl.vision.tracks import Tracks
-from mbrl.vision.warps import fit_warp, similarity, warp_slopes, warped
+from mbrl.vision.matching.matcher import Matcher
+from mbrl.vision.matching.robust import robust_fit, widened
+from mbrl.vision.matching.warps import fit_warp, similarity, warp_slopes, warped
 
 PIXELS = Features("pixels")
 SEEDS = st.integers(0, 1000)

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mbrl
-from mbrl.vision.contact import _turn, turned
-from mbrl.vision.objects import Sight, radius, track
-from mbrl.vision.segments import Segmenter, at_size, reduced_size
+from mbrl.vision.frames import at_size
+from mbrl.vision.objects.contact import _turn, turned
+from mbrl.vision.objects.detection import Detections, track
+from mbrl.vision.objects.segmentation import Segmenter, reduced_size
 
 SIDE = 41
 GRID = np.arange(SIDE) - 20 + 1j * (np.c_[:SIDE] - 20)
@@ -54,9 +55,9 @@ def test_the_background_is_free_of_an_object_that_never_left_its_place():
 
 @given(st.integers(-9, 9), st.integers(-9, 9), st.floats(0.8, 1.05), st.sampled_from([RED, GREEN]))
 def test_a_touching_robot_and_object_are_told_apart_in_any_light_and_new_colours(x, y, light, tint):
-    place, scale = complex(x, y), radius(fitted())
+    place, scale = complex(x, y), fitted().radius
     frame = picture((disc(place), tint), (finger(place + 7), WHITE), light=light)
-    sight = Sight(fitted(), frame)
+    sight = Detections(fitted(), frame)
     assert [scale * blob.place for blob in sight.objects()] == [pytest.approx(place, abs=0.1)]
     assert scale * sight.robot == pytest.approx(place + 7, abs=0.1)
 
@@ -64,16 +65,16 @@ def test_a_touching_robot_and_object_are_told_apart_in_any_light_and_new_colours
 def test_an_arm_is_placed_at_its_end_and_what_it_hides_stays_put():
     segmenter, tips = fitted(arm), np.arange(-10, 11) + 12j
     film = np.array([picture((disc(1j), RED), (arm(tip), WHITE)) for tip in tips])
-    rows = radius(segmenter) * track(segmenter, film)
+    rows = segmenter.radius * track(segmenter, film)
     np.testing.assert_allclose(rows[:, 0], tips, atol=2)
     np.testing.assert_allclose(rows[:, 1], 1j, atol=0.1)
-    assert abs(radius(segmenter) * Sight(segmenter, film[7]).objects()[0].place - 1j) > 1
+    assert abs(segmenter.radius * Detections(segmenter, film[7]).objects()[0].place - 1j) > 1
 
 
 def test_of_two_objects_the_one_that_moves_is_followed_even_as_they_touch():
     places = np.arange(-12, 3)
     film = np.array([picture((disc(10 + 2j), GREEN), (disc(z), RED)) for z in places])
-    rows = radius(fitted()) * track(fitted(), film)
+    rows = fitted().radius * track(fitted(), film)
     np.testing.assert_allclose(rows[:, 1], places, atol=0.1)
     assert np.isnan(rows[:, 0]).all()
 
@@ -82,7 +83,7 @@ def test_of_two_objects_the_one_that_moves_is_followed_even_as_they_touch():
 def test_moments_turn_with_the_object(angle):
     def moments(turn):
         points = turn * np.array([0, 3, 6, 9, 3j])
-        return Sight(fitted(), picture())._blob(points, np.ones(5), RED).moments[None]
+        return Detections(fitted(), picture())._blob(points, np.ones(5), RED).moments[None]
 
     before, after = moments(1), moments(np.exp(1j * angle))
     np.testing.assert_allclose(turned(before, np.exp([1j * angle])), after, atol=1e-12)

@@ -34,7 +34,7 @@ def imagine(
     """Train the pose network for `mbrl imitate`, on imagined views of random objects."""
     from controllers.cli.demonstrations import read_recording
     from mbrl.core.progress import progress_bar, say
-    from mbrl.vision.pose_training import DEFAULT, STEPS, train_pose_network
+    from mbrl.vision.pose.training import DEFAULT, STEPS, train_pose_network
 
     if out.is_dir() or (out.exists() and not overwrite):
         raise InputError(f"{out} exists already. Choose another --out, or pass --overwrite.")

@@ -9,8 +9,9 @@ from scipy.interpolate import CubicSpline
 
 from mbrl.core.errors import Array, as_array, as_count, as_positive
 from mbrl.envs.bullet.arm import FLANGE, HOME, Arm
-from mbrl.envs.bullet.world import Camera, World
+from mbrl.envs.bullet.world import World
 from mbrl.envs.drawing import check_render_mode
+from mbrl.envs.graphics.camera import Camera
 from mbrl.envs.roughness import Roughness, RoughRig
 from mbrl.system.spec import SystemSpec
 
@@ -137,7 +138,7 @@ class ArmTracking(gym.Env):
             self._ball, position + 0.06 * axes[:, 2], [0, 0, 0, 1]
         )
         camera = Camera.looking_at([0.25, 0, 0.42], [1.5, -1.5, 0.9], fov=30)
-        return camera.render(self.world, 320, 320, lightDirection=[2, -1, 3])
+        return self.world.render(camera, 320, 320, lightDirection=[2, -1, 3])
 
     def close(self) -> None:
         self.world.close()

@@ -8,9 +8,10 @@ import numpy as np
 
 from mbrl.core.errors import Array, as_count, as_positive
 from mbrl.envs.bullet.robot import Robot
-from mbrl.envs.bullet.world import Camera, World
+from mbrl.envs.bullet.world import World
 from mbrl.envs.cart_pole import CartPoleSwingUp
 from mbrl.envs.drawing import SIZE
+from mbrl.envs.graphics.camera import Camera
 
 URDF = Path(__file__).with_suffix(".urdf")  # with a rod of 1 m
 
@@ -70,7 +71,7 @@ class BulletCartPoleSwingUp(CartPoleSwingUp):
         self.robot.place(self.state[::2])
         centre = np.array([x - np.clip(x, -1.5 * length, 1.5 * length), 0, 0])  # follow a runaway
         camera = Camera.looking_at(centre, centre + length * np.array([0.8, -6, 1]), fov=25)
-        return camera.render(self.world, *SIZE, lightDirection=[1, -3, 2])
+        return self.world.render(camera, *SIZE, lightDirection=[1, -3, 2])
 
     def close(self) -> None:
         self.world.close()

@@ -7,12 +7,11 @@ import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import Array, InputError, NotReadyError, as_array, as_positive
-from mbrl.envs.bullet.objects import bars, prism
 from mbrl.envs.bullet.panda import FINGERS, WIDEST, Panda, downwards
-from mbrl.envs.bullet.solids import block
 from mbrl.envs.bullet.table import Table
-from mbrl.envs.bullet.world import Camera
 from mbrl.envs.drawing import check_render_mode
+from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.shapes import bars, block, prism
 
 
 def _flat(*outline: tuple[float, float]) -> Array:

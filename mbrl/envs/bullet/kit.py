@@ -3,7 +3,7 @@
 import numpy as np
 
 from mbrl.core.errors import Array
-from mbrl.envs.bullet.objects import bars, prism
+from mbrl.envs.graphics.shapes import bars, prism
 
 HEIGHT = 0.03  # of each [m]
 

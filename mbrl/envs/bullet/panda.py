@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import Array
-from mbrl.envs.bullet.raster import Mesh
 from mbrl.envs.bullet.table import Table
+from mbrl.envs.graphics.raster import Mesh
 
 JOINTS, FINGERS, TIP = list(range(7)), [9, 10], 11  # the last is the point between the fingertips
 HOME = 0.0, 0.0, 0.0, -2.2, 0.0, 2.2, np.pi / 4  # [rad]

@@ -7,12 +7,12 @@ import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import Array, as_array, as_count, as_positive, check_names
-from mbrl.envs.bullet.objects import SHAPES, prism
 from mbrl.envs.bullet.panda import FINGERS, WIDEST, Panda, downwards
-from mbrl.envs.bullet.raster import Mesh
 from mbrl.envs.bullet.table import Table
-from mbrl.envs.bullet.world import Camera
 from mbrl.envs.drawing import check_render_mode
+from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.raster import Mesh
+from mbrl.envs.graphics.shapes import SHAPES, prism
 from mbrl.system.spec import SystemSpec
 
 DT, RATE = 0.1, 80.0  # of control [s], and of the simulation [Hz]

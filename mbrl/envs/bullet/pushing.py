@@ -8,10 +8,10 @@ from scipy.spatial import ConvexHull
 
 from mbrl.core.errors import Array, InputError, as_count, check_names
 from mbrl.envs.bullet.camera_env import CameraEnv
-from mbrl.envs.bullet.objects import SHAPES, prism
-from mbrl.envs.bullet.raster import Mesh
 from mbrl.envs.bullet.table import Table
-from mbrl.envs.bullet.world import Camera
+from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.raster import Mesh
+from mbrl.envs.graphics.shapes import SHAPES, prism
 
 COLOURS = (0.85, 0.2, 0.15), (0.2, 0.65, 0.25), (0.95, 0.9, 0.2), (0.65, 0.25, 0.7)
 FINGER, LENGTH = 0.012, 0.05  # its radius and its height [m]
@@ -29,7 +29,7 @@ class Pushing(CameraEnv):
     `info["is_success"]` says whether that is within 2 cm.
 
     Args:
-        shapes: names from `mbrl.envs.bullet.objects.SHAPES`.
+        shapes: names from `mbrl.envs.graphics.shapes.SHAPES`.
         size: the images' side [pixels].
     """
 

@@ -18,11 +18,12 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import import_extra
-from mbrl.envs.bullet.objects import random_texture
-from mbrl.envs.bullet.raster import Light, Mesh
-from mbrl.envs.bullet.solids import slab
 from mbrl.envs.bullet.table import Table
-from mbrl.envs.bullet.world import Camera, World
+from mbrl.envs.bullet.world import World
+from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.raster import Light, Mesh
+from mbrl.envs.graphics.shapes import slab
+from mbrl.envs.graphics.textures import random_texture
 
 
 @dataclass(frozen=True)
@@ -150,8 +151,8 @@ class _Studio:
                 self.world.resetBasePositionAndOrientation(self._bodies[mesh], position, turn)
         light = self.table.light
         strength = np.asarray(light.ambient).mean()
-        return camera.render(
-            self.world,
+        return self.world.render(
+            camera,
             size,
             size,
             lightDirection=light.position,

@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
 
 from mbrl.core.errors import Array
-from mbrl.envs.bullet.raster import Light, Mesh, Placed, View, draw
-from mbrl.envs.bullet.solids import place, slab
-from mbrl.envs.bullet.world import Camera, World
+from mbrl.envs.bullet.solids import place
+from mbrl.envs.bullet.world import World
+from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.raster import Light, Mesh, Placed, View, draw
+from mbrl.envs.graphics.shapes import slab
+from mbrl.envs.graphics.textures import WOOD
 
-WOOD = 0.8, 0.64, 0.45
 _TOP = slab(0, 0, 0, 8, 8)[[[0, 3, 2], [0, 2, 1]]]
 
 

@@ -16,12 +16,12 @@ from mbrl.core.errors import (
     check_names,
 )
 from mbrl.envs.bullet.kit import kit_object
-from mbrl.envs.bullet.objects import bars, random_shape
 from mbrl.envs.bullet.panda import FINGERS, TIP, WIDEST, Panda, downwards
 from mbrl.envs.bullet.scenery import SCENERIES, Photographer
 from mbrl.envs.bullet.table import Table
-from mbrl.envs.bullet.world import Camera
 from mbrl.envs.drawing import check_render_mode
+from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.shapes import bars, random_shape
 
 TASKS = "grasp", "place", "insert", "align"
 AXES = {"x": 0.25, "y": 0.25, "z": 0.25, "roll": 0.5, "pitch": 0.5, "yaw": 1.5, "grip": 1.0}

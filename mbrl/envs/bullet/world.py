@@ -1,14 +1,13 @@
-"""A private, headless PyBullet simulation, and a camera that looks into it."""
+"""A private, headless PyBullet simulation."""
 
 import functools
 import weakref
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from mbrl.core.errors import Array, import_extra
+from mbrl.core.errors import import_extra
+from mbrl.envs.graphics.camera import Camera
 
 
 class World:
@@ -33,48 +32,21 @@ class World:
         found = getattr(self._pybullet, name)
         return functools.partial(found, physicsClientId=self._client) if callable(found) else found
 
-
-@dataclass(frozen=True)
-class Camera:
-    """A pinhole camera, drawn on the CPU. Its axes are x right, y down and z into the scene.
-
-    Attributes:
-        position: (3,) in the world [m].
-        rotation: (3, 3), whose columns are the camera's axes in the world.
-        fov: the vertical field of view [deg].
-    """
-
-    position: Array
-    rotation: Array
-    fov: float = 45.0
-
-    @classmethod
-    def looking_at(cls, target: ArrayLike, position: ArrayLike, fov: float = 45.0) -> "Camera":
-        """An upright camera at `position`. It must not look straight up or down."""
-        ahead = np.subtract(target, position)
-        right = np.cross(ahead, [0.0, 0.0, 1.0])
-        axes = np.column_stack([right, np.cross(ahead, right), ahead])
-        return cls(np.array(position, dtype=float), axes / np.linalg.norm(axes, axis=0), fov)
-
-    def locate(self, points: ArrayLike) -> Array:
-        """Points (..., 3) of the world, in the camera's frame."""
-        return (np.asarray(points) - self.position) @ self.rotation
-
-    def render(self, world: World, width: int, height: int, **light: Any) -> np.ndarray:
-        """What it sees, (height, width, 3) uint8. `light` goes to `getCameraImage`."""
-        return self.capture(world, width, height, **light)[0]
+    def render(self, camera: Camera, width: int, height: int, **light: Any) -> np.ndarray:
+        """What a camera sees, (height, width, 3) uint8. `light` goes to `getCameraImage`."""
+        return self.capture(camera, width, height, **light)[0]
 
     def capture(
-        self, world: World, width: int, height: int, **light: Any
+        self, camera: Camera, width: int, height: int, **light: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """The image, and the number of the body at each pixel (height, width), or -1."""
-        _, down, ahead = self.rotation.T
-        _, _, colours, _, bodies = world.getCameraImage(
+        _, down, ahead = camera.rotation.T
+        _, _, colours, _, bodies = self.getCameraImage(
             width,
             height,
-            world.computeViewMatrix(self.position, self.position + ahead, -down),
-            world.computeProjectionMatrixFOV(self.fov, width / height, 0.02, 200.0),
-            renderer=world.ER_TINY_RENDERER,
+            self.computeViewMatrix(camera.position, camera.position + ahead, -down),
+            self.computeProjectionMatrixFOV(camera.fov, width / height, 0.02, 200.0),
+            renderer=self.ER_TINY_RENDERER,
             **light,
         )
         image = np.asarray(colours, dtype=np.uint8).reshape(height, width, 4)[..., :3]

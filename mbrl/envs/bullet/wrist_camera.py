@@ -11,9 +11,11 @@ from scipy.spatial.transform import Rotation
 from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
 from mbrl.envs.bullet.arm import HOME, Arm
 from mbrl.envs.bullet.camera_env import CameraEnv
-from mbrl.envs.bullet.objects import random_texture
-from mbrl.envs.bullet.solids import Part, add_solid, block, make_shapes, place, ring, slab
-from mbrl.envs.bullet.world import Camera, World
+from mbrl.envs.bullet.solids import Part, add_solid, make_shapes, place
+from mbrl.envs.bullet.world import World
+from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.shapes import block, ring, slab
+from mbrl.envs.graphics.textures import random_texture
 
 AXES = {"x": 0.15, "y": 0.15, "z": 0.15, "roll": 0.5, "pitch": 0.5, "yaw": 0.5}  # [m/s], [rad/s]
 START = 0.05, np.radians(10)  # the largest errors of a start [m], [rad]
@@ -143,8 +145,8 @@ class WristCamera(CameraEnv):
 
     def _look(self) -> np.ndarray:
         camera = self.camera
-        image, bodies = camera.capture(
-            self.world,
+        image, bodies = self.world.capture(
+            camera,
             self.size,
             self.size,
             lightDirection=self._lamp,

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 import mbrl
 from benchmarks.servoing.car import run
 from benchmarks.servoing.classical import GroundTruth, interaction
-from mbrl.envs.bullet.traffic import CARS, drive
+from mbrl.envs.bullet.street.traffic import CARS, drive
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from mbrl.envs.bullet.objects import SHAPES, random_shape, random_texture
 from mbrl.envs.bullet.panda import Panda, downwards
-from mbrl.envs.bullet.raster import Light
 from mbrl.envs.bullet.table import Table
-from mbrl.envs.bullet.world import Camera
+from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.raster import Light
+from mbrl.envs.graphics.shapes import SHAPES, random_shape
+from mbrl.envs.graphics.textures import random_texture
 
 
 def rays(camera, width, height):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from mbrl.envs.bullet.world import Camera, World
+from mbrl.envs.bullet.world import World
+from mbrl.envs.graphics.camera import Camera
 
 
 def test_a_ball_appears_where_the_pinhole_model_puts_it():
@@ -9,7 +10,7 @@ def test_a_ball_appears_where_the_pinhole_model_puts_it():
     shape = world.createVisualShape(world.GEOM_SPHERE, radius=0.05, rgbaColor=[1, 0, 0, 1])
     ball = world.createMultiBody(baseVisualShapeIndex=shape, basePosition=place)
     camera = Camera.looking_at([0, 0, 0], [2, 0, 1], fov=50)
-    image, bodies = camera.capture(world, 160, 120)
+    image, bodies = world.capture(camera, 160, 120)
     x, y, z = camera.locate(place)
     focal = 60 / np.tan(np.radians(25))
     centre = np.argwhere(bodies == ball).mean(axis=0) + 0.5

@@ -1,0 +1,1 @@
+"""A drone that follows a car through a town."""

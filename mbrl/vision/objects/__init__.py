@@ -1,0 +1,1 @@
+"""A robot and the objects that it pushes, under a fixed camera."""

@@ -1,0 +1,1 @@
+"""Following a target that moves against its background and changes its look."""
