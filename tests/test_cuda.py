@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import mbrl
-from controllers import PILCO, GraspLearner, load
+from controllers import PILCO, GraspLearner, QLearner, load
 from mbrl.rollout.reference import TorchSimulator
 from mbrl.vision.features import Features
 from mbrl.vision.pose.training import train_pose_network
@@ -73,3 +73,14 @@ def test_the_grasp_network():
     )
     np.testing.assert_allclose(there.network.weights, here.network.weights, atol=0.02)
     assert there.pushes == here.pushes and there.policy(Bars().reset(seed=0)[0]).any()
+
+
+def test_the_q_network():
+    env = gym.make("CartPole-v1")
+    here, there = (
+        QLearner.from_env(env, q="residual", effort=0.1, device=device).learn(env, progress=False)
+        for device in ("cpu", "cuda")
+    )
+    states = here.episodes[0].observations
+    values = (learner.candidate.action_values(states) for learner in (here, there))
+    np.testing.assert_allclose(*values, atol=1)

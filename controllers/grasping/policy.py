@@ -12,6 +12,7 @@ from controllers.grasping.adversaries import Adversary
 from controllers.grasping.network import PUSHES, GraspNetwork
 from mbrl.core.devices import device_or_cpu
 from mbrl.core.errors import Array, InputError, check_names
+from mbrl.optim.sampling import CrossEntropy
 from mbrl.policies.base import UNREADABLE, NoDecision, Policy, Status
 from mbrl.system.actuators import Actuators
 from mbrl.vision.crops import SIDE, relief, rotated_crops
@@ -20,7 +21,7 @@ LIMITS = {"right": (-1.0, 1.0), "down": (-1.0, 1.0), "angle": (-np.pi / 2, np.pi
 LIMITS |= {f"push_{axis}": (-1.0, 1.0) for axis in "xyz"}
 ON_OBJECT = 0.3  # the least relief of a pixel that is grasped
 CROP = 1.5  # the fine crop's width, in the gripper's openings
-ELITE = 8  # the best grasps of a round, about which the next round looks
+SHIFT, TURN = 0.1, 0.15  # the spread of the local search: in openings, and [rad]
 NOTHING = Status(False, "the image shows nothing to grasp", halt=True)
 
 
@@ -28,12 +29,12 @@ NOTHING = Status(False, "the image shows nothing to grasp", halt=True)
 class GraspPolicy(Policy, kind="GraspPolicy"):
     """Gives (right, down, angle, 0, 0, 0): the grasp with the highest expected reward.
 
-    That is P(lift) (1 − α P(lost)), under a push in any of the six directions. It is sought by the
-    cross-entropy method, from grasps on the object's pixels. Once the object is held the grasp
-    stays, and an `adversary` may push.
+    That is P(lift) (1 − α P(lost)), under a push in any of the six directions. The cross-entropy
+    method refines the best of some random grasps on the object's pixels. Once the object is held
+    the grasp stays, and an `adversary` may push.
 
     Attributes:
-        rounds: how many grasps each round of the search scores. Few make it explore.
+        rounds: how many grasps it scores at random, and in each refinement. Few make it explore.
         adversary: it isn't saved.
     """
 
@@ -76,12 +77,17 @@ class GraspPolicy(Policy, kind="GraspPolicy"):
         rng = np.random.default_rng(self.seed)
         places = rng.choice(pixels, self.rounds[0]) + rng.random((self.rounds[0], 2))
         grasps = np.column_stack([places * 2 / SIDE - 1, rng.uniform(0, np.pi, len(places))])
+        best = grasps[np.argmax(self._rewards(image, grasps))]
         for count in self.rounds[1:]:
-            elite = grasps[np.argsort(-self._rewards(image, grasps))[:ELITE]]
-            spread = [self.opening / 10, self.opening / 10, 0.15]
-            grasps = np.vstack([elite, rng.normal(rng.choice(elite, count), spread)])
-        *place, angle = grasps[np.argmax(self._rewards(image, grasps))]
+            best = self._refined(image, best, count)
+        *place, angle = best
         return np.array([*place, (angle + np.pi / 2) % np.pi - np.pi / 2])
+
+    def _refined(self, image: Tensor, grasp: Array, count: int) -> Array:
+        spread = np.array([SHIFT * self.opening, SHIFT * self.opening, TURN])
+        search = CrossEntropy(count // 2, iterations=2, seed=self.seed)
+        found = search.minimize(lambda x: -self._rewards(image, grasp + spread * x), np.zeros(3))
+        return grasp + spread * found.x
 
     def _rewards(self, image: Tensor, grasps: Array) -> Array:
         chances = self.network.chances(grasp_crops(image, grasps, self.opening))

@@ -14,7 +14,7 @@ AMPLE = 32  # choices, beyond which continuous actions are cut no finer
 CUTS = 2, 3, 5, 9  # of a continuous action. Each has the values of the one before.
 
 
-class Choices:
+class ActionGrid:
     """Every combination of the discrete actions' levels and of a few values of the others.
 
     Args:

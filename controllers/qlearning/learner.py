@@ -3,30 +3,31 @@
 import copy
 import math
 from dataclasses import replace
-from typing import Any, Literal, Self
+from enum import StrEnum
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 
-from controllers.qlearning.choices import CUTS, Choices, categories
-from controllers.qlearning.experience import (
+from controllers.qlearning.choices import CUTS, ActionGrid, categories
+from controllers.qlearning.dyna import DynaRollouts
+from controllers.qlearning.model import USABLE, DynaModel
+from controllers.qlearning.policy import QExplorer, QPolicy
+from controllers.qlearning.replay import (
     is_finite_problem,
-    lost,
     real_batch,
-    recall,
+    replayed,
     tells_states_apart,
 )
-from controllers.qlearning.imagination import Imagination
-from controllers.qlearning.policy import QExplorer, QPolicy
 from controllers.qlearning.settings import Settings
-from controllers.qlearning.world import USABLE, World
+from mbrl.core.devices import device_or_cpu
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import given
 from mbrl.learner.environment.tasks import spec_of, task_of
 from mbrl.learner.history import Trial
 from mbrl.learner.incumbent import Incumbent
 from mbrl.learner.outcome import Outcome
-from mbrl.learner.rewards.endings import failures
+from mbrl.learner.rewards.endings import clear_failures, failures
 from mbrl.learner.state_learner import StateLearner
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.base import Policy
@@ -44,7 +45,16 @@ FIRST_MODEL = 60  # [steps]
 PATIENCE = 2  # trials without a gain, after which Q is refined
 RECENT = 8  # trials of a policy as it is, with which a new one is compared
 OPTIMISM = 3.0  # of the largest cost of a step
-SCOUT = 2  # refinements of the optimistic table: in finer cells, every step would be a new one
+OPTIMISTIC_REFINEMENTS = 2  # at most: in finer cells, every step would be a new one
+STORED_AS = {"_optimistic": "_scout", "_dyna": "_world"}  # attributes, and their keys in files
+
+
+class Behaviour(StrEnum):
+    """The behaviour policy of a trial. Files hold the values."""
+
+    OPTIMISTIC = "scout"  # a second table, with a count-based exploration bonus
+    EPSILON_GREEDY = "noise"
+    GREEDY = "test"
 
 
 class QLearner(StateLearner, kind="QLearner"):
@@ -64,14 +74,14 @@ class QLearner(StateLearner, kind="QLearner"):
         self, spec: SystemSpec, cost: Cost | None = None, *, seed: int = 0, **settings: Any
     ) -> None:
         super().__init__(spec, cost, seed)
-        self.settings = Settings.read(len(Choices(spec.actuators, len(CUTS))), **settings)
+        self.settings = Settings.read(len(ActionGrid(spec.actuators, len(CUTS))), **settings)
         if cost is not None and takes_time(cost):
             raise InputError("A Q-function can't follow a cost that takes the time. MPC can.")
         self._policy: QPolicy | None = None
-        self._scout: QPolicy | None = None
-        self._world: World | None = None
+        self._optimistic: QPolicy | None = None
+        self._dyna: DynaModel | None = None
         self._refinements: list[int] = []  # the trials after which they came
-        self._next: Literal["scout", "noise", "test"] = "noise"
+        self._next = Behaviour.EPSILON_GREEDY
 
     @classmethod
     def from_env(cls, env: gym.Env, cost: Cost | None = None, **settings: Any) -> Self:
@@ -85,7 +95,7 @@ class QLearner(StateLearner, kind="QLearner"):
     @property
     def model(self) -> Dynamics | None:
         """The one that imagines steps, as last fitted."""
-        return self._world.model if self._world else None
+        return self._dyna.model if self._dyna else None
 
     def _solution(self) -> QPolicy | None:
         return self._policy
@@ -96,8 +106,8 @@ class QLearner(StateLearner, kind="QLearner"):
         return QPolicy(solution.memory, copy.deepcopy(solution.q), solution.fineness)
 
     def _explore(self, policy: Policy) -> Policy:
-        if self._next != "test":
-            guide = self._scout if self._next == "scout" else policy
+        if self._next != Behaviour.GREEDY:
+            guide = self._optimistic if self._next == Behaviour.OPTIMISTIC else policy
             assert isinstance(guide, QPolicy)
             chance = 1.0 if guide.q is None else self.settings.exploration
             policy = QExplorer(**guide.state(), chance=chance, seed=self._seed("explore"))
@@ -105,7 +115,7 @@ class QLearner(StateLearner, kind="QLearner"):
 
     def _assess(self, episode: Episode, trial: Trial) -> None:
         super()._assess(episode, trial)
-        trial.details["exploring"] = self._next != "test"
+        trial.details["exploring"] = self._next != Behaviour.GREEDY
 
     def _step_costs(self, episode: Episode, trial: int) -> Array:
         if self.cost is not None:
@@ -115,53 +125,56 @@ class QLearner(StateLearner, kind="QLearner"):
         return -episode.rewards
 
     def _improve(self, rng: np.random.Generator) -> None:
-        trial, policy, scout = self.history[-1], self._policy, self._scout
+        trial, policy, optimistic = self.history[-1], self._policy, self._optimistic
         refinements = self._refinements + [trial.trial] * self._has_levelled_off()
-        batch, world, blank = self._lesson(len(refinements) // 3, rng)
+        batch, dyna, blank = self._batch(len(refinements) // 3, rng)
         guided = tells_states_apart(batch.steps)
         if guided or np.ptp(batch.steps.costs):
             policy = self._fitted(policy, blank, batch, len(refinements), rng)
-        following = self._turn(trial.trial + 1, bool(batch.imagine)) if guided else "scout"
-        if following == "scout":
+        following = self._behaviour(trial.trial + 1, batch) if guided else Behaviour.OPTIMISTIC
+        if following == Behaviour.OPTIMISTIC:
             even = replace(batch, relevance=np.ones(len(batch.steps)), cautious=False)
             optimism = OPTIMISM * (abs(batch.steps.costs).max() or 1.0)
-            scout = self._fitted(scout, blank, even, min(len(refinements), SCOUT), rng, optimism)
-        self._policy, self._scout, self._next = policy, scout, following
-        self._world, self._refinements = world, refinements
+            times = min(len(refinements), OPTIMISTIC_REFINEMENTS)
+            optimistic = self._fitted(optimistic, blank, even, times, rng, optimism)
+        self._policy, self._optimistic, self._next = policy, optimistic, following
+        self._dyna, self._refinements = dyna, refinements
         trial.details["imagining"] = bool(batch.imagine)
         if policy and isinstance(policy.q, QTable):
             trial.details |= {"entries": policy.q.entries, "side": int(policy.q.grids.counts.max())}
         if not guided:
             trial.remark("No reward has told states apart yet, so the next trial seeks new ones.")
 
-    def _turn(self, trial: int, imagines: bool) -> Literal["scout", "noise", "test"]:
+    def _behaviour(self, trial: int, batch: Batch) -> Behaviour:
         """A good model tries other actions in the plant's place, so then few trials explore."""
-        period = 4 if imagines else 2
+        period = 4 if batch.imagine else 2
         if self.spec.discrete_states:  # nothing generalises, so each action must be tried
-            return "scout" if trial % 4 else "test"
+            return Behaviour.OPTIMISTIC if trial % 4 else Behaviour.GREEDY
         if trial % period != 1:
-            return "test"
-        return "scout" if trial // period % 2 else "noise"
+            return Behaviour.GREEDY
+        return Behaviour.OPTIMISTIC if trial // period % 2 else Behaviour.EPSILON_GREEDY
 
-    def _lesson(
+    def _batch(
         self, fineness: int, rng: np.random.Generator
-    ) -> tuple[Batch, World | None, QPolicy]:
+    ) -> tuple[Batch, DynaModel | None, QPolicy]:
         """What to learn from, the model, and a policy that has its layout but no Q-function."""
-        chosen = recall([t.steps for t in self.history], [t.cost or 0 for t in self.history], rng)
+        chosen = replayed([t.steps for t in self.history], [t.cost or 0 for t in self.history], rng)
         episodes = as_episodes([self.episodes[i] for i in chosen], self.spec)
         blank = QPolicy(Memory(self.spec, derived=episodes[0].derived), None, fineness)
         own, choices, costs = self.settings, blank.choices, self._learned_costs(episodes)
         batch = real_batch(self.spec, choices, episodes, costs, [*chosen.values()], own.discount)
+        batch = replace(batch, device=own.device)
         if self.spec.discrete_states or is_finite_problem(batch.steps):
             return batch, None, blank
-        batch = replace(batch, cautious=own.q != "table" or any(lost(episodes, costs)))
-        world, steps = self._world, sum(trial.steps for trial in self.history)
-        if own.imagine and steps >= FIRST_MODEL and (not world or world.is_due(episodes, steps)):
-            world = World.fit(self.spec, episodes, own.discover, steps, rng)
-        if world and world.error(episodes) < USABLE:
+        cautious = own.q != "table" or any(clear_failures(episodes, costs))
+        batch = replace(batch, cautious=cautious)
+        dyna, steps = self._dyna, sum(trial.steps for trial in self.history)
+        if own.imagine and steps >= FIRST_MODEL and (not dyna or dyna.is_due(episodes, steps)):
+            dyna = DynaModel.fit(self.spec, episodes, own.discover, steps, rng)
+        if dyna and dyna.error(episodes) < USABLE:
             observations = np.vstack([e.observations[:-1] for e in episodes])
-            batch = replace(batch, imagine=Imagination(world, choices, batch, observations, rng))
-        return batch, world, blank
+            batch = replace(batch, imagine=DynaRollouts(dyna, choices, batch, observations, rng))
+        return batch, dyna, blank
 
     def _fitted(
         self,
@@ -210,7 +223,7 @@ class QLearner(StateLearner, kind="QLearner"):
     def _outcome(self, episode: Episode, trial: int) -> Outcome:
         episodes = [e.completed(self.spec) for e in (*self.episodes[-50:], episode)]
         costs = [self._step_costs(e, 0) for e in episodes]
-        failed, own = lost(episodes, costs), episodes[-1]
+        failed, own = clear_failures(episodes, costs), episodes[-1]
         broken = bool(self.spec.state_limits) and any(map(self.spec.broken_limit, own.observations))
         if own.terminated or any(
             e.terminated and not f for e, f in zip(episodes, failed, strict=True)
@@ -218,13 +231,21 @@ class QLearner(StateLearner, kind="QLearner"):
             worked = own.terminated and not failed[-1]
         else:
             worked = Outcome.judge(episodes, costs, *self._cost_range(episodes)).worked
-            every = np.concatenate(costs)  # to pay the usual fine at each step is no success
+            every = np.concatenate(costs)  # the usual cost at each step is no success
             worked &= not np.median(every) == every.min() > 0
         return Outcome(worked and not broken, float(costs[-1].sum()), 0.0)
 
+    def _maker(self, episode: Episode, trial: Trial, ran: Policy | None) -> int | None:
+        """An exploring trial proves no policy."""
+        return None if trial.details["exploring"] else super()._maker(episode, trial, ran)
+
     def _rank(self, version: int, outcome: Outcome, trial: Trial) -> None:
-        """Trust the newest policy that has worked, and done as well as is usual of late."""
-        if trial.details["exploring"] or self._solutions[version] is None:
+        """Trust the newest policy that has worked, and done as well as is usual of late.
+
+        The keeper's own rule would hold on to one lucky trial, since an earlier Q-function never
+        runs again. And it would call learning converged on each of Q-learning's plateaus.
+        """
+        if self._solutions[version] is None:
             return
         tests = [t.cost or 0 for t in self.history if not t.details["exploring"]][-RECENT:]
         if outcome.worked and outcome.cost <= np.median(tests):
@@ -237,4 +258,13 @@ class QLearner(StateLearner, kind="QLearner"):
 
     def state(self) -> dict[str, Any]:
         own = {"spec": self.spec, "cost": given("cost", self.cost), **vars(self.settings)}
-        return self._state(own, "_policy", "_scout", "_world", "_refinements", "_next")
+        state = self._state(own, "_policy", "_refinements", "_next")
+        state["learned"] |= {key: getattr(self, name) for name, key in STORED_AS.items()}
+        return state
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        settings, learned = state["settings"], state["learned"]
+        settings["device"] = device_or_cpu(settings.get("device", "cpu"))
+        learned |= {name: learned.pop(key) for name, key in STORED_AS.items()}
+        return super().restore(state)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from controllers.qlearning.choices import Choices, features
+from controllers.qlearning.choices import ActionGrid, features
 from mbrl.core.errors import Array, as_array
 from mbrl.policies.base import StatePolicy
 from mbrl.system.memory import Memory
@@ -13,9 +13,9 @@ from mbrl.values.q import QFunction
 from mbrl.values.table import QTable
 
 LONGEST_HOLD = 50  # [steps]
-PLACES = 16  # along each state, in which an explorer counts its actions
-BORED, LINGERING = 2.0, 0.2  # the count that is too much; what a step adds that stays in its place
-ESCAPE = 20  # [steps] the longest hold out of boredom
+CELLS = 16  # along each state, in which an explorer counts its actions
+MOST_REPEATS, LINGERING = 2.0, 0.2  # of that count; what a step adds that stays in its cell
+ESCAPE = 20  # [steps] the longest hold that breaks out of a cycle
 
 
 class QPolicy(StatePolicy, kind="QPolicy"):
@@ -28,7 +28,7 @@ class QPolicy(StatePolicy, kind="QPolicy"):
 
     def __init__(self, memory: Memory, q: QFunction | None, fineness: int) -> None:
         super().__init__(memory)
-        self.q, self.fineness, self.choices = q, fineness, Choices(self.actuators, fineness)
+        self.q, self.fineness, self.choices = q, fineness, ActionGrid(self.actuators, fineness)
 
     def action_values(self, states: Any) -> Array:
         """The discounted return (n, A) of each choice in `states` (n, size). Higher is better."""
@@ -71,7 +71,7 @@ class QExplorer(QPolicy, kind="QExplorer"):
         if not self._left:
             row = features(self.spec, state[None])
             self._held, self._left = int(self._costs(row).argmin()), 1
-            if self._is_bored(row):
+            if self._is_cycling(row):
                 self._hold(int(ESCAPE ** self._rng.random()))
             elif self._rng.random() < self.chance:
                 self._hold(min(int(self._rng.zipf(2)), LONGEST_HOLD))
@@ -81,15 +81,15 @@ class QExplorer(QPolicy, kind="QExplorer"):
     def _hold(self, steps: int) -> None:
         self._held, self._left = int(self._rng.integers(len(self.choices))), steps
 
-    def _is_bored(self, row: Array) -> bool:
+    def _is_cycling(self, row: Array) -> bool:
         """Whether an optimistic table keeps asking for the same action in the same place."""
         if not (isinstance(self.q, QTable) and self.q.optimism):
             return False
-        sides = np.where(self.q.grids.categories, self.q.grids.categories, PLACES)
+        sides = np.where(self.q.grids.categories, self.q.grids.categories, CELLS)
         place = np.floor(self.q.grids.unit(row) * sides).tobytes(), self._held
         self._taken[place] += LINGERING if place == self._last else 1
         self._last = place
-        return self._taken[place] > BORED
+        return self._taken[place] > MOST_REPEATS
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"chance": self.chance, "seed": self.seed}

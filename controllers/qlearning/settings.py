@@ -1,8 +1,11 @@
 """The settings of `QLearner`."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+import torch
+
+from mbrl.core.devices import check_device
 from mbrl.core.errors import InputError, as_count, as_positive, check_names
 from mbrl.values.heads import HEADS
 
@@ -24,6 +27,7 @@ class Settings:
         coarsest, finest: a table's cells along each state, at first and at the most.
         effort: a factor on the computing after each trial.
         discover: whether the model looks for angles and velocities in the data.
+        device: where a network is trained. Policies run on the CPU.
     """
 
     q: str = "table"
@@ -35,6 +39,7 @@ class Settings:
     finest: int = 64
     effort: float = 1.0
     discover: bool = False
+    device: str = "cpu"
 
     @classmethod
     def read(cls, choices: int, **keywords: Any) -> Self:
@@ -49,4 +54,4 @@ class Settings:
         as_count("max_entries", own.max_entries, choices)
         as_count("finest", own.finest, as_count("coarsest", own.coarsest), most=FINEST)
         as_positive("effort", own.effort)
-        return own
+        return replace(own, device=check_device(own.device, torch.float32))

@@ -80,7 +80,7 @@ class QTable(Saveable, kind="QTable"):
         if batch.imagine:
             more, origins = batch.imagine(self, RUNS, LENGTH)
             steps, relevance = Steps.joined([steps, more]), np.append(relevance, relevance[origins])
-        fit = _Regression(self, steps, relevance, len(batch.steps))
+        fit = _Backfitting(self, steps, relevance, len(batch.steps))
         table, taken = fit.table, (np.arange(len(steps)), steps.actions)
         if self.entries and (table.grids is not self.grids or (table._rows(self.keys) < 0).any()):
             former = blend(self.weights, *self._locate(steps.states))[taken]
@@ -142,7 +142,7 @@ def _most_used(
     return keys[kept[np.argsort(keys[kept] % LEVELS, kind="stable")]]
 
 
-class _Regression:
+class _Backfitting:
     """Ridge regression by backfitting, of a new `table` with the cells that a batch needs most."""
 
     def __init__(self, former: QTable, steps: Steps, relevance: Array, real: int) -> None:

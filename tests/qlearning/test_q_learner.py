@@ -4,11 +4,11 @@ import pytest
 
 import mbrl
 from controllers import QLearner, export_c, load
-from controllers.qlearning.choices import Choices
-from controllers.qlearning.experience import MOST_STEPS, lost, recall
-from controllers.qlearning.outcomes import Costs, Endings
+from controllers.qlearning.choices import ActionGrid
+from controllers.qlearning.replay import MOST_STEPS, replayed
+from mbrl.learner.rewards.endings import clear_failures
+from mbrl.learner.rewards.steps import StepCosts, Terminations
 from mbrl.system.actuators import Actuators
-from mbrl.values.iteration import Steps
 from tests.relays import Board, Room, random_episodes, thermostat
 from tests.support import Sled, command
 
@@ -75,11 +75,11 @@ def test_breaking_a_limit_is_no_way_to_stop_paying():
 
 def test_continuous_actions_are_cut_coarse_to_fine():
     one, three = (Actuators({f"u{i}": (-1, 1) for i in range(m)}) for m in (1, 3))
-    assert [len(Choices(one, fineness)) for fineness in range(4)] == [3, 5, 9, 9]
-    assert [len(Choices(three, fineness)) for fineness in range(2)] == [27, 27]
-    assert Choices(one).numbers(Choices(one, 1).actions).tolist() == [0, 0, 1, 1, 2]
+    assert [len(ActionGrid(one, fineness)) for fineness in range(4)] == [3, 5, 9, 9]
+    assert [len(ActionGrid(three, fineness)) for fineness in range(2)] == [27, 27]
+    assert ActionGrid(one).numbers(ActionGrid(one, 1).actions).tolist() == [0, 0, 1, 1, 2]
     with pytest.raises(mbrl.InputError, match="MPCLearner"):
-        Choices(Actuators({f"u{i}": (-1, 1) for i in range(9)}))
+        ActionGrid(Actuators({f"u{i}": (-1, 1) for i in range(9)}))
     for q in "table", "residual":
         learner = QLearner.from_env(env := Sled(steps=3), q=q, imagine=False, effort=0.05)
         assert learner.policy([0, 0]) == 0
@@ -88,10 +88,10 @@ def test_continuous_actions_are_cut_coarse_to_fine():
         assert learner.candidate.action_values([[0, 0]]).shape[1] == 5
 
 
-def test_a_lesson_is_bounded_and_keeps_the_newest_and_the_best():
+def test_a_replay_is_bounded_and_keeps_the_newest_and_the_best():
     totals = np.ones(1000)
     totals[3] = 0
-    chosen = recall([200] * 1000, totals, np.random.default_rng(0))
+    chosen = replayed([200] * 1000, totals, np.random.default_rng(0))
     assert 200 * len(chosen) == MOST_STEPS
     assert chosen[3] == chosen[999] == 1 > chosen[990] > min(chosen.values())
     assert sum(place < 900 for place in chosen) > 30
@@ -110,7 +110,7 @@ def test_a_lesson_is_bounded_and_keeps_the_newest_and_the_best():
 )
 def test_an_end_is_a_goal_or_a_failure_by_the_rewards(costs, failed):
     episode = mbrl.Episode(np.zeros(4), np.zeros(3), terminated=True)
-    assert lost([episode], [np.array(costs, float)]) == [failed]
+    assert clear_failures([episode], [np.array(costs, float)]) == [failed]
 
 
 def test_ends_and_costs_are_learned_from_the_real_steps():
@@ -120,16 +120,16 @@ def test_ends_and_costs_are_learned_from_the_real_steps():
         return (x[:, 0] > 0.9) | (np.hypot(x[:, 0] + 0.3, x[:, 1]) < 0.3)
 
     def parts(x):
-        return x, x[:, 2:], 0.5 * x
+        return np.c_[x, x[:, 2:]], 0.5 * x
 
     def cost(x):
         return x[:, 0] ** 2 + 0.1 * x[:, 2] + (x[:, 1] > 0.5)
 
     seen, new = rng.uniform(-1, 1, (2, 2000, 3))
     alive = np.where(ends(seen)[:, None], 0.5, seen)
-    steps = Steps(alive, np.zeros(2000, int), cost(seen), seen, ends(seen), ~ends(seen))
-    assert np.mean(Endings(steps, rng)(new) == ends(new)) > 0.98
-    assert np.median(abs(Costs(parts(seen), cost(seen), rng)(parts(new)) - cost(new))) < 0.05
+    assert np.mean(Terminations(alive, seen, ends(seen), rng)(new) == ends(new)) > 0.98
+    learned = StepCosts(*parts(seen), cost(seen), rng)
+    assert np.median(abs(learned(*parts(new)) - cost(new))) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -141,6 +141,7 @@ def test_ends_and_costs_are_learned_from_the_real_steps():
         {"finest": 2},
         {"exploration": 2},
         {"qq": 1},
+        {"device": "cuda:99"},
     ],
 )
 def test_a_bad_setting_is_named(setting):

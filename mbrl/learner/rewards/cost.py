@@ -19,7 +19,7 @@ from mbrl.system.decoding import Dependents
 from mbrl.system.space import StateSpace
 
 TRUSTED = 0.25  # how far past the data's range a regression keeps its slope, as a share of it
-HOPE = 0.01  # of the costs' range: what is promised below the best seen counts by its logarithm
+SOFTNESS = 0.01  # of the costs' range: what is promised below the best seen counts by its logarithm
 MOST_ROWS = 3000
 
 
@@ -48,7 +48,7 @@ class LearnedCost(Saveable, kind="LearnedCost"):
 
         A regression may, only if the best steps so far had it well on one side.
         """
-        if not isinstance(regression := self.function, Regression):
+        if not isinstance(regression := self.function, CostRegression):
             return True
         (low, high), least = regression.best[:, speed], 0.03 * np.ptp(regression.bounds[:, speed])
         return bool(low > least or high < -least)
@@ -64,7 +64,7 @@ class LearnedCost(Saveable, kind="LearnedCost"):
 
 
 @dataclass
-class Regression(Saveable, kind="CostRegression"):
+class CostRegression(Saveable, kind="CostRegression"):
     """A GP's mean. It levels off outside the data, and below the best cost seen.
 
     So a search is led towards what looks better, but gains little by running away.
@@ -93,7 +93,13 @@ class Regression(Saveable, kind="CostRegression"):
         assert isinstance(expansion, Expansion)
         best = np.quantile(rows[costs <= np.quantile(costs, 0.1)], [0.1, 0.9], axis=0)
         return cls(
-            expansion, bounds, space.angles, space.attitude, best, costs.min(), HOPE * np.ptp(costs)
+            expansion,
+            bounds,
+            space.angles,
+            space.attitude,
+            best,
+            costs.min(),
+            SOFTNESS * np.ptp(costs),
         )
 
     def __call__(self, both: Tensor) -> Tensor:

@@ -66,7 +66,7 @@ class DistanceFit:
 
     @classmethod
     def search(
-        cls, steps: "Steps", starts: Sequence[list[Gap]], options: Sequence[Gap], effort: float
+        cls, steps: "Samples", starts: Sequence[list[Gap]], options: Sequence[Gap], effort: float
     ) -> Self:
         """From the best of `starts`, add, drop or swap one of the `options` while that helps."""
         steps = steps.some(spanning(steps.costs - effort * steps.efforts, MOST_ROWS))
@@ -98,7 +98,7 @@ class DistanceFit:
 
 
 @dataclass(frozen=True)
-class Steps:
+class Samples:
     """Each step's entries (N, f), its squared action (N,) and its cost (N,)."""
 
     entries: Array
@@ -106,8 +106,8 @@ class Steps:
     costs: Array
     angles: Sequence[int]
 
-    def some(self, rows: np.ndarray) -> "Steps":
-        return Steps(self.entries[rows], self.efforts[rows], self.costs[rows], self.angles)
+    def some(self, rows: np.ndarray) -> "Samples":
+        return Samples(self.entries[rows], self.efforts[rows], self.costs[rows], self.angles)
 
     def squares(self, gaps: Sequence[Gap]) -> Array:
         """(N,): the squared norm of the gaps."""
@@ -118,7 +118,7 @@ class Steps:
         return total
 
 
-def _unexplained(squares: Array, steps: Steps, effort: float) -> float:
+def _unexplained(squares: Array, steps: Samples, effort: float) -> float:
     # In a tie the costlier step comes first, so that a tie can't pass for a rise.
     costs = steps.costs - effort * steps.efforts
     costs = costs[np.lexsort((-costs, squares))]
@@ -126,7 +126,7 @@ def _unexplained(squares: Array, steps: Steps, effort: float) -> float:
     return float(np.sqrt(np.mean(left**2)) / (costs.std() or 1))
 
 
-def _best_effort(squares: Array, steps: Steps, guess: float) -> float:
+def _best_effort(squares: Array, steps: Samples, guess: float) -> float:
     return scipy.optimize.minimize_scalar(
         lambda effort: _unexplained(squares, steps, effort),
         bounds=(0, 2 * guess),

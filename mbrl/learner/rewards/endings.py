@@ -1,6 +1,6 @@
 """What the ends of episodes say of the task: which were failures, and what caused them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -8,7 +8,9 @@ from mbrl.core.errors import Array
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
-MANY = 4
+MANY = 4  # failures, among which a limit must explain more than one
+Face = tuple[int, int]
+"""Of a box: its side, 0 for the lower and 1 for the upper, and the state's place."""
 
 
 def failures(episodes: Sequence[Episode], costs: Sequence[Array]) -> list[bool]:
@@ -29,6 +31,32 @@ def failures(episodes: Sequence[Episode], costs: Sequence[Array]) -> list[bool]:
     ]
 
 
+def clear_failures(episodes: Sequence[Episode], costs: Sequence[Array]) -> list[bool]:
+    """`failures`, but where every step costs something, an end at the usual cost is a success."""
+    every = np.concatenate(costs)
+    usual = np.median(every) if every.min() > 0 else -np.inf
+    return [
+        bool(bad and c[-1] > usual) for bad, c in zip(failures(episodes, costs), costs, strict=True)
+    ]
+
+
+def crossed_faces(
+    edges: Array, ends: Array, votes: Callable[[Array], Array]
+) -> Iterator[tuple[Face, int]]:
+    """Faces of the box `edges` (2, n) that some `ends` (k, n) lie beyond, and how many do.
+
+    A greedy set cover: `votes` (2, n) ranks the faces, given how far beyond each the ends not yet
+    explained are (k, 2, n), as a share of the box's width.
+    """
+    beyond = np.stack([edges[0] - ends, ends - edges[1]], axis=1)
+    beyond /= np.maximum(edges[1] - edges[0], 1e-300)
+    while (beyond > 0).any():
+        side, column = divmod(int(votes(beyond).argmax()), edges.shape[1])
+        crossed = beyond[:, side, column] > 0
+        yield (side, column), int(crossed.sum())
+        beyond = beyond[~crossed]
+
+
 def infer_limits(
     spec: SystemSpec, episodes: Sequence[Episode], failed: Sequence[bool]
 ) -> dict[str, tuple[float, float]]:
@@ -44,19 +72,17 @@ def infer_limits(
         [end[-1] for end in ends if not any(map(spec.broken_limit, end))], (-1, spec.n_states)
     )
     edges, limits = np.array([alive.min(0), alive.max(0)]), dict(spec.state_limits)
-    beyond = np.stack([edges[0] - last, last - edges[1]], axis=1) / np.maximum(
-        np.ptp(alive, axis=0), 1e-300
-    )
+    last[:, spec.index(spec.context)] = edges[0, spec.index(spec.context)]  # it ends nothing
     # Whatever falls over is also at its fastest, so a position is the likelier cause.
     likely = np.array([0.5 if name in spec.velocities.values() else 1 for name in spec.states])
-    beyond[..., spec.index(spec.context)] = 0
-    while (beyond > 0).any():
-        votes = likely * ((beyond > 0).sum(0) + 0.1 * np.tanh(beyond.clip(min=0)).mean(0))
-        side, column = np.unravel_index(votes.argmax(), votes.shape)
+
+    def votes(beyond: Array) -> Array:
+        return likely * ((beyond > 0).sum(0) + 0.1 * np.tanh(beyond.clip(min=0)).mean(0))
+
+    for (side, column), count in crossed_faces(edges, last, votes):
         pair = list(limits.get(spec.states[column], (-np.inf, np.inf)))
         pair[side] = edges[side, column]
         # Among many failures, one that passed an edge may have done so by the way.
-        if pair[0] < pair[1] and (len(last) < MANY or (beyond[:, side, column] > 0).sum() > 1):
+        if pair[0] < pair[1] and (len(last) < MANY or count > 1):
             limits[spec.states[column]] = pair[0], pair[1]
-        beyond = beyond[beyond[:, side, column] <= 0]
     return limits

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mbrl.core.errors import Array
-from mbrl.learner.rewards.cost import LearnedCost, Regression, spanning
-from mbrl.learner.rewards.distance import ROUNDED, Distance, DistanceFit, Gap, Steps
+from mbrl.learner.rewards.cost import CostRegression, LearnedCost, spanning
+from mbrl.learner.rewards.distance import ROUNDED, Distance, DistanceFit, Gap, Samples
 from mbrl.learner.rewards.endings import failures
 from mbrl.learner.rewards.quadratic import DiagonalQuadratic
 from mbrl.system.costs import Cost, QuadraticCost
@@ -33,7 +33,7 @@ def learn_cost(decoding: Decoding | SystemSpec, episodes: Sequence[Episode]) -> 
     """
     if isinstance(decoding, SystemSpec):
         decoding = Decoding.identity(decoding)
-    table = _Rewards(decoding, episodes)
+    table = _RewardData(decoding, episodes)
     steps, size = len(table.steps.costs), decoding.spec.n_states
     if steps and not table.flat and (formula := table.quadratic()):
         return formula
@@ -45,7 +45,7 @@ def learn_cost(decoding: Decoding | SystemSpec, episodes: Sequence[Episode]) -> 
     return table.fitted()
 
 
-class _Rewards:
+class _RewardData:
     """All steps, by the entries that a reward may read: the states, and then their dependents."""
 
     def __init__(self, decoding: Decoding, episodes: Sequence[Episode]) -> None:
@@ -67,7 +67,7 @@ class _Rewards:
         self.before, after, self.actions, labels, self.arrived, self.episode = map(
             np.concatenate, zip(*parts, strict=True)
         )
-        self.steps = Steps(after, np.square(self.actions).sum(1), labels, spec.space.angles)
+        self.steps = Samples(after, np.square(self.actions).sum(1), labels, spec.space.angles)
         self.space = spec.space.extended(len(outputs) + spec.n_actions)
         self.context = spec.index(spec.context)
         still = [*self.context, *spec.index(spec.velocities.values())]
@@ -114,7 +114,7 @@ class _Rewards:
         if self.arrived.any():  # the goal itself is better than any step to it
             rows = np.r_[rows, np.c_[steps.entries, self.actions][self.arrived]]
             costs = np.r_[costs, np.full(self.arrived.sum(), costs.min() - np.ptp(costs))]
-        regression = Regression.fit(rows @ mix, costs, self.space)
+        regression = CostRegression.fit(rows @ mix, costs, self.space)
         return LearnedCost(regression, mix, self.dependents, "regression")
 
     def shaped(self, gaps: Sequence[Gap], effort: float) -> LearnedCost:

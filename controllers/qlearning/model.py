@@ -21,12 +21,12 @@ from mbrl.system.spec import SystemSpec
 
 FIT_STEPS, PIECE, INDUCING = 1500, 50, 100  # a model learns so many steps, in pieces of this length
 EXACT, GOOD, USABLE = 0.005, 0.02, 0.15  # errors, as shares of the states' changes
-MOSTLY = 0.8  # the quantile of the steps' errors that counts: no smooth model foresees an impact
+QUANTILE = 0.8  # of the steps' errors: no smooth model foresees an impact
 GROWTH = 1.6  # the factor on the number of real steps after which a model is fitted again
 
 
 @dataclass
-class World(Saveable, kind="QWorld"):
+class DynaModel(Saveable, kind="QWorld"):
     """A one-step `model` of the states that `decoding` finds in the observations.
 
     Attributes:
@@ -57,17 +57,17 @@ class World(Saveable, kind="QWorld"):
         pieces = pieces[: 1 + np.searchsorted(np.cumsum([*map(len, pieces)]), FIT_STEPS)]
         own = decoding.spec
         plain = (None, None) if own.body else (GaussianProcess(INDUCING), Memory(own))
-        worlds = [cls(decoding, Dynamics(own, *plain).fit(pieces), steps)]
-        if is_mechanism(own) and worlds[0].error(episodes) > GOOD:
-            worlds.append(cls(decoding, Dynamics(own, *plain, rigid_body=True).fit(pieces), steps))
-        return min(worlds, key=lambda world: world.error(episodes))
+        fits = [cls(decoding, Dynamics(own, *plain).fit(pieces), steps)]
+        if is_mechanism(own) and fits[0].error(episodes) > GOOD:
+            fits.append(cls(decoding, Dynamics(own, *plain, rigid_body=True).fit(pieces), steps))
+        return min(fits, key=lambda fit: fit.error(episodes))
 
     def is_due(self, episodes: Sequence[Episode], steps: int) -> bool:
         """Whether a new fit is worth its time, once the plant has taken so many `steps`."""
         return steps >= GROWTH * self.steps and self.error(episodes) > EXACT
 
     def error(self, episodes: Sequence[Episode]) -> float:
-        """What it misses of most of these steps, as a share of the states' RMS change."""
+        """A high quantile of its one-step errors, as shares of the states' RMS change."""
         paths, spec = [self.decoding.decode(e.observations) for e in episodes], self.model.spec
         before, after = np.vstack([x[:-1] for x in paths]), np.vstack([x[1:] for x in paths])
         guess = self.step(before, np.vstack([e.actions for e in episodes]))
@@ -75,7 +75,7 @@ class World(Saveable, kind="QWorld"):
         change[spec.index(spec.context)] = 0
         misses = spec.difference(after, guess)[:, change > 0] / change[change > 0]
         shares = np.sqrt(np.square(misses).mean(1)) if change.any() else 1.0
-        return float(np.quantile(np.nan_to_num(shares, nan=1), MOSTLY))
+        return float(np.quantile(np.nan_to_num(shares, nan=1), QUANTILE))
 
     def step(self, states: Array, actions: Array) -> Array:
         """The next states (b, n), after `states` (b, n) and `actions` (b, m)."""

@@ -1,12 +1,11 @@
-"""The real steps that an improvement learns from: a bounded share of all that there are."""
+"""Experience replay: the real steps that an improvement learns from, a bounded share of all."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from controllers.qlearning.choices import Choices, features
+from controllers.qlearning.choices import ActionGrid, features
 from mbrl.core.errors import Array
-from mbrl.learner.rewards.endings import failures
 from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 from mbrl.values.iteration import Steps
@@ -15,10 +14,10 @@ from mbrl.values.q import Batch
 MOST_STEPS = 20_000
 FEW_VALUES = 100  # of each state, in a finite problem
 BEST = 3  # so many of the cheapest episodes always count as recent
-FADE, FAINT = 0.85, 0.01  # an episode's relevance, with each later one, and at the least
+DECAY, LEAST = 0.85, 0.01  # of an episode's relevance: with each later episode, and its floor
 
 
-def recall(
+def replayed(
     lengths: Sequence[int], totals: Sequence[float], rng: np.random.Generator
 ) -> dict[int, float]:
     """The places of the episodes to learn from, with their relevance, given all their costs.
@@ -31,22 +30,13 @@ def recall(
     rng.shuffle(order[1 + np.searchsorted(np.cumsum(np.take(lengths, order)), MOST_STEPS / 2) :])
     order = order[: 1 + np.searchsorted(np.cumsum(np.take(lengths, order)), MOST_STEPS)]
     return {
-        int(i): 1.0 if i in best else max(FADE ** (newest[0] - i), FAINT) for i in sorted(order)
+        int(i): 1.0 if i in best else max(DECAY ** (newest[0] - i), LEAST) for i in sorted(order)
     }
-
-
-def lost(episodes: Sequence[Episode], costs: Sequence[Array]) -> list[bool]:
-    """Which episodes ended in failure. Where every step earns a fine, an ordinary end is a goal."""
-    every = np.concatenate(costs)
-    usual = np.median(every) if every.min() > 0 else -np.inf
-    return [
-        bool(bad and c[-1] > usual) for bad, c in zip(failures(episodes, costs), costs, strict=True)
-    ]
 
 
 def real_batch(
     spec: SystemSpec,
-    choices: Choices,
+    choices: ActionGrid,
     episodes: Sequence[Episode],
     costs: Sequence[Array],
     relevance: Sequence[float],
