@@ -1,5 +1,7 @@
 """The entry point: gathers the commands, and turns expected errors into one line."""
 
+import atexit
+import gc
 import importlib
 import sys
 
@@ -9,16 +11,21 @@ from controllers.cli import commands
 from mbrl.core.errors import Error
 
 JOBS = {
-    "Learn on a simulator": ["learn", "run", "curriculum"],
-    "Learn on my rig": ["new", "add", "improve", "undo"],
+    "Learn on my rig, or on a simulator": ["new", "add", "improve", "undo", "learn", "curriculum"],
     "Model my logs": ["inspect", "fit"],
     "Move a skill to another robot": ["transfer"],
     "Servo and teach by camera": ["servo", "imagine", "imitate", "play", "grasp"],
     "Compare and tune": ["study", "tune"],
-    "Deploy": ["export"],
+    "Deploy": ["run", "export"],
 }
+LIMITS = (
+    "Control with limits: MPC and SafetyFilter are set up in Python. `mbrl learn --method mpc` "
+    "learns with MPC, and `mbrl export` writes either as C."
+)
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, epilog=LIMITS
+)
 
 
 @app.callback()
@@ -33,6 +40,9 @@ for _job, _names in JOBS.items():
 
 
 def main() -> None:
+    # The libraries' million objects live to the end, so searching them for cycles only costs time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (Error, OSError) as error:

@@ -2,16 +2,17 @@
 
 import functools
 import pkgutil
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import gymnasium as gym
 import typer
 
-from controllers.cli.folders import lock, output_folder, save_table
+import controllers
+import mbrl
+from controllers.cli.folders import as_text, lock, output_folder, save_table
 from controllers.cli.grid import keywords
-from controllers.cli.plants import make_env
+from controllers.cli.plants import allow_local_imports, make_env
 from mbrl.core.errors import InputError, check_names
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ LEARNERS = {"pilco": "PILCO", "mpc": "MPCLearner", "qlearning": "QLearner"}
 BASELINES = "td3", "ppo", "sac", "dqn"
 METHODS = ", ".join([*LEARNERS, *BASELINES])
 
-EnvId = Annotated[str, typer.Argument(help="A gymnasium id.")]
 EnvKeywords = Annotated[
     list[str] | None, typer.Option("--env", help="A keyword of the environment: observation=rgbd")
 ]
@@ -38,9 +38,6 @@ def experiment_of(
     method: str, env_id: str, options: list[str] | None, trials: int, steps: int | None, tests: int
 ) -> "LearningCurve | Baseline":
     """The learning curve of a method, with `tests` episodes in each test."""
-    import controllers
-    import mbrl
-
     check_names("--method", [method := method.lower()], [*LEARNERS, *BASELINES])
     make_env(env_id, **(constants := keywords(options or []))).close()
     env: Any = functools.partial(gym.make, env_id, **constants) if constants else env_id
@@ -52,7 +49,7 @@ def experiment_of(
 
 def own_experiment(address: str) -> Any:
     """A user's experiment, from MODULE:NAME."""
-    sys.path.append(str(Path.cwd()))  # unlike `python`, an installed command doesn't look here
+    allow_local_imports()
     try:
         found = pkgutil.resolve_name(address)
     except (AttributeError, ImportError, ValueError) as error:
@@ -67,12 +64,12 @@ def check_budget(methods: list[str], steps: int | None) -> None:
         raise InputError(f"--steps is for {', '.join(BASELINES)}. The other methods take --trials.")
 
 
-def resumed_folder(context: typer.Context, out: Path | None, name: str) -> Path:
+def resumed_folder(context: typer.Context, out: Path | None) -> Path:
     """A new folder, or one that holds runs already."""
     if out and (out / "runs").is_dir():
         lock(context, out)
         return out
-    return output_folder(context, out, name)
+    return output_folder(context, out)
 
 
 def show(results: "Study", folder: Path, column: str, by: str, title: str) -> None:
@@ -84,4 +81,4 @@ def show(results: "Study", folder: Path, column: str, by: str, title: str) -> No
         results.plot(folder / "curves.png", column, by, title)
         summary[by] = summary[by].map("{:.10g}".format)
     print(f"\nThe mean {column}, with its 95% interval:")
-    print(summary.to_string(index=False, float_format="{:.3g}".format))
+    print(as_text(summary))

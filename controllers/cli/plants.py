@@ -15,10 +15,16 @@ MOST_FRAMES = 300  # of an episode: a longer clip makes a GIF too large to share
 FRAME_RATE = 30  # [1/s]: a plant that is at least twice as fast is filmed at about this rate
 
 
+def allow_local_imports() -> None:
+    """Unlike `python`, an installed command doesn't look for modules in the current folder."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
 def make_env(env_id: str, **constants: Any) -> gym.Env:
     """The environment, set to render to arrays if it can."""
-    if ":" in env_id and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # unlike `python`, an installed command doesn't look here
+    if ":" in env_id:
+        allow_local_imports()
     try:
         with gym.make(env_id, **constants) as plain:
             films = "rgb_array" in plain.metadata.get("render_modes", ())

@@ -53,7 +53,7 @@ class TransferRun:
             report(f"Testing on {name}", trial.trial / trials)
             scores = mbrl.evaluate(env, learner.policy, self.episodes, self.seed)
             self.rows.append({"target": name, "file": file.name} | trial.row() | scores)
-            save_table(self.folder / "results.csv", pd.DataFrame(self.rows))
+            save_table(self.folder / "results.csv", self.rows)
 
         say(f"\nAdjusting to {name}")
         score(mbrl.Trial(0, 0))

@@ -37,7 +37,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"This needs {module}: run `pip install '.[{extra}]'` in your clone of mbrl-control."
+            f'This needs {module}: run `pip install ".[{extra}]"` in a clone of mbrl-control.'
         ) from error
 
 

@@ -133,10 +133,21 @@ class SavedFile:
     def build(self, code: Mapping[str, Any], key: str = "root") -> Any:
         """The saved object, or one of its companions."""
         with blamed_on(self.path):
-            root = _decode(_parse(self.header[key]), self.arrays)
-            for version in range(int(self.header["version"]), FORMAT_VERSION):
-                migrate(root, version)
-            return _Builder(self.packages, code).build(root)
+            return self._built(_parse(self.header[key]), code)
+
+    def part(self, *keys: str) -> Any:
+        """What these keys lead to in the object's state. The rest isn't built, or imported."""
+        with blamed_on(self.path):
+            node = _parse(self.header["root"])["state"]
+            for key in keys:
+                node = node["dict"][key]
+            return self._built(node, {})
+
+    def _built(self, node: Any, code: Mapping[str, Any]) -> Any:
+        root = _decode(node, self.arrays)
+        for version in range(int(self.header["version"]), FORMAT_VERSION):
+            migrate(root, version)
+        return _Builder(self.packages, code).build(root)
 
 
 @contextlib.contextmanager

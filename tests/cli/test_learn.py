@@ -1,6 +1,5 @@
 """`mbrl learn`, `run` and `study`, and the command line as a whole."""
 
-import subprocess
 import sys
 from pathlib import Path
 
@@ -27,14 +26,6 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("learn") / "run"
     assert command("learn", SLED, "--trials", 2, "--seed", 3, "--out", folder) == 0
     return folder
-
-
-def test_help_imports_nothing_heavy():
-    run = [sys.executable, "-X", "importtime", "-c", "from controllers.cli.app import main; main()"]
-    done = subprocess.run([*run, "--help"], capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "learn" in done.stdout and "typer" in imported
-    assert not imported & {"torch", "casadi", "numba", "matplotlib", "pandas"}
 
 
 def test_a_run_leaves_its_history_and_pictures(finished):

@@ -1,6 +1,8 @@
 """`mbrl fit`, `new`, `add`, `improve` and `undo`."""
 
 import runpy
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -43,12 +45,42 @@ def test_the_loop_from_the_shell(monkeypatch):
     assert not command("new", RIG, "--out", "rig")
     monkeypatch.setattr("sys.argv", ["hardware_trial.py", "rig", "trial1.csv"])
     runpy.run_path(str(EXAMPLES / "hardware_trial.py"))
-    assert not command("add", "rig", "trial1.csv")
-    assert not command("improve", "rig")
+    assert not command("add", "rig", "trial1.csv", "--improve")
     learner, policy = load("rig/learner.mbrl"), load("rig/next.mbrl")
     assert learner.model.memory.derived == ("omega",)
     assert policy([0.3]) == pytest.approx(learner.explorer([0.3]))
     assert len(pd.read_csv("rig/history.csv")) == len(learner.episodes)
+
+
+def test_a_rig_with_a_relay_gets_a_planner_that_sends_its_levels():
+    Path("relay.toml").write_text(
+        'states = ["heat"]\nactions = { relay = [0, 1] }\nlevels = { relay = [0, 1] }\ndt = 1\n'
+        "safe_action = [0]\n[cost]\ngoal = { heat = 21 }\nweights = { heat = 1 }\n"
+    )
+    assert not command("new", "relay.toml", "--out", "rig")
+    explorer, heat, rows = load("rig/next.mbrl"), 19.0, []
+    for t in range(60):
+        rows.append([t, heat, *explorer([heat])])
+        heat += 0.1 * (17 - heat) + 0.8 * rows[-1][2]
+    pd.DataFrame(rows, columns=["t", "heat", "relay"]).to_csv("room.csv", index=False)
+    assert not command("add", "rig", "room.csv", "--improve")
+    assert [load("rig/best.mbrl")([heat])[0] for heat in (19.0, 22.5)] == [1, 0]
+
+
+def test_what_needs_no_model_imports_nothing_heavy():
+    assert not command("new", RIG, "--out", "rig") and not command("add", "rig", "a.csv")
+    for line, printed, allowed in [
+        ("--help", "Model my logs", set()),
+        ("undo rig", "has 0 episodes", set()),
+        ("learn --out rig", "holds an earlier run", set()),
+        (f"inspect a.csv --spec {RIG}", "80 steps", {"pandas"}),
+    ]:
+        main = "from controllers.cli.app import main; main()"
+        run = [sys.executable, "-X", "importtime", "-c", main, *line.split(maxsplit=3)]
+        done = subprocess.run(run, capture_output=True, text=True)
+        imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
+        assert printed in done.stdout + done.stderr and "typer" in imported
+        assert imported & {"torch", "casadi", "numba", "matplotlib", "pandas"} == allowed
 
 
 def test_a_refused_command_leaves_the_learner_as_it_was():
@@ -100,10 +132,13 @@ def test_undo_goes_back_step_by_step_and_no_policy_is_lost(capsys):
         assert not command(*arguments)
     assert f"don't deploy {Path('rig/best.mbrl')} untried" in capsys.readouterr().out
     assert load("rig/best.mbrl")([0.3]) == load("rig/learner.mbrl").policy([0.3])
+    whole, copy = files(), Path("rig/undo/3-add/learner.mbrl")
+    copy.write_bytes(copy.read_bytes()[:-1])
+    assert "damaged" in command("undo", "rig") and files() == whole
+    copy.write_bytes(before[2][0]["learner.mbrl"])
     for content, action in reversed(before):
         assert not command("undo", "rig")
-        assert files().keys() == content.keys()
-        assert files()["learner.mbrl"] == content["learner.mbrl"]
+        assert files() == content
         assert load("rig/next.mbrl")([0.3]) == action
     assert "no `add` or `improve` to take back" in command("undo", "rig")
     assert load("rig/policies/trial-1.mbrl")([0.3]) == before[0][1]

@@ -1,4 +1,5 @@
 """One module for each command, with a function of the module's name. `app.JOBS` lists them.
 
-They import torch, CasADi and matplotlib inside that function, so that `mbrl --help` is instant.
+They import torch, pandas and matplotlib inside that function, and after its cheap checks, so that
+`mbrl --help` and a mistyped option cost no wait.
 """

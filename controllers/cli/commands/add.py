@@ -1,30 +1,34 @@
 """`mbrl add`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from controllers.cli.recordings import LOGS, files_of
+from controllers.cli.commands.improve import improve_in
+from controllers.cli.inputs import files_of
+from controllers.cli.options import LearnerFolder, Logs
+from controllers.cli.rig_folder import RigFolder
 from mbrl.core.errors import InputError
 
 
 def add(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(help="A learner's folder, from `mbrl new`.")],
-    logs: Annotated[list[Path], typer.Argument(help=LOGS)],
+    folder: LearnerFolder,
+    logs: Logs,
     force: Annotated[
         bool, typer.Option("--force", help="Add logs whole, even if they seem wrong or repeated.")
     ] = False,
+    improve: Annotated[
+        bool, typer.Option("--improve", help="Then improve, without the wait for a second start.")
+    ] = False,
 ) -> None:
     """Add what is new in a rig's logs to a learner. If one is refused, none is added."""
-    from controllers.cli.rig_folder import RigFolder
+    files = RigFolder.claim(context, folder)
+    rig, learner = files.open()
+
     from mbrl.core.progress import progress_bar
     from mbrl.learner.screening import unseen
 
-    files = RigFolder(folder)
-    files.claim(context)
-    rig, learner = files.open()
     trial, lines = len(learner.history) + 1, []
     for path in logs:
         with progress_bar():
@@ -48,4 +52,7 @@ def add(
         files.keep(files.next_file, f"trial-{trial}")
     files.save(learner, "add")
     print(*lines, sep="\n")
-    print(f"The learner has {len(learner.episodes)} in all. Next: mbrl improve {folder}")
+    if improve:
+        improve_in(files, learner)
+    else:
+        print(f"The learner has {len(learner.episodes)} in all. Next: mbrl improve {folder}")

@@ -4,12 +4,18 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
-from controllers.cli.coached_run import earlier_run, learn_in_blocks, run_folder
-from controllers.cli.folders import contents, save_table
-from controllers.cli.options import Overwrite, Resume, Seed
+import controllers
+import mbrl
+from controllers.cli.folders import (
+    list_results,
+    save_history,
+)
+from controllers.cli.options import EnvId, Out, Overwrite, Resume, Seed
 from controllers.cli.plants import make_env
+from controllers.cli.runs import earlier_run, learn_in_blocks, run_folder
 from mbrl.core.errors import InputError
 
 
@@ -28,7 +34,7 @@ class Method(StrEnum):
 
 def curriculum(
     context: typer.Context,
-    env: Annotated[str, typer.Argument(help="A gymnasium id.")] = "mbrl/Maze-v0",
+    env: EnvId = "mbrl/Maze-v0",
     teacher: Annotated[
         Teacher,
         typer.Option(
@@ -49,25 +55,14 @@ def curriculum(
     ] = ("0.0", "1.0"),
     tests: Annotated[int, typer.Option(min=0, help="Episodes at full difficulty.")] = 20,
     seed: Seed = 0,
-    out: Annotated[
-        Path | None,
-        typer.Option(help="The folder for the results.", show_default="runs/curriculum-N"),
-    ] = None,
+    out: Out = None,
     resume: Resume = False,
     overwrite: Overwrite = False,
     replay: Annotated[
         Path | None, typer.Option(help="A run's folder: repeat it, at the levels it recorded.")
     ] = None,
 ) -> None:
-    """Learn from easy tasks up to the full one, test on that, and plot the level over time."""
-    import numpy as np
-
-    import controllers
-    import mbrl
-    from mbrl.learner.teachers.levels import lesson_curves
-    from mbrl.learner.teachers.window import draw_curves
-    from mbrl.pictures import figure
-
+    """Learn from easy versions of a task up to the full one, and test on that."""
     learner, settings = earlier_run(context, free=("trials", "tests"))
     if replay:
         settings["levels"] = [trial.details["difficulty"] for trial in learner.history]
@@ -79,6 +74,10 @@ def curriculum(
     ways["span"] = tuple(map(_number, settings["span"]))
 
     with make_env(settings["env"]) as plant:
+        from mbrl.learner.teachers.levels import lesson_curves
+        from mbrl.learner.teachers.window import draw_curves
+        from mbrl.pictures import figure
+
         hardest = mbrl.Curriculum(plant, **ways)
         if not resume:
             makers: dict[str, Any] = {
@@ -98,15 +97,15 @@ def curriculum(
             return f"now at level {taught.levels[-1]:.2f}{figures}"
 
         folder = run_folder(context, settings, learner)
-        status = learn_in_blocks(learner, taught, settings["trials"], folder, summary)
-        save_table(folder / "history.csv", mbrl.history_table(learner.history))
+        status = learn_in_blocks(context, learner, taught, settings["trials"], folder, summary)
+        save_history(folder, learner.history)
         with figure(folder / "curriculum.png") as canvas:
             draw_curves(canvas.subplots(), lesson_curves(taught.lessons))
         if settings["tests"] and learner.history and not status:
             scores = mbrl.evaluate(hardest, learner.policy, settings["tests"], learner.seed)
             figures = ", ".join(f"{name} {value:.3g}" for name, value in scores.items())
             print(f"In {settings['tests']} new episodes at full difficulty: {figures}")
-    print(*(f"  {file}" for file in contents(folder) if file.suffix != ".json"), sep="\n")
+    list_results(folder)
     raise typer.Exit(status)
 
 

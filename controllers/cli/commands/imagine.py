@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from controllers.cli.options import Seed
+from controllers.cli.inputs import read_demonstration
+from controllers.cli.options import Device, Seed
 from mbrl.core.errors import InputError
 
 NETWORK = Path("runs/pose.mbrl")
@@ -17,7 +18,7 @@ def imagine(
         str | None,
         typer.Option(
             help="none, randomisation, convolution, regularised, invariant or paired.",
-            show_default="the best of them",
+            show_default="paired",
         ),
     ] = None,
     real_images: Annotated[
@@ -27,19 +28,19 @@ def imagine(
     steps: Annotated[
         int | None, typer.Option(min=1, help="Of training.", show_default="a few minutes' worth")
     ] = None,
-    device: Annotated[str, typer.Option(help="Where it is trained.")] = "cpu",
+    device: Device = "cpu",
     seed: Seed = 0,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
 ) -> None:
-    """Train the pose network for `mbrl imitate`, on imagined views of random objects."""
-    from controllers.cli.demonstrations import read_recording
-    from mbrl.core.progress import progress_bar, say
-    from mbrl.vision.pose.training import DEFAULT, STEPS, train_pose_network
-
+    """Train the pose network for `mbrl imitate`, on synthetic views of random objects."""
     if out.is_dir() or (out.exists() and not overwrite):
         raise InputError(f"{out} exists already. Choose another --out, or pass --overwrite.")
     out.parent.mkdir(parents=True, exist_ok=True)  # a bad path fails now, not after the wait
-    real = real_images and read_recording(real_images).observations["image"]
+    real = real_images and read_demonstration(real_images).observations["image"]
+
+    from mbrl.core.progress import progress_bar, say
+    from mbrl.vision.pose.training import DEFAULT, STEPS, train_pose_network
+
     with progress_bar(stdout=True):
         say(f"Training a pose network for {out}. It serves for every object and camera.")
         network = train_pose_network(

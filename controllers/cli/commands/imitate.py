@@ -7,8 +7,14 @@ from typing import Annotated, Any
 import typer
 
 from controllers.cli.commands.imagine import NETWORK, imagine
-from controllers.cli.folders import contents, output_folder, save_table
-from controllers.cli.options import Overwrite, Seed
+from controllers.cli.folders import (
+    as_text,
+    list_results,
+    output_folder,
+    save_table,
+)
+from controllers.cli.inputs import read_demonstration
+from controllers.cli.options import Out, Overwrite, Seed
 from controllers.cli.plants import frame_time, make_env
 from mbrl.core.errors import InputError
 
@@ -64,13 +70,10 @@ def imitate(
     ] = "simple",
     episodes: Annotated[int, typer.Option(min=1, help="Test episodes for each policy.")] = 5,
     seed: Seed = 0,
-    out: Annotated[
-        Path | None, typer.Option(help="The folder for the results.", show_default="runs/imitate-N")
-    ] = None,
+    out: Out = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Make a policy from one demonstration, and try it where the object has moved."""
-    from controllers.cli.demonstrations import read_recording
     from controllers.imitation import Demonstration, ImitationPolicy
     from controllers.imitation.film import plot_keyframes
     from mbrl.core.progress import progress_bar, report, say
@@ -90,8 +93,8 @@ def imitate(
         limits: Any = named
         if env is not None and len(named) == (space := action_space(env)).low.size:
             limits = dict(zip(named, zip(space.low, space.high, strict=True), strict=True))
-        episode = _scripted(env, seed) if recording is None else read_recording(recording)
-        folder = output_folder(context, out, "imitate", overwrite=overwrite)
+        episode = _scripted(env, seed) if recording is None else read_demonstration(recording)
+        folder = output_folder(context, out, overwrite)
         pose_network = _network(network)
 
         with progress_bar(stdout=True):
@@ -107,8 +110,8 @@ def imitate(
                 episode.save(folder / "demonstration.mbrl")
             if env is not None:
                 _try(env, policy, episodes, seed, folder)
-    print(*(f"  {file}" for file in contents(folder)), sep="\n")
-    print(f"Check in {folder / 'keyframes.png'} that the object is what is lit.")
+    list_results(folder)
+    print(f"Check in {folder / 'keyframes.png'} that the object is bright, and the rest dimmed.")
 
 
 def _scripted(env: Any, seed: int) -> Any:
@@ -141,7 +144,7 @@ def _try(env: Any, policy: Any, episodes: int, seed: int, folder: Path) -> None:
     for done, (name, rival) in enumerate(rivals.items()):
         report(f"Trying {name}", done / 3)
         rows.append({"policy": name, **evaluate(env, rival, episodes, seed)})
-    say((table := pd.DataFrame(rows)).to_string(index=False, float_format="{:.3g}".format))
-    save_table(folder / "comparison.csv", table)
+    say(as_text(pd.DataFrame(rows)))
+    save_table(folder / "comparison.csv", rows)
     report("Filming", 2 / 3)
     save_gif(folder / "imitation.gif", film(env, policy, seed + 1), frame_time(env, default_fps=10))

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from controllers.cli.recordings import files_of
+from controllers.cli.inputs import files_of
 from mbrl.core.errors import InputError, as_positive
+from mbrl.core.storage import write_atomically
 
 
 def inspect(
@@ -23,13 +24,12 @@ def inspect(
     period: Annotated[
         float | None, typer.Option(help="Seconds between rows that have no clock.")
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of text.", show_default="UTF-8")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="A text file's encoding.", show_default="UTF-8")
+    ] = None,
 ) -> None:
     """List a recording's signals, rates and ranges, and draft a rig.toml for it."""
     from mbrl.core.progress import progress_bar
-    from mbrl.core.storage import write_atomically
-    from mbrl.logs.draft import draft_rig
-    from mbrl.logs.survey import survey
 
     files = [file for log in logs for file in files_of(log)]
     stated: dict[str, Any] = {
@@ -54,6 +54,10 @@ def inspect(
         raise InputError(f"{out} exists, and a draft would replace it. Choose another --out.")
     if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"--plot takes a .png, .pdf or .svg file, not {plot}.")
+
+    from mbrl.logs.draft import draft_rig
+    from mbrl.logs.survey import survey
+
     with progress_bar():
         found = survey(files, **options)
     print(found, end="\n\n")

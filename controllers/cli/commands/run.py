@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from controllers.cli.inputs import read_policy
 from controllers.cli.options import Seed
 from controllers.cli.plants import CART_POLE, Filmed, frame_time, make_env
+from controllers.cli.runs import settings_in
 from mbrl.core.errors import InputError
 
 
@@ -19,22 +21,16 @@ def run(
     seed: Seed = 0,
     gif: Annotated[Path | None, typer.Option(help="Where to save the last episode's film.")] = None,
 ) -> None:
-    """Replay a saved policy, without learning."""
-    from controllers import load
-    from controllers.cli.run_folder import RunFolder
-    from mbrl import Policy, evaluate
-    from mbrl.learner import Learner
+    """Run a saved policy on a simulated plant, without learning."""
+    if gif is not None and gif.exists():
+        raise InputError(f"{gif} exists already. Choose another name for --gif.")
+    policy, env_id = read_policy(file), env or settings_in(file.parent).get("env")
+    spec = getattr(policy, "spec", None)
+
+    from mbrl import evaluate
     from mbrl.learner.environment.tasks import check_env
     from mbrl.pictures import save_gif
 
-    saved = load(file)
-    policy = saved.policy if isinstance(saved, Learner) else saved
-    if not isinstance(policy, Policy):
-        raise InputError(f"{file} holds a {type(saved).__name__}, which has no policy to run.")
-    if gif is not None and gif.exists():
-        raise InputError(f"{gif} exists already. Choose another name for --gif.")
-    spec = getattr(policy, "spec", None)
-    env_id = env or RunFolder(file.parent).settings().get("env")
     with Filmed(make_env(env_id or CART_POLE)) as filmed:
         if env_id is None and spec != filmed.get_wrapper_attr("system_spec"):
             raise InputError(f"{file} doesn't say which environment it is for. Name it with --env.")

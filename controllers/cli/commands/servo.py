@@ -1,20 +1,17 @@
 """`mbrl servo`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from controllers.cli.folders import contents, output_folder, save_table
-from controllers.cli.options import Overwrite, Seed
+from controllers.cli.folders import LEARNER, as_text, list_results, output_folder, save_table
+from controllers.cli.options import Device, GoalEnvId, Out, Overwrite, Seed
 from controllers.cli.plants import frame_time, make_env
 
 
 def servo(
     context: typer.Context,
-    env_id: Annotated[
-        str, typer.Argument(help='A gymnasium id, with observations {"image", "goal"}.')
-    ] = "mbrl/CarFollowing-v0",
+    env_id: GoalEnvId = "mbrl/CarFollowing-v0",
     steps: Annotated[int, typer.Option(min=1, help="Exploring steps, without reward.")] = 1000,
     trials: Annotated[int, typer.Option(min=0, help="Episodes that teach the weights.")] = 10,
     episodes: Annotated[int, typer.Option(min=1, help="Test episodes for each controller.")] = 10,
@@ -32,14 +29,12 @@ def servo(
             show_default="learned",
         ),
     ] = None,
-    device: Annotated[str, typer.Option(help="Where the network runs.")] = "cpu",
+    device: Device = "cpu",
     seed: Seed = 0,
-    out: Annotated[
-        Path | None, typer.Option(help="The folder for the results.", show_default="runs/servo-N")
-    ] = None,
+    out: Out = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train a visual servo, test it, and save it with a bar chart and a GIF."""
+    """Learn to move a camera to a goal image, and test the servo."""
     from controllers.servoing import Features, VisualServo
     from controllers.servoing.comparison import compare, plot_comparison, summarize
     from controllers.servoing.film import film
@@ -49,22 +44,22 @@ def servo(
     with make_env(env_id) as env, progress_bar(stdout=True):
         network = Features(features, weights, device)
         learner = VisualServo.from_env(env, features=network, box=box, seed=seed)
-        folder = output_folder(context, out, "servo", overwrite=overwrite)
+        folder = output_folder(context, out, overwrite)
         say(f"Learning on {env_id}, in {folder}")
         stop = learner.actuators.safe_action()
         equal = learner.learn_dynamics(env, steps).policy
-        learned = learner.learn(env, trials, checkpoint=folder / "learner.mbrl").policy
+        learned = learner.learn(env, trials, checkpoint=folder / LEARNER).policy
         learned.save(folder / "servo.mbrl")
 
         controllers: dict[str, Any] = {"do nothing": lambda _: stop, "equal weights": equal}
         if trials:
             controllers["learned weights"] = learned
         table = compare(env, controllers, episodes)
-        say(summarize(table).to_string(index=False, float_format="{:.3g}".format))
+        say(as_text(summarize(table)))
         save_table(folder / "comparison.csv", table)
         report("Drawing the pictures")
         plot_comparison(folder / "comparison.png", table, table["controller"].iloc[-1])
         frames = film(env, learned, seed)
         save_gif(folder / "servo.gif", frames, frame_time(env, default_fps=10))
-    print(*(f"  {file}" for file in contents(folder)), sep="\n")
+    list_results(folder)
     print(f"Replay the servo with: mbrl run {folder / 'servo.mbrl'} --env {env_id}")

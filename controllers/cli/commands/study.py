@@ -5,14 +5,16 @@ from typing import Annotated
 
 import typer
 
+import mbrl
 from controllers.cli import experiments as shared
 from controllers.cli.grid import grid
+from controllers.cli.options import EnvId
 from controllers.cli.plants import CART_POLE
 
 
 def study(
     context: typer.Context,
-    env_id: shared.EnvId = CART_POLE,
+    env_id: EnvId = CART_POLE,
     method: Annotated[
         list[str] | None,
         typer.Option(help=f"{shared.METHODS}. Repeat it to compare.", show_default="pilco"),
@@ -34,8 +36,6 @@ def study(
     scheduler: shared.Scheduler = None,
 ) -> None:
     """Compare methods or settings over many seeds, in a table and curves with intervals."""
-    import mbrl
-
     methods, settings = method or ["pilco"], grid(vary) if vary else None
     experiments = {
         m: shared.experiment_of(m, env_id, env, trials, steps, episodes) for m in methods
@@ -44,7 +44,7 @@ def study(
     for experiment in experiments.values():  # a mistake shows now, and not once for each seed
         for setting in (settings or {"": {}}).values():
             experiment.check(**setting)
-    folder = shared.resumed_folder(context, out, "study")
+    folder = shared.resumed_folder(context, out)
     print(f"Studying {env_id}. If it stops, repeat the command with --out {folder}", flush=True)
     results = mbrl.study(
         experiments if method else experiments["pilco"],

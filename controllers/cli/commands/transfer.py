@@ -6,9 +6,15 @@ from typing import Annotated
 
 import typer
 
-from controllers.cli.folders import contents, output_folder
+import controllers
+from controllers.cli.folders import (
+    as_text,
+    list_results,
+    output_folder,
+)
 from controllers.cli.grid import grid
-from controllers.cli.options import Overwrite, Seed
+from controllers.cli.inputs import read_policy
+from controllers.cli.options import Out, Overwrite, Seed
 from controllers.cli.plants import CART_POLE, make_env
 from mbrl.core.errors import InputError
 
@@ -35,23 +41,19 @@ def transfer(
     source_trials: Annotated[int, typer.Option(min=1, help="PILCO's, on the source.")] = 3,
     episodes: Annotated[int, typer.Option(min=1, help="Test episodes after each trial.")] = 10,
     seed: Seed = 0,
-    out: Annotated[
-        Path | None,
-        typer.Option(help="The folder for the results.", show_default="runs/transfer-N"),
-    ] = None,
+    out: Out = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Move a policy to other plants: by default, a cart-pole's to four heavier poles."""
-    from controllers import PILCO, load
-    from controllers.cli.transfer_run import TransferRun
-    from mbrl import Policy, spec_of
-    from mbrl.core.progress import progress_bar, say
-    from mbrl.learner import Learner
-    from mbrl.learner.environment.tasks import check_env
-
     if not (target or vary) and source != CART_POLE:
         raise InputError(f"Say how the target differs from {source}, with --target or --vary.")
     constants: dict[str, dict] = grid(vary) if vary else {target: {}} if target else MASSES
+    behaviour = policy and read_policy(policy)
+
+    from controllers.cli.transfer_run import TransferRun
+    from mbrl.core.progress import progress_bar, say
+    from mbrl.learner.environment.tasks import check_env, spec_of
+
     with ExitStack() as stack, progress_bar(stdout=True):
         origin = stack.enter_context(make_env(source))
         targets = {
@@ -63,21 +65,18 @@ def transfer(
                 raise InputError(f"{source} and {target} must be observed in the same way.")
             if cost and not env.has_wrapper_attr("cost"):
                 raise InputError(f"{target or source} has no `cost` of its own: leave --cost out.")
-        saved = None if policy is None else load(policy)
-        behaviour = saved.policy if isinstance(saved, Learner) else saved
-        if policy and not isinstance(behaviour, Policy):
-            raise InputError(f"{policy} holds a {type(saved).__name__}, which has no policy.")
-        if hasattr(behaviour, "spec"):
-            check_env(origin, behaviour.spec)  # type: ignore[union-attr]
-        folder = output_folder(context, out, "transfer", overwrite=overwrite)
+        if spec := getattr(behaviour, "spec", None):
+            check_env(origin, spec)
+        folder = output_folder(context, out, overwrite)
 
         if behaviour is None:
             say(f"Learning the source policy on {source}")
-            behaviour = PILCO.from_env(origin, seed=seed).learn(origin, source_trials).policy
+            learner = controllers.PILCO.from_env(origin, seed=seed)
+            behaviour = learner.learn(origin, source_trials).policy
         run = TransferRun(folder, origin, behaviour, episodes, seed)
         for name, env in targets.items():
             run.adjust(name, env, env.get_wrapper_attr("cost") if cost else None, trials)
         run.film(name, env)
     print(f"\n{run.score.capitalize()} on {episodes} fresh episodes, after each trial:")
-    print(run.summary().to_string(index=False, float_format="{:.4g}".format))
-    print("", *(f"  {file}" for file in contents(folder)), sep="\n")
+    print(as_text(run.summary(), 4), end="\n\n")
+    list_results(folder)

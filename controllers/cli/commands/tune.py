@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+import mbrl
 from controllers.cli import experiments as shared
 from controllers.cli.folders import save_table
 from controllers.cli.grid import space
+from controllers.cli.options import EnvId
 from controllers.cli.plants import CART_POLE
 from mbrl.core.errors import check_names, import_extra
 
@@ -18,7 +20,7 @@ def tune(
         list[str],
         typer.Option(help="A setting, with a range or choices: rate=1e-4..1e-2:log, size=64,128"),
     ],
-    env_id: shared.EnvId = CART_POLE,
+    env_id: EnvId = CART_POLE,
     method: Annotated[str, typer.Option(help=f"{shared.METHODS}.")] = "pilco",
     env: shared.EnvKeywords = None,
     experiment: Annotated[
@@ -48,7 +50,6 @@ def tune(
     scheduler: shared.Scheduler = None,
 ) -> None:
     """Search for a method's best setting, and score it beside the defaults on fresh seeds."""
-    import mbrl
     from mbrl.studies.ranges import Range
     from mbrl.studies.tuning import SCORES
 
@@ -64,7 +65,7 @@ def tune(
         # A mistake shows now, and not once for each candidate.
         tuned.check(**{name: axis.value(axis.high) for name, axis in ranges.items()})
     title = experiment or f"{method} on {env_id}"
-    folder = shared.resumed_folder(context, out, "tune")
+    folder = shared.resumed_folder(context, out)
     print(f"Tuning {title}. If it stops, repeat the command with --out {folder}", flush=True)
     tuning = mbrl.tune(
         tuned,

@@ -1,21 +1,15 @@
 """`mbrl undo`."""
 
-from pathlib import Path
-from typing import Annotated
-
 import typer
 
+from controllers.cli.options import LearnerFolder
+from controllers.cli.rig_folder import RigFolder
 
-def undo(
-    context: typer.Context,
-    folder: Annotated[Path, typer.Argument(help="A learner's folder, from `mbrl new`.")],
-) -> None:
+
+def undo(context: typer.Context, folder: LearnerFolder) -> None:
     """Take back the last `add` or `improve`. Repeat it to go further back."""
-    from controllers.cli.rig_folder import RigFolder
-
-    files = RigFolder(folder)
-    files.claim(context)
-    command, learner = files.undo()
-    count = len(learner.episodes)
+    files = RigFolder.claim(context, folder)
+    command, history = files.undo()
+    count = len(history)
     print(f"Took back `mbrl {command}`. The learner has {count} episode{'s' * (count != 1)}.")
-    print(files.advice(learner))
+    print(files.advice(history))
