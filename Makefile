@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := pilco pushes rough arm bodies safety tasks speed adjustment servoing imitation play mpc qlearning baselines adversaries export logs reading
+BENCHMARKS := pilco pushes rough arm bodies safety tasks speed adjustment servoing imitation play mpc qlearning baselines adversaries export logs reading interfaces
 # These need none of the tests' own oracles, which ask for newer libraries.
 OLDEST_TESTS := tests/core/test_compiling.py tests/test_pictures.py tests/test_saved.py \
   tests/core/test_storage.py tests/cli/test_learn.py tests/envs tests/logs tests/rollout tests/symbolic
