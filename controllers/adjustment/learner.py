@@ -170,8 +170,9 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
 
     def _supersede(self, former: Any, trial: Trial) -> None:
         if self._source_was_lucky(former):
-            self._incumbent, self._rejected = None, False
-            trial.remark("The source policy worked from this start, but the model doubts others.")
+            self._release(
+                trial, "The source policy worked from this start, but the model doubts others."
+            )
         super()._supersede(former, trial)
 
     def _source_was_lucky(self, former: Any) -> bool:

@@ -220,8 +220,7 @@ class PILCO(ModelLearner, kind="PILCO"):
         self._predicts_cost = self.cost is not None or predicts
         trial.plant_seconds = trial.steps * self._plant_step
         if outdone and self._incumbent and self._foresees(self._incumbent, search):
-            trial.remark(OUTDONE.format(self._incumbent.trial))
-            self._incumbent, self._rejected = None, False
+            self._release(trial, OUTDONE.format(self._incumbent.trial))
         if stalled and not trial.stalled:
             trial.stalled = stalled
             trial.remark(advice)
@@ -241,10 +240,10 @@ class PILCO(ModelLearner, kind="PILCO"):
 
     def _foresees(self, best: Incumbent, search: PolicySearch) -> bool:
         """Whether the model agrees with the plant on the proven policy's trial."""
-        expected = self._expected_cost(self.policy, best.trial)
+        expected = self._expected(self.policy, best.trial)
         if expected is None:  # then only a new goal is reason enough to distrust a trial
             return bool(self.model.spec.context)
-        return abs(expected - best.costs[0]) < SOLVED * search.goal.cost_range
+        return abs(expected.cost - best.costs[0]) < SOLVED * search.goal.cost_range
 
     def _networks(self) -> list[NetworkPolicy]:
         """Where a search may start: from the proven policy, and from the newest."""

@@ -16,7 +16,6 @@ from mbrl.core.storage import Saveable
 from mbrl.learner.environment.tasks import spec_of
 from mbrl.learner.history import Trial
 from mbrl.learner.model_learner import ModelLearner
-from mbrl.learner.outcome import replay_error
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.base import Policy
 from mbrl.policies.explorer import first_exploration
@@ -153,10 +152,8 @@ class Repertoire(ModelLearner, kind="Repertoire"):
         noise = 0.0 if self._tour else self.exploration
         return self._guarded(policy, noise, guided=guided, fallback=self.fallback)
 
-    def _maker(self, episode: Episode, trial: Trial, ran: Policy | None) -> int | None:
-        if ran is None and replay_error(self.explorer, episode) < 1:
-            return self._next_version
-        return super()._maker(episode, trial, ran)
+    def _suspects(self, episode: Episode, trial: Trial) -> list[tuple[int, Policy]]:
+        return [(self._next_version, self.explorer)]
 
     def _judge(self, episode: Episode, trial: Trial, version: int | None) -> None:
         """Each behaviour is judged by itself, since trials run different ones."""

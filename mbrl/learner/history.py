@@ -28,6 +28,7 @@ class Trial(Saveable, kind="Trial"):
         note: in plain words, anything that the user should know.
         worked: whether the trial reached the goal and held it, inside the limits.
         converged: whether further trials are unlikely to help.
+        overrides: the steps in which a safeguard acted in the policy's place.
         details: figures that belong to one method, or to a `Curriculum`.
     """
 
@@ -44,6 +45,7 @@ class Trial(Saveable, kind="Trial"):
     details: dict[str, float] = field(default_factory=dict)
     worked: bool | None = None
     converged: bool = False
+    overrides: int = 0
 
     def remark(self, text: str) -> None:
         """Add a sentence to the note, unless it is there already."""

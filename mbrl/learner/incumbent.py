@@ -1,6 +1,6 @@
 """The policy that has done best on the plant, and what it takes to replace it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 from typing import Any
 
@@ -9,11 +9,12 @@ import numpy as np
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
 from mbrl.learner.history import Trial
-from mbrl.learner.outcome import Outcome, replay_error, was_helped
+from mbrl.learner.outcome import REPLAYED, Outcome, replay_error
 from mbrl.policies.base import Policy
 from mbrl.policies.function import FunctionPolicy
 from mbrl.system.episode import Episode
 
+MOST_OVERRIDDEN = 0.05  # the share of a trial's steps in which a safeguard may act
 TOLERANCE = 0.1  # costs within this share of each other differ by chance
 PROGRESS, PATIENCE = 0.05, 2  # converged: this many good trials without this share of improvement
 
@@ -30,6 +31,7 @@ class Incumbent(Saveable, kind="Incumbent"):
         record: the lowest cost of any incumbent before it, so that small rises can't add up.
         seen: the costs of all trials that have worked since the first.
         idle: the good trials in a row that have brought no progress.
+        braked: whether it has worked only in trials in which a safeguard acted.
     """
 
     version: int
@@ -39,6 +41,7 @@ class Incumbent(Saveable, kind="Incumbent"):
     record: float | None = None
     seen: list[float] = field(default_factory=list)
     idle: int = 0
+    braked: bool = False
 
     @property
     def cost(self) -> float:
@@ -72,7 +75,7 @@ class Incumbent(Saveable, kind="Incumbent"):
 
     def succeeded_by(self, version: int, trial: int, cost: float) -> "Incumbent":
         record = self.cost if self.record is None else min(self.cost, self.record)
-        return Incumbent(version, trial, self.floor, [cost], record, self.seen, self.idle)
+        return replace(self, version=version, trial=trial, costs=[cost], record=record)
 
 
 class PolicyKeeper:
@@ -125,8 +128,8 @@ class PolicyKeeper:
     def _outcome(self, episode: Episode, trial: int) -> Outcome | None:
         """How the episode of the trial with this number went, if the method can tell."""
 
-    def _expected_cost(self, policy: Policy, trial: int) -> float | None:
-        """The mean step cost that the model expects of `policy` in that trial, if any."""
+    def _expected(self, policy: Policy, trial: int) -> Outcome | None:
+        """What the model expects of `policy`, unaided, in that trial, if there is a model."""
 
     @property
     def _solutions(self) -> list[Any]:
@@ -148,31 +151,55 @@ class PolicyKeeper:
     def _supersede(self, former: Any, trial: Trial) -> None:
         """Archive the `former` solution, and ask the model whether the new one is worth a trial."""
         self._earlier.append(former)
+        if (best := self._incumbent) and best.braked and self._needs_the_brake(best):
+            self._release(trial, f"The policy of trial {best.trial} worked only as it was braked.")
         if best := self._incumbent:
             self._rejected = True  # in case the comparison is interrupted
             report("Comparing with the proven policy")
-            cost = self._expected_cost(self.candidate, best.trial)
-            self._rejected = cost is not None and not best.matched_by(cost)
+            expected = self._expected(self.candidate, best.trial)
+            self._rejected = expected is not None and not best.matched_by(expected.cost)
             if self._rejected:
                 trial.remark(
                     f"The model expects the new policy to do worse than that of trial {best.trial}"
                     ", which runs next in its place."
                 )
 
+    def _needs_the_brake(self, best: Incumbent) -> bool:
+        """Whether the model bears out the braked trial, and expects the bare policy to fail."""
+        bare = self._expected(self.policy, best.trial)
+        if bare is None or bare.worked:
+            return False
+        braked = self._expected(self._explore(self.policy), best.trial)
+        return braked is not None and braked.worked
+
+    def _release(self, trial: Trial, why: str) -> None:
+        """Give up the proven policy, whose trial has turned out to prove too little."""
+        self._incumbent, self._rejected = None, False
+        trial.remark(why)
+
     def _maker(self, episode: Episode, trial: Trial, ran: Policy | None) -> int | None:
         """The version that made `episode` unaided, if that is one of ours and matters.
 
+        A success under a person's hand, or under a safeguard's, proves nothing about a policy.
         `ran` is the explorer, if it is known to have made it. Otherwise replays must tell.
         """
-        if ran is not None:
-            return None if was_helped(ran, len(episode)) else self._next_version
+        version, steps = self._next_version, len(episode)
+        if ran is None:
+            suspects, steps = self._suspects(episode, trial), min(steps, REPLAYED)
+            errors = [replay_error(policy, episode) for _, policy in suspects]
+            if not min(errors, default=1) < 1:
+                return None
+            version, ran = suspects[int(np.argmin(errors))]
+        trial.overrides = ran.overrides
+        return None if ran.overrides > MOST_OVERRIDDEN * steps else version
+
+    def _suspects(self, episode: Episode, trial: Trial) -> list[tuple[int, Policy]]:
+        """The policies that may have made `episode`, with their versions, if it matters which."""
         outcome = self._outcome(episode, trial.trial)
         if outcome is None or not (outcome.worked or self._incumbent):
-            return None
+            return []
         versions = [len(self._earlier), *([self._incumbent.version] if self._incumbent else [])]
-        suspects = [(self._next_version, self.explorer), *((v, self._version(v)) for v in versions)]
-        errors = [replay_error(policy, episode) for _, policy in suspects]
-        return suspects[int(np.argmin(errors))][0] if min(errors) < 1 else None
+        return [(self._next_version, self.explorer), *((v, self._version(v)) for v in versions)]
 
     def _judge(self, episode: Episode, trial: Trial, version: int | None) -> None:
         """Record whether a trial worked, and rank the `version` that made it."""
@@ -183,23 +210,26 @@ class PolicyKeeper:
 
     def _rank(self, version: int, outcome: Outcome, trial: Trial) -> None:
         """Update the incumbent with a trial of the policy of this `version`."""
+        braked = trial.overrides > 0
         if (best := self._incumbent) is None:
             policy = self._version(version)
             noise_alone = isinstance(policy, FunctionPolicy) and policy.function is None
             if outcome.worked and not noise_alone:
-                self._incumbent = Incumbent(
-                    version, trial.trial, outcome.floor, [outcome.cost], seen=[outcome.cost]
-                )
+                self._incumbent = Incumbent(version, trial.trial, outcome.floor, [outcome.cost])
+                self._incumbent.seen, self._incumbent.braked = [outcome.cost], braked
             return
-        promoted = version != best.version and outcome.worked
+        promoted = version != best.version and outcome.worked and (best.braked or not braked)
         promoted = promoted and self._matches(best, outcome.cost, trial.trial)
         best.count(outcome)
         if version == best.version:
             best.costs.append(outcome.cost)
+            best.braked &= braked or not outcome.worked
         elif promoted:
             self._incumbent = best.succeeded_by(version, trial.trial, outcome.cost)
+            self._incumbent.braked = braked
         else:
             why = "did better" if outcome.worked else "has worked"
+            why = "needed no brake" if outcome.worked and braked > best.braked else why
             trial.remark(f"The policy of trial {best.trial} {why}, so it stays the policy.")
         if best.converged:
             trial.converged = True
@@ -209,7 +239,7 @@ class PolicyKeeper:
         """Whether `cost` is as good as the incumbent's was, or would be from this trial's start."""
         if best.matched_by(cost):
             return True
-        here, there = (self._expected_cost(self.policy, t) for t in (trial, best.trial))
+        here, there = (self._expected(self.policy, t) for t in (trial, best.trial))
         # Without a model to say how much harder this start was, the trials' scatter must.
-        harder = 2 * best.scatter if here is None or there is None else here - there
+        harder = 2 * best.scatter if here is None or there is None else here.cost - there.cost
         return harder > TOLERANCE * best.above_floor(best.cost) and best.matched_by(cost - harder)

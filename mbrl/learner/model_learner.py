@@ -19,7 +19,7 @@ from mbrl.models.response import Response
 from mbrl.models.rigid_body import RigidBody
 from mbrl.policies.base import Policy
 from mbrl.policies.function import FunctionPolicy
-from mbrl.system.costs import Cost, GoalCost, step_costs
+from mbrl.system.costs import Cost, GoalCost
 from mbrl.system.decoding import Decoding
 from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.spec import SystemSpec
@@ -93,11 +93,7 @@ class ModelLearner(StateLearner, kind="ModelLearner"):
         return Curious(self._planning_model, np.vstack(seen), self._seed("curious"))
 
     def _step_costs(self, episode: Episode, trial: int) -> Array:
-        if self.cost is not None:
-            return step_costs(self.cost, episode, self.spec.dt)
-        if episode.rewards is None:
-            raise InputError("The episode has no rewards, and the learner no cost. Give either.")
-        return -episode.rewards
+        return self._costs_or_rewards(episode)
 
     @property
     def _planning_model(self) -> Dynamics:

@@ -11,7 +11,6 @@ from mbrl.policies.base import Policy
 from mbrl.system.episode import Episode
 
 SOLVED = 0.1  # a trial has worked if its last fifth costs less than this share of a bad step
-MOST_OVERRIDDEN = 0.05  # the share of a trial's steps in which a safeguard may act
 REPLAYED, SAME = 200, 0.2  # steps, and the share of their actions' spread that a replay may be off
 
 
@@ -52,16 +51,8 @@ class Outcome(NamedTuple):
         return cls(bool(worked), float(floor + loss), float(floor))
 
 
-def was_helped(policy: Policy, steps: int) -> bool:
-    """Whether a safeguard acted in more than a few of the last `steps` steps of `policy`."""
-    return policy.overrides > MOST_OVERRIDDEN * steps
-
-
 def replay_error(policy: Policy, episode: Episode) -> float:
-    """How far `policy` is from having made `episode`. Below 1, it may well have.
-
-    A success under a person's hand, or under a safeguard's, proves nothing about the policy.
-    """
+    """How far `policy` is from having made `episode`. Below 1, it may well have."""
     sent, seen, errors = episode.actions[:REPLAYED], episode.observations, []
     policy.reset()
     for t, action in enumerate(sent):
@@ -69,7 +60,5 @@ def replay_error(policy: Policy, episode: Episode) -> float:
             policy({k: seen[k][t] for k in seen} if episode.has_images else seen[t]) - action
         )
         policy.applied(action)
-    if was_helped(policy, len(sent)):
-        return np.inf
     allowed = SAME * sent.std(0) + 0.01 * policy.actuators.reach
     return float((np.abs(errors).mean(0) / allowed).max())

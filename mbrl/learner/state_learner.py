@@ -67,6 +67,14 @@ class StateLearner(Learner, kind="StateLearner"):
         """(T,) for the trial with this number."""
         return None if self.cost is None else step_costs(self.cost, episode, self.spec.dt)
 
+    def _costs_or_rewards(self, episode: Episode) -> Array:
+        """For a method that must have step costs (T,): without a cost, minus the rewards."""
+        if self.cost is not None:
+            return step_costs(self.cost, episode, self.spec.dt)
+        if episode.rewards is None:
+            raise InputError("The episode has no rewards, and the learner no cost. Give either.")
+        return -episode.rewards
+
     @property
     def _limited(self) -> SystemSpec:
         """The spec, with all the state limits that a trial must keep."""
@@ -134,11 +142,10 @@ class StateLearner(Learner, kind="StateLearner"):
         bad = 1.0 if isinstance(self.cost, SaturatingCost) else None
         return lowest_cost(self.cost, self.spec, episodes), bad
 
-    def _expected_cost(self, policy: Policy, trial: int) -> float | None:
+    def _expected(self, policy: Policy, trial: int) -> Outcome | None:
         real = self.episodes[trial - 1]
         episode = self._simulate(policy, real.observations[0], len(real), trial)
-        outcome = None if episode is None else self._outcome(episode, trial)
-        return None if outcome is None else outcome.cost
+        return None if episode is None else self._outcome(episode, trial)
 
     def _simulate(self, policy: Policy, start: Array, steps: int, trial: int) -> Episode | None:
         """What the model expects of `policy` in the trial with this number."""

@@ -4,18 +4,14 @@ The cost stays outside it: one batched torch call on the whole path, whose gradi
 adjoint pass. So a cost that a user writes is as fast as a built-in one.
 """
 
-import functools
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
+from mbrl.core.threads import for_each
 from mbrl.models.compiled.packing import pack, plain
 from mbrl.policies.network import NetworkPolicy
 from mbrl.policies.networks import ScheduledNetwork
@@ -100,7 +96,7 @@ class _Rollout(torch.autograd.Function):
             noise = sensor[b], simulator.process[b]
             kernel.forward(simulator.models[b], control, *noise, simulator.bounds, tapes[b])
 
-        _each(run, blocks)
+        for_each(run, blocks)
         context.kept = simulator, control, tapes, clip
         states, pre_tanh = (
             from_blocks(part, simulator.count) for part in (tape.states, tape.pre_tanh)
@@ -127,27 +123,8 @@ class _Rollout(torch.autograd.Function):
                 to_pushes[b],
             )
 
-        _each(run, len(tapes))
+        for_each(run, len(tapes))
         slope = None
         if context.needs_input_grad[3]:
             slope = torch.from_numpy(from_blocks(to_pushes, simulator.count))
         return None, None, None, slope, *(torch.from_numpy(part.sum(0).sum(-1)) for part in totals)
-
-
-def _each(run: Callable[[int], None], blocks: int) -> None:
-    threads = min(blocks, torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-
-    def share(first: int) -> None:
-        for block in range(first, blocks, threads):
-            run(block)
-
-    others = [_pool(os.getpid()).submit(share, first) for first in range(1, threads)]
-    share(0)
-    for other in others:
-        other.result()
-
-
-@functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads don't survive a fork."""
-    return ThreadPoolExecutor(thread_name_prefix="rollout")

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
+from mbrl.core.threads import serial_torch
 from mbrl.learner.outcome import SOLVED
 from mbrl.models.base import ForwardModel
 from mbrl.optim.adam import Adam
@@ -44,6 +45,7 @@ NEAR_GOAL = 0.05  # the spread of the particles that start at the goal, in the s
 # For a goal that moves with the context: LQR's weights on the action that are tried. If it moves
 # nonlinearly, the widths that are tried too, and the factor on the particles.
 EFFORTS, WIDTHS, SCHEDULED = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0), (0.25, 0.6), 4
+LARGE = 400  # a plant is large if its Jacobian has more entries
 
 
 class PolicySearch:
@@ -59,6 +61,7 @@ class PolicySearch:
         adversary: the share of each action's reach by which an `Adversary` may push.
     """
 
+    @serial_torch()
     def __init__(
         self,
         model: ForwardModel,
@@ -126,6 +129,7 @@ class PolicySearch:
         """Whether episodes differ widely in their start or their context."""
         return self.starts.ranges is not None or len(self._rests) > 1
 
+    @serial_torch()
     def improve(self, candidates: Sequence[NetworkPolicy]) -> NetworkPolicy:
         """Give each candidate a little refinement, and the best one the rest. They aren't changed.
 
@@ -138,6 +142,7 @@ class PolicySearch:
         winner = self.refine(self.best(finalists, steps), iterations, steps)
         return self.best([*candidates, winner])
 
+    @serial_torch()
     def seeds(self) -> list[NetworkPolicy]:
         """A few promising RBF policies, each built on other plans."""
         report("Planning")

@@ -6,6 +6,7 @@ import pytest
 import mbrl
 from controllers import PILCO, MPCLearner, PolicyAdjustment, load
 from mbrl.learner.state_learner import StateLearner
+from mbrl.policies.wrapper import Wrapper
 from tests.support import Sled
 
 
@@ -127,3 +128,54 @@ def test_a_poisoned_model_costs_no_method_its_policy(make, tmp_path):
         now = mbrl.run_episode(env, kept.policy, seed=1)
         np.testing.assert_allclose(now.actions, before.actions)
     assert abs(before.observations[-1, 0] - 0.5) < 0.05
+
+
+class Braked(Wrapper):
+    """Reports one override, and makes any law a good one."""
+
+    overrides = 1
+
+    def decide(self, observation):
+        return np.array(GOOD(observation))
+
+
+class Guarded(Scripted):
+    def _explore(self, policy):
+        return Braked(policy) if len(self.history) >= self.unbraked else policy
+
+
+def guarded(trials, *laws, unbraked=0, belief=None):
+    learner = Guarded(*laws, belief=belief)
+    learner.unbraked = unbraked
+    return learner.learn(Sled(), trials, progress=False)
+
+
+@pytest.mark.parametrize(("first", "kept"), [(WRONG, BETTER), (GOOD, GOOD)])
+def test_a_braked_trial_proves_no_policy_that_the_model_expects_to_fail_bare(first, kept):
+    learner = guarded(1, first, BETTER, belief=Sled())
+    assert learner.history[0].worked and learner.history[0].overrides == 1
+    assert learner.policy.function is kept
+
+
+def test_a_braked_successor_does_not_replace_a_policy_that_needed_no_brake():
+    learner = guarded(2, SLOW, WRONG, unbraked=1)
+    assert learner.policy.function is SLOW
+    assert "needed no brake" in learner.history[-1].note
+
+
+class Nudged(Wrapper):
+    """Changes its policy's first steps too little for a replay to tell, and reports each."""
+
+    overrides = 0
+
+    def decide(self, observation):
+        self.overrides = min(self.overrides + 1, 10)
+        return super().decide(observation) + 0.01 * (self.overrides < 10)
+
+
+def test_a_much_braked_episode_that_is_added_is_not_credited_to_the_bare_policy():
+    learner = Scripted(GOOD, BETTER)
+    learner._explore = Nudged
+    learner.add(mbrl.run_episode(Sled(), learner.explorer, seed=0))
+    assert learner.improve().worked
+    assert learner.policy.function is BETTER

@@ -151,7 +151,6 @@ def test_threads_change_nothing(monkeypatch):
     loss, gradients = objective(CompiledSimulator(particles), policy), []
     for threads in (1, 3):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
-        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
         gradients.append(loss(loss.get())[1])
     assert np.array_equal(*gradients)
 
