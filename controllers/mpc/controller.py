@@ -73,6 +73,8 @@ class MPC(RecedingHorizon, kind="MPC"):
         self._make_planner = choose_planner(planner, cost, self.spec)
         for output in cost.outputs.values() if isinstance(cost, GoalCost) else ():
             output.function(self._predictor.origin)  # this loads its compiled code
+        if type(cost) not in (QuadraticCost, SaturatingCost):
+            self._traced_cost()
         self.reset()
 
     def set_goal(self, goal: Goals) -> None:

@@ -1,11 +1,12 @@
 """Any torch function of fixed shapes as a CasADi function, so that no formula is written twice.
 
-torch records the function as a graph of its primitive operations. Each tensor that depends on the
-inputs then becomes a CasADi column of its entries, and each operation one of the rules below.
+The function runs once, and each of torch's primitive operations is intercepted. A tensor that
+depends on the inputs becomes a CasADi column of its entries, and an operation a rule below.
 """
 
 import functools
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +15,9 @@ import casadi
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch._decomp import _core_aten_decompositions_post_autograd
 from torch.fx.node import map_aggregate
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mbrl.core.errors import Array, InputError
 
@@ -33,9 +35,12 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     "add": lambda a, b, alpha=1: a + alpha * b,
     "sub": lambda a, b, alpha=1: a - alpha * b,
+    "rsub": lambda a, b, alpha=1: b - alpha * a,
+    "addcmul": lambda a, b, c, value=1: a + value * b * c,
     "div": operator.truediv,
     "reciprocal": lambda x: 1 / x,
     "sqrt": lambda x: casadi.sqrt(x + 1e-300),  # a finite slope at 0, which a clamp can cancel
+    "rsqrt": lambda x: 1 / casadi.sqrt(x + 1e-300),
     "abs": casadi.fabs,
     "floor": casadi.floor,
     "round": lambda x: x - casadi.remainder(x, 1),
@@ -43,12 +48,18 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "minimum": casadi.fmin,
     "maximum": casadi.fmax,
     "clamp": _clamp,
+    "clamp_min": casadi.fmax,
+    "clamp_max": casadi.fmin,
     "hardtanh": lambda x, low=-1, high=1: _clamp(x, low, high),
     "relu": lambda x: casadi.fmax(x, 0),
     "leaky_relu": lambda x, slope=0.01: casadi.if_else(x > 0, x, slope * x),
     "elu": lambda x, a=1, b=1, c=1: b * casadi.if_else(x > 0, x, a * casadi.expm1(c * x)),
     "gelu": lambda x: x * (1 + casadi.erf(x / 2**0.5)) / 2,
     "sigmoid": lambda x: (1 + casadi.tanh(x / 2)) / 2,
+    "silu": lambda x: x * (1 + casadi.tanh(x / 2)) / 2,
+    "softplus": lambda x, b=1, most=20: casadi.if_else(
+        b * x > most, x, casadi.log1p(casadi.exp(casadi.fmin(b * x, most))) / b
+    ),
     "where": casadi.if_else,
 }
 
@@ -57,6 +68,7 @@ REARRANGING = {
     *("view", "_unsafe_view", "permute", "expand", "squeeze", "unsqueeze", "repeat"),
     *("select", "slice", "index", "index_select", "split_with_sizes", "diagonal", "flip", "cat"),
     *("select_scatter", "slice_scatter", "index_put", "clone", "copy", "alias", "detach"),
+    *("t", "transpose", "stack", "unbind", "split", "roll"),
 }
 
 
@@ -80,15 +92,15 @@ def from_torch(
     symbols = [casadi.MX.sym(key, len(example)) for key, example in examples.items()]
     with torch.no_grad():
         try:
-            pure = torch.func.functionalize(lambda *inputs: function(*inputs))
-            graph = make_fx(pure, _decompositions())(*tensors)
+            with _Tracer(name, [*map(_Symbolic, symbols, tensors)]) as tracer:
+                result = torch.func.functionalize(lambda *inputs: function(*inputs))(*tensors)
         except (RuntimeError, TypeError) as error:
             raise InputError(
                 f"The {name} can't be exported: it must be torch operations alone, with no branch "
                 f"on a value. torch says: {str(error).splitlines()[0]}"
             ) from error
-        result = _Translator(graph, name).run(*map(_Symbolic, symbols, tensors))
-        translated = casadi.Function(name, symbols, [_column(result)], list(examples), [name])
+        column = _column(tracer.symbolic(result))
+        translated = casadi.Function(name, symbols, [column], list(examples), [name])
         for shift in (0.0, 0.013):
             near = [tensor + shift * (1e-3 + tensor.abs()) for tensor in tensors]
             expected = function(*near).numpy().ravel()
@@ -101,42 +113,65 @@ def from_torch(
     return translated
 
 
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
-    """torch's rules that break its operations down into a small core."""
-    return torch.export.default_decompositions().materialize()
+class _Tracer(TorchDispatchMode):
+    """torch's own tracers import its compiler, which takes seconds.
 
+    So do many of its decompositions, which serve only for the operations that have no rule here.
+    """
 
-class _Translator(torch.fx.Interpreter):
-    def __init__(self, graph: torch.fx.GraphModule, name: str) -> None:
-        super().__init__(graph)
-        self.what, self.extra_traceback = name, False
+    _decompositions = _core_aten_decompositions_post_autograd()
 
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if target is operator.getitem:
-            return target(*args)
-        if target is torch.ops.aten.squeeze_.dim:  # a vector times a matrix leaves this in place
-            target = torch.ops.aten.squeeze.dim
-        parts: list[Any] = []
+    def __init__(self, name: str, inputs: list[_Symbolic]) -> None:
+        super().__init__()
+        self._name, self._known = name, {id(value.example): value for value in inputs}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping the compiler would import it
+
+    def symbolic(self, value: Any) -> Any:
+        """A constant stays as it is."""
+        return self._known.get(id(value), value)
+
+    def __torch_dispatch__(self, target: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, parts = kwargs or {}, list[Any]()
         map_aggregate(args, parts.append)
-        example = target(*map_aggregate(args, _example), **kwargs)
         name = target.__name__.partition(".")[0].removesuffix("_copy")
-        if not any(isinstance(part, _Symbolic) for part in parts) or name.endswith("_like"):
+        example = target(*args, **kwargs)
+        if re.fullmatch("new_.*|.*_like", name) or self._known.keys().isdisjoint(map(id, parts)):
             return example
-        if name in REARRANGING:
-            return _rearrange(target, args, kwargs, name.startswith("index"))
-        if name in ELEMENTWISE and (not kwargs or "alpha" in kwargs):
-            spread = (_column(arg, example.shape) for arg in args)
-            return _Symbolic(ELEMENTWISE[name](*spread, **kwargs), example)
-        if name == "_to":  # a change of type
-            return _Symbolic(args[0].column, example)
-        if name == "_linalg_solve_ex":  # it also returns its factors, which nothing here reads
-            return [_Symbolic(_solve(*args), example[0]), *example[1:]]
-        if name == "var":
-            return _Symbolic(_variance(*args, correction=kwargs.get("correction", 1)), example)
-        if name in REDUCING:
-            return _Symbolic(REDUCING[name](*args), example)
-        raise InputError(f"The {self.what} can't be exported: torch's `{name}` has no CasADi form.")
+        if name == "squeeze_":  # a vector times a matrix does that, and it moves no entry
+            return example
+        if name == "_local_scalar_dense":
+            raise TypeError("a tensor's value was read")
+        columns = _translate(name, target, map_aggregate(args, self.symbolic), kwargs, example)
+        if columns is None:
+            with self:
+                result = self._decompositions.get(target, target.decompose)(*args, **kwargs)
+            if result is NotImplemented:
+                raise InputError(
+                    f"The {self._name} can't be exported: torch's `{name}` has no CasADi form."
+                )
+            return result
+        tensors = [example] if isinstance(example, Tensor) else example
+        for column, tensor in zip(columns, tensors, strict=False):
+            self._known[id(tensor)] = _Symbolic(column, tensor)
+        return example
+
+
+def _translate(name: str, target: Any, args: Any, kwargs: Any, example: Any) -> list[Any] | None:
+    """The columns of an operation's results, if it has a rule."""
+    if name in REARRANGING:
+        return _rearrange(target, args, kwargs, name.startswith("index"))
+    if name in ELEMENTWISE and kwargs.keys() <= {"alpha", "value"}:
+        return [ELEMENTWISE[name](*(_column(arg, example.shape) for arg in args), **kwargs)]
+    if name == "_to":  # a change of type
+        return [args[0].column]
+    if name == "_linalg_solve_ex":  # it also returns its factors, which nothing here reads
+        return [_solve(*args)]
+    if name == "var":
+        return [_variance(*args, correction=kwargs.get("correction", 1))]
+    return [REDUCING[name](*args)] if name in REDUCING else None
 
 
 def _example(value: Any) -> Any:
@@ -162,7 +197,7 @@ def _pick(column: casadi.MX, numbers: Tensor) -> casadi.MX:
     return column[numbers.ravel().tolist(), 0]
 
 
-def _rearrange(target: Any, args: Any, kwargs: Any, indexed: bool) -> Any:
+def _rearrange(target: Any, args: Any, kwargs: Any, indexed: bool) -> list[casadi.MX]:
     columns: list[casadi.MX] = []
 
     def number(value: Any) -> Any:
@@ -172,13 +207,10 @@ def _rearrange(target: Any, args: Any, kwargs: Any, indexed: bool) -> Any:
         columns.append(_column(value))
         return _numbers(_example(value).shape, first)
 
-    def gather(numbers: Tensor, example: Tensor) -> _Symbolic:
-        return _Symbolic(_pick(casadi.vertcat(*columns), numbers), example)
-
     # The second argument of an indexing operation holds its indices, which stay as they are.
     numbered = [a if indexed and i == 1 else map_aggregate(a, number) for i, a in enumerate(args)]
-    moved, example = target(*numbered, **kwargs), target(*map_aggregate(args, _example), **kwargs)
-    return gather(moved, example) if isinstance(moved, Tensor) else [*map(gather, moved, example)]
+    moved, entries = target(*numbered, **kwargs), casadi.vertcat(*columns)
+    return [_pick(entries, part) for part in ([moved] if isinstance(moved, Tensor) else moved)]
 
 
 def _product(left: Any, right: Any) -> casadi.MX:
@@ -197,6 +229,12 @@ def _product(left: Any, right: Any) -> casadi.MX:
 
     pairs = zip(factors(left, inner), factors(right, columns), strict=True)
     return casadi.vertcat(*(casadi.vec(casadi.densify(b @ a)) for a, b in pairs))
+
+
+def _as_matrix(vector: Any) -> Any:
+    if isinstance(vector, _Symbolic):
+        return _Symbolic(vector.column, vector.example[:, None])
+    return vector[:, None]
 
 
 def _groups(value: _Symbolic, dims: Any) -> Tensor:
@@ -245,7 +283,7 @@ def _variance(value: _Symbolic, dims: Any = None, *, correction: float | None = 
 
 
 def _affine(offset: Any, left: Any, right: Any) -> casadi.MX:
-    shape = torch.Size([len(_example(left)), _example(right).shape[1]])
+    shape = torch.Size([*_example(left).shape[:-1], _example(right).shape[-1]])
     return _column(offset, shape) + _product(left, right)
 
 
@@ -253,6 +291,9 @@ REDUCING: dict[str, Callable[..., casadi.MX]] = {
     "mm": _product,
     "bmm": _product,
     "addmm": _affine,
+    "baddbmm": _affine,
+    "mv": lambda left, right: _product(left, _as_matrix(right)),
+    "dot": lambda left, right: casadi.dot(_column(left), _column(right)),
     "sum": _sum,
     "prod": _prod,
     "mean": lambda value, dims=None, *_: _sum(value, dims) / _groups(value, dims).shape[1],

@@ -1,7 +1,5 @@
 """Models, costs and policies outside torch: as CasADi functions, and as C."""
 
-from mbrl.symbolic import missions  # noqa: F401 (it registers a rule)
-from mbrl.symbolic.forms import cost_function, dynamics_function
-from mbrl.symbolic.parametric import ParametricDynamics
+import lazy_loader
 
-__all__ = ["ParametricDynamics", "cost_function", "dynamics_function"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

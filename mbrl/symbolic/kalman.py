@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from casadi import SX
 
+from mbrl.core.errors import InputError
 from mbrl.core.tracing import from_torch
+from mbrl.models.estimator import Estimator
 from mbrl.models.mechanics.kalman import DERAILED, LONGEST_GAP, KalmanFilter
 from mbrl.models.mechanics.mechanism import Mechanism
 from mbrl.symbolic.functions import CALLED, solve
@@ -16,7 +18,7 @@ from mbrl.system.memory import Memory
 
 
 def filtered(
-    model: KalmanFilter,
+    model: Estimator,
     memory: Memory,
     reading: SX,
     derived: Collection[str],
@@ -27,6 +29,8 @@ def filtered(
 
     A step without a reading is predicted at once, and so every step takes the same time.
     """
+    if not isinstance(model, KalmanFilter):
+        raise InputError(f"This policy's estimator, a {type(model).__name__}, has no C form.")
     spec, n, m = memory.spec, len(model.sensor), memory.spec.n_actions
     is_measured, attitude = model.measured(memory, derived), list(spec.space.attitude)
     reading = casadi.vertcat(reading, SX.zeros(memory.hidden))

@@ -21,13 +21,11 @@ from torch import Tensor
 
 from mbrl.core.errors import Array, InputError
 from mbrl.core.tracing import from_torch
-from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.policies.base import Policy, StatePolicy
 from mbrl.policies.decoded import DecodedPolicy
 from mbrl.policies.light import Code, LightPolicy
 from mbrl.policies.network import NetworkPolicy
 from mbrl.symbolic.functions import clip
-from mbrl.symbolic.kalman import filtered
 from mbrl.symbolic.registers import Register, Registers, is_finite
 from mbrl.system.spec import SystemSpec
 
@@ -129,12 +127,12 @@ def guarded(
     applied, readable = applied or registers.add(actuators.resting_action), is_finite(state)
     if (estimator := policy.estimator) is None:
         extended = present = _remember(policy, state, derived, readable, applied.before, registers)
-    elif isinstance(estimator, KalmanFilter):
+    else:
+        from mbrl.symbolic.kalman import filtered  # a mechanism imports numba
+
         extended, present = filtered(
             estimator, policy.memory, state, derived, applied.before, registers
         )
-    else:
-        raise InputError(f"This policy's estimator, a {type(estimator).__name__}, has no C form.")
     code = casadi.if_else(_is_inside(spec, present), Code.OK, Code.OUTSIDE_LIMITS)
     code = casadi.if_else(readable, code, Code.BAD_OBSERVATION)
     registers.watch(spec, present[: spec.n_states])

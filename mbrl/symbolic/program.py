@@ -8,6 +8,7 @@ import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.policies.base import Policy, StatePolicy
+from mbrl.symbolic import missions  # noqa: F401 (it registers a rule)
 from mbrl.symbolic.policies import Decision, translate
 from mbrl.symbolic.registers import Register, Registers
 

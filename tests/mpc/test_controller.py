@@ -268,6 +268,7 @@ def test_a_torch_cost_is_traced_once_whatever_happens_later():
 
     with mock.patch("controllers.mpc.controller.traced_stage", wraps=traced_stage) as trace:
         mpc = MPC(sled_model(), cost)
+        assert trace.call_count == 1  # before the control loop
         first = mpc([0.1, 0.0])
         mpc([np.nan, 0.0])
         mpc([0.1, 0.0])

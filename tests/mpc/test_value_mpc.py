@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mbrl
-from controllers import MPCLearner, load
+from controllers import MPCLearner, export_c, load
 from controllers.mpc import value_fitting
 from controllers.mpc.imagination import choose_stride
 from controllers.mpc.sharpening import sharpened
@@ -92,6 +92,12 @@ def test_its_status_is_true():
     policy.reset()
     policy([0.5, 0])
     assert policy.status.ok
+
+
+def test_it_has_no_c_form_and_says_what_has(tmp_path):
+    with pytest.raises(mbrl.InputError, match=r"learned value.*PILCO"):
+        export_c(twice(), tmp_path / "pilot.c")
+    assert not list(tmp_path.iterdir())
 
 
 def test_without_any_reward_it_seeks_new_states():

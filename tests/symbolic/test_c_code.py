@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import mbrl
-from controllers import PILCO, PolicyAdjustment, export_c
+from controllers import PILCO, PolicyAdjustment, export_c, load
 from controllers.adjustment.policy import AdjustedPolicy
 from controllers.cli.app import app
 from mbrl.policies.classic import ClassicNetwork
 from mbrl.policies.decoded import DecodedPolicy
+from mbrl.policies.mission import Mission, Stage
 from mbrl.policies.setpoints import SetPoints
 from mbrl.symbolic.c_code import c_name
 from mbrl.system.decoding import Decoding, Dependents
@@ -207,6 +208,19 @@ def test_an_adjusted_policy_is_exported_with_its_sources_memory_and_limits(build
     assert isinstance(policy, AdjustedPolicy)
     assert policy.correction is not None
     assert assert_same(build(policy), policy, np.vstack([visited, readings(4)]), 1e-8) == {0, 1, 2}
+
+
+@pytest.mark.filterwarnings("error:The policy is saved")
+def test_an_adjusted_mission_is_saved_and_exported_with_its_stages(build, tmp_path):
+    behaviour = mbrl.Behaviour(mbrl.QuadraticCost(SPEC, {"x": 0.0}), 0.5)
+    stages = [Stage(kind, behaviour, network_policy(kind)) for kind in ("rbf", "linear")]
+    policy, visited = adjusted(Mission(mbrl.Memory(SPEC), stages))
+    policy.save(tmp_path / "policy.mbrl")
+    assert_same(build(load(tmp_path / "policy.mbrl")), policy, visited, 1e-8)
+    policy.reset()
+    for state in visited[:12]:
+        policy(state)
+    assert policy.source.policy.stage.name == "linear"
 
 
 def test_an_overflow_gives_the_safe_action(build):

@@ -86,6 +86,29 @@ def test_a_users_cost_is_translated():
     assert_same_to_second_order(cost_function(cost, SLED), cost, np.array([-0.3, 0.8, 2.0]), 2)
 
 
+def in_place(x, u):
+    (y := x.clone())[0, 1:].mul_(u[0]).sin_()
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        in_place,
+        lambda x, u: torch.addcmul(1 - x, x, u, value=2).clamp_min(0).roll(1, -1).t(),
+        lambda x, u: (
+            torch.stack(x.unbind(-1)).T @ (x[0] @ torch.outer(x[0], x[0])) * x[0].dot(x[0])
+        ),
+        lambda x, u: torch.nn.functional.softplus(x, 2) * torch.nn.functional.silu(u) * u.rsqrt(),
+        lambda x, u: torch.lerp(x, x**3, u) + x.new_ones(2),  # by torch's decomposition
+    ],
+)
+def test_torchs_operations_keep_their_derivatives(function):
+    examples = {"x": np.ones(2), "u": np.ones(1)}
+    form = from_torch("f", lambda x, u: function(x[None], u[None]), examples)
+    assert_same_to_second_order(form, function, np.array([-0.3, 0.8, 0.4]), 2)
+
+
 def test_a_refit_changes_only_the_parameters():
     model = mbrl.Dynamics(pendulum()[1].spec, mbrl.GaussianProcess(12), pendulum()[1].memory)
     form = ParametricDynamics(model.fit(pendulum_episodes()[:2]))

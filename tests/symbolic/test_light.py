@@ -91,6 +91,16 @@ print(*sent[0], *sorted({{"torch", "numba", "scipy", "pandas"}} & {{*sys.modules
     assert type(load(path)) is mbrl.NetworkPolicy  # here torch is imported
 
 
+def test_an_export_imports_neither_torchs_compiler_nor_the_models(tmp_path):
+    network_policy().save(path := tmp_path / "policy.mbrl")
+    script = f"""
+import sys, controllers
+controllers.export_c(controllers.load({str(path)!r}), {str(tmp_path / "pilot.c")!r})
+print(*{{"torch._dynamo", "sympy", "numba", "gpytorch"}} & {{*sys.modules}})
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
 def test_all_else_is_the_full_policys_even_when_the_file_is_gone(lighten, tmp_path):
     light = lighten(policy := network_policy(memory={"changes": 1}))
     (tmp_path / "policy.mbrl").unlink()

@@ -1,5 +1,6 @@
 """MPC and the safety filter in C, against Python's on the same observations."""
 
+import dataclasses
 import subprocess
 
 import gymnasium as gym
@@ -13,7 +14,15 @@ from controllers import MPC, SafetyFilter, export_c
 from controllers.mpc.explorers import ExploringMPC
 from mbrl.policies.light import Code
 from mbrl.symbolic.registers import Caution
-from tests.mpc.plants import COST, SLED, drive, pendulum, sled_model
+from tests.mpc.plants import (
+    COST,
+    SLED,
+    drive,
+    pendulum,
+    pendulum_episodes,
+    sled_episode,
+    sled_model,
+)
 from tests.symbolic.rough import rough_cart_pole, rough_model
 from tests.symbolic.test_c_code import STRICT, Compiled
 
@@ -190,6 +199,34 @@ def test_a_gp_swings_up_on_its_opening_plan(tmp_path):
     for policy in (pair.python, lambda x: pair.c(x)[1]):
         returns.append(mbrl.run_episode(env, policy, seed=0).rewards.sum())
     assert returns[1] == pytest.approx(returns[0], rel=0.02)
+
+
+def with_an_ensemble():
+    return mbrl.Dynamics(SLED, mbrl.Ensemble(2, 8, 1, steps=200), mbrl.Memory(SLED)).fit(
+        sled_episode()
+    )
+
+
+def with_a_residual():
+    """The pendulum's equations, and a GP of a torque that they lack."""
+    model = mbrl.RigidBody(pendulum()[1].spec).fit(pendulum_episodes())
+    inputs = torch.tensor(np.random.default_rng(0).uniform(-1, 1, (12, 4)))
+    residual = mbrl.GaussianProcess(10).fit(inputs, 0.05 + 0.02 * inputs[:, :1].sin())
+    model._core = dataclasses.replace(model.core, residual=residual)
+    return model
+
+
+@pytest.mark.parametrize("make", [with_an_ensemble, with_a_residual])
+def test_the_mean_and_the_margins_of_other_models_give_pythons_actions(tmp_path, make):
+    model = make()
+    position, speed = model.spec.states
+    cost = mbrl.QuadraticCost(model.spec, {position: 0.5}, {position: 1.0, speed: 0.01})
+    mpc = MPC(model, cost, 6, planner="sqp", state_limits={position: (-1, 0.4)})
+    pair, state = Pair(mpc, tmp_path), model.memory.at_rest(np.zeros(2))
+    for _ in range(25):
+        state[:2] = model.step(state, pair(state[:2])).mean
+    assert 0.1 < state[0] < 0.4
+    assert max(pair.gaps) < 0.01
 
 
 def test_a_mechanism_balances_a_rough_rig_through_its_filter(tmp_path):

@@ -18,6 +18,7 @@ from controllers.mpc.symbolic.targets import Aims
 from controllers.mpc.symbolic.task import Effort
 from controllers.mpc.terminal import CostToGo
 from controllers.mpc.terms import GoalTerms
+from controllers.mpc.value_mpc import ValueMPC
 from mbrl.core.errors import Array, InputError
 from mbrl.symbolic import functions as fn
 from mbrl.symbolic.policies import Decision, translate
@@ -38,9 +39,17 @@ def _mpc(policy: MPC, observation: SX, registers: Registers, safe: Array) -> Dec
     if policy._make_planner is Sampling:
         raise InputError(
             'MPC with planner="sampling", or with a cost that has no slope, can\'t be exported as '
-            'C, which only goes downhill. Give it a smooth cost, and planner="auto" or "sqp".'
+            'C, whose solver needs gradients. Give it a smooth cost, and planner="auto" or "sqp".'
         )
     return _Controller(policy, registers).decision(observation, safe)
+
+
+@translate.register
+def _value_mpc(policy: ValueMPC, *_: object) -> Decision:
+    raise InputError(
+        "MPC with a learned value plans by sampling, so it can't be exported as C. Export a policy "
+        "that PILCO has learned, or an MPC with a smooth cost on the learner's `model`."
+    )
 
 
 class _Controller(Receding[MPC]):
