@@ -11,7 +11,7 @@ from benchmarks.common import main, show
 from benchmarks.push_t import PushT
 from controllers import PlayLearner
 from controllers.play.film import attempts
-from tests.play.puck import Puck, random_episodes
+from tests.play.puck import ORANGE, Puck, random_episodes
 
 SEEDS = int(os.environ.get("SEEDS", "3"))
 SCENES = {
@@ -19,6 +19,7 @@ SCENES = {
     "two pucks, velocity": functools.partial(Puck, clutter=True),
     "puck, position": functools.partial(Puck, "position"),
     "puck, poke": functools.partial(Puck, "poke"),
+    "puck, pusher of its colour": functools.partial(Puck, tint=ORANGE),
     "PushT": PushT,
 }
 
@@ -35,7 +36,7 @@ def experiment(seed, scene, trials, goals, loss="precision", random=False):
     row, policy = {"cpu_seconds": time.process_time() - started}, learner.policy
     tried = attempts(env, policy, goals)
     row |= {
-        "pushes": learner.skill.model.count,
+        "pushes": learner.skill.model.count if learner.skill else 0,
         "reached": tried.is_success.mean(),
         "median_mm": 1000 * tried.distance.median(),
         "false_claims": int(((tried.state == "reached") & ~tried.is_success).sum()),
@@ -47,7 +48,9 @@ def experiment(seed, scene, trials, goals, loss="precision", random=False):
 
 
 def measure(bench, name, settings, trials=300):
-    size = {"trials": 20, "goals": 2} if bench.quick else {"trials": trials, "goals": 50}
+    size = {"trials": trials, "goals": 50}
+    if bench.quick:  # the last setting stands for all
+        size, settings = {"trials": 8, "goals": 1}, dict([settings.popitem()])
     settings = {label: size | setting for label, setting in settings.items()}
     show(name, bench.study(name, experiment, SEEDS, settings).table)
 

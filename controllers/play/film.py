@@ -5,15 +5,16 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageDraw
+from PIL import Image, ImageColor, ImageDraw
 
 from controllers.play.policy import PlayPolicy
 from mbrl.core.progress import report
 from mbrl.learner.interaction import LastInfo, run_episode
-from mbrl.pictures import BLUE, ORANGE, caption, side_by_side
-from mbrl.vision.frames import as_frame, at_size
+from mbrl.pictures import BLUE, ORANGE
+from mbrl.vision.film import Filming, Views, enlarged
+from mbrl.vision.frames import at_size
 
-WIDTH = 224  # of each panel [pixels]
+LINGER = 9  # [steps] that a film goes on showing a reached goal
 
 
 def attempts(
@@ -38,39 +39,32 @@ def film(
     env: gym.Env, policy: PlayPolicy, seed: int | None = None, steps: int = 300
 ) -> list[np.ndarray]:
     """Run one episode, until soon after the goal is reached. Returns RGB frames, for `save_gif`."""
-    episode, panels, reached = run_episode(env, policy, seed=seed, steps=steps), [], 0
-    policy.reset()
-    for t, action in enumerate(episode.actions):
-        image, goal = (episode.observations[key][t] for key in ("image", "goal"))
-        policy({"image": image, "goal": goal})
-        policy.applied(action)
-        views = {f"Camera: {policy.status.state}": image, "Goal": goal}
-        row = [caption(np.asarray(_enlarged(frame)), text) for text, frame in views.items()]
-        panels.append([*row, caption(_findings(policy, image), "What it finds")])
-        if (reached := (reached + 1) * (policy.status.state == "reached")) > 8:
-            break
-    return side_by_side(list(zip(*panels, strict=True)))
+    states = []
+
+    def views(observation: Any) -> Views:
+        states.append(policy.status.state)
+        image, goal = observation["image"], observation["goal"]
+        found = _findings(policy, image)
+        return {f"Camera: {states[-1]}": image, "Goal": goal, "What it finds": found}
+
+    run_episode(filming := Filming(env, views), policy, seed=seed, steps=steps)
+    ends = (t for t in range(LINGER, len(states)) if {*states[t - LINGER : t]} == {"reached"})
+    return filming.frames[: next(ends, None)]
 
 
-def _enlarged(frame: np.ndarray, height: int | None = None) -> Image.Image:
-    image = Image.fromarray(as_frame("A frame", frame))
-    size = WIDTH, height or WIDTH * image.height // image.width
-    return image.resize(size, Image.Resampling.NEAREST)
-
-
-def _findings(policy: PlayPolicy, image: np.ndarray) -> np.ndarray:
+def _findings(policy: PlayPolicy, image: np.ndarray) -> Image.Image:
     """The robot's pixels in blue and the objects' in orange, with a ring round each goal."""
-    full = _enlarged(image)
     if policy.scene is None:
-        return np.full_like(full, 240)
+        return enlarged(np.full(np.shape(image), 240, np.uint8))
     segmenter = policy.scene.segmenter
     height, width = segmenter.threshold.shape
     pixels = segmenter.foreground(at_size("The image", image, (height, width)))
     masks, centre = np.full((height, width, 3), 240, np.uint8), complex(width, height) / 2
     for shares, colour in (pixels.robot, BLUE), (pixels.objects, ORANGE):
         z = pixels.places[shares > 0.5] + centre
-        masks[z.imag.astype(int), z.real.astype(int)] = list(bytes.fromhex(colour[1:]))
-    view, r = _enlarged(masks, full.height), segmenter.radius
-    for z in (r * policy.scene.goals + centre) * WIDTH / width:
-        ImageDraw.Draw(view).circle((z.real, z.imag), r * WIDTH / width, outline="black", width=2)
-    return np.asarray(view)
+        masks[z.imag.astype(int), z.real.astype(int)] = ImageColor.getrgb(colour)
+    view = enlarged(masks)
+    scale, radius = view.width / width, segmenter.radius
+    for z in scale * (radius * policy.scene.goals + centre):
+        ImageDraw.Draw(view).circle((z.real, z.imag), scale * radius, outline="black", width=2)
+    return view

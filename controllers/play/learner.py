@@ -32,7 +32,7 @@ MANY_PUSHES = 300  # pushes, after which one trial in five is random, not one in
 class PlayLearner(Learner, kind="PlayLearner"):
     """Learns to push objects to where a goal image shows them, by playing. It uses no reward.
 
-    The camera must be fixed, and the robot of other colours than the objects.
+    The camera must be fixed. The robot should have other colours than the objects.
 
     Args:
         actions: the limits of each action. They may be velocities, positions or whole pokes.
@@ -152,10 +152,15 @@ class PlayLearner(Learner, kind="PlayLearner"):
         skill = model and self._train(model, tracks, actions, rng)
         if model is None:
             trial.remark("Too few pushes have been seen to learn from.")
-        elif model.tip is None:
+        if not segmenter.knows_robot or (model and model.tip is None):
             trial.remark(
                 "No robot was seen to push, so each action is taken as a whole poke. If one is in "
                 "view, give it other colours than the objects."
+            )
+        if segmenter.template is not None:
+            trial.remark(
+                "The robot has the objects' colours, so only its outline tells it from them. "
+                "A colour of its own is more reliable."
             )
         if (seen := np.isfinite(np.vstack(tracks)[:, OBJECT]).mean()) < 0.8:
             trial.remark(f"An object was seen in {seen:.0%} of the frames. Is the camera fixed?")
@@ -166,7 +171,7 @@ class PlayLearner(Learner, kind="PlayLearner"):
     @property
     def _pokes(self) -> bool:
         """Whether the robot was seen not to push. Skilled pokes would pass for its steps."""
-        if not (self.skill and self.segmenter) or self.segmenter.robot_colours is None:
+        if not (self.skill and self.segmenter) or not self.segmenter.knows_robot:
             return False
         return self.skill.model.tip is None and self.skill.model.count >= 30
 
@@ -182,7 +187,7 @@ class PlayLearner(Learner, kind="PlayLearner"):
 
         films = [sized(episode.observations["image"]) for episode in self.episodes]
         segmenter, segmented, tracks = self.segmenter, self._segmented, list(self._tracks)
-        if segmenter is None or segmenter.robot_colours is None or segmented < SETTLED:
+        if segmenter is None or not segmenter.knows_robot or segmented < SETTLED:
             report("Finding what moves")
             goals = [sized(episode.observations["goal"][:1])[0] for episode in self.episodes]
             segmenter, segmented, tracks = Segmenter.fit(films, goals, rng), steps, []

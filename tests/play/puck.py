@@ -10,6 +10,7 @@ import numpy as np
 import mbrl
 
 PUCK, PUSHER, REACH, STRIDE = 0.035, 0.015, 0.22, 0.03  # radii; the workspace; a full step [m]
+ORANGE, GREEN, WHITE = (235, 150, 60), (120, 210, 130), (225, 225, 235)
 CONTROLS = {
     "velocity": ([-1, -1], [1, 1]),
     "position": ([0, 0], [100, 100]),  # a target, in hundredths of the workspace
@@ -20,7 +21,8 @@ CONTROLS = {
 class Puck(gym.Env):
     """With `clutter`, a second puck lies somewhere new in each episode, and should stay there."""
 
-    def __init__(self, control="velocity", height=60, clutter=False, steps=50):
+    def __init__(self, control="velocity", height=60, clutter=False, steps=50, tint=WHITE):
+        self.tint = tint  # the pusher's
         self.control, self.clutter, self.steps = control, clutter, steps
         self.action_space = gym.spaces.Box(*np.array(CONTROLS[control], np.float32))
         frame = gym.spaces.Box(0, 255, (height, height * 4 // 3, 3), np.uint8)
@@ -81,9 +83,9 @@ class Puck(gym.Env):
         return {"image": image, "goal": self._goal_image.copy()}, info
 
     def _draw(self, pucks, pusher):
-        colours = (235, 150, 60), (120, 210, 130)
+        colours = ORANGE, GREEN
         discs = [(puck, PUCK, colour) for puck, colour in zip(pucks, colours, strict=False)]
-        discs += [] if pusher is None else [(pusher, PUSHER, (225, 225, 235))]
+        discs += [] if pusher is None else [(pusher, PUSHER, self.tint)]
         image = self._cloth.copy()
         shadows = [(centre + 0.01, radius, None) for centre, radius, _ in discs]
         for centre, radius, colour in shadows + discs:

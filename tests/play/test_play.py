@@ -13,6 +13,7 @@ from controllers.play import policy as policies
 from controllers.play.film import attempts
 from controllers.play.training import hindsight, precisions
 from mbrl.vision.objects.contact import OBJECT, ContactDynamics, Step, states_along
+from tests.play import puck
 from tests.play.puck import Puck, random_episodes
 
 
@@ -173,6 +174,15 @@ def test_whole_pokes_are_modelled_without_a_robot():
     learner.add([mbrl.run_episode(env, poke, seed=seed) for seed in range(4)])
     assert "whole poke" in learner.improve().note
     assert env.action_space.contains(learner.policy(env.reset(seed=0)[0]).astype("f"))
+
+
+@pytest.mark.parametrize(("size", "note"), [(0.015, "only its outline"), (0.035, "other colours")])
+def test_a_pusher_of_the_objects_colour_is_remarked_on(size, note, monkeypatch):
+    monkeypatch.setattr(puck, "PUSHER", size)
+    monkeypatch.setattr(ContactDynamics, "fit", lambda *_, **__: None)
+    learner = PlayLearner.from_env(env := scene(tint=puck.ORANGE, steps=20))
+    learner.add(random_episodes(env, 6, seed=100))
+    assert note in learner.improve().note
 
 
 def test_with_nothing_to_see_it_says_so_and_stays_still():

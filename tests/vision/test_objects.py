@@ -40,11 +40,11 @@ def picture(*layers, light=1.0):
 
 
 @functools.cache
-def fitted(robot=finger):
+def fitted(robot=finger, tint=WHITE):
     """The object always starts in the middle, so the frames' median shows it there."""
     rng = np.random.default_rng(0)
     walks = rng.uniform(-17, 17, (4, 15, 2)) @ [1, 1j]
-    films = [np.array([picture((disc(0), RED), (robot(z), WHITE)) for z in w]) for w in walks]
+    films = [np.array([picture((disc(0), RED), (robot(z), tint)) for z in w]) for w in walks]
     return Segmenter.fit(films, [picture((disc(z), RED)) for z in (12, -12, 12j, -12j)], rng)
 
 
@@ -60,6 +60,18 @@ def test_a_touching_robot_and_object_are_told_apart_in_any_light_and_new_colours
     sight = Detections(fitted(), frame)
     assert [scale * blob.place for blob in sight.objects()] == [pytest.approx(place, abs=0.1)]
     assert scale * sight.robot == pytest.approx(place + 7, abs=0.1)
+
+
+@given(st.integers(-9, 9), st.integers(-9, 9), st.sampled_from([7, -7j, 5 + 4j, 10]))
+def test_a_robot_of_the_objects_colour_is_told_by_its_outline(x, y, offset):
+    place, segmenter = complex(x, y), fitted(tint=RED)
+    seen = Detections(segmenter, picture((disc(place), RED), (finger(place + offset), RED)))
+    assert [segmenter.radius * b.place for b in seen.objects()] == [pytest.approx(place, abs=0.3)]
+    assert segmenter.radius * seen.robot == pytest.approx(place + offset, abs=0.5)
+    goal = Detections(segmenter, picture((disc(-place), RED)))  # it needn't show the robot
+    whole = goal.whole(*goal.objects(), *seen.objects())
+    assert segmenter.radius * whole.place == pytest.approx(-place, abs=0.3)
+    assert fitted().template is None
 
 
 def test_an_arm_is_placed_at_its_end_and_what_it_hides_stays_put():

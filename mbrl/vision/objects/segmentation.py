@@ -2,6 +2,7 @@
 
 The background is the median image. Of the rest, what moves while something else lies still is the
 robot, and what lies still is an object. Those cases label colours, which then sort every pixel.
+A robot that has no colour of its own is found by a template instead.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from scipy import ndimage
 
 from mbrl.core.storage import Saveable
+from mbrl.vision.objects.template import matched, mean_template
 
 LARGEST = 112  # a frame with more than this square's area is reduced [pixels]
 FAINTEST = 14.0  # the least contrast that counts, in the channel that has most [grey levels]
@@ -20,6 +22,7 @@ LEVELS = 32  # of each channel, in the colours' histograms
 LAG = 3  # [steps] before and after a frame, over which motion is judged
 SAMPLES = 300  # frames for the background; five times as many teach the colours
 LEAST_AREA = 3  # [pixels]
+UNLIKE = 1.6  # the ratio of areas at which a template tells a robot from the objects
 
 
 class Foreground(NamedTuple):
@@ -51,6 +54,7 @@ class Segmenter(Saveable, kind="Segmenter"):
         trust: (32, 32, 32) from 0 for the colours of specks, as where the camera shakes, to 1.
         area: of a typical object [pixels].
         reach: (2,) right and down, the way that an arm points in from the image's edge, or zeros.
+        template: (side, side, 3) the robot's look, where that serves in the place of its colours.
     """
 
     background: np.ndarray
@@ -59,6 +63,7 @@ class Segmenter(Saveable, kind="Segmenter"):
     trust: np.ndarray = field(default_factory=lambda: np.ones((LEVELS,) * 3, np.float32))
     area: float = LEAST_AREA
     reach: Sequence[float] = (0.0, 0.0)
+    template: np.ndarray | None = None
 
     @classmethod
     def fit(
@@ -74,11 +79,15 @@ class Segmenter(Saveable, kind="Segmenter"):
         usual = usual.clip(np.median(usual), 3 * np.median(usual) + 2)
         plain.threshold = np.maximum(FAINTEST, 5 * usual).astype(np.float32)
         plain.trust = _trust([plain.foreground(frame) for frame in frames])
-        found = replace(plain, robot_colours=plain._learn_colours(moments))
+        found = plain._with_robot(moments)
         pixels = [found.foreground(frame) for frame in frames]
         largest = [np.bincount(p.regions, p.objects, 1).max() for p in pixels]
         area = max(float(np.median(largest)), LEAST_AREA)
         return replace(found, area=area, reach=_reach(pixels, found._places[-1, -1]))
+
+    @property
+    def knows_robot(self) -> bool:
+        return self.robot_colours is not None or self.template is not None
 
     @property
     def radius(self) -> float:
@@ -89,6 +98,8 @@ class Segmenter(Saveable, kind="Segmenter"):
         lit, mask, cover = self._cut_out(frame)
         regions, colours = _regions(mask), lit[mask]
         chance = 0 * cover if self.robot_colours is None else self.robot_colours[_bins(colours)]
+        if self.template is not None:
+            chance = matched(self.template, lit - self.background, mask, regions)
         # A colour that both have, like a shadow's, counts for neither.
         robot, objects = (cover * np.clip(5 * p - 3.75, 0, 1) for p in (chance, 1 - chance))
         return Foreground(self._places[mask], colours, regions, robot, objects)
@@ -112,9 +123,9 @@ class Segmenter(Saveable, kind="Segmenter"):
         mask[mask] = cover > 0
         return lit, mask, cover[cover > 0]
 
-    def _learn_colours(self, moments: Sequence[tuple[np.ndarray, int]]) -> np.ndarray | None:
-        """By Bayes' rule, from the frames in which one region moves and another lies still."""
-        moving, still = [], []
+    def _with_robot(self, moments: Sequence[tuple[np.ndarray, int]]) -> Self:
+        """A copy that knows the robot, from frames in which one region moves and another rests."""
+        moving, still, largest = [], [], []
         for film, t in moments:
             lit, mask, _ = self._cut_out(film[t])
             regions, colours = _regions(mask), lit[mask]
@@ -125,15 +136,28 @@ class Segmenter(Saveable, kind="Segmenter"):
             moves = (changed.min(0) > 0.3 * areas) & (areas >= LEAST_AREA)
             rests = (changed.max(0) < 0.15 * areas) & (areas >= LEAST_AREA)
             if moves.any() and rests.any():
-                moving += [colours[regions == i] for i in np.flatnonzero(moves)]
+                pixels = np.argwhere(mask)
+                moving += [(lit, pixels[regions == i]) for i in np.flatnonzero(moves)]
                 still.append(colours[rests[regions]])
+                largest.append(colours[regions == np.argmax(areas * rests)])
         if len(still) < 0.05 * len(moments):
-            return None
-        alone = 1.3 * np.quantile([len(region) for region in moving], 0.3)  # more is with an object
-        robot, objects = _histogram([r for r in moving if len(r) <= alone]), _histogram(still)
+            return self
+        area = np.quantile([len(pixels) for _, pixels in moving], 0.3)
+        alone = [view for view in moving if len(view[1]) <= 1.3 * area]  # more is with an object
+        own = [lit[*pixels.T] for lit, pixels in alone]
+        robot, objects = _histogram(own), _histogram(still)
+        chances = (robot / (robot + objects + 0.3 / LEVELS**3)).astype(np.float32)  # Bayes' rule
+        # Things of another size than the robot's that mostly have its colours.
+        lookalikes = [
+            max(len(c) / area, area / len(c)) > UNLIKE and np.median(chances[_bins(c)]) > 0.1
+            for c in largest
+        ]
+        if np.mean(lookalikes) > 0.1:
+            views = [(lit - self.background, pixels) for lit, pixels in alone[:SAMPLES]]
+            return replace(self, template=mean_template(views))
         if np.minimum(robot, objects).sum() > 0.7:  # one thing, which sometimes moves
-            return None
-        return (robot / (robot + objects + 0.3 / LEVELS**3)).astype(np.float32)
+            return self
+        return replace(self, robot_colours=chances)
 
 
 def reduced_size(size: Sequence[int]) -> tuple[int, int]:
