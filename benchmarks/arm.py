@@ -25,7 +25,7 @@ from mbrl.envs.bullet.arm import FLANGE, HOME, Arm
 from mbrl.envs.bullet.arm_tracking import NOISE, PAYLOAD_RADIUS, TORQUES
 from mbrl.envs.bullet.world import World
 from mbrl.report.baseline import ARX
-from mbrl.report.open_loop import Windows
+from mbrl.report.windows import Windows
 
 URDF = Path(pybullet_data.getDataPath(), "kuka_iiwa/model.urdf")
 LINK = "lbr_iiwa_link_7"

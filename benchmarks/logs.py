@@ -24,7 +24,7 @@ from mbrl.models.selection.cross_validation import CrossValidated
 from mbrl.models.steps import Transitions
 from mbrl.report.baseline import ARX, ORDERS
 from mbrl.report.measures import unknown_steps
-from mbrl.report.open_loop import Windows
+from mbrl.report.windows import Windows
 
 # Rough figures for 0.6 kg at the ends of links of 0.3 m and 0.2 m, not the published fit.
 GUESSES = {

@@ -2,7 +2,7 @@
 
 Code on it reads like code on numbers, and is vectorised whatever the sizes of its loops, which
 numba's own vectoriser manages only for long loops without calls to exp or cos. LLVM splits the
-vector to suit the processor.
+vector to suit the processor. A lane is one particle's place in it.
 """
 
 import math
@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, njit, types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from mbrl.core.compiling import inlined
 from mbrl.core.errors import Array
 
 WIDTH = 16
@@ -24,11 +25,7 @@ _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _MASK = ir.IntType(WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 
-# Vectors have no Python form, so the functions that take them get no Python wrapper.
-INTERNAL: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 intrinsic: Any = extending.intrinsic
-internal: Any = njit(**INTERNAL)
-inlined: Any = njit(forceinline=True, **INTERNAL)
 
 
 class Vector(types.Type):
@@ -55,7 +52,7 @@ def _spread(builder: Any, value: Any) -> Any:
 
 
 def _define(functions: list[Any], emit: Callable[[Any, Any, Any], Any]) -> None:
-    """Let each function take lanes and lanes, or lanes and a number in either order."""
+    """Let each function take two vectors, or a vector and a number in either order."""
     pairs = [
         (_vector_type, _vector_type),
         (_vector_type, types.float64),
@@ -86,6 +83,36 @@ _define([higher], lambda ir, a, b: ir.select(ir.fcmp_ordered("<", a, b), b, a))
 _define([lower], lambda ir, a, b: ir.select(ir.fcmp_ordered(">", a, b), b, a))
 
 
+def _define_indexing(kind: Any, index: Any) -> None:
+    """Plain loads and stores, which compile far faster than numba's. No index may be negative."""
+
+    def address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        model = context.data_model_manager[kind]
+        if kind.ndim == 1:
+            offset = context.cast(builder, args[1], signature.args[1], types.intp)
+        else:
+            row, column = cgutils.unpack_tuple(builder, args[1])
+            columns = builder.extract_value(model.get(builder, args[0], "shape"), 1)
+            offset = builder.add(builder.mul(row, columns), column)
+        return builder.gep(model.get(builder, args[0], "data"), [offset])
+
+    @lower_builtin(operator.getitem, kind, index)
+    def load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(address(context, builder, signature, args), align=8)
+
+    @lower_builtin(operator.setitem, kind, index, _vector_type)
+    def store(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], address(context, builder, signature, args), align=8)
+
+
+def _vectors(axes: int) -> Any:
+    return types.Array(_vector_type, axes, "C", aligned=False)
+
+
+_define_indexing(_vectors(1), types.Integer)
+_define_indexing(_vectors(2), types.UniTuple(types.intp, 2))
+
+
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     """The same number in every lane."""
@@ -94,25 +121,46 @@ def splat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def view(_: Any, array: Any) -> Any:
-    """A C-ordered float64 array (..., WIDTH) as an array (...) of lanes, on the same memory."""
+    """A C-ordered float64 array (..., WIDTH) as an array (...) of vectors, on the same memory."""
     if array.layout != "C" or array.dtype != types.float64:
         return None
-    viewed = types.Array(_vector_type, array.ndim - 1, "C", aligned=False)
+    viewed = _vectors(array.ndim - 1)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         source = context.make_array(array)(context, builder, args[0])
-        result = context.make_array(viewed)(context, builder)
-        context.populate_array(
-            result,
-            data=builder.bitcast(source.data, result.data.type),
-            shape=cgutils.unpack_tuple(builder, source.shape)[:-1],
-            strides=cgutils.unpack_tuple(builder, source.strides)[:-1],
-            itemsize=8 * WIDTH,
-            meminfo=source.meminfo,
-        )
-        return impl_ret_borrowed(context, builder, viewed, result._getvalue())
+        axes = (cgutils.unpack_tuple(builder, part)[:-1] for part in (source.shape, source.strides))
+        result = _array(context, builder, viewed, source.data, *axes, source.meminfo)
+        return impl_ret_borrowed(context, builder, viewed, result)
 
     return viewed(array), emit
+
+
+@intrinsic(prefer_literal=False)
+def zeros(_: Any, *shape: Any) -> Any:
+    """A new array of vectors, aligned to the cache: a load across two lines is slow."""
+    kind = _vectors(len(shape))
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        sizes = cgutils.unpack_tuple(builder, args[0])
+        strides = [cgutils.intp_t(8 * WIDTH)]
+        for size in reversed(sizes):
+            strides.insert(0, builder.mul(size, strides[0]))
+        memory = context.nrt.meminfo_alloc_aligned(builder, strides[0], 64)
+        data = context.nrt.meminfo_data(builder, memory)
+        cgutils.memset(builder, data, strides[0], 0)
+        return _array(context, builder, kind, data, sizes, strides[1:], memory)
+
+    return kind(types.StarArgTuple.from_types([types.intp] * len(shape))), emit
+
+
+def _array(context: Any, builder: Any, kind: Any, data: Any, *layout: Any) -> Any:
+    """Of vectors. The `layout` is its shape, its strides and the owner of its memory."""
+    array, (shape, strides, memory) = context.make_array(kind)(context, builder), layout
+    data = builder.bitcast(data, array.data.type)
+    context.populate_array(
+        array, data=data, shape=shape, strides=strides, itemsize=8 * WIDTH, meminfo=memory
+    )
+    return array._getvalue()
 
 
 @intrinsic
@@ -156,26 +204,18 @@ _SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8, -1, -1))
 _COS = tuple((-1) ** k / math.factorial(2 * k) for k in range(9, -1, -1))
 
 
-@inlined
-def vector(size: int) -> Any:
-    """`size` lanes of zeros, aligned to the cache: a load across two lines is slow."""
-    memory = np.zeros((size + 1) * WIDTH)
-    skip = -np.int64(memory.ctypes.data) % 64 // 8
-    return view(memory[skip : skip + size * WIDTH].reshape(size, WIDTH))
+@intrinsic
+def _polynomial(_: Any, coefficients: Any, x: Any) -> Any:
+    """By Horner's rule, from a tuple with the highest power first."""
 
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        total, *rest = (_spread(builder, c) for c in cgutils.unpack_tuple(builder, args[0]))
+        for coefficient in rest:
+            product = builder.fmul(total, args[1], flags=["contract"])
+            total = builder.fadd(product, coefficient, flags=["contract"])
+        return total
 
-@inlined
-def matrix(rows: int, columns: int) -> Any:
-    """As `vector`, with two axes."""
-    return view(np.zeros((rows, columns, WIDTH)))
-
-
-@inlined
-def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
-    total = splat(coefficients[0])
-    for k in range(1, len(coefficients)):
-        total = total * x + coefficients[k]
-    return total
+    return _vector_type(coefficients, _vector_type), emit
 
 
 @inlined
@@ -205,7 +245,7 @@ def tanh(x: Any) -> Any:
 def to_blocks(rows: Array, fill: float = 1.0) -> Array:
     """(p, ...) to (blocks, ..., WIDTH). Spare lanes hold the last row times `fill`."""
     if spare := -len(rows) % WIDTH:
-        rows = np.concatenate([rows, np.repeat(fill * rows[-1:], spare, axis=0)])
+        rows = np.concatenate([rows, (fill * rows[-1:]).repeat(spare, axis=0)])
     blocks = rows.reshape(len(rows) // WIDTH, WIDTH, *rows.shape[1:])
     return blocks.transpose(0, *range(2, blocks.ndim), 1).copy()
 

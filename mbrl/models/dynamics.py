@@ -12,12 +12,12 @@ from mbrl.core.errors import Array, InputError, NotReadyError, as_array
 from mbrl.core.storage import PathLike, Saveable, given
 from mbrl.models.base import Prediction, Regressor
 from mbrl.models.black_box import BlackBox
-from mbrl.models.compiled.linearise import MeanStep
 from mbrl.models.estimator import Estimator
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.grey_box import GreyBox
 from mbrl.models.mechanics.arm.proposal import check_arm
 from mbrl.models.mechanics.posterior import MechanismPosterior
+from mbrl.models.open_loop import open_loop
 from mbrl.models.physics import LONGEST_DELAY, Physics
 from mbrl.models.regressors.gp import GaussianProcess
 from mbrl.models.selection.cross_validation import log_error_ratio
@@ -220,7 +220,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         """The states (H, n) after each of `actions` (H, m), from a state or the episode so far."""
         plan = as_array("actions", actions, ("steps", self.spec.n_actions))
         first = self.extended_start(start, plan)[None]
-        path = MeanStep(self.transition()).follow(first, plan)
+        path = open_loop(self.transition(), first, plan)
         return self.as_read(path, first[:, : self.spec.n_states])[:, 0]
 
     def extended_start(self, start: ArrayLike | Episode, actions: Array) -> Array:

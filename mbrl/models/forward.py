@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from typing import Self
 
 import numpy as np
-import torch
 
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.models.base import Prediction
 from mbrl.models.estimator import Estimator
 from mbrl.models.fitted import DynamicsFit
+from mbrl.models.open_loop import open_loop
 from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
@@ -47,13 +47,12 @@ class FittedModel(Saveable, ABC, kind="FittedModel"):
     def epistemic_sd(self, rows: Array) -> Array: ...
 
     def step(self, states: Array, actions: Array) -> Prediction:
-        s, u, fit = torch.tensor(states), torch.tensor(actions), self.fitted
-        mean = (
-            self.transition().without_gradient()(s, u)[..., : self.spec.n_states].numpy(force=True)
-        )
+        fit, mean = self.fitted, open_loop(self.transition(), states, actions[None])[0]
         epistemic = self.epistemic_sd(np.concatenate([states, actions], axis=-1))
         variance = fit.calibration * fit.noise + epistemic**2
-        return Prediction(mean, variance @ np.square(fit.kinematics.coupling).T)
+        return Prediction(
+            mean[..., : self.spec.n_states], variance @ np.square(fit.kinematics.coupling).T
+        )
 
     def updated(self, before: Array, action: Array, after: Array) -> Self:
         return self

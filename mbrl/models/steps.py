@@ -12,7 +12,6 @@ from torch import Tensor
 from mbrl.core.errors import Array
 from mbrl.models.base import InputHints
 from mbrl.models.kinematics import Kinematics
-from mbrl.models.open_loop import context_changes
 from mbrl.models.outliers import find_repeats, find_spikes
 from mbrl.models.transition import OverPrior, Transition
 from mbrl.system.episode import Episode
@@ -214,6 +213,17 @@ def model_inputs(memory: Memory, states: Array, actions: Array) -> Tensor:
     """What a regressor sees (..., i) of extended states (..., size) and actions (..., m)."""
     rows = torch.tensor(np.concatenate([states, actions], axis=-1))
     return memory.space.extended(memory.spec.n_actions).features(rows)
+
+
+def context_changes(memory: Memory, first: Array, later: Array) -> Array:
+    """The disturbances (H, ..., size) that make a rollout's context follow the readings.
+
+    Those are `first` (..., n or more) and then `later` (H, ..., n). No model foresees context.
+    """
+    spec = memory.spec
+    places = spec.index(spec.context)
+    readings = np.concatenate([first[None, ..., places], later[..., places]])
+    return np.diff(readings, axis=0) @ memory.shift()[1].T[places]
 
 
 def through(

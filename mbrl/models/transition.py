@@ -2,20 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, Self, runtime_checkable
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from mbrl.models.expansion import Expansion
 from mbrl.system.space import StateSpace
-
-
-@runtime_checkable
-class Hastenable(Protocol):
-    """A function that is faster where no gradient is needed."""
-
-    def without_gradient(self) -> Callable[[Tensor], Tensor]: ...
 
 
 @dataclass(frozen=True)
@@ -47,12 +40,6 @@ class Transition:
         both = torch.cat([states, actions], dim=-1)
         inputs = self.space.features(both) if self.embeds else both
         return both @ self.carry.T + self.function(inputs) @ self.effect.T
-
-    def without_gradient(self) -> Self:
-        """The same values, by compiled code where there is some."""
-        if not isinstance(self.function, Hastenable):
-            return self
-        return replace(self, function=self.function.without_gradient())
 
     def to(self, device: torch.device | str) -> Self:
         function = self.function

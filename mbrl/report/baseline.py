@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from mbrl.core.errors import Array
-from mbrl.report.open_loop import Advance, Windows, split
+from mbrl.models.open_loop import Advance
+from mbrl.report.windows import Windows, split
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec

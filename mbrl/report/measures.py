@@ -10,7 +10,7 @@ from mbrl.core.errors import Array, InputError
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.outliers import NINETY
 from mbrl.report.baseline import ARX
-from mbrl.report.open_loop import Predictor, Windows, split
+from mbrl.report.windows import Predictor, Windows, split
 from mbrl.system.episode import Episode
 
 LONGEST = 50  # [steps]

@@ -9,7 +9,7 @@ from mbrl.models.dynamics import Dynamics
 from mbrl.models.outliers import NINETY
 from mbrl.pictures import BLUE, GREY, INK, ORANGE, figure
 from mbrl.report.measures import Measures, unknown_steps
-from mbrl.report.open_loop import Windows
+from mbrl.report.windows import Windows
 from mbrl.system.episode import Episode
 
 STRETCHES = 10  # in the overlay; more would be too small to read

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from mbrl.core.errors import Array, as_array, as_count, check_names
-from mbrl.models.compiled.linearise import MeanStep
 from mbrl.models.dynamics import Dynamics
 from mbrl.models.open_loop import open_loop
 from mbrl.rollout.forecast import BAND
@@ -58,9 +57,7 @@ def predict_bands(
 
     particles = Particles.draw(model, np.tile(first, (PARTICLES, 1)), steps, rng)
     starts, noise = particles.start + particles.sensor[:, -1], particles.process.swapaxes(0, 1)
-    states = MeanStep(particles.transition, PARTICLES).follow(starts, plan, noise)[
-        ..., : model.spec.n_states
-    ]
+    states = open_loop(particles.transition, starts, plan, noise)[..., : model.spec.n_states]
     return Bands(*np.quantile(states, BAND, axis=1))
 
 

@@ -1,27 +1,16 @@
 """The compiled rollout of one block of particles, and its adjoint.
 
 An array whose last axis is `WIDTH` holds a value for each particle; `view` turns that axis into
-lanes. `reference.py` computes the same in torch, and is the place to start reading.
+a SIMD vector. `reference.py` computes the same in torch, and is the place to start reading.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mbrl.core.compiling import compiled
+from mbrl.core.compiling import compiled, inlined
 from mbrl.core.errors import Array
-from mbrl.core.simd import (
-    any_above,
-    exp,
-    higher,
-    inlined,
-    lower,
-    splat,
-    sqrt,
-    tanh,
-    vector,
-    view,
-)
+from mbrl.core.simd import any_above, exp, higher, lower, splat, sqrt, tanh, view, zeros
 from mbrl.models.compiled.step_kernel import (
     Model,
     advance,
@@ -49,12 +38,12 @@ class Control(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """What every `Model` starts with. The adjoint needs no more, and so compiles only once."""
+    """What every `Model` starts with. The adjoint needs no more, and so serves all kinds."""
 
     carry: Array
     effect: Array
     angles: np.ndarray
-    attitude: np.ndarray
+    attitude: np.ndarray | None
 
 
 class Tape(NamedTuple):
@@ -97,7 +86,7 @@ def forward(
     """Fill `tape`, under sensor and process noise (T, size, WIDTH) and `bounds` (2, size)."""
     states, pre_tanh, features = view(tape.states), view(tape.pre_tanh), view(tape.features)
     size, m, seen = states.shape[1], pre_tanh.shape[1], len(control.origin)
-    scratch, both, z = scratch_for(model), vector(size + m), vector(features.shape[1])
+    scratch, both, z = scratch_for(model), zeros(size + m), zeros(features.shape[1])
     for t in range(len(pre_tanh)):
         for j in range(seen):
             reading = states[t, j] + view(sensor)[t, j]
@@ -134,10 +123,10 @@ def adjoint(
     """
     pre_tanh, jacobians = view(tape.pre_tanh), view(tape.jacobians)
     size, m, seen = tape.states.shape[1], pre_tanh.shape[1], len(control.origin)
-    costate, back, to_drive = vector(size), vector(size + m), vector(m)
+    costate, back, to_output = zeros(size), zeros(size + m), zeros(m)
     to_features, to_z = (
-        vector(len(control.inverse_lengthscale)),
-        vector(len(control.inverse_lengthscale)),
+        zeros(len(control.inverse_lengthscale)),
+        zeros(len(control.inverse_lengthscale)),
     )
     for t in range(len(pre_tanh) - 1, -1, -1):
         length = splat(0.0)
@@ -153,7 +142,7 @@ def adjoint(
                 back[i] += weight * jacobians[t, o, i]
         for a in range(m):
             slope = control.reach[a] * (1.0 - tanh(pre_tanh[t, a]) * tanh(pre_tanh[t, a]))
-            to_drive[a] = view(to_pre_tanh)[t, a] + slope * back[size + a]
+            to_output[a] = view(to_pre_tanh)[t, a] + slope * back[size + a]
             view(to_pushes)[t, a] = back[size + a]
         features = view(tape.features)[t]
         _schedule_adjoint(
@@ -161,7 +150,7 @@ def adjoint(
             features,
             view(tape.shares)[t],
             pre_tanh[t],
-            to_drive,
+            to_output,
             to_features,
             to_z,
             totals,
@@ -177,12 +166,12 @@ def _schedule_adjoint(
     features: Any,
     shares: Any,
     pre_tanh: Any,
-    to_drive: Any,
+    to_output: Any,
     to_features: Any,
     to_z: Any,
     totals: tuple[Array, Array, Array, Array],
 ) -> None:
-    """From the gradient in `pre_tanh`, `to_drive`, to those in the features and the parameters."""
+    """From the gradient in `pre_tanh`, `to_output`, to those in the features and the parameters."""
     inverse_lengthscale = view(totals[0])
     centres = view(totals[1])
     offsets = view(totals[2])
@@ -192,17 +181,17 @@ def _schedule_adjoint(
     for k in range(len(shares)):
         if not any_above(shares[k], FAINT):
             continue
-        to_nearness = splat(0.0)
+        to_exponent = splat(0.0)
         for a in range(len(pre_tanh)):
-            to_law = shares[k] * to_drive[a]
+            to_law = shares[k] * to_output[a]
             law = dot(control.gains[k, a], features, splat(control.offsets[k, a]))
-            to_nearness += to_law * (law - pre_tanh[a])
+            to_exponent += to_law * (law - pre_tanh[a])
             offsets[k, a] += to_law
             for i in range(len(features)):
                 gains[k, a, i] += to_law * features[i]
                 to_features[i] += to_law * control.gains[k, a, i]
         for i in range(len(features)):
-            pull = to_nearness * (
+            pull = to_exponent * (
                 features[i] * control.inverse_lengthscale[i] - control.centres[k, i]
             )
             centres[k, i] += pull

@@ -11,7 +11,7 @@ from controllers import PILCO, load
 from mbrl.models.outliers import NINETY
 from mbrl.models.selection.cross_validation import CrossValidated
 from mbrl.models.steps import Transitions
-from mbrl.report.open_loop import Windows
+from mbrl.report.windows import Windows
 from mbrl.rollout.moments.gaussian import Gaussian
 from mbrl.rollout.moments.path import MomentSimulator
 from mbrl.rollout.particles import Particles

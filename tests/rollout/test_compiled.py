@@ -177,7 +177,7 @@ def test_the_compiled_open_loop_equals_torchs(name, count):
     actions = rng.uniform(0, 1, (10, count, model.spec.n_actions))
     bounds = particles.origin + np.outer([-0.5, 0.5], particles.scale)
     for arguments in (actions[:, 0],), (actions, particles.process.swapaxes(0, 1), bounds):
-        found = MeanStep(particles.transition, count).follow(particles.start, *arguments)
+        found = open_loop(particles.transition, particles.start, *arguments)
         expected = open_loop(particles.transition.__call__, particles.start, *arguments)
         np.testing.assert_allclose(found, expected, atol=1e-6)
 

@@ -1,7 +1,5 @@
 """A model's mean step on NumPy batches, with or without its Jacobian."""
 
-import itertools
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,7 +8,6 @@ from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, from_blocks, to_blocks
 from mbrl.models.compiled.packing import can_pack, pack
 from mbrl.models.compiled.step_kernel import step
-from mbrl.models.open_loop import open_loop
 from mbrl.models.transition import Transition
 
 
@@ -43,27 +40,6 @@ class MeanStep:
             copies = self._transition(both[:, :size], both[:, size:]).unflatten(0, (size, -1))
             (rows,) = torch.autograd.grad(copies.diagonal(0, 0, 2).sum(), both)
         return copies[0].numpy(force=True), rows.unflatten(0, (size, -1)).transpose(0, 1).numpy()
-
-    def follow(
-        self,
-        starts: Array,
-        actions: Array,
-        disturbances: Array | None = None,
-        bounds: Array | None = None,
-    ) -> Array:
-        """As `open_loop`, from `starts` (b, size)."""
-        if self._packed is None:
-            return open_loop(self._transition, starts, actions, disturbances, bounds)
-        count, size, steps = len(starts), self._size, len(actions)
-        rows = np.zeros((steps + 1, count, size + actions.shape[-1]))
-        rows[0, :, :size], rows[1:, :, :size] = starts, 0 if disturbances is None else disturbances
-        rows[:-1, :, size:] = actions[:, None] if actions.ndim == 2 else actions
-        bounds = np.outer([-np.inf, np.inf], np.ones(size)) if bounds is None else bounds
-        both, after = to_blocks(rows.swapaxes(0, 1)), np.empty((steps, size, WIDTH))
-        no_slopes = np.empty((steps, 0, *both.shape[2:]))
-        for block, model in zip(both, itertools.cycle(self._packed)):
-            step(model, block, after, no_slopes, bounds)
-        return from_blocks(both[:, 1:, :size], count).swapaxes(0, 1)
 
     def _run(self, states: Array, actions: Array, outputs: int) -> tuple[Array, Array]:
         """The next states, and in SIMD blocks the slopes of the function's first `outputs`."""

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mbrl.core.compiling import internal
 from mbrl.core.errors import Array
-from mbrl.core.simd import any_above, exp, inlined, internal, lower, splat, vector, view
+from mbrl.core.simd import any_above, exp, lower, splat, view, zeros
 
 
 class Net(NamedTuple):
@@ -14,7 +15,7 @@ class Net(NamedTuple):
     carry: Array
     effect: Array
     angles: np.ndarray
-    attitude: np.ndarray
+    attitude: np.ndarray | None
     first: Array  # (k, w, i)
     hidden: Array  # (k, d − 1, w, w)
     biases: Array  # (k, d, w)
@@ -24,12 +25,11 @@ class Net(NamedTuple):
     shares: Array  # (k, WIDTH)
 
 
-@inlined
-def network_scratch(net: Net) -> Any:
+def network_scratch(model: Net) -> Any:
     """The inputs, the outputs and their Jacobian, and the room that `evaluate` needs."""
-    (_, depth, width), (_, outputs, inputs) = net.biases.shape, net.shortcut.shape
-    room = vector((depth + 2) * max(width, inputs, outputs, 9))
-    return vector(inputs), vector(outputs), vector(outputs * inputs), room
+    (_, depth, width), (_, outputs, inputs) = model.biases.shape, model.shortcut.shape
+    room = zeros((depth + 2) * max(width, inputs, outputs, 9))
+    return zeros(inputs), zeros(outputs), zeros(outputs * inputs), room
 
 
 @internal

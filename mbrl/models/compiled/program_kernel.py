@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mbrl.core.compiling import internal
 from mbrl.core.errors import Array
-from mbrl.core.simd import WIDTH, higher, internal, lower, sincos, splat, sqrt, view
+from mbrl.core.simd import WIDTH, higher, lower, sincos, splat, sqrt, view
 
 OPERATIONS = (
     *("input", "output", "const", "add", "sub", "mul", "div", "neg", "sq", "twice", "inv"),

@@ -6,23 +6,9 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from mbrl.core.compiling import compiled
+from mbrl.core.compiling import ALLOCATING, INTERNAL, compiled, inlined, internal
 from mbrl.core.errors import Array
-from mbrl.core.simd import (
-    INTERNAL,
-    WIDTH,
-    exp,
-    higher,
-    inlined,
-    internal,
-    lower,
-    matrix,
-    sincos,
-    splat,
-    tanh,
-    vector,
-    view,
-)
+from mbrl.core.simd import WIDTH, exp, higher, lower, sincos, splat, tanh, view, zeros
 from mbrl.models.compiled.network_kernel import Net, evaluate, network_scratch
 from mbrl.models.compiled.program_kernel import Program, execute
 from mbrl.models.mechanics import equations
@@ -32,12 +18,17 @@ from mbrl.system.rotations import ENTRIES, TINY
 
 
 class Sum(NamedTuple):
-    """A `Transition` through an `Expansion`, with the particles last in its weights."""
+    """A `Transition` through an `Expansion`, with the particles last in its weights.
+
+    Each output's kernel sees only some inputs. Its centres and frequencies have those first.
+    """
 
     carry: Array
     effect: Array
     angles: np.ndarray  # their places in the extended state
-    attitude: np.ndarray
+    attitude: np.ndarray | None  # None leaves the code for rotations out
+    order: np.ndarray  # (o, i): of the inputs
+    counts: np.ndarray  # (o, 2): of the inputs that the kernel sees, and of the centres in use
     origin: Array
     inverse_lengthscale: Array
     centres: Array
@@ -56,33 +47,33 @@ class Body(NamedTuple):
     carry: Array
     effect: Array
     angles: np.ndarray
-    attitude: np.ndarray
+    attitude: np.ndarray | None
     form: Form
     coefficients: Array
     command: int  # where the action that reaches the motors stands in (s, u)
     residual: Sum | None  # whose carry is 0
 
 
-class Guided(NamedTuple):
+class WithPhysics(NamedTuple):
     """A `Transition` through an `Expansion` over a user's equations."""
 
     carry: Array
     effect: Array
     angles: np.ndarray
-    attitude: np.ndarray
+    attitude: np.ndarray | None
     learned: Sum
     prior: Program  # from (s, u) to its values, and then its Jacobian by rows
 
 
-Model = Sum | Body | Net | Guided
+Model = Sum | Body | Net | WithPhysics
 
 
 @inlined
-def embed(values: Any, size: int, angles: np.ndarray, attitude: np.ndarray, spare: Any) -> None:
+def embed(values: Any, size: int, angles: np.ndarray, attitude: Any, spare: Any) -> None:
     """In place, as `StateSpace.features` on the first `size` values. `spare` (9,) is scratch."""
     for k in range(len(angles)):
         values[angles[k]], values[size + k] = sincos(values[angles[k]])
-    if len(attitude):
+    if attitude is not None:
         rotation_entries(values, attitude, spare)
         for i in range(9):
             values[attitude[i] if i < 4 else size + len(angles) + i - 4] = spare[i]
@@ -90,14 +81,14 @@ def embed(values: Any, size: int, angles: np.ndarray, attitude: np.ndarray, spar
 
 @inlined
 def unembed(
-    gradient: Any, embedded: Any, plain: Any, angles: np.ndarray, attitude: np.ndarray, spare: Any
+    gradient: Any, embedded: Any, plain: Any, angles: np.ndarray, attitude: Any, spare: Any
 ) -> None:
     """In place, a gradient in the `embedded` values to one in the `plain` ones."""
     size = len(plain)
     for k in range(len(angles)):
         sine, cosine = angles[k], size + k
         gradient[sine] = gradient[sine] * embedded[cosine] - gradient[cosine] * embedded[sine]
-    if len(attitude):
+    if attitude is not None:
         _to_quaternion(gradient, embedded, plain, size + len(angles) - 4, attitude, spare)
 
 
@@ -132,77 +123,87 @@ def dot(numbers: Array, values: Any, total: Any) -> Any:
 @inlined
 def distance(centre: Array, z: Any) -> Any:
     total = splat(0.0)
-    for i in range(len(centre)):
+    for i in range(len(z)):
         total += (z[i] - centre[i]) * (z[i] - centre[i])
     return total
 
 
 @inlined
-def _output(model: Sum, o: int, x: Any, gradient: Any, z: Any, terms: Any) -> Any:
-    """Output `o` of the expansion at `x`, with its gradient. `z` and `terms` are scratch."""
-    slopes, rbf_weights, fourier_weights = (
-        view(model.slopes)[o],
-        view(model.rbf_weights)[o],
-        view(model.fourier_weights)[o],
-    )
-    centres, frequencies, n_rbf = model.centres[o], model.frequencies[o], len(rbf_weights)
+def _output(model: Sum, o: int, x: Any, gradient: Any, scratch: Any) -> Any:
+    """Output `o` of the expansion at `x`, with its `gradient` unless that is empty."""
+    slopes, rbf_weights = view(model.slopes)[o], view(model.rbf_weights)[o]
+    fourier_weights, order = view(model.fourier_weights)[o], model.order[o]
+    centres, frequencies = model.centres[o], model.frequencies[o]
+    seen, n_rbf, n_fourier = model.counts[o, 0], model.counts[o, 1], len(fourier_weights)
+    z, terms = scratch[:seen], scratch[len(x) :]
     value, height = splat(model.offset[o]), splat(0.0)
     for i in range(len(x)):
         value += slopes[i] * (x[i] - model.origin[i])
-        z[i] = (x[i] - model.origin[i]) * model.inverse_lengthscale[o, i]
+    for k in range(seen):
+        z[k] = (x[order[k]] - model.origin[order[k]]) * model.inverse_lengthscale[o, order[k]]
     # Short loops without long chains of dependence keep the processor's pipelines full.
     for b in range(n_rbf):
         terms[b] = distance(centres[b], z)
-    for w in range(len(fourier_weights)):
-        terms[n_rbf + w] = dot(frequencies[w], z, splat(model.phases[o, w]))
+    for w in range(n_fourier):
+        phase = splat(model.phases[o, w])
+        for k in range(seen):
+            phase += frequencies[w, k] * z[k]
+        terms[n_rbf + w] = phase
     for b in range(n_rbf):
         terms[b] = rbf_weights[b] * exp(-0.5 * terms[b])
         height += terms[b]
-    for w in range(len(fourier_weights)):
+    if len(gradient) == 0:
+        for w in range(n_fourier):
+            value += fourier_weights[w] * sincos(terms[n_rbf + w])[1]
+        return value + height
+    for w in range(n_fourier):
         sine, cosine = sincos(terms[n_rbf + w])
         terms[n_rbf + w] = fourier_weights[w] * sine
         value += fourier_weights[w] * cosine
     for i in range(len(x)):
-        total = splat(0.0)
-        if model.inverse_lengthscale[o, i]:
-            total = dot(centres[:, i], terms, total) - dot(
-                frequencies[:, i], terms[n_rbf:], z[i] * height
-            )
-        gradient[i] = slopes[i] + total * model.inverse_lengthscale[o, i]
+        gradient[i] = slopes[i]
+    for k in range(seen):
+        towards, away = splat(0.0), z[k] * height
+        for b in range(n_rbf):
+            towards += centres[b, k] * terms[b]
+        for w in range(n_fourier):
+            away += frequencies[w, k] * terms[n_rbf + w]
+        gradient[order[k]] += (towards - away) * model.inverse_lengthscale[o, order[k]]
     return value + height
 
 
-@internal
 def _advance_sum(model: Sum, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
     """The next state from the state and action in `both`, and the expansion's Jacobian."""
     width, inputs = len(both), len(model.origin)
-    x, gradient = scratch[:inputs], scratch[inputs : 2 * inputs]
+    x, gradient, room = scratch
+    gradient = gradient[: inputs if len(jacobian) else 0]
     for i in range(width):
         x[i] = both[i]
-    embed(x, width, model.angles, model.attitude, scratch[2 * inputs :])
+    embed(x, width, model.angles, model.attitude, room)
     given = inputs - len(model.signs)
     for k in range(len(model.signs)):
         x[given + k] = tanh(dot(model.signs[k], x, splat(0.0)))
     for j in range(len(after)):
         after[j] = dot(model.carry[j], both, splat(0.0))
     for o in range(len(model.offset)):
-        value = _output(model, o, x, gradient, scratch[2 * inputs :], scratch[3 * inputs :])
+        value = _output(model, o, x, gradient, room)
         if len(jacobian):
             for k in range(len(model.signs)):
                 slope = gradient[given + k] * (1.0 - x[given + k] * x[given + k])
                 for i in range(given):
                     gradient[i] += model.signs[k, i] * slope
-            unembed(gradient, x, both, model.angles, model.attitude, scratch[2 * inputs :])
+            unembed(gradient, x, both, model.angles, model.attitude, room)
             for i in range(width):
                 jacobian[o, i] = gradient[i]
         for j in range(len(after)):
             after[j] += model.effect[j, o] * value
 
 
-@internal
-def _advance_guided(model: Guided, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
+def _advance_with_physics(
+    model: WithPhysics, both: Any, after: Any, jacobian: Any, scratch: Any
+) -> None:
     own, registers, results = scratch
-    _advance_sum(model.learned, both, after, jacobian, own)
+    advance(model.learned, both, after, jacobian, own)
     execute(model.prior, both, results, registers)
     for j in range(len(after)):
         after[j] = dot(model.effect[j], results, after[j])
@@ -211,7 +212,6 @@ def _advance_guided(model: Guided, both: Any, after: Any, jacobian: Any, scratch
             jacobian[o, i] += results[len(jacobian) + o * len(both) + i]
 
 
-@internal
 def _advance_net(model: Net, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
     """The next state from `both`, and the networks' Jacobian."""
     x, values, slopes, room = scratch
@@ -228,53 +228,94 @@ def _advance_net(model: Net, both: Any, after: Any, jacobian: Any, scratch: Any)
             jacobian[o, i] = gradient[i]
 
 
-@internal
 def _advance_body(model: Body, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
     """The next state from `both`, and the Jacobian of the change in the state and the motors."""
-    n, width = model.form.n_states, len(model.form.scale)
-    m, lagging = width - n, model.effect.shape[1] > n
-    row, z, moved, own, slopes, for_residual = scratch
-    slopes = slopes[: n if len(jacobian) else 0]
-    for j in range(width):
-        row[j] = both[j if j < n or lagging else model.command + j - n]
+    form, coefficients, command = model.form, view(model.coefficients), model.command
+    n, m = form.n_states, len(form.scale) - form.n_states
+    z, motors, slopes, own, for_residual = scratch
+    lagging, moved = model.effect.shape[1] > n, after[:n]
+    for j in range(model.effect.shape[1], len(after)):
+        after[j] = dot(model.carry[j], both, splat(0.0))
+    for j in range(n):
+        z[j] = both[j]
     for i in range(m):
-        row[width + i] = both[model.command + i]
-    equations.advance(model.form, view(model.coefficients), row, z, moved, slopes, own)
-    _add_residual(model.residual, z, moved, slopes, for_residual)
-    for j in range(len(after)):
-        after[j] = moved[j] if j < model.effect.shape[1] else dot(model.carry[j], both, splat(0.0))
+        output = both[n + i if lagging else command + i]
+        out = equations.actuate(form, coefficients, i, both[command + i], output, form.dt)
+        z[n + i], last, motors[3 * i], motors[3 * i + 1], motors[3 * i + 2] = out
+        if lagging:
+            after[n + i] = last
+    equations.integrate(form, coefficients, z, moved, own)
+    if len(jacobian):
+        equations.differentiate(form, coefficients, z, moved, slopes, own)
+    _add_residual(model.residual, z, moved, slopes, len(jacobian) > 0, for_residual)
+    if len(jacobian) == 0:
+        return
     for j in range(len(jacobian)):
         for i in range(len(both)):
             jacobian[j, i] = slopes[j, i] if j < n and i < n else splat(0.0)
-    for i in range(m if len(jacobian) else 0):  # the chain rule, through each motor
-        at = len(own) - 3 * (m - i)
-        slope, in_mean, in_last = own[at], own[at + 1], own[at + 2]
+    for i in range(m):  # the chain rule, through each motor
+        slope, in_mean, in_last = motors[3 * i], motors[3 * i + 1], motors[3 * i + 2]
         for j in range(n):
             share = (1.0 - in_mean) if lagging else splat(1.0)
-            jacobian[j, model.command + i] = slopes[j, n + i] * share * slope
+            jacobian[j, command + i] = slopes[j, n + i] * share * slope
             if lagging:
                 jacobian[j, n + i] = slopes[j, n + i] * in_mean
         if lagging:
             jacobian[n + i, n + i] = in_last - 1.0
-            jacobian[n + i, model.command + i] = (1.0 - in_last) * slope
+            jacobian[n + i, command + i] = (1.0 - in_last) * slope
 
 
-def _add_residual(residual: Sum | None, z: Any, moved: Any, slopes: Any, scratch: Any) -> None:
-    """Add the residual's change at `z` to the next state, and its Jacobian to `slopes`."""
-
-
-@overload(_add_residual, jit_options=INTERNAL, strict=False)
-def _choose_residual(residual: Any, z: Any, moved: Any, slopes: Any, scratch: Any) -> Any:
-    def add(residual: Sum, z: Any, moved: Any, slopes: Any, scratch: Any) -> None:
-        change, rows, own = scratch
-        _advance_sum(residual, z, change, rows[: len(rows) if len(slopes) else 0], own)
+@internal
+def _add_residual(residual: Any, z: Any, moved: Any, slopes: Any, wanted: bool, room: Any) -> None:
+    """Add any residual's change at `z` to the next state, and if `wanted` its `slopes`."""
+    if residual is not None:
+        change, rows, own = room
+        advance(residual, z, change, rows[: len(rows) if wanted else 0], own)
         for j in range(len(change)):
             moved[j] += change[j]
-        for j in range(len(slopes)):
+        for j in range(len(slopes) if wanted else 0):
             for i in range(len(z)):
-                slopes[j, i] = dot(residual.effect[j], rows[:, i], slopes[j, i])
+                for o in range(len(rows)):
+                    slopes[j, i] += residual.effect[j, o] * rows[o, i]
 
-    return (lambda residual, z, moved, slopes, scratch: None) if residual == types.none else add
+
+def _sum_scratch(model: Sum) -> Any:
+    inputs, terms = len(model.origin), model.rbf_weights.shape[1] + model.fourier_weights.shape[1]
+    return zeros(inputs), zeros(inputs), zeros(inputs + terms + 9)
+
+
+def _physics_scratch(model: WithPhysics) -> Any:
+    registers = np.zeros((model.prior.registers, WIDTH))
+    return scratch_for(model.learned), registers, zeros(model.prior.results)
+
+
+def _body_scratch(model: Body) -> Any:
+    n, width = model.form.n_states, len(model.form.scale)
+    own, for_residual = equations.scratch_for(model.form), _residual_scratch(model.residual)
+    return zeros(width), zeros(3 * (width - n)), zeros(n, width), own, for_residual
+
+
+def _residual_scratch(residual: Sum | None) -> Any:
+    """The room that `_add_residual` needs."""
+
+
+@overload(_residual_scratch, jit_options=ALLOCATING, strict=False)
+def _choose_residual_scratch(residual: Any) -> Any:
+    if residual == types.none:
+        return lambda residual: None
+    return lambda residual: (
+        zeros(len(residual.effect)),
+        zeros(residual.effect.shape[1], residual.carry.shape[1]),
+        scratch_for(residual),
+    )
+
+
+_KINDS: dict[type, tuple[Any, Any]] = {
+    Sum: (_advance_sum, _sum_scratch),
+    Body: (_advance_body, _body_scratch),
+    Net: (_advance_net, network_scratch),
+    WithPhysics: (_advance_with_physics, _physics_scratch),
+}
 
 
 def advance(model: Model, both: Any, after: Any, jacobian: Any, scratch: Any) -> None:
@@ -287,47 +328,12 @@ def scratch_for(model: Model) -> Any:
 
 @overload(advance, jit_options=INTERNAL, strict=False)
 def _choose_advance(model: Any, both: Any, after: Any, jacobian: Any, scratch: Any) -> Any:
-    kinds = {Sum: _advance_sum, Body: _advance_body, Net: _advance_net, Guided: _advance_guided}
-    own = kinds[model.instance_class]
-    return lambda model, both, after, jacobian, scratch: own(model, both, after, jacobian, scratch)
+    return _KINDS[model.instance_class][0]
 
 
-@overload(scratch_for, jit_options=INTERNAL, strict=False)
+@overload(scratch_for, jit_options=ALLOCATING, strict=False)
 def _choose_scratch(model: Any) -> Any:
-    if model.instance_class is Net:
-        return lambda model: network_scratch(model)
-    if model.instance_class is Guided:
-        return lambda model: (
-            scratch_for(model.learned),
-            np.zeros((model.prior.registers, WIDTH)),
-            vector(model.prior.results),
-        )
-    if model.instance_class is Sum:
-        return lambda model: vector(
-            3 * len(model.origin) + model.rbf_weights.shape[1] + model.fourier_weights.shape[1]
-        )
-
-    def for_body(model: Body) -> Any:
-        n, width = model.form.n_states, len(model.form.scale)
-        rows = vector(2 * width), vector(width), vector(width), equations.scratch_for(model.form)
-        return (*rows, matrix(n, width), _residual_scratch(model.residual))
-
-    return for_body
-
-
-def _residual_scratch(residual: Sum | None) -> Any:
-    """The room that `_add_residual` needs."""
-
-
-@overload(_residual_scratch, jit_options=INTERNAL, strict=False)
-def _choose_residual_scratch(residual: Any) -> Any:
-    if residual == types.none:
-        return lambda residual: None
-    return lambda residual: (
-        vector(len(residual.effect)),
-        matrix(residual.effect.shape[1], residual.carry.shape[1]),
-        scratch_for(residual),
-    )
+    return _KINDS[model.instance_class][1]
 
 
 @compiled

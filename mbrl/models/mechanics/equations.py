@@ -1,4 +1,4 @@
-"""One control period of a mechanism, compiled, with coefficients for each lane."""
+"""One control period of a mechanism, compiled, with other coefficients for each particle."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,20 +6,9 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from mbrl.core.compiling import compiled
+from mbrl.core.compiling import INTERNAL, allocating, compiled, inlined, internal
 from mbrl.core.errors import Array
-from mbrl.core.simd import (
-    INTERNAL,
-    exp,
-    higher,
-    inlined,
-    internal,
-    lower,
-    splat,
-    sqrt,
-    vector,
-    view,
-)
+from mbrl.core.simd import exp, higher, lower, splat, sqrt, view, zeros
 from mbrl.models.mechanics.form import Form
 
 NUDGE = 1e-7  # of a finite difference, in the inputs' scale
@@ -91,13 +80,14 @@ def _normalise(x: Any, places: np.ndarray) -> None:
         x[place] *= shrink
 
 
-@inlined
+@allocating
 def scratch_for(form: Form) -> Any:
-    return vector((8 + ROOM) * len(form.scale) + len(form.velocities) ** 2)
+    return zeros((8 + ROOM) * len(form.scale) + len(form.velocities) ** 2)
 
 
 @internal
-def _integrate(form: Form, coefficients: Any, both: Any, after: Any, scratch: Any) -> None:
+def integrate(form: Form, coefficients: Any, both: Any, after: Any, scratch: Any) -> None:
+    """From the state and the motors' mean outputs in `both`, to the state `after` a step."""
     width, n, h = len(both), len(after), form.dt / form.substeps
     z, rate, total = scratch[:width], scratch[width : 2 * width], scratch[2 * width :]
     room, inertia = scratch[5 * width :], scratch[(5 + ROOM) * width :]
@@ -118,23 +108,17 @@ def _integrate(form: Form, coefficients: Any, both: Any, after: Any, scratch: An
             after[j] = z[j] = total[j]
 
 
-@internal
-def _advance(
+@inlined
+def differentiate(
     form: Form, coefficients: Any, both: Any, after: Any, jacobian: Any, scratch: Any
 ) -> None:
-    """The next state, and by forward differences the `jacobian` (n, n + m) of its change.
-
-    That is most of the work, and is skipped for a `jacobian` without rows.
-    """
+    """The `jacobian` (n, n + m) of the change that `integrate` found, by forward differences."""
     width, n = len(both), len(after)
     nudged, moved = scratch[3 * width : 4 * width], scratch[4 * width : 4 * width + n]
-    _integrate(form, coefficients, both, after, scratch)
-    if len(jacobian) == 0:
-        return
     for i in range(width):
         for j in range(width):
             nudged[j] = both[j] + (NUDGE * form.scale[i] if i == j else 0.0)
-        _integrate(form, coefficients, nudged, moved, scratch)
+        integrate(form, coefficients, nudged, moved, scratch)
         for j in range(n):
             jacobian[j, i] = (moved[j] - after[j]) * (1 / (NUDGE * form.scale[i]))
     for j in range(n):
@@ -166,80 +150,43 @@ def _set_point(command: Any, dead: Any, most: Any, softness: float) -> Any:
     return command - lower(higher(command * (1 / softness), 0.0 - dead), dead)
 
 
-@internal
-def advance(
-    form: Form, coefficients: Any, row: Any, z: Any, after: Any, slopes: Any, scratch: Any
-) -> None:
-    """From a `row` of the state, the motors' outputs and their commands (n + 2m,), to the first
-    two `after` a step.
-
-    It leaves the state and the mean outputs in `z`, the state's Jacobian in those in `slopes`
-    (n, n + m) unless that has no rows, and the motors' own slopes at the end of `scratch`.
-    """
-    n = form.n_states
-    m, own = len(z) - n, scratch[len(scratch) - 3 * (len(z) - n) :]
-    for j in range(n):
-        z[j] = row[j]
-    for i in range(m):
-        out = actuate(form, coefficients, i, row[n + m + i], row[n + i], form.dt)
-        z[n + i], after[n + i], own[3 * i], own[3 * i + 1], own[3 * i + 2] = out
-    _advance(form, coefficients, z, after[:n], slopes, scratch)
-
-
 @compiled
-def run(form: Form, coefficients: Array, states: Array, commands: Array, slopes: Array) -> None:
-    """Step `states` (b, n + m, WIDTH), with the motors' outputs, through `commands` (b, T, m,
-    WIDTH) in place. `slopes` (b, n or 0, n + m, WIDTH) are the last step's, as in `advance`.
+def shoot(form: Form, coefficients: Array, states: Array, commands: Array, paths: Array) -> None:
+    """Simulate segments in place, with other coefficients (b, c, WIDTH) in each lane.
+
+    `states` (b, segments, n + m, WIDTH) end with the motors' outputs. A step takes the mean of
+    several `commands` (b, segments, before + T, each, m, WIDTH). Those before only warm the motors
+    up, and the others fill `paths` (b, segments, T, n, WIDTH). Blocks that are missing from the
+    coefficients or the commands repeat the first ones.
     """
-    width, m = states.shape[1], commands.shape[2]
-    scratch, row, z = scratch_for(form), vector(width + m), vector(width)
+    (_, segments, steps, each, m, _), n = commands.shape, form.n_states
+    scratch, z, before = scratch_for(form), zeros(n + m), steps - paths.shape[2]
     for block in range(len(states)):
-        own, state = view(coefficients)[block % len(coefficients)], view(states)[block]
-        for t in range(commands.shape[1]):
-            for j in range(width):
-                row[j] = state[j]
-            for i in range(m):
-                row[width + i] = view(commands)[block, t, i]
-            advance(form, own, row, z, state, view(slopes)[block], scratch)
-
-
-@compiled
-def shoot(form: Form, coefficients: Array, starts: Array, commands: Array, paths: Array) -> None:
-    """Simulate segments, with other coefficients (b, c, WIDTH) and starts in each lane.
-
-    `starts` is (b, segments, n, WIDTH) and `paths` (b, segments, T, n, WIDTH). A step takes the
-    mean of several `commands` (segments, T + before, each, m), and those before warm the motors up.
-    """
-    (_, steps, each, m), n = commands.shape, starts.shape[2]
-    scratch, z, motors = scratch_for(form), vector(n + m), vector(m)
-    before = steps - paths.shape[2]
-    for block in range(len(coefficients)):
-        own = view(coefficients)[block]
-        for segment in range(len(commands)):
-            for j in range(n):
-                z[j] = view(starts)[block, segment, j]
-            for i in range(m):
-                motors[i] = splat(commands[segment, 0, 0, i])
+        own = view(coefficients)[block % len(coefficients)]
+        for segment in range(segments):
+            state = view(states)[block, segment]
             for t in range(steps):
+                sent = view(commands)[block % len(commands), segment, t]
                 for i in range(m):
                     z[n + i] = splat(0.0)
                     for part in range(each):
-                        command = splat(commands[segment, t, part, i])
-                        out = actuate(form, own, i, command, motors[i], form.dt / each)
+                        out = actuate(form, own, i, sent[part, i], state[n + i], form.dt / each)
                         z[n + i] += out[0] * (1 / each)
-                        motors[i] = out[1]
+                        state[n + i] = out[1]
                 if t >= before:
                     after = view(paths)[block, segment, t - before]
-                    _integrate(form, own, z, after, scratch)
                     for j in range(n):
-                        z[j] = after[j]
+                        z[j] = state[j]
+                    integrate(form, own, z, after, scratch)
+                    for j in range(n):
+                        state[j] = after[j]
 
 
 @compiled
 def imbalance(form: Form, coefficients: Array, rows: Array, pushes: Array, out: Array) -> None:
     """M v̇ less the forces, (b, rows, k, WIDTH), at `rows` (rows, n + m) with these v̇ (rows, k)."""
-    k, z = len(form.positions), vector(rows.shape[1])
-    rate, inertia, room = vector(form.n_states), vector(k * k), vector(ROOM * len(z))
+    k, z = len(form.positions), zeros(rows.shape[1])
+    rate, inertia, room = zeros(form.n_states), zeros(k * k), zeros(ROOM * len(z))
     for block in range(len(coefficients)):
         for t in range(len(rows)):
             for j in range(len(z)):
@@ -248,5 +195,5 @@ def imbalance(form: Form, coefficients: Array, rows: Array, pushes: Array, out: 
             for i in range(k):
                 total = 0.0 - rate[form.velocities[i]]
                 for j in range(k):
-                    total += inertia[max(i, j) * k + min(i, j)] * pushes[t, j]
+                    total += inertia[i * k + j if j < i else j * k + i] * pushes[t, j]
                 view(out)[block, t, i] = total

@@ -48,20 +48,20 @@ class Mechanism(Saveable, kind="Mechanism"):
 
     def run(self, states: Array, commands: Array) -> Array:
         """The states (b, n + m) after `commands` (b, T, m)."""
-        return self._run(states, commands, 0)[0]
+        blocks, sent = to_blocks(states[:, None]), to_blocks(commands[:, None, :, None])
+        paths = np.empty((len(blocks), 1, commands.shape[1], self.form.n_states, WIDTH))
+        equations.shoot(self.form, self._blocks, blocks, sent, paths)
+        return from_blocks(blocks, len(states))[:, 0]
 
     def linearise(self, states: Array, commands: Array) -> tuple[Array, Array]:
-        """The states after `commands` (b, m), and the Jacobians (b, n, n) of the plant's own."""
+        """A single one's states after `commands` (b, m), and the plant's Jacobians (b, n, n)."""
         n = self.form.n_states
-        if len(states) < WIDTH and len(self.coefficients) == 1:  # spare lanes take the nudges
-            nudges = NUDGE * self.form.scale[:n]
-            rows = states[:, None] + np.eye(n + 1, states.shape[1], -1) * np.r_[0, nudges][:, None]
-            moved = self.run(np.vstack(rows), commands.repeat(n + 1, 0)[:, None]).reshape(
-                rows.shape
-            )
-            return moved[:, 0], (moved[:, 1:, :n] - moved[:, :1, :n]).mT / nudges
-        after, slopes = self._run(states, commands[:, None], n)
-        return after, from_blocks(slopes, len(states))[..., :n] + np.eye(n)
+        nudges = NUDGE * self.form.scale[:n]
+        rows = states[:, None].repeat(n + 1, 1)
+        rows[:, 1:, :n] += np.diag(nudges)
+        moved = self.run(rows.reshape(-1, rows.shape[2]), commands.repeat(n + 1, 0)[:, None])
+        moved = moved.reshape(rows.shape)
+        return moved[:, 0], (moved[:, 1:, :n] - moved[:, :1, :n]).mT / nudges
 
     def natural_rate(self, poses: Array) -> float:
         """[rad/s] of the fastest swing, or fall, from rest at any of `poses` (b, n)."""
@@ -98,12 +98,6 @@ class Mechanism(Saveable, kind="Mechanism"):
         coefficients = self.coefficients.copy()
         coefficients[:, self.layout.dry] = 0
         return replace(self, coefficients=coefficients)
-
-    def _run(self, states: Array, commands: Array, rows: int) -> tuple[Array, Array]:
-        blocks = to_blocks(states)
-        slopes = np.empty((len(blocks), rows, blocks.shape[1], WIDTH))
-        equations.run(self.form, self._blocks, blocks, to_blocks(commands), slopes)
-        return from_blocks(blocks, len(states)), slopes
 
     @cached_property
     def _blocks(self) -> Array:

@@ -6,6 +6,7 @@ acceleration need be measured, sensor noise biases nothing, and an unstable plan
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -88,7 +89,7 @@ class Record:
     def space(self) -> StateSpace:
         return self.spec.space.extended(len(self.measured) - self.spec.n_states)
 
-    @property
+    @cached_property
     def stuck(self) -> np.ndarray:
         """(n,): the states of an arm's joints that hardly move. What holds those is unknown."""
         spec, stuck = self.spec, np.zeros(len(self.measured), bool)
@@ -176,7 +177,7 @@ class Segments:
         names = "seen", "valid", "rows", "steps"
         return replace(self, **{name: getattr(self, name)[some] for name in names})
 
-    @property
+    @cached_property
     def commands(self) -> Array:
         """(S, warm-up + T, stride, m): what reaches the motors."""
         stride, steps = self.record.stride, self.seen.shape[1] - 1
@@ -186,16 +187,18 @@ class Segments:
     def simulate(self, form: Form, coefficients: Array, starts: Array) -> Array:
         """Paths (sets, S, T + 1, n), for sets of coefficients (sets, c) and starts (sets, S, n)."""
         form, kept = form.compact(coefficients)
-        blocks, commands = to_blocks(coefficients[:, kept]), self.commands
-        spec, steps = self.record.spec, self.seen.shape[1] - 1
+        blocks, spec = to_blocks(coefficients[:, kept]), self.record.spec
         form, context = form._replace(dt=self.record.stride * spec.dt), spec.index(spec.context)
+        (_, count, n), steps = starts.shape, self.seen.shape[1] - 1
         # Context follows its readings. Where those change, the steps are taken one by one.
-        changes, warm_up = np.diff(self.seen[..., context], axis=1), commands.shape[1] - steps
+        changes, warm_up = np.diff(self.seen[..., context], axis=1), self.commands.shape[1] - steps
         length, parts = 1 if changes.any() else steps, [starts[:, :, None]]
+        states = np.empty((len(blocks), count, len(form.scale), WIDTH))
         for t in range(0, steps, length):
-            paths = np.empty((len(blocks), len(self), length, self.seen.shape[2], WIDTH))
-            sent = np.ascontiguousarray(commands[:, t : t + warm_up + length])
-            shoot(form, blocks, to_blocks(parts[-1][:, :, -1]), sent, paths)
+            sent = self.commands[None, :, t : t + warm_up + length, ..., None].repeat(WIDTH, -1)
+            states[:, :, :n], states[:, :, n:] = to_blocks(parts[-1][:, :, -1]), sent[:, :, 0, 0]
+            paths = np.empty((len(blocks), count, length, n, WIDTH))
+            shoot(form, blocks, states, sent, paths)
             parts.append(from_blocks(paths, len(starts)))
             parts[-1][:, :, -1, context] += changes[:, t]
         return np.concatenate(parts, axis=2)

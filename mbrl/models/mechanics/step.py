@@ -1,16 +1,13 @@
 """A mechanism and a residual, as the function of a `Transition`."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
-from mbrl.core.simd import WIDTH
 from mbrl.models.mechanics.mechanism import Mechanism
 from mbrl.models.transition import Transition
 from mbrl.system.memory import Memory
@@ -28,7 +25,6 @@ class MechanismStep:
     mechanism: Mechanism
     memory: Memory
     residual: Callable[[Tensor], Tensor] | None = None
-    compiled: bool = False  # then it is many times faster, and has no gradient
 
     @property
     def command(self) -> int:
@@ -59,24 +55,11 @@ class MechanismStep:
     def __call__(self, rows: Tensor) -> Tensor:
         x, outputs, commands = self.split(rows)
         mean, last = self.mechanism.actuate(outputs, commands)
-        change = (self._run(rows) if self.compiled else self.mechanism.integrate(x, mean)) - x
+        change = self.mechanism.integrate(x, mean) - x
         if self.residual is not None:
             inputs = self.residual_space.features(torch.cat([x, mean], -1))
             change = change + self.residual(inputs) @ x.new_tensor(self.residual_effect.T)
         return torch.cat([change, last - outputs], -1) if self.memory.motors else change
-
-    def without_gradient(self) -> Self:
-        return replace(self, compiled=True)
-
-    def _run(self, rows: Tensor) -> Tensor:
-        """As `Mechanism.integrate`, after (s, u) rows (..., p, size + m)."""
-        flat, mechanism = rows.numpy(force=True).reshape(-1, rows.shape[-1]), self.mechanism
-        (x, outputs, commands), p = self.split(flat), len(mechanism.coefficients)
-        if p > 1:  # repeated until they fill whole blocks
-            lanes = np.arange(min(math.lcm(p, WIDTH), len(flat))) % p
-            mechanism = replace(mechanism, coefficients=mechanism.coefficients[lanes])
-        after = mechanism.run(np.c_[x, outputs], commands[:, None])[:, : x.shape[1]]
-        return rows.new_tensor(after).reshape(*rows.shape[:-1], x.shape[1])
 
     def transition(self) -> Transition:
         spec, carry = self.memory.spec, self.memory.shift()[0]

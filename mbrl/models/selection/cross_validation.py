@@ -11,9 +11,8 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.models.base import Bayesian, Hintable, InputHints, Prior, Regressor, Semiparametric
-from mbrl.models.open_loop import open_loop
+from mbrl.models.open_loop import Advance, open_loop
 from mbrl.models.steps import Mean, Transitions, through
-from mbrl.models.transition import Transition
 from mbrl.models.weights import Regression
 
 FOLDS = 5  # blocks of consecutive steps; a step's neighbours would give it away
@@ -126,12 +125,11 @@ class CrossValidated:
         weights = self._held_out[0] if self.fold_weights is None else self.fold_weights
         steps, learned = self.steps, self.regressor.expand(weights)
         advance = through(steps.memory, steps.kinematics, learned, self.mean)
-        return rollout_errors(steps, advance, starts, horizon)
+        # A user's equations would be traced anew for each candidate, which costs more than torch.
+        return rollout_errors(steps, advance.__call__ if self.mean else advance, starts, horizon)
 
 
-def rollout_errors(
-    steps: Transitions, advance: Transition, starts: np.ndarray, horizon: int
-) -> Array:
+def rollout_errors(steps: Transitions, advance: Advance, starts: np.ndarray, horizon: int) -> Array:
     """As `Candidate.rollout_errors`, for a step that has a function for each fold."""
     rows = starts + np.arange(horizon)[:, None, None]
     known = steps.actions[rows], steps.context_changes(rows)

@@ -10,6 +10,7 @@ import mbrl
 from mbrl.core.simd import WIDTH, to_blocks
 from mbrl.envs.bullet.robot import Robot
 from mbrl.envs.bullet.world import World
+from mbrl.models.compiled.packing import can_pack
 from mbrl.models.mechanics.arm.proposal import bare_arm
 from mbrl.models.mechanics.equations import imbalance
 from mbrl.models.mechanics.mechanism import Mechanism
@@ -130,7 +131,7 @@ def test_rollouts_without_a_gradient_are_compiled_and_the_same():
         open_loop(advance, starts.reshape(7, 3, -1), episode.actions[:2])
         for advance in (step, lambda s, u: step(s, u))
     )
-    assert step.without_gradient().function.compiled
+    assert can_pack(step)
     assert np.allclose(*both, rtol=0, atol=1e-9)
 
 

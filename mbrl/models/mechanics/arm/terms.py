@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mbrl.core.compiling import inlined
 from mbrl.core.errors import Array
-from mbrl.core.simd import higher, inlined, sincos, splat, sqrt
+from mbrl.core.simd import higher, sincos, splat, sqrt
 from mbrl.models.mechanics.equations import SLIP, TINY, forces_of
 from mbrl.models.mechanics.form import Forces, Form, Layout, paired_drift
 from mbrl.system.spec import SystemSpec

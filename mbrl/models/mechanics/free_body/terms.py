@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mbrl.core.compiling import inlined
 from mbrl.core.errors import Array
-from mbrl.core.simd import higher, inlined, splat
+from mbrl.core.simd import higher, splat
 from mbrl.models.mechanics.equations import forces_of
 from mbrl.models.mechanics.form import Forces, Form, paired_drift
 from mbrl.system import rotations
@@ -140,12 +141,13 @@ def _forces(form: Form, coefficients: Any, z: Any, rate: Any, inertia: Any, scra
         signals[UP + i] = turn[6 + i]
         given[i] = z[inputs[3 + i]] if inputs[3 + i] >= 0 else splat(0.0)
     for j in range(len(inputs)):
-        y = z[inputs[j]]
-        if 3 <= j < 6:
+        if not 3 <= j < 6:
+            y = z[inputs[j]]
+        elif terms.in_world:
+            y = turn[j - 3] * given[0] + turn[j] * given[1]
+            y += terms.height * turn[j + 3] * given[2]
+        else:
             y = given[j - 3]
-            if terms.in_world:
-                y = turn[j - 3] * given[0] + turn[j] * given[1]
-                y += terms.height * turn[j + 3] * given[2]
         at = POWERS + 3 * j
         signals[at], signals[at + 1], signals[at + 2] = y, y * higher(y, 0.0 - y), y * y
     for row in range(count):

@@ -1,24 +1,22 @@
 """Open-loop predictions of held-out episodes, by a model and by the baselines it should beat."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Protocol, Self
 
 import numpy as np
-from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
-from mbrl.models.open_loop import context_changes, open_loop
+from mbrl.models.open_loop import Advance, open_loop
+from mbrl.models.steps import context_changes
 from mbrl.rollout.particles import Particles
 from mbrl.system.episode import Episode
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
 PARTICLES = 32  # from each start
-
-Advance = Callable[[Tensor, Tensor], Tensor]
 
 
 class Predictor(Protocol):
