@@ -1,6 +1,8 @@
 """The look that all plots share, and animations."""
 
+import functools
 import io
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +24,7 @@ BLUE, ORANGE, GREEN, RED, GREY, INK = (
     "#8a919a",
     "#22262b",
 )
+GAP = 4  # [pixels] beside and below each clip in a row
 
 STYLE: Any = {
     "axes.prop_cycle": f"cycler(color={[BLUE, ORANGE, GREEN, RED, GREY, INK]})",
@@ -52,19 +55,25 @@ def figure(path: PathLike, width: float = 7.0, height: float = 4.0) -> Iterator[
 
 def caption(frame: np.ndarray, text: str) -> np.ndarray:
     """An RGB frame (height, width, 3) with a line of text on a strip above it."""
-    strip = Image.new("RGB", (frame.shape[1], 28), "white")
+    return np.vstack([_strip(text, frame.shape[1]), frame])
+
+
+@functools.lru_cache(8)
+def _strip(text: str, width: int) -> np.ndarray:
+    strip = Image.new("RGB", (width, 28), "white")
     ImageDraw.Draw(strip).text((8, 6), text, fill=INK, font=ImageFont.load_default(15))
-    return np.vstack([np.asarray(strip), frame])
+    return np.asarray(strip)
 
 
 def side_by_side(clips: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    """Clips of one frame size, played together in a row. A short clip holds its last frame."""
-    gap = (0, 4), (4, 4), (0, 0)
-    clips = [[np.pad(frame, gap, constant_values=255) for frame in clip] for clip in clips]
-    return [
-        np.hstack([clip[min(t, len(clip) - 1)] for clip in clips])
-        for t in range(max(map(len, clips)))
-    ]
+    """Clips of one height, played together in a row. A short clip holds its last frame."""
+    edges = np.cumsum([0, *(clip[0].shape[1] + 2 * GAP for clip in clips)])
+    shape = max(map(len, clips)), len(clips[0][0]) + GAP, edges[-1], 3
+    frames = np.full(shape, 255, np.uint8)
+    for clip, (left, right) in zip(clips, itertools.pairwise(edges), strict=True):
+        for t, frame in enumerate(frames):
+            frame[:-GAP, left + GAP : right - GAP] = clip[min(t, len(clip) - 1)]
+    return list(frames)
 
 
 def save_gif(path: PathLike, frames: Sequence[np.ndarray], dt: float) -> None:

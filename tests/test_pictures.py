@@ -4,7 +4,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 from mbrl.core.tables import save_csv
-from mbrl.pictures import read_gif, save_gif
+from mbrl.pictures import read_gif, save_gif, side_by_side
 
 
 @pytest.mark.parametrize("greys", [[0], [0, 0, 128, 128, 128, 255], [0, 128, 255, 255]])
@@ -30,6 +30,20 @@ def test_a_gif_plays_at_true_speed(dt, tmp_path):
     assert durations.min() >= 0.02
     if dt >= 0.02:
         np.testing.assert_array_equal(read_gif(tmp_path / "clip.gif", dt), frames)
+
+
+def test_a_short_clip_holds_its_last_frame_beside_a_long_one():
+    clips = [[np.full((2, 1 + k, 3), 10 * k + t, np.uint8) for t in range(2 + k)] for k in (0, 1)]
+    rows = [frame[0, :, 0] for frame in side_by_side(clips)]
+    assert [row[row < 255].tolist() for row in rows] == [[0, 10, 10], [1, 11, 11], [1, 12, 12]]
+
+
+def test_a_table_and_its_rows_give_the_same_file(tmp_path):
+    rows = [{"n": 1, "x": 0.1, "ok": True, "note": "a, b"}, {"n": 2, "x": None, "more": 1e-9}]
+    for table in rows, pd.DataFrame(rows):
+        save_csv(tmp_path / "table.csv", table)
+        text = (tmp_path / "table.csv").read_text()
+        assert text == 'n,x,ok,note,more\n1,0.1,True,"a, b",\n2,,,,1e-09\n'
 
 
 def test_text_in_a_table_is_no_formula(tmp_path):

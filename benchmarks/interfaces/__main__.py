@@ -59,7 +59,8 @@ def run(folder, *arguments):
     """Run Python on one thread. Returns its CPU time [s] and its peak [MB]."""
     variables = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
     line = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(line, cwd=folder, env=variables, stdout=subprocess.PIPE) as child:
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(line, cwd=folder, env=variables, **streams) as child:
         printed = child.stdout.read().decode()
         _, status, usage = os.wait4(child.pid, 0)
     if status:

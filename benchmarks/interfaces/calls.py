@@ -37,14 +37,14 @@ class ElasticJoint(Plant):
         "angles": ["link"],
         "velocities": {"link": "link_rate", "motor": "motor_rate"},
     }
-    start, noise, steps, mass = (0, 0, 0, 0), (0.002, 0.02, 0.002, 0.02), 70, 1.0
+    start, noise, steps, gain = (0, 0, 0, 0), (0.002, 0.02, 0.002, 0.02), 70, 1.0
     goal, tolerance = {"link": 1.2}, {"link": 0.1}
 
     def rate(self, x, u):
         link, link_rate, motor, motor_rate = x
         spring = 6 * (motor - link) + 4 * (motor - link) ** 3
-        lift = 8 * spring / self.mass - 14 * np.sin(link) - 0.3 * link_rate
-        return link_rate, lift, motor_rate, 12 * (u[0] - spring) - 4 * motor_rate
+        lift = 8 * spring - 14 * np.sin(link) - 0.3 * link_rate
+        return link_rate, lift, motor_rate, 12 * (self.gain * u[0] - spring) - 4 * motor_rate
 
 
 def explored(count, env=None):
@@ -134,10 +134,10 @@ def mpc_learner(k):
 
 def adjustment(k):
     def lift(x):
-        return [1.6 + 2 * (1.2 - x[0]) - 0.3 * x[3]]
+        return [1.6 + 0.5 * (1.2 - x[0]) - 0.3 * x[3]]
 
     source, target, size = ElasticJoint(), ElasticJoint(), (70 * k, "steps")
-    target.mass, paths = 1.4, [mbrl.run_episode(source, lift, seed=i) for i in range(3)]
+    target.gain, paths = 0.8, [mbrl.run_episode(source, lift, seed=i) for i in range(3)]
     learner = controllers.PolicyAdjustment(target.system_spec, lift, paths)
     episodes = [mbrl.run_episode(target, learner.explorer, seed=i) for i in range(k)]
     improved("`PolicyAdjustment.improve`", size, learner, episodes)

@@ -73,20 +73,19 @@ class TransferRun:
         """The source, and this target before and after, side by side, if both can render."""
         report("Filming")
         takes = {
-            "Source": (Filmed(self.source), self.policy),
-            f"Unadjusted: {name}": (Filmed(env), self._unadjusted[name]),
-            f"Adjusted: {name}": (Filmed(env), self.learners[name].policy),
+            "Source": (self.source, self.policy),
+            f"Unadjusted: {name}": (env, self._unadjusted[name]),
+            f"Adjusted: {name}": (env, self.learners[name].policy),
         }
-        for filmed, policy in takes.values():
-            mbrl.run_episode(filmed, policy, seed=self.seed)
-        films = {title: filmed.frames for title, (filmed, _) in takes.items()}
-        if all(films.values()):
-            size = films["Source"][0].shape[1::-1]
-            clips = [
-                [caption(np.asarray(ImageOps.pad(Image.fromarray(f), size)), title) for f in frames]
-                for title, frames in films.items()
-            ]
-            save_gif(self.folder / "transfer.gif", side_by_side(clips), frame_time(filmed))
+        clips, size = [], None
+        for title, (plant, policy) in takes.items():
+            mbrl.run_episode(filmed := Filmed(plant), policy, seed=self.seed)
+            if not filmed.frames:
+                return
+            size = size or filmed.frames[0].shape[1::-1]
+            fitted = (np.asarray(ImageOps.pad(Image.fromarray(f), size)) for f in filmed.frames)
+            clips.append([caption(frame, title) for frame in fitted])
+        save_gif(self.folder / "transfer.gif", side_by_side(clips), frame_time(filmed))
 
     def _plot(self) -> None:
         with figure(self.folder / "by_trial.png", 6, 3.4) as canvas:

@@ -12,6 +12,7 @@ import importlib
 import json
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -187,14 +188,14 @@ def _is_stored(value: Any) -> bool:
 
 
 def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    import torch
-
+    torch = sys.modules.get("torch")  # if it isn't imported, nothing can be a tensor
     if isinstance(value, Saveable):
         return {"kind": value._kind, "state": _encode(value.state(), arrays)}
     if isinstance(value, _Given):
-        weights = value.code.state_dict() if isinstance(value.code, torch.nn.Module) else None
+        is_module = torch and isinstance(value.code, torch.nn.Module)
+        weights = value.code.state_dict() if is_module else None
         return {"given": value.keyword, "weights": _encode(weights, arrays)}
-    if isinstance(value, torch.Tensor):
+    if torch and isinstance(value, torch.Tensor):
         return {"tensor": _encode(value.numpy(force=True), arrays)}
     if isinstance(value, np.ndarray):
         key = str(len(arrays))

@@ -16,13 +16,13 @@ class FreezeDetector:
     """Watches for readings that repeat exactly while the rig is driven: a stuck-at fault.
 
     A coarse sensor on a slow or sticking plant repeats too, so that alone is no evidence. It is
-    when a reading stops dead from speed or loses its noise, or when no position answers a hard
-    drive. Positions are watched one by one, and other states only if every reading repeats.
+    if the reading was moving fast or noisy just before, or if no position responds to a large
+    action. Positions are watched one by one, and other states only if every reading repeats.
 
     Args:
         measured: the names of a reading's entries.
         patience: [s] for which a reading may repeat. By default 5 steps and at least 0.2 s, or
-            five times that under a hard drive alone.
+            five times that if a large action is the only evidence.
     """
 
     def __init__(self, spec: SystemSpec, measured: Sequence[str], patience: float | None) -> None:

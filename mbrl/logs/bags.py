@@ -30,7 +30,7 @@ class _Field:
         rows: for each, the message's number in its topic, and its receive time and stamp [ns].
         joints: for an entry that is chosen by its number, the names that it has had.
         latest: each publisher's last value.
-        discord: above zero if it changes much more from publisher to publisher than within each.
+        disagreement: above zero if it changes much more between publishers than within each.
     """
 
     topic: str
@@ -39,11 +39,13 @@ class _Field:
     joints: dict[str, None] = field(default_factory=dict)
     latest: dict[object, float] = field(default_factory=dict)
     publisher: object = None
-    discord: float = 0.0
+    disagreement: float = 0.0
 
     def add(self, row: tuple[int, int, int], value: float, joint: str, publisher: object) -> None:
         if publisher != self.publisher and publisher in self.latest:
-            self.discord += abs(value - self.values[-1]) - 2 * abs(value - self.latest[publisher])
+            self.disagreement += abs(value - self.values[-1]) - 2 * abs(
+                value - self.latest[publisher]
+            )
         self.rows.extend(row)
         self.values.append(value)
         self.joints[joint], self.latest[publisher], self.publisher = None, value, publisher
@@ -125,7 +127,7 @@ def _sheet(
                 f"{path}: {name} is {first!r} in some messages and {second!r} in others. Name the "
                 f"one that you mean, as in {named!r}."
             )
-        if own.discord > 0:
+        if own.disagreement > 0:
             sheet.concerns.append(f"Several publishers take turns to send {name}, and disagree.")
         if 0 in places:
             sheet.notes.append(f"{own.topic} {timing}.")

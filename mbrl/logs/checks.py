@@ -51,7 +51,7 @@ def check_motion(signals: Mapping[str, Signal], spec: SystemSpec) -> None:
         _check_range(angle, signals, spec)
 
 
-def _pace(signal: Signal, dt: float) -> tuple[np.ndarray, int]:
+def _continuity(signal: Signal, dt: float) -> tuple[np.ndarray, int]:
     """Which samples (k − 1,) the next follows without a gap, and how many make a step."""
     return np.diff(signal.time) <= longest_interval(signal, dt), max(round(dt / signal.period), 1)
 
@@ -86,7 +86,7 @@ def _check_fractions(name: str, angle: Signal) -> None:
 
 def _check_aliasing(name: str, angle: Signal, dt: float) -> None:
     """The Nyquist limit: half a turn in a step can't be told from its opposite."""
-    values, (joined, stride) = angle.values, _pace(angle, dt)
+    values, (joined, stride) = angle.values, _continuity(angle, dt)
     if np.ptp(values) <= 1.1 * TURN:
         return
     change = np.where(joined, np.diff(values), 0)
@@ -126,7 +126,7 @@ def _shows_gravity(signal: Signal, signals: Mapping[str, Signal], spec: SystemSp
     Least squares: a sine and a cosine of the angle must explain much more of the acceleration than
     those of other periods do, after the speed, the actions and a spring have had their share.
     """
-    joined, stride = _pace(signal, spec.dt)
+    joined, stride = _continuity(signal, spec.dt)
     run = np.append(0, np.cumsum(~joined))[::stride]
     time, angle = signal.time[::stride], signal.values[::stride]
     actions = [np.interp(time, signals[name].time, signals[name].values) for name in spec.actions]
@@ -166,7 +166,7 @@ def _check_pair(
     moved = spec.space.coordinate(spec.states.index(position)).wrap(np.diff(path.values))
     speed = np.interp(path.time, rate.time, rate.values, np.nan, np.nan)
     expected = np.diff(path.time) * (speed[1:] + speed[:-1]) / 2
-    known = _pace(path, spec.dt)[0] & np.isfinite(expected)
+    known = _continuity(path, spec.dt)[0] & np.isfinite(expected)
     if (span := min(int(known.sum()) // 10, 5)) == 0:
         return
     # Sums over a few samples rise above an encoder's ticks and a clock's jitter.

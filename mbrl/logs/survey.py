@@ -22,7 +22,7 @@ MOST_ENTRIES, MOST_PLOTS = 64, 24  # of a list; in a picture
 
 
 @dataclass(eq=False)
-class Found:
+class RawSignal:
     """A signal as it was saved. `name` is what `columns` calls it; `time` [s] may be unknown."""
 
     name: Header
@@ -41,7 +41,7 @@ class Found:
 class Survey:
     """A recording's `signals`, and `notes` on its clocks and on the columns that aren't numbers."""
 
-    signals: list[Found]
+    signals: list[RawSignal]
     notes: list[str]
 
     def __str__(self) -> str:
@@ -113,7 +113,7 @@ def survey(
                     values = values[values.index.isin(times.index)]
                     own = times.reindex(values.index).to_numpy()
                 label = int(name) if name.isdecimal() and not entry else name + entry
-                signals.append((sheet, Found(label, unit, values.to_numpy(np.float64), own)))
+                signals.append((sheet, RawSignal(label, unit, values.to_numpy(np.float64), own)))
     first = min(origins.values(), default=0)
     for sheet, found in signals:
         if found.time is not None:

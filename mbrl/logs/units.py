@@ -1,8 +1,8 @@
 """The units that a spec fixes: seconds, radians, and radians per second."""
 
-import math
+from mbrl.system.space import TURN
 
-DEGREE, TURN = math.pi / 180, 2 * math.pi
+DEGREE = TURN / 360
 
 
 def _table(*rows: tuple[float, str]) -> dict[str, float]:

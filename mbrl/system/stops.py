@@ -13,7 +13,7 @@ from mbrl.system.episode import Episode
 from mbrl.system.spec import SystemSpec
 
 Stops = dict[str, tuple[float, float]]
-BLOW = 6.0  # times the usual error of a linear model of a velocity's change
+IMPACT = 6.0  # times the usual error of a linear model of a velocity's change
 EDGE = 0.15  # the share of a position's range, at either end, in which a stop may lie
 
 
@@ -31,8 +31,8 @@ def find_stops(spec: SystemSpec, episodes: Sequence[Episode]) -> Stops:
         p, v = spec.index([name, rate])
         paths = [spec.unwrap(e.observations)[:, p] for e in episodes]
         ends = np.vstack([np.c_[path[:-1], path[1:]] for path in paths])
-        blows = _blows(inputs, after[:, v] - before[:, v])
-        low, high = (sign * _stop(sign * ends, sign * blows < 0) for sign in (-1, 1))
+        impacts = _impacts(inputs, after[:, v] - before[:, v])
+        low, high = (sign * _stop(sign * ends, sign * impacts < 0) for sign in (-1, 1))
         if low < high and (np.isfinite([low, high])).any():
             stops[name] = low, high
     return stops
@@ -61,13 +61,13 @@ def smooth_pieces(
     ]
 
 
-def _blows(inputs: Array, changes: Array) -> Array:
+def _impacts(inputs: Array, changes: Array) -> Array:
     """The sign of each change that is far from a trimmed least-squares fit, and else 0."""
-    calm = abs(changes) <= np.quantile(abs(changes), 0.9)
+    inliers = abs(changes) <= np.quantile(abs(changes), 0.9)
     for _ in range(4):
-        errors = changes - inputs @ np.linalg.lstsq(inputs[calm], changes[calm])[0]
-        calm = abs(errors) <= (usual := np.quantile(abs(errors), 0.7))
-    return np.sign(errors) * (abs(errors) > max(BLOW * usual, np.median(abs(changes))))
+        errors = changes - inputs @ np.linalg.lstsq(inputs[inliers], changes[inliers])[0]
+        inliers = abs(errors) <= (usual := np.quantile(abs(errors), 0.7))
+    return np.sign(errors) * (abs(errors) > max(IMPACT * usual, np.median(abs(changes))))
 
 
 def _stop(ends: Array, thrown_back: np.ndarray) -> float:
