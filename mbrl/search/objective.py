@@ -28,7 +28,7 @@ class Objective:
     def __call__(self, rollout: Rollout, policy: NetworkPolicy) -> Tensor:
         """(p,). From where a rollout diverges, each step costs more than any sound step."""
         states, pre_tanh, goal = rollout.states[:, :-1, : self.n], rollout.pre_tanh, self.goal
-        loss = self._costs(states, pre_tanh, policy)
+        loss = self.step_costs(states, pre_tanh, policy)
         near = (
             abs(states.numpy(force=True) - self.origin[: self.n]) < DIVERGED * self.scale[: self.n]
         )
@@ -38,7 +38,7 @@ class Objective:
             lost = torch.tensor(np.logical_or.accumulate(~(near.all(-1) & finite), axis=1))
             states = torch.where(lost[..., None], torch.tensor(goal.state[: self.n]), states)
             pre_tanh = torch.where(lost[..., None], 0, pre_tanh)
-            loss = self._costs(states, pre_tanh, policy)
+            loss = self.step_costs(states, pre_tanh, policy)
             worst = loss.detach().nan_to_num(goal.cost, goal.cost).max() + 10 * goal.cost_range
             loss = torch.where(lost, worst, loss)
         if isinstance(self.cost, LearnedCost) and self.cost.finish:  # nothing counts after that
@@ -49,7 +49,8 @@ class Objective:
         total = (loss.sum(1) - goal.cost * loss.shape[1]) / goal.cost_range + 0.01 * excess
         return total + self.limits.loss(states) if self.limits else total
 
-    def _costs(self, states: Tensor, pre_tanh: Tensor, policy: NetworkPolicy) -> Tensor:
+    def step_costs(self, states: Tensor, pre_tanh: Tensor, policy: NetworkPolicy) -> Tensor:
+        """The user's cost (p, T), with the goal where the policy's set-points put it."""
         if policy.setpoints:  # moving the goal is moving the state the other way
             offsets = policy.setpoints.offsets(list(policy.spec.states), policy.aims)
             states = states - torch.tensor(offsets).unsqueeze(-2)

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -42,17 +43,18 @@ REDRAW = 5  # gradient steps on one set of particles
 FINE = 1 / 3  # the particles' step, as a share of that of a plan
 HOLDING = 30  # [steps of a plan] that are refined after the goal is reached
 NEAR_GOAL = 0.05  # the spread of the particles that start at the goal, in the states' scale
-# For a goal that moves with the context: LQR's weights on the action that are tried. If it moves
-# nonlinearly, the widths that are tried too, and the factor on the particles.
+# LQR's weights on the action that are tried. For a goal that moves nonlinearly with the context,
+# the widths that are tried too, and the factor on the particles.
 EFFORTS, WIDTHS, SCHEDULED = (0.01, 0.1, 1.0, 10.0, 100.0, 1000.0), (0.25, 0.6), 4
-LARGE = 400  # a plant is large if its Jacobian has more entries
+LARGE = 400  # the entries in the Jacobian of a large plant's step
 
 
 class PolicySearch:
     """Finds, refines and compares policies for `cost` over `horizon` steps of `model`.
 
     On a fast clock, plans take the model's coarse step. A policy that is to run at the full rate
-    must be refined on a finer one, so it gets fewer iterations, over the steps that matter.
+    must be refined on a finer one, so it gets fewer iterations, over the steps that matter. So
+    does that of a large plant which LQR alone brings to its goal, and which then needs no plans.
 
     Args:
         horizon: in control steps.
@@ -135,7 +137,7 @@ class PolicySearch:
 
         The result is never worse, on this model, than the best of them as it came.
         """
-        finalists, iterations = list(candidates), math.ceil(self.engine.iterations * self._fineness)
+        finalists, iterations = list(candidates), math.ceil(self.engine.iterations * self._effort)
         steps = self._settling(candidates)
         if len(candidates) > 1:
             finalists = [self.refine(policy, iterations // 8, steps) for policy in candidates]
@@ -146,6 +148,8 @@ class PolicySearch:
     def seeds(self) -> list[NetworkPolicy]:
         """A few promising RBF policies, each built on other plans."""
         report("Planning")
+        if self._regulator is not None:
+            return [self._regulator]
         plans, follow = self._plans(), self.seeder.follow
         batch = self.batch(math.ceil(2 * self.engine.particles * max(self._fineness, 0.5)))
         groups: list[list[Trajectory]] = [[], *([plan] for plan in plans)]
@@ -160,13 +164,12 @@ class PolicySearch:
             team, score = [*team, plans[scores.argmin()]], scores.min()
         seeds = [follow(group) for group in [team, *ranked[1:FINALISTS]]]
         if len(self._rests) > 1 and not self._moving:  # feedback alone may reach every goal
-            tried = [follow([], self.planner.holds(self.planner.target[None], e)) for e in EFFORTS]
-            seeds = [tried[int(self.scores(tried, batch).argmin())], *seeds[: FINALISTS - 1]]
+            seeds = [self._cheapest(self._regulators(), batch), *seeds[: FINALISTS - 1]]
         for goal in self._moving:
             tried = [
                 self.seeder.scheduled(goal, *pair) for pair in itertools.product(EFFORTS, WIDTHS)
             ]
-            seeds = [tried[int(self.scores(tried, batch).argmin())], *seeds[: FINALISTS - 2]]
+            seeds = [self._cheapest(tried, batch), *seeds[: FINALISTS - 2]]
         return seeds
 
     def refine(
@@ -193,7 +196,7 @@ class PolicySearch:
         if len(policies) == 1:
             return policies[0]
         batch = self.batch(
-            math.ceil(8 * self.engine.particles * self._fineness), steps, holding=True
+            math.ceil(8 * self.engine.particles * self._effort), steps, holding=True
         )
         batch = self.adversary.shaken(batch)
         scores = [self.scores([own], self.adversary.attack(batch, own)) for own in policies]
@@ -250,18 +253,49 @@ class PolicySearch:
     def _loss(self, batch: Batch, policy: NetworkPolicy) -> Tensor:
         return self.objective(*batch.run(policy, CLIP / self._fineness)).sum()
 
-    @torch.no_grad()
+    @property
+    def _size(self) -> float:
+        """The work of a gradient, as a share of a large plant's. It grows with the data needed."""
+        spec = self.model.spec
+        return (spec.n_states * (spec.n_states + spec.n_actions) / LARGE) ** 1.5
+
+    @property
+    def _effort(self) -> float:
+        """The share of the engine's iterations and particles that is spent."""
+        return self._fineness / (1 if self._regulator is None else self._size)
+
+    @cached_property
+    def _regulator(self) -> NetworkPolicy | None:
+        """For a large plant, the best LQR policy, if that reaches the goal and holds it."""
+        if self._size <= 1 or self._moving or self.planner.period:
+            return None
+        batch = self.batch(self.engine.particles // 2)
+        policy = self._cheapest(self._regulators(), batch)
+        return policy if self._arrival(policy, batch) < self.horizon / 2 else None
+
+    def _regulators(self) -> list[NetworkPolicy]:
+        holds = (self.planner.holds(self.planner.target[None], effort) for effort in EFFORTS)
+        return [self.seeder.follow([], hold) for hold in holds]
+
+    def _cheapest(self, policies: Sequence[NetworkPolicy], batch: Batch) -> NetworkPolicy:
+        return policies[int(self.scores(policies, batch).argmin()) if policies[1:] else 0]
+
     def _settling(self, policies: Sequence[NetworkPolicy]) -> int:
         """The steps in which the best of `policies` reaches the goal, and is seen to hold it."""
-        if self._fineness == 1 or self.seeder.setpoints:
+        if self._effort == 1 or self.seeder.setpoints:
             return self.horizon
-        batch, goal = self.batch(self.engine.particles), self.goal
-        paths, policy = batch.run(policies[int(self.scores(policies, batch).argmin())])
-        states = paths.states[:, :-1, : self.model.spec.n_states]
-        costs = self.objective.cost(states, policy.squash(paths.pre_tanh)).numpy()
-        away = ~(np.quantile(costs, 0.75, axis=0) < goal.cost + SOLVED * goal.cost_range)
-        arrival = np.flatnonzero(away).max(initial=0)
+        batch = self.batch(self.engine.particles)
+        arrival = self._arrival(self._cheapest(policies, batch), batch)
         return min(int(arrival + HOLDING / self._fineness), self.horizon)
+
+    @torch.no_grad()
+    def _arrival(self, policy: NetworkPolicy, batch: Batch) -> int:
+        """The step after which three particles in four stay at the goal."""
+        (paths, policy), goal = batch.run(policy), self.goal
+        states = paths.states[:, :-1, : self.model.spec.n_states]
+        costs = self.objective.step_costs(states, paths.pre_tanh, policy).numpy()
+        away = ~(np.quantile(costs, 0.75, axis=0) < goal.cost + SOLVED * goal.cost_range)
+        return int(np.flatnonzero(away).max(initial=0))
 
     def _plans(self) -> list[Trajectory]:
         """Plans of many lengths, from random guesses and from the best episodes."""
