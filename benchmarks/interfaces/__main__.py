@@ -19,7 +19,7 @@ from benchmarks.common import Bench
 ROOT = Path(__file__).parents[2]
 SCALES = 1, 10
 QUICK = "logs", "policy"
-FURUTA = "mbrl/FurutaSwingUp-v0"
+FURUTA, PENDULUM = "mbrl/FurutaSwingUp-v0", "mbrl/PendulumSwingUp-v0"
 TRANSFER = "--source-trials 1 --vary gravity=9 --episodes 1"
 TUNE = "--experiment benchmarks.interfaces.calls:settling --over gain=0.1..20:log"
 
@@ -46,10 +46,10 @@ PARTS = {
         ("imagine", "--steps {n}", 6, "batches"),
         ("imitate", "--network pose.mbrl --episodes {n}", 1, "episode"),
     ],
-    "play": [("play", "--trials {n} --episodes 1 --steps 50", 5, "trials")],
+    "play": [("play", "--trials {n} --episodes 1 --steps 50", 10, "trials")],
     "grasping": [("grasp", "--attempts {n} --pretraining 5 --tests 1", 10, "attempts")],
     "studies": [
-        ("study", f"{FURUTA} --seeds {{n}} --trials 1 --episodes 1 --jobs 1", 1, "seed"),
+        ("study", f"{PENDULUM} --seeds {{n}} --trials 1 --episodes 1 --jobs 1", 1, "seed"),
         ("tune", f"{TUNE} --candidates {{n}} --jobs 1", 8, "candidates"),
     ],
 }

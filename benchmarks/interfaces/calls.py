@@ -176,9 +176,9 @@ def imitation(k):
 
 
 def play(k):
-    env, size = gym.make("mbrl/Pushing-v0"), (250 * k, "steps")
+    env, size = gym.make("mbrl/Pushing-v0"), (500 * k, "steps")
     learner = controllers.PlayLearner.from_env(env)
-    episodes = [mbrl.run_episode(env, learner.explorer, seed=i) for i in range(5 * k)]
+    episodes = [mbrl.run_episode(env, learner.explorer, seed=i) for i in range(10 * k)]
     improved("`PlayLearner.improve`", size, learner, episodes)
     stepped("Its policy's step", size, learner.policy, env, 15)
 

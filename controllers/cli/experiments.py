@@ -13,7 +13,7 @@ import mbrl
 from controllers.cli.folders import as_text, lock, output_folder, save_table
 from controllers.cli.grid import keywords
 from controllers.cli.plants import allow_local_imports, make_env
-from mbrl.core.errors import InputError, check_names
+from mbrl.core.errors import InputError, check_names, import_extra
 
 if TYPE_CHECKING:
     from mbrl.studies import Baseline, LearningCurve, Study
@@ -65,7 +65,9 @@ def check_budget(methods: list[str], steps: int | None) -> None:
 
 
 def resumed_folder(context: typer.Context, out: Path | None) -> Path:
-    """A new folder, or one that holds runs already."""
+    """A new folder, or one that holds runs already. A missing extra shows before it is made."""
+    if context.params["scheduler"]:
+        import_extra("distributed", "dask")
     if out and (out / "runs").is_dir():
         lock(context, out)
         return out

@@ -36,8 +36,9 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
         raise MissingExtraError(
-            f'This needs {module}: run `pip install ".[{extra}]"` in a clone of mbrl-control.'
+            f'This needs {package}: run `pip install ".[{extra}]"` in a clone of mbrl-control.'
         ) from error
 
 

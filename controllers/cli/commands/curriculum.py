@@ -46,14 +46,18 @@ def curriculum(
     trials: Annotated[int, typer.Option(min=1, help="Episodes on the plant, in all.")] = 100,
     attribute: Annotated[
         str | None,
-        typer.Option(help="The environment's attribute to set.", show_default="difficulty"),
+        typer.Option(
+            help="The environment's attribute that sets the level.", show_default="difficulty"
+        ),
     ] = None,
-    option: Annotated[str | None, typer.Option(help="Instead, an option of its reset.")] = None,
+    option: Annotated[
+        str | None, typer.Option(help="An option of `reset` that sets the level instead.")
+    ] = None,
     span: Annotated[
         tuple[str, str],
-        typer.Option(help="Its easiest and its hardest value. Whole numbers stay whole."),
+        typer.Option(help="The easiest and the hardest level. Whole numbers stay whole."),
     ] = ("0.0", "1.0"),
-    tests: Annotated[int, typer.Option(min=0, help="Episodes at full difficulty.")] = 20,
+    tests: Annotated[int, typer.Option(min=0, help="Test episodes, at full difficulty.")] = 20,
     seed: Seed = 0,
     out: Out = None,
     resume: Resume = False,

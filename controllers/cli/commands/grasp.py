@@ -28,10 +28,14 @@ def grasp(
     adversary: Annotated[
         Adversary, typer.Option(help="Who pushes. A person does it with keys, in a window.")
     ] = Adversary.learned,
-    attempts: Annotated[int, typer.Option(min=1, help="In all, pretraining included.")] = 600,
+    attempts: Annotated[
+        int, typer.Option(min=1, help="Grasps in all, pretraining included.")
+    ] = 600,
     pretraining: Annotated[int, typer.Option(min=0, help="Random grasps, with no push.")] = 100,
     alpha: Annotated[float, typer.Option(help="The penalty for a lost object, from 0 to 1.")] = 1.0,
-    tests: Annotated[int, typer.Option(min=0, help="Attempts under pushes of new kinds.")] = 200,
+    tests: Annotated[
+        int, typer.Option(min=0, help="Test grasps, under pushes in new directions.")
+    ] = 200,
     device: Device = "cpu",
     seed: Seed = 0,
     out: Out = None,

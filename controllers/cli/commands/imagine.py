@@ -17,7 +17,8 @@ def imagine(
     method: Annotated[
         str | None,
         typer.Option(
-            help="none, randomisation, convolution, regularised, invariant or paired.",
+            help="How it bridges from simulation to reality: none, randomisation, "
+            "convolution, regularised, invariant or paired.",
             show_default="paired",
         ),
     ] = None,
@@ -26,7 +27,8 @@ def imagine(
         typer.Option(help='For "invariant": a recording whose images show the real table.'),
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(min=1, help="Of training.", show_default="a few minutes' worth")
+        int | None,
+        typer.Option(min=1, help="Training batches.", show_default="a few minutes' worth"),
     ] = None,
     device: Device = "cpu",
     seed: Seed = 0,

@@ -32,21 +32,24 @@ def imitate(
     ] = None,
     network: Annotated[
         Path | None,
-        typer.Option(help="From `mbrl imagine`.", show_default=f"{NETWORK}, trained if missing"),
+        typer.Option(
+            help="The pose network, from `mbrl imagine`.",
+            show_default=f"{NETWORK}, trained if missing",
+        ),
     ] = None,
     dt: Annotated[
-        float | None, typer.Option(help="The length of a step [s].", rich_help_panel=YOURS)
+        float | None, typer.Option(help="Seconds in a step.", rich_help_panel=YOURS)
     ] = None,
     actions: Annotated[
         str | None,
-        typer.Option(help="Their names in order, such as x,y,z,yaw,grip.", rich_help_panel=YOURS),
+        typer.Option(help="The actions' names, such as x,y,z,yaw,grip.", rich_help_panel=YOURS),
     ] = None,
     env_id: Annotated[
         str | None,
-        typer.Option("--env", help="A gymnasium id to try it on.", rich_help_panel=YOURS),
+        typer.Option("--env", help="A gymnasium id to test on.", rich_help_panel=YOURS),
     ] = None,
     size: Annotated[
-        float, typer.Option(help="About how long the object is [m].", rich_help_panel=YOURS)
+        float, typer.Option(help="The object's rough length, in metres.", rich_help_panel=YOURS)
     ] = 0.08,
     target: Annotated[
         tuple[float, float] | None,
@@ -57,7 +60,8 @@ def imitate(
         ),
     ] = None,
     area: Annotated[
-        float, typer.Option(help="The side of the square to search [m].", rich_help_panel=YOURS)
+        float,
+        typer.Option(help="The side of the square to search, in metres.", rich_help_panel=YOURS),
     ] = 0.36,
     task: Annotated[
         str, typer.Option(help="grasp, place or insert.", rich_help_panel=SIMULATED)
@@ -74,6 +78,9 @@ def imitate(
     overwrite: Overwrite = False,
 ) -> None:
     """Make a policy from one demonstration, and try it where the object has moved."""
+    if recording is None and env_id is not None:
+        raise InputError("--env needs a demonstration that was recorded on it.")
+
     from controllers.imitation import Demonstration, ImitationPolicy
     from controllers.imitation.film import plot_keyframes
     from mbrl.core.progress import progress_bar, report, say
@@ -81,8 +88,6 @@ def imitate(
 
     with ExitStack() as stack:
         env, named = None, actions and [name.strip() for name in actions.split(",")]
-        if recording is None and env_id is not None:
-            raise InputError("--env needs a demonstration that was recorded on it.")
         if recording is None or env_id is not None:
             scene = {} if env_id else {"task": task, "item": item, "world": world}
             env = stack.enter_context(make_env(env_id or "mbrl/TableTask-v0", **scene))

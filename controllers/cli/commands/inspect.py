@@ -20,7 +20,7 @@ def inspect(
         Path | None, typer.Option(help="A rig's TOML file to try on the log, instead of a draft.")
     ] = None,
     time: Annotated[str | None, typer.Option(help="The clock's column, or its number.")] = None,
-    time_unit: Annotated[str | None, typer.Option(help="Such as ms, us or ns.")] = None,
+    time_unit: Annotated[str | None, typer.Option(help="The clock's unit: ms, us, ns...")] = None,
     period: Annotated[
         float | None, typer.Option(help="Seconds between rows that have no clock.")
     ] = None,

@@ -16,7 +16,7 @@ def play(
     steps: Annotated[int, typer.Option(min=1, help="The most steps in an episode.")] = 300,
     episodes: Annotated[int, typer.Option(min=1, help="Goal images to try afterwards.")] = 20,
     loss: Annotated[
-        str, typer.Option(help="The inverse model's: precision or plain.")
+        str, typer.Option(help="The inverse model's loss: precision or plain.")
     ] = "precision",
     seed: Seed = 0,
     out: Out = None,

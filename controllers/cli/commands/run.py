@@ -17,7 +17,7 @@ def run(
     env: Annotated[
         str | None, typer.Option(help="A gymnasium id.", show_default="the one it learned on")
     ] = None,
-    episodes: Annotated[int, typer.Option(min=1, help="How many to run.")] = 3,
+    episodes: Annotated[int, typer.Option(min=1, help="How many episodes to run.")] = 3,
     seed: Seed = 0,
     gif: Annotated[Path | None, typer.Option(help="Where to save the last episode's film.")] = None,
 ) -> None:

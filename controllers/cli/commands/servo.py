@@ -13,7 +13,9 @@ def servo(
     context: typer.Context,
     env_id: GoalEnvId = "mbrl/CarFollowing-v0",
     steps: Annotated[int, typer.Option(min=1, help="Exploring steps, without reward.")] = 1000,
-    trials: Annotated[int, typer.Option(min=0, help="Episodes that teach the weights.")] = 10,
+    trials: Annotated[
+        int, typer.Option(min=0, help="Rewarded episodes, which teach it where to look.")
+    ] = 10,
     episodes: Annotated[int, typer.Option(min=1, help="Test episodes for each controller.")] = 10,
     features: Annotated[
         str, typer.Option(help="resnet18, vgg16, pixels, or a layer such as vgg16.conv3_3.")

@@ -28,17 +28,21 @@ def transfer(
         str | None, typer.Option(help="The target's gymnasium id.", show_default="the source's")
     ] = None,
     vary: Annotated[
-        list[str] | None, typer.Option(help="A constant of the target: pole_length=0.3,0.8")
+        list[str] | None,
+        typer.Option(help="A constant of the target and its values: pole_length=0.3,0.8"),
     ] = None,
     policy: Annotated[
         Path | None,
         typer.Option(help="The source's saved policy or learner.", show_default="learned by PILCO"),
     ] = None,
     cost: Annotated[
-        bool, typer.Option("--cost", help="Give the target's own cost, for infeasible paths.")
+        bool,
+        typer.Option("--cost", help="Use the target's own cost, if it can't follow the source."),
     ] = False,
     trials: Annotated[int, typer.Option(min=1, help="Episodes on each target.")] = 2,
-    source_trials: Annotated[int, typer.Option(min=1, help="PILCO's, on the source.")] = 3,
+    source_trials: Annotated[
+        int, typer.Option(min=1, help="PILCO's trials, if no --policy is given.")
+    ] = 3,
     episodes: Annotated[int, typer.Option(min=1, help="Test episodes after each trial.")] = 10,
     seed: Seed = 0,
     out: Out = None,

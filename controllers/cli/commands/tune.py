@@ -27,8 +27,8 @@ def tune(
         str | None,
         typer.Option(help="Your own, as MODULE:NAME, in place of a method and an environment."),
     ] = None,
-    column: Annotated[str, typer.Option(help="The figure to make greatest.")] = "return",
-    minimise: Annotated[bool, typer.Option("--minimise", help="Make it least instead.")] = False,
+    column: Annotated[str, typer.Option(help="The figure to maximise.")] = "return",
+    minimise: Annotated[bool, typer.Option("--minimise", help="Minimise it instead.")] = False,
     candidates: Annotated[int, typer.Option(min=1, help="How many settings to try.")] = 30,
     seeds: Annotated[int, typer.Option(min=1, help="Runs of each candidate.")] = 1,
     fresh_seeds: Annotated[
