@@ -278,7 +278,7 @@ class PILCO(ModelLearner, kind="PILCO"):
             settings.engine,
             problem.stops | problem.limits,
             settings.goals,
-            settings.adversary,
+            adversary=settings.adversary,
         )
 
     def _forecast(self, search: PolicySearch, policy: NetworkPolicy) -> Forecast:
