@@ -33,7 +33,7 @@ def run_trial(policy, steps=50):
 
 
 learner = PILCO(spec, cost, seed=0)
-for _ in range(3):
+for _ in range(2):
     learner.add(run_trial(learner.explorer))
     print(learner.improve(progress=True))
 
