@@ -14,8 +14,8 @@ from typing import Self
 
 import numpy as np
 
-from controllers.adjustment.motors import MOST_LEAD
-from controllers.adjustment.reference import ReferenceModel, accelerations, memory_of
+from controllers.adjustment.motors import MOST_LEAD, poles
+from controllers.adjustment.reference import ReferenceModel, accelerations
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.models.dynamics import Dynamics
@@ -26,9 +26,9 @@ from mbrl.system.rotations import Values, like, module_of
 
 TOLERANCE = 0.03  # of the usual acceleration: such a miss weighs as much as an action's whole reach
 SHORTFALL = 0.1  # and so does this share of the wanted acceleration, along it
-FAINTEST = 0.4  # the least size of an axis's ω̇, as a share of the usual one
+LEAST_SPIN = 0.4  # the least size of an axis's ω̇, as a share of the usual one
 TRAVEL = 0.35  # the weight of v̇ beside ω̇'s: a body that loses its attitude loses its way too
-PLAIN_STEPS, EASED_STEPS = 3, 2  # of Gauss-Newton
+PLAIN_STEPS, RELAXED_STEPS = 3, 2  # of Gauss-Newton
 LENGTHS = np.array([1, 0.5, 0.2, 0.05])  # of its line search
 DAMPING, TINY = 0.05, 1e-9
 SECANT = 0.1  # of the reach. A thrust that grows as a square has no tangent at rest.
@@ -54,7 +54,7 @@ class Allocation(Saveable, kind="Allocation"):
         target = model.mechanism.mean.compact()
         squares = np.square(accelerations(target, *motion_in(trials, model, target))).mean(0)
         # Each axis of spin has its own size, or a brisk roll would take all from pitch and yaw.
-        squares[:3] = squares[:3].clip(min=FAINTEST**2 * squares[:3].mean())
+        squares[:3] = squares[:3].clip(min=LEAST_SPIN**2 * squares[:3].mean())
         squares[3:6] = squares[3:6].mean() / TRAVEL**2
         weights = np.where(squares > 0, squares, np.inf) ** -0.5
         return cls(target, model.spec.actuators, reference, weights)
@@ -70,11 +70,11 @@ class Allocation(Saveable, kind="Allocation"):
         if states.shape[-1] <= n:
             x = states @ like(states, np.eye(states.shape[-1], n))
             return self.solve(x, source_outputs, converted, *limits)
-        x, left = states[..., :n], like(states, memory_of(self.target).clip(max=MOST_LEAD))
-        lingering = left * states[..., n:]
-        low, high = (lingering + (1 - left) * limit for limit in limits)
+        x, left = states[..., :n], like(states, poles(self.target).clip(max=MOST_LEAD))
+        free_response = left * states[..., n:]
+        low, high = (free_response + (1 - left) * limit for limit in limits)
         outputs = self.solve(x, source_outputs, converted, low, high, present=states[..., n:])
-        return (outputs - lingering) / (1 - left)
+        return (outputs - free_response) / (1 - left)
 
     def solve(
         self,
@@ -107,9 +107,9 @@ class Allocation(Saveable, kind="Allocation"):
             return _least(tried, (errors**2).sum(-1))
 
         outputs, other = prior, prior if present is None else present[..., None, :]
-        # The eased problem is a curved valley, so the plain one leads the way to it.
-        for ease, steps in (0, PLAIN_STEPS), (1, EASED_STEPS):
-            metric = self.metric(ease * wanted)
+        # The relaxed problem is a curved valley, so the plain one leads the way to it.
+        for relax, steps in (0, PLAIN_STEPS), (1, RELAXED_STEPS):
+            metric = self.metric(relax * wanted)
             outputs = best(xp.concatenate([outputs, other], -2), metric)
             for _ in range(steps * repeats):
                 near = misses(outputs + nudges, metric)
@@ -127,8 +127,8 @@ class Allocation(Saveable, kind="Allocation"):
         weights = like(wanted, self.weights / TOLERANCE)
         along = SHORTFALL * wanted * weights
         size = (1 + (along**2).sum(-1)[..., None]) ** 0.5
-        eased = along.swapaxes(-1, -2) * along / (size * (1 + size))
-        return weights[:, None] * (like(wanted, np.eye(len(weights))) - eased)
+        relaxed = along.swapaxes(-1, -2) * along / (size * (1 + size))
+        return weights[:, None] * (like(wanted, np.eye(len(weights))) - relaxed)
 
 
 def _step(slopes: Values, gradient: Values, below: Values, above: Values) -> Values:
@@ -161,7 +161,7 @@ def _least(rows: Values, losses: Values) -> Values:
 
 def motion_in(episodes: Sequence[Episode], model: Dynamics, body: Mechanism) -> tuple[Array, Array]:
     """The `model`'s states (T, n) along `episodes`, and the outputs (T, m) of `body`'s motors."""
-    spec, states, outputs, left = model.spec, [], [], memory_of(body)
+    spec, states, outputs, left = model.spec, [], [], poles(body)
     assert spec.places is not None
     for episode in episodes:
         path, output = episode.observations, episode.actions[0]

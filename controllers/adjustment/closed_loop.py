@@ -82,15 +82,15 @@ def no_worse(adjusted: AdjustedPolicy, model: Dynamics) -> AdjustedPolicy:
     if tracking_loss(adjusted, model, paths, nominal=True) <= CHANCE:
         return adjusted
     bare = Memory(model.spec, derived=model.memory.derived)
-    rivals = [AdjustedPolicy(bare, adjusted.source, adjusted.conversion, None)]
+    baselines = [AdjustedPolicy(bare, adjusted.source, adjusted.conversion, None)]
     if adjusted.motors or adjusted.estimator or adjusted.predictor:
-        rivals.insert(0, adjusted.replace(correction=None))
+        baselines.insert(0, adjusted.replace(correction=None))
     best, least = adjusted, tracking_loss(adjusted, model, paths)
-    for unscaled in rivals:
+    for unscaled in baselines:
         if least > CHANCE:
-            rival = _best_scaled(unscaled, model, paths)
-            if (loss := tracking_loss(rival, model, paths)) < least - CHANCE:
-                best, least = rival, loss
+            baseline = _best_scaled(unscaled, model, paths)
+            if (loss := tracking_loss(baseline, model, paths)) < least - CHANCE:
+                best, least = baseline, loss
     return best
 
 
@@ -121,7 +121,7 @@ def in_tube(
 ) -> Policy:
     """`policy` in the tube that the model forecasts from the starts of `episodes`.
 
-    It is left as it is if a rollout ends early: then the model can't vouch for it.
+    It is left as it is if a rollout ends early: then the model doesn't expect it to be safe.
     """
     steps, spec = max(map(len, episodes)), model.spec
     starts = np.resize([e.observations[0] for e in episodes], (TUBE_ROLLOUTS, spec.n_states))

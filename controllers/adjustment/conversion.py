@@ -12,7 +12,9 @@ from mbrl.system.actuators import Actuators
 from mbrl.system.rotations import Values, like
 
 RIDGE = 1e-3  # of the standardised actions
-PLAUSIBLE = 4.0  # a load or a worn motor may change an action by this factor; beyond it, units do
+PLAUSIBLE = (
+    4.0  # a payload or a worn motor may change an action by this factor; beyond it, units do
+)
 UNEXPLAINED = 0.3  # the share of the labels' variance that a new conversion may leave
 
 

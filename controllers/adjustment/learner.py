@@ -169,13 +169,13 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         return max(self.exploration, float((pushes.std(0) / spec.actuators.reach).min()))
 
     def _supersede(self, former: Any, trial: Trial) -> None:
-        if self._source_was_lucky(former):
+        if self._source_had_an_easy_start(former):
             self._release(
                 trial, "The source policy worked from this start, but the model doubts others."
             )
         super()._supersede(former, trial)
 
-    def _source_was_lucky(self, former: Any) -> bool:
+    def _source_had_an_easy_start(self, former: Any) -> bool:
         """Whether the unadjusted policy is the kept one only because it had an easy start.
 
         The model must bear that success out, and expect clearly less from the source's starts.

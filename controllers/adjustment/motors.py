@@ -10,9 +10,16 @@ from torch import Tensor
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.models.dynamics import Dynamics
+from mbrl.models.mechanics.mechanism import Mechanism
 
 RAMP = 0.25  # of a dead zone: smaller outputs cross it only in part, lest noise cause chatter
 MOST_LEAD = 0.85  # the lead amplifies noise by 1 / (1 − this)
+
+
+def poles(mechanism: Mechanism) -> Array:
+    """(m,): the share of each motor's gap from its command that is left after a step."""
+    lag = mechanism.coefficients[0, mechanism.layout.lag]
+    return np.exp(-mechanism.form.dt / lag.clip(min=1e-12))
 
 
 @dataclass
@@ -32,10 +39,8 @@ class MotorInverse(Saveable, kind="MotorInverse"):
         if model.mechanism is None:
             return None
         mean = model.mechanism.mean
-        dead, lag = (mean.coefficients[0, i] for i in (mean.layout.dead_zone, mean.layout.lag))
-        if not (dead.any() or lag.any()):
-            return None
-        return cls(dead, np.exp(-model.spec.dt / lag.clip(min=1e-12)).clip(max=MOST_LEAD))
+        dead, lead = mean.coefficients[0, mean.layout.dead_zone], poles(mean).clip(max=MOST_LEAD)
+        return cls(dead, lead) if dead.any() or lead.any() else None
 
     def __call__(self, wanted: Tensor, outputs: Tensor | None = None) -> Tensor:
         """Commands (..., m), for motors that are at `outputs`, or else have settled."""

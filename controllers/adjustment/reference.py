@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from controllers.adjustment.motors import poles
 from controllers.adjustment.source import Source
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import Saveable
@@ -62,13 +63,7 @@ class ReferenceModel(Saveable, kind="ReferenceModel"):
 
     def lagged(self, outputs: Any, commands: Any) -> Any:
         """Its motors' outputs (mₛ,), a step later."""
-        return commands + memory_of(self.mechanism) * (outputs - commands)
-
-
-def memory_of(mechanism: Mechanism) -> Array:
-    """(m,): the share of each motor's gap from its command that is left after a step."""
-    lag = mechanism.coefficients[0, mechanism.layout.lag]
-    return np.exp(-mechanism.form.dt / lag.clip(min=1e-12))
+        return commands + poles(self.mechanism) * (outputs - commands)
 
 
 def accelerations(body: Mechanism, states: Values, outputs: Values) -> Values:

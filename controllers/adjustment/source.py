@@ -105,7 +105,9 @@ class Source(Saveable, kind="Source"):
 
     def in_torch(self, states: Tensor) -> Tensor:
         """The actions (..., m) in states (..., n), of a source that `is_network`."""
-        return self.policy.squash(self.policy.drive(states)).clamp(*torch.from_numpy(self.bounds))
+        return self.policy.squash(self.policy.pre_tanh(states)).clamp(
+            *torch.from_numpy(self.bounds)
+        )
 
     def reset(self) -> None:
         getattr(self._act, "reset", lambda: None)()

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from controllers.mpc.course import Course
 from controllers.mpc.planners import PLANNERS, Planner
-from controllers.mpc.progress import Progress
 from controllers.mpc.receding import RecedingHorizon
 from controllers.mpc.series import read_forecast, read_reference
+from controllers.mpc.stalling import StallDetector
 from controllers.mpc.targets import Targets
 from controllers.mpc.task import Task
 from controllers.mpc.terminal import CostToGo, TerminalCost
 from controllers.mpc.terms import GoalTerms, Terms, TorchTerms, traced_stage
+from controllers.mpc.tracking import PlanTracker
 from mbrl.core.errors import Array, InputError, as_count, check_names
 from mbrl.core.storage import given
 from mbrl.models.base import ForwardModel
@@ -40,7 +40,7 @@ class MPC(RecedingHorizon, kind="MPC"):
         model: a fitted `Dynamics`. When it is fitted again, the next step uses the new fit.
         cost: a built-in cost, or a torch function of states (..., n) and actions (..., m).
             If that has a third parameter, it gets each stage's time (...) [s] since `reset`.
-        planner: "sqp" goes downhill from the last plan, and "sampling" needs no slope of the
+        planner: "sqp" improves the last plan locally, and "sampling" needs no gradient of the
             cost. "auto" is SQP, with sampling to find what that misses, such as a swing-up.
             With discrete actions it is sampling alone.
         settings: `state_limits`, `rate_limits` and the others that `Settings` describes.
@@ -52,7 +52,7 @@ class MPC(RecedingHorizon, kind="MPC"):
             stays far from a goal that the plans reach.
     """
 
-    _progress: Progress | None
+    _stall: StallDetector | None
 
     _trace: tuple[Any, int, Any] = None, 0, None  # a cost, the state's size, and their trace
 
@@ -73,7 +73,7 @@ class MPC(RecedingHorizon, kind="MPC"):
         self._make_planner = choose_planner(planner, cost, self.spec)
         for output in cost.outputs.values() if isinstance(cost, GoalCost) else ():
             output.function(self._predictor.origin)  # this loads its compiled code
-        if type(cost) not in (QuadraticCost, SaturatingCost):
+        if not self._has_goal:
             self._traced_cost()
         self.reset()
 
@@ -81,7 +81,7 @@ class MPC(RecedingHorizon, kind="MPC"):
         """Change these goals from the next plan on. They replace any reference of theirs."""
         before, self.cost = self._built_in(), self._built_in().with_goal(goal)
         if self._built_in().goal != before.goal or {*goal} & {*self.reference}:
-            self._progress = None
+            self._stall = None
         self.reference = {name: rest for name, rest in self.reference.items() if name not in goal}
 
     def set_reference(self, reference: Mapping[str, ArrayLike]) -> None:
@@ -91,7 +91,7 @@ class MPC(RecedingHorizon, kind="MPC"):
         plan sees `horizon` entries ahead. `reset` starts the series again.
         """
         self.reference = read_reference(self._built_in(), reference)
-        self._progress, self._reference_began = None, self._clock
+        self._stall, self._reference_began = None, self._clock
 
     def set_forecast(self, forecast: Mapping[str, ArrayLike]) -> None:
         """Plan with these series of `context` states, each timed as a reference is.
@@ -110,12 +110,12 @@ class MPC(RecedingHorizon, kind="MPC"):
         self._targets: Targets | None = None
         self._torch_terms: TorchTerms | None = None
         self._cost_to_go: CostToGo | None = None
-        self._progress = None
+        self._stall = None
 
-    def _foresee(self, guess: Array) -> Array | None:
-        super()._foresee(guess)
+    def _apply_forecast(self, guess: Array) -> Array:
+        none = super()._apply_forecast(guess)
         if not self.forecast:
-            return None
+            return none
         places = self.spec.index(self.forecast)
         for place, series in zip(places, self.forecast.values(), strict=True):
             guess[1:, place] = series.take(self._steps[1:] - self._forecast_began, mode="clip")
@@ -138,7 +138,7 @@ class MPC(RecedingHorizon, kind="MPC"):
         return self._trace[2]
 
     def _terms(self, guess: Array, constraints: Constraints) -> tuple[Terms, TerminalCost | None]:
-        if type(self.cost) not in (QuadraticCost, SaturatingCost):
+        if not self._has_goal:
             if self._torch_terms is None:
                 self._torch_terms = TorchTerms(self._predictor, self.cost, self._traced_cost())
             return self._torch_terms.at(self._steps * self.spec.dt), None
@@ -146,31 +146,33 @@ class MPC(RecedingHorizon, kind="MPC"):
         self._targets = self._targets or Targets(self._predictor, cost, self._timing.stages + 1)
         clock = self._clock + self._lead - self._reference_began
         targets, outputs = self._targets.at(self._predictor, cost, self.reference, clock, guess)
-        both = self._limits.admissible(np.vstack([targets, self._targets.rest]), constraints)
+        both = self._limits.admissible(
+            np.concatenate([targets, self._targets.rest[None]]), constraints
+        )
         targets, rest = both[:-1], both[-1]
-        saturating = isinstance(cost, SaturatingCost)
-        weights, implied = self._targets.weights, self._targets.implied
-        terms = GoalTerms(self._predictor, targets, weights, saturating, outputs, implied)
+        own = self._targets
+        terms = GoalTerms(
+            self._predictor, targets, own.weights, own.typical, own.saturating, outputs
+        )
         if outputs or not self.settings.terminal_cost:
             return terms, None
         if self._cost_to_go is None:
-            levels_off = saturating or self._predictor.space.select(terms.weights, 0).any()
-            bad_stage = terms.typical if levels_off else np.inf
-            self._cost_to_go = CostToGo(terms.weights / (1 + saturating), self._timing, bad_stage)
+            self._cost_to_go = CostToGo(self._predictor, self._targets, self._timing)
         return terms, self._cost_to_go.at(self._predictor, rest)
 
     def _solve(self, task: Task) -> Result:
         result = self._planner(task)
         if result.ok and isinstance(terms := task.terms, GoalTerms):
-            if self._progress is None:
-                self._progress = Progress(self._fine, terms, self._timing)
-            self._progress.update(self._clock, result.x.reshape(task.guess.shape), terms)
+            if self._stall is None:
+                assert self._targets is not None
+                self._stall = StallDetector(self._fine, self._targets, self._timing)
+            self._stall.update(self._clock, result.x.reshape(task.guess.shape), terms)
         return result
 
-    def _steer(self, course: Course) -> Array:
+    def _steer(self, tracker: PlanTracker) -> Array:
         if better := self._planner.idle():  # the next solve starts from it
             self._path = better.x.reshape(-1, len(self._predictor.scale))
-        return course.action
+        return tracker.action
 
     @property
     def _terminal_suffices(self) -> bool:
@@ -178,10 +180,15 @@ class MPC(RecedingHorizon, kind="MPC"):
         return plain and self.settings.terminal_cost and not self.settings.state_limits
 
     def _reasons(self) -> list[str | None]:
-        return [*super()._reasons(), self._progress.trouble if self._progress else None]
+        return [*super()._reasons(), self._stall.trouble if self._stall else None]
+
+    @property
+    def _has_goal(self) -> bool:
+        """Whether the cost is a built-in one. A subclass may have changed its formula."""
+        return type(self.cost) in (QuadraticCost, SaturatingCost)
 
     def _built_in(self) -> GoalCost:
-        if type(self.cost) not in (QuadraticCost, SaturatingCost):
+        if not self._has_goal:
             raise InputError(
                 "Only a QuadraticCost or a SaturatingCost has a goal that MPC can move. "
                 "A cost of your own can read its goal from a variable that you change."

@@ -2,15 +2,14 @@
 
 import dataclasses
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 from scipy.sparse import eye_array, vstack
 
-from controllers.mpc import tube
 from controllers.mpc.output_limits import OutputRows
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
+from controllers.mpc.tube import Tube
 from mbrl.core.errors import Array
 from mbrl.optim.base import Bounds
 from mbrl.optim.sqp import Constraints
@@ -22,7 +21,7 @@ CLEARANCE = 2e-3  # kept from each limit, since a soft one gives a little
 
 WIDEST = 0.8  # the largest margin for uncertainty, as a share of half of that room
 RESERVE = 0.6  # the same for an action of a backup trajectory
-YIELD = 0.3  # the share of the uncertainty, or of a present excess, that adds to the softness
+SOFTENING = 0.3  # the share of the uncertainty, or of a present excess, that adds to the softness
 
 
 class PathLimits:
@@ -48,7 +47,7 @@ class PathLimits:
         # A quaternion's entry is limited whatever its sign, so it counts among the outputs.
         curved = [*spec.outputs, *(spec.body.attitude if spec.body else ())]
         names = sorted(spec.state_limits, key=lambda name: name in curved)
-        self._columns = columns = spec.index(name for name in names if name not in curved)
+        self._columns = columns = np.array(spec.index(n for n in names if n not in curved), int)
         stages = np.eye(horizon + 1)
         kept_up = stages[-1] + horizon * (stages[-1] - stages[-2])
         self._outputs = OutputRows(
@@ -81,6 +80,11 @@ class PathLimits:
             last, before = entry[states[-1]], entry[states[-2]]
             rows += [last + horizon * (last - before), entry[actions[1:].ravel()]]
         self._matrix = vstack(rows, format="csr")
+        self._rates = np.outer(
+            [-1, 1, 0], np.tile(self.rates.limits[self.rates.limited], horizon - 1)
+        )
+        self._bounds = np.multiply.outer([-np.inf, np.inf], np.ones(places.shape))
+        self._bounds[..., self._size :] = [[spec.actuators.low], [spec.actuators.high]]
 
     @property
     def tightens(self) -> bool:
@@ -89,11 +93,8 @@ class PathLimits:
 
     def bounds(self, last: Array | None) -> Bounds:
         """On a flat path."""
-        size, actuators = self._size, self.spec.actuators
-        high = np.full((self._horizon + 1, len(self.scale)), np.inf)
-        low = -high
-        low[:, size:], high[:, size:] = actuators.low, actuators.high
-        low[0, size:], high[0, size:] = self.rates.reachable(last)
+        low, high = self._bounds.copy()
+        low[0, self._size :], high[0, self._size :] = self.rates.reachable(last)
         return low.ravel(), high.ravel()
 
     def constraints(self, predictor: Predictor, path: Array, epistemic_sd: Array) -> Constraints:
@@ -103,11 +104,12 @@ class PathLimits:
         if not (self._matrix.shape[0] or curved):
             return Constraints(self._matrix, *np.zeros((3, 0)))
         scale, values = self._sizes, self._values(path)
-        spread, effort = np.zeros((horizon, len(scale))), np.zeros((horizon - 1, len(actuators)))
+        spread, tube = np.zeros((horizon, len(scale))), None
         if self.tightens:
-            slopes = curved.jacobians(path[1:]) if curved else None
-            spread, effort = tube.spread(predictor, path, epistemic_sd, self.scale, slopes)
-            spread = np.c_[spread[:, self._columns], spread[:, self.spec.n_states :]]
+            tube = Tube(predictor, path, epistemic_sd, self.scale)
+            spread[:, :count] = tube.of_states()[:, self._columns]
+            if curved:
+                spread[:, count:] = tube.of_outputs(curved.jacobians(path[1:])[..., : self._size])
             spread = np.minimum(spread, WIDEST * self._room / self._deviations)
         margins = self._deviations * spread + CLEARANCE * scale
         if self._stride > 1 and horizon > 1:
@@ -115,19 +117,19 @@ class PathLimits:
             bulge = (abs(np.diff(values, 2, axis=0)).max(0) + self._bend) / 8
             margins = margins + np.minimum(bulge, (1 - WIDEST) / 2 * self._room)
         # Were it stiff, a limit that is already broken would be mended at any cost to the task.
-        excess = abs(values[0] - values[0].clip(self._low, self._high))
-        softness = SOFTNESS * scale + YIELD * (spread + excess)
-        rates = np.tile(self.rates.limits[self.rates.limited], horizon - 1)
+        excess = np.maximum(np.maximum(self._low - values[0], values[0] - self._high), 0)
+        softness = SOFTNESS * scale + SOFTENING * (spread + excess)
         limits = np.array([self._low + margins, self._high - margins, softness])
-        rows: list[Any] = [limits[..., :count], (-rates, rates, 0 * rates)]
+        rows = [limits[..., :count], self._rates]
         if self._backup:
+            effort = tube.of_actions() if tube else np.zeros((horizon - 1, len(actuators)))
             reserve = np.minimum(self._deviations * effort, RESERVE * actuators.reach)
-            give = SOFTNESS * actuators.reach + YIELD * reserve
+            slack = SOFTNESS * actuators.reach + SOFTENING * reserve
             rows.append(limits[:, -1, :count])
-            rows.append((actuators.low + reserve, actuators.high - reserve, give))
+            rows.append(np.array([actuators.low + reserve, actuators.high - reserve, slack]))
         rows += [limits[..., count:], *[limits[:, -1, count:]] * self._backup]
-        low, high, soft = (np.concatenate(part, axis=None) for part in zip(*rows, strict=True))
-        return Constraints(self._matrix, low, high, soft, curved)
+        low, high, softness = np.concatenate([part.reshape(3, -1) for part in rows], 1)
+        return Constraints(self._matrix, low, high, softness, curved)
 
     def admissible(self, targets: Array, constraints: Constraints) -> Array:
         """`targets` (T, w), moved to where the plant can rest without touching the margins.
@@ -135,7 +137,7 @@ class PathLimits:
         Pulled on towards a goal that it mustn't reach, the plant would chatter at the margin.
         Reference: Limon et al., Automatica 2008.
         """
-        if not (self.tightens and self._columns):
+        if not (self.tightens and len(self._columns)):
             return targets
         count, columns = len(self._columns), self._columns
         low, high = (b[: self._horizon * count] for b in (constraints.low, constraints.high))
@@ -161,7 +163,12 @@ class PathLimits:
 
     def _values(self, rows: Array) -> Array:
         """The limited states and then outputs, (..., l), at `rows` (..., n or more)."""
-        return np.concatenate([rows[..., self._columns], self._outputs.along(rows)], -1)
+        states = rows.take(self._columns, -1)
+        return (
+            np.concatenate([states, self._outputs.along(rows)], -1)
+            if self._outputs.outputs
+            else states
+        )
 
 
 def _full_bend(predictor: Predictor) -> Array:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from controllers.mpc.recall import Recall
+from controllers.mpc.caching import LastResult
 from mbrl.core.errors import Array
 from mbrl.system.costs import GoalCost
 from mbrl.system.outputs import Output
@@ -27,8 +27,8 @@ class OutputGoal:
     output: Output
     weight: float
     goals: Array
-    _values: Recall = field(default_factory=Recall)
-    _slopes: Recall = field(default_factory=Recall)
+    _values: LastResult = field(default_factory=LastResult)
+    _slopes: LastResult = field(default_factory=LastResult)
 
     @classmethod
     def all_of(

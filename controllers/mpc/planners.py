@@ -1,4 +1,4 @@
-"""Three ways to a plan: downhill from the last one, by sampling, or both."""
+"""Three ways to a plan: SQP from the last one, sampling, or both."""
 
 import itertools
 import math
@@ -92,19 +92,19 @@ class Combined(Planner):
     def idle(self) -> Result | None:
         return next(filter(None, itertools.islice(self._work, self._pace)), None)
 
-    def _restart(self, task: Task, rival: Result, pieces: int) -> Iterator[Result | None]:
-        """Works in `pieces`, of which the last gives the result if it beats the `rival`.
+    def _restart(self, task: Task, current: Result, pieces: int) -> Iterator[Result | None]:
+        """Works in `pieces`, of which the last gives the result if it beats the `current` plan.
 
         Samples can reach an unstable goal, but not stay there. That part is left to SQP. So each
         is scored as if it stayed at its best stage, and SQP starts from just such a path.
         """
 
-        def if_it_stayed(paths: Array) -> Array:
+        def least_so_far(paths: Array) -> Array:
             return np.minimum.accumulate(task.terms.values(paths), axis=-1)
 
         size, idle = task.predictor.size, task.guess.copy()
         idle[:, size:] = task.predictor.idle
-        found = _sample(task, CrossEntropy(RESTART_SAMPLES, 2), idle, if_it_stayed, self._rng)
+        found = _sample(task, CrossEntropy(RESTART_SAMPLES, 2), idle, least_so_far, self._rng)
         if found.ok:
             path = found.x.reshape(task.guess.shape)
             best = task.terms.values(path).argmin()
@@ -113,7 +113,7 @@ class Combined(Planner):
                 yield None
                 found = task.refine(path, math.ceil(RESTART_ITERATIONS / (pieces - 1)))
                 path = found.x.reshape(path.shape)
-        if found.ok and found.value < rival.value - BETTER * abs(rival.value):
+        if found.ok and found.value < current.value - BETTER * abs(current.value):
             self._wait = self._patience = 0
             yield found
         else:
@@ -144,9 +144,10 @@ def _sample(
             if gains is not None and t:
                 row[:, size:] += (row[:, :size] - path[t, :size]) @ gains[t].T
             row[:, size:] = last = actuators.snap(row[:, size:].clip(*rates.reachable(last)))
-            rows[t + 1, :, :size] = model.advance(row) + (
-                0 if task.drift is None else task.drift[t]
-            )
+            if gains is not None:
+                rows[t + 1, :, :size] = model.advance(row) + task.drift[t]
+        if gains is None:
+            rows[1:, :, :size] = model.follow(task.guess[0, :size], rows[:-1, :, size:], task.drift)
         return rows.swapaxes(0, 1)
 
     def values(plans: Array) -> Array:

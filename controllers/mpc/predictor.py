@@ -5,16 +5,18 @@ row's action moves nothing; it is there so that every row has a cost.
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from controllers.mpc.recall import Recall
+from controllers.mpc.caching import LastResult
 from mbrl.core.errors import Array
 from mbrl.models.base import ForwardModel
 from mbrl.models.compiled.linearise import MeanStep
 from mbrl.models.expansion import Expansion
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.mechanics.step import MechanismStep
+from mbrl.models.open_loop import open_loop
 from mbrl.optim import riccati
 
 FAR = 5.0  # standard deviations of the data, from its mean
@@ -29,8 +31,10 @@ class Predictor:
 
     Attributes:
         origin, scale: (w,) the middle and the spread of a row, in the data and the action limits.
+        space, state_space: the geometry of a row, and of an extended state.
         enter: (size, n) how a change of the observation enters the extended state.
-        carried: (size, n) what the same change in each control step adds up to in a step.
+        coupling: (size, n) the same for an error of the model's.
+        carried: (size, n) what such a change in each control step adds up to in a step.
         is_arm: whether the model is the arm of a URDF.
         idle: (m,) the action that a plan from nothing begins with.
         noise: (n,) the variance of a step's error where the model knows the plant.
@@ -41,19 +45,20 @@ class Predictor:
     ) -> None:
         self.fit, self.spec, self.size = model.fitted, model.spec, model.memory.size
         self._model, self._repeats = (coarse, 1) if coarse else (model, stride)
-        transition = self._model.transition()
+        self.transition = transition = self._model.transition()
         self._step, actuators = MeanStep(transition), model.spec.actuators
         middle = model.memory.space.normalised(self.fit.origin)  # a mean of quaternions is shorter
         self.origin = np.append(middle, actuators.middle)
         self.scale = np.append(self.fit.scale, actuators.reach)
-        self.space = transition.space
+        self.space, self.state_space = transition.space, model.memory.space
         self.enter = self.carried = model.memory.shift()[1]
         if stride > 1:
             self.fit, self.carried = self._over_a_stride(model, stride)
+        self.coupling = self.enter @ self.fit.kinematics.coupling
         self.noise = np.square(self.fit.kinematics.coupling) @ (
             self.fit.calibration * self.fit.noise
         )
-        self.disturbance, self._last = np.zeros(self.size), Recall()
+        self.disturbance, self._last = np.zeros(self.size), LastResult()
         self._watched = self.spec.space.select(0.0, 1.0)  # an angle is never far
         self.idle = actuators.resting_action
         if body := self.spec.places:
@@ -65,6 +70,21 @@ class Predictor:
         function = transition.function
         if isinstance(function, Expansion):
             self._watched *= function.inverse_lengthscale.any(0).numpy()[: len(self._watched)]
+
+    @cached_property
+    def covariances(self) -> tuple[Array, Array]:
+        """(size, size) each: of the sensors' noise, and of the process noise in a step."""
+        fit = self.fit
+        sensor = np.eye(self.size, self.spec.n_states) * fit.sensor_sd
+        process = self.coupling * fit.process_sd * fit.calibration**0.5
+        return sensor @ sensor.T, process @ process.T
+
+    @cached_property
+    def data_bounds(self) -> tuple[Array, Array]:
+        """(n,) each: the distance from `origin`, and the epistemic sd, beyond which data ends."""
+        scale = self.scale[: self.spec.n_states]
+        distance = np.where(self._watched > 0, FAR * scale, np.inf)
+        return distance, np.maximum(UNSURE * scale, 3 * np.sqrt(self.fit.noise))
 
     def step(self, states: Array, actions: Array) -> tuple[Array, Array]:
         """The next states (b, size) and the Jacobians (b, size, w)."""
@@ -85,6 +105,15 @@ class Predictor:
         for _ in range(self._repeats):
             states = self._step(states, rows[:, self.size :])
         return states + self.disturbance
+
+    def follow(self, start: Array, actions: Array, drift: Array | float = 0.0) -> Array:
+        """The states (H, b, size) that `actions` (H, b, m) lead to, under `drift` (H, size)."""
+        last = slice(self._repeats - 1, None, self._repeats)
+        added = np.zeros((len(actions) * self._repeats, self.size))
+        added[last] = self.disturbance + drift
+        starts = np.tile(start, (actions.shape[1], 1))
+        held = actions.repeat(self._repeats, 0)
+        return open_loop(self.transition, starts, held, added[:, None])[last]
 
     def epistemic_sd(self, rows: Array) -> Array:
         """(k, n) of the steps from `rows` (k, w). A model errs alike throughout a stride."""
@@ -120,11 +149,11 @@ class Predictor:
 
         The sd alone would miss a model whose data looked linear: it is sure of itself everywhere.
         """
-        n, names = self.spec.n_states, self.spec.states
-        distance = self._watched * abs(row - self.origin)[:n] / self.scale[:n]
-        if distance[i := int(distance.argmax())] > FAR:
+        names, (far, unsure) = self.spec.states, self.data_bounds
+        distance = abs(row - self.origin)[: len(far)] / far
+        if distance[i := int(distance.argmax())] > 1:
             return f"{names[i]} = {row[i]:.4g} is far outside the model's data"
-        excess = sd / np.maximum(UNSURE * self.scale[:n], 3 * np.sqrt(self.fit.noise))
+        excess = sd / unsure
         if excess[i := int(excess.argmax())] > 1:
             return f"the model has no data here: the next {names[i]} is in doubt by {sd[i]:.2g}"
         return None

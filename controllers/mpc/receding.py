@@ -8,16 +8,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from controllers.mpc.course import Course
 from controllers.mpc.limits import PathLimits
-from controllers.mpc.model_error import USUAL
-from controllers.mpc.monitor import Monitor
+from controllers.mpc.monitor import USUAL, Monitor
 from controllers.mpc.predictor import Predictor
 from controllers.mpc.settings import Settings
 from controllers.mpc.task import Task
 from controllers.mpc.terminal import TerminalCost
 from controllers.mpc.terms import Terms
 from controllers.mpc.timing import Timing
+from controllers.mpc.tracking import PlanTracker
 from mbrl.core.errors import Array, InputError
 from mbrl.models.base import ForwardModel
 from mbrl.models.estimator import tracker_of
@@ -45,6 +44,8 @@ class Plan:
         """A coarse `path`'s actions are held, and its states are joined by straight lines."""
         stride, states = predictor.fit.stride, path[:, : predictor.spec.n_states]
         actions = path[:-1, predictor.size :].repeat(stride, 0)[:horizon]
+        if stride == 1:
+            return cls(states.copy(), actions)
         return cls(_between(states, np.arange(horizon + 1) / stride), actions)
 
 
@@ -58,7 +59,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
     _clock: int  # the steps since a reset
     _path: Array | None  # the last solve's, from which the next one starts
     _age: int  # the steps since that solve
-    _course: Course | None  # if that solve is still to be followed
+    _tracking: PlanTracker | None  # if that solve is still to be followed
     _trouble: str  # what that solve found wrong with the limits or the model
     _unsent: Array  # the last plan's actions that haven't been sent
     _state: Array | None
@@ -84,7 +85,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         """The best flat path that can be found."""
 
     @abstractmethod
-    def _steer(self, course: Course) -> Array | None:
+    def _steer(self, tracker: PlanTracker) -> Array | None:
         """The action of a step between two solves, or `None` if it needs one too."""
 
     @property
@@ -103,7 +104,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         action = super().__call__(observation)
         self._clock, self._age = self._clock + 1, self._age + 1
         if self._missed:  # the safe action went out, so the plan no longer starts from here
-            self._unsent, self._state, self._course = self._unsent[:0], None, None
+            self._unsent, self._state, self._tracking = self._unsent[:0], None, None
         return action
 
     @np.errstate(all="ignore")  # a wild reading fails the solve, and is reported by it
@@ -111,7 +112,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
         # Every part of a plan keeps to one of the quaternion's signs.
         near = self._space.zero if self._path is None else self._path[0, : len(state)]
-        self._watch(state := self._space.aligned(self._limits.spec.in_turn(state), near))
+        self._observe_step(state := self._space.aligned(self._limits.spec.in_turn(state), near))
         if (action := self._follow(state)) is None:
             self._replan(self._task(state, deadline))
         if reasons := "; ".join(filter(None, self._reasons())):
@@ -120,7 +121,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
             raise NoDecision(self.status)
         planned, self._unsent = self._unsent[0], self._unsent[1:]
         reachable = self._rates.reachable(self._last_action)
-        return np.clip(planned if action is None else action, *reachable)
+        return (planned if action is None else action).clip(*reachable)
 
     def reset(self) -> None:
         super().reset()
@@ -149,23 +150,23 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
 
     def _follow(self, state: Array) -> Array | None:
         """The action that keeps to the last plan, or `None` if it is time for a new one."""
-        course, sent = self._course, self._last_action
-        if course is None or sent is None or self._age >= self._timing.interval:
+        tracker, sent = self._tracking, self._last_action
+        if tracker is None or sent is None or self._age >= self._timing.interval:
             return None
         if not self._trouble and self._limits.trouble(state[None]):
             return None
-        return self._steer(course) if course.advance(state, sent) else None
+        return self._steer(tracker) if tracker.advance(state, sent) else None
 
     def _replan(self, task: Task) -> None:
         result = self._solve(task)
         path = result.x.reshape(task.guess.shape)
         self._path = path if math.isfinite(result.value) else None
-        self._course, self._age = None, 0
+        self._tracking, self._age = None, 0
         if result.ok:
             self.plan = Plan.of(path, self._predictor, self.horizon)
             self._unsent = self.plan.actions.copy()
             if self._timing.interval > 1:
-                self._course = Course(task, path, self._fine)
+                self._tracking = PlanTracker(task, path, self._fine)
             unknown = self._fine.beyond_data(path[0], self._epistemic_sd / self.stride)
             reasons = [self._limits.trouble(path), unknown]
         else:
@@ -175,12 +176,13 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         self._trouble = "; ".join(filter(None, reasons))
 
     def _warm_up(self) -> None:
-        """Load the compiled code now, lest the first step on the plant wait for it."""
+        """Load the compiled code now, so that the first step on the plant doesn't wait for it."""
         size, path = self.memory.size, np.tile(self._predictor.origin, (2, 1))
         _, jacobians = self._predictor.step(path[:1, :size], path[:1, size:])
         laws = riccati.feedback(jacobians, path[:1, :size], path, np.eye(path.shape[1]))
         riccati.responses(jacobians, path[:1, :size], laws)
         riccati.costates(jacobians, laws, path)
+        riccati.propagate(*np.zeros((3, 1, size, size)))
         tracker = tracker_of(self.memory, self.estimator)
         for _ in range(2):
             tracker.observe(path[0, : self.spec.n_states], self.memory.derived)
@@ -193,9 +195,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
             self.memory, self.estimator = fine.memory, fine.estimator
             self._tracker = tracker_of(self.memory, self.estimator)
         self._adopted, self._space = self.model.fitted, self.memory.space
-        self._lead = (
-            self._adopted.delay - fine.fitted.delay
-        )  # the steps that the estimator predicts
+        self._lead = self._adopted.delay - fine.fitted.delay  # steps that the estimator predicts
         stride, far = coarse.fitted.stride, not self._terminal_suffices
         self._timing = Timing.choose(Predictor(fine), stride, self.settings, far)
         self._planned, self._window = fine, Predictor(fine, self._timing.interval)
@@ -211,7 +211,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         self._predictor = Predictor(fine, self.stride, self._coarse)
 
     def _forget(self) -> None:
-        self._path = self._state = self._course = None
+        self._path = self._state = self._tracking = None
         self._age, self._trouble = 0, ""
         self._epistemic_sd = np.zeros(self.spec.n_states)
         self._monitor = Monitor(self._window, self._predictor, self.settings.offset_free)
@@ -219,7 +219,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
 
     def _task(self, state: Array, deadline: float) -> Task:
         guess, fresh = self._guess(state)
-        drift = self._foresee(guess)
+        drift = self._apply_forecast(guess)
         epistemic_sd = self._predictor.epistemic_sd(
             guess[:-1] if self._limits.tightens else guess[:1]
         )
@@ -233,13 +233,13 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         parts = self._predictor, self._limits, terms, terminal, constraints, guess, fresh
         return Task(*parts, self._last_action, unit, deadline, self._timing.interval - 1, drift)
 
-    def _foresee(self, guess: Array) -> Array | None:
-        """Set the context in `guess`. It returns what that adds to each step, if it changes."""
-        context = self.spec.index(self.spec.context)
-        guess[1:, context] = guess[0, context]
-        return None
+    def _apply_forecast(self, guess: Array) -> Array:
+        """Set the context in `guess`. It returns what that adds to each step, (H, size)."""
+        if context := self.spec.index(self.spec.context):
+            guess[1:, context] = guess[0, context]
+        return np.zeros((len(guess) - 1, self._predictor.size))
 
-    def _watch(self, state: Array) -> None:
+    def _observe_step(self, state: Array) -> None:
         before, self._state, action = self._state, state, self._last_action
         if before is None or action is None:
             self._monitor.interrupt()
@@ -254,10 +254,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         """The last plan if it leads here, and else standing still; and whether it is the latter."""
         size, path = len(state), self._path
         if path is not None:
-            stages = np.arange(len(path), dtype=np.float64) + self._age / self.stride
-            actions = _between(path[:-1, size:], stages)  # the last row's own moves nothing
-            actions[-1] = path[-1, size:]
-            path = np.hstack([_between(path[:, :size], stages), actions])
+            path = shifted(path, size, self._age / self.stride)
             gap = state - path[0, :size]
             miss = self._space.wrap(gap)
             path[:, :size] += gap - miss  # whole turns
@@ -272,10 +269,18 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
         return path, fresh
 
 
+def shifted(path: Array, size: int, stages: float) -> Array:
+    """`path` (H + 1, w), so many `stages` later. The last row's action moves nothing, and stays."""
+    places = np.arange(len(path)) + stages
+    later = _between(path, places)
+    later[:-1, size:], later[-1, size:] = _between(path[:-1, size:], places[:-1]), path[-1, size:]
+    return later
+
+
 def _between(rows: Array, places: Array) -> Array:
     """`rows` (T, k) at fractional `places`, by linear interpolation. The last row holds on."""
     whole = places.astype(int)
     before, shares = rows.take(whole, 0, mode="clip"), places - whole
-    if not shares.any():
+    if not np.count_nonzero(shares):
         return before
     return before + shares[:, None] * (rows.take(whole + 1, 0, mode="clip") - before)

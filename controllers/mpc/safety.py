@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from controllers.mpc.course import Course
 from controllers.mpc.planners import COLD
 from controllers.mpc.receding import RecedingHorizon
 from controllers.mpc.task import Task
-from controllers.mpc.terms import GoalTerms, Terms
+from controllers.mpc.terms import GoalTerms
+from controllers.mpc.tracking import PlanTracker
 from mbrl.core.errors import Array, InputError
 from mbrl.core.storage import given
 from mbrl.models.base import ForwardModel
 from mbrl.optim.base import Result
 from mbrl.optim.sqp import Constraints
 from mbrl.policies.base import Policy, Status
-from mbrl.policies.brake import ASTRAY, Brake
+from mbrl.policies.brake import CAUTIOUS, Brake
 from mbrl.policies.function import FunctionPolicy
 
 LATER = 1e-4  # the weight of later actions: enough to choose the gentlest way out
@@ -77,7 +77,7 @@ class SafetyFilter(RecedingHorizon, kind="SafetyFilter"):
         action = super().decide(observation)
         if self.keeps_limits:
             return action
-        return self._brake.restrain(action, self._brake.dangers(action, ASTRAY))
+        return self._brake.restrain(action, self._brake.dangers(action, CAUTIOUS))
 
     @property
     def overrides(self) -> int:
@@ -97,12 +97,16 @@ class SafetyFilter(RecedingHorizon, kind="SafetyFilter"):
         self.policy.applied(action)
         self._brake.applied(action)
 
-    def _terms(self, guess: Array, constraints: Constraints) -> tuple[Terms, None]:
-        size = self.memory.size
-        targets, weights = np.zeros((2, self._timing.stages + 1, len(self._predictor.scale)))
+    def _terms(self, guess: Array, constraints: Constraints) -> tuple[GoalTerms, None]:
+        return self._deviation(), None
+
+    def _deviation(self) -> GoalTerms:
+        """The cost of a plan: mainly its first action's distance from the wanted one."""
+        size, scale = self._predictor.size, self._predictor.scale
+        targets, weights = np.zeros((2, self._timing.stages + 1, len(scale)))
         targets[:, size:], weights[:, size:] = self._predictor.idle, LATER
         targets[0, size:], weights[0, size:] = self.wanted, 1.0
-        return GoalTerms(self._predictor, targets, weights / self._predictor.scale**2), None
+        return GoalTerms(self._predictor, targets, weights / scale**2, len(self.actuators))
 
     def _solve(self, task: Task) -> Result:
         result = task.refine(task.guess, COLD)
@@ -112,14 +116,14 @@ class SafetyFilter(RecedingHorizon, kind="SafetyFilter"):
         self._refused = (self.wanted - first) / self.actuators.reach
         return result
 
-    def _steer(self, course: Course) -> Array | None:
+    def _steer(self, tracker: PlanTracker) -> Array | None:
         """The wanted action, less its part in the direction that the last solve refused."""
         reach, refused = self.actuators.reach, self._refused
-        excess = (self.wanted - course.action) / reach @ refused
+        excess = (self.wanted - tracker.action) / reach @ refused
         action = self.wanted
         if excess > 0:
             action = action - reach * refused * excess / (refused @ refused)
-        return action if np.allclose(action, course.action) or course.allows(action) else None
+        return action if np.allclose(action, tracker.action) or tracker.allows(action) else None
 
     def state(self) -> dict[str, Any]:
         return {"policy": given("policy", self.policy), "model": self.model} | vars(self.settings)

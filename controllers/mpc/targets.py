@@ -1,6 +1,6 @@
 """What a built-in cost aims at in each stage: its goal, a reference, and the action that holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,21 +11,35 @@ from mbrl.core.errors import Array
 from mbrl.search.equilibrium import Equilibria
 from mbrl.system import rotations
 from mbrl.system.costs import GoalCost, SaturatingCost
+from mbrl.system.rotations import Values, like
+from mbrl.system.spec import SystemSpec
 
 STILL = 1e-6  # of a state's scale: a goal that drifts less in a step needs no holding
 SETTLING = 6  # Gauss-Newton steps for a new goal; one a step keeps up after that
 SETTLED = 1e-3  # of their scale: equilibria that such a step moves less are kept
-FLICKER = 0.15  # of the noise's sd: a smaller change of the disturbance doesn't move them
+NEGLIGIBLE = 0.15  # of the noise's sd: a smaller change of the disturbance doesn't move them
 DAMPING = 0.02  # [s]: a joint's speed costs as much as the error that it makes in this time
 EFFORT = (1e-4, 0.3)  # the least and the most that a full action costs, as shares of a bad stage
 
 
-class _Asked(NamedTuple):
+class _Query(NamedTuple):
     """What equilibria were sought for: near `points` (k, n + m), under this `disturbance`."""
 
     predictor: Predictor
     points: Array
     disturbance: Array
+
+
+class Roles(NamedTuple):
+    """Which of the states and actions (n + m,) have a goal, and which an equilibrium may choose.
+
+    The places that are `planned` take their values from the plan: the context, and any joints
+    without a goal of their own.
+    """
+
+    named: np.ndarray
+    free: np.ndarray
+    planned: list[int]
 
 
 class Targets:
@@ -38,6 +52,7 @@ class Targets:
     Attributes:
         weights: (w,) the cost's, with those that it leaves open.
         implied: (w,) the weights on states that those on its outputs amount to.
+        typical: about what a stage costs in a poor state.
         rest: (w,) the equilibrium at the last stage's goal, with the states that it leaves open.
     """
 
@@ -59,12 +74,29 @@ class Targets:
             # Undamped, a plan would be deadbeat in moves whose inertia is small and least known.
             if spec.states[v] not in cost.weights:
                 self.weights[v] += cost.weight[p] * DAMPING**2
+        self.saturating = isinstance(cost, SaturatingCost)
         unnamed = np.array([name not in cost.weights for name in spec.actions])
         effort = _effort(predictor, cost, cost.weight[:n] + self.implied[:n])
         self.weights[size:] += unnamed * effort / scale[size:] ** 2
+        # Generous action limits say nothing of a usual action, so states count where they can.
+        parts = (self.weights + self.implied) * scale**2
+        distance = float(parts[:size].sum() or parts[size:].sum())
+        self.typical = min(distance, 1.0) if self.saturating else distance
+        self._roles: dict[frozenset[str], Roles] = {}
         self._equilibria = Equilibria(predictor.fit.memory)
         self._held = self._points = self.rest = np.zeros(0)
-        self._asked: _Asked | None = None
+        self._query: _Query | None = None
+
+    def roles(self, names: Iterable[str]) -> Roles:
+        """Where these `names` have goals."""
+        if (key := frozenset(names)) not in self._roles:
+            spec = self._spec
+            named = np.array([name in key for name in (*spec.states, *spec.actions)])
+            free = ~named & np.append(self.weights[: spec.n_states] == 0, [True] * spec.n_actions)
+            planned = [*spec.index(spec.context), *(p for p in self._joints if free[p])]
+            free[planned] = False
+            self._roles[key] = Roles(named, free, planned)
+        return self._roles[key]
 
     def at(
         self,
@@ -81,24 +113,22 @@ class Targets:
         spec, n = self._spec, self._spec.n_states
         times = clock + predictor.fit.stride * np.arange(-1, self._stages + 1)
         outputs = OutputGoal.all_of(cost, reference, times)
-        named = np.array([name in cost.goal or name in reference for name in cost.names])
+        named, free, planned = self.roles([*cost.goal, *reference])
         goals = self._goals(cost, reference, times, named)
         goals[:, :n] = spec.space.aligned(goals[:, :n], guess[-1, :n])
         if any(goal.name in reference for goal in outputs) and self._joints:
             self._follow(goals, outputs, guess, predictor, cost, reference)
-        # Context is what it is, and joints without a goal of their own go where the plan has them.
-        free = ~named & np.append(self.weights[:n] == 0, np.ones(spec.n_actions, bool))
-        given = [*spec.index(spec.context), *(p for p in self._joints if free[p])]
-        goals[:, given], free[given] = guess[:, given], False
+        if planned:
+            goals[:, planned] = guess[:, planned]
         if predictor.is_arm and not free[spec.index(spec.velocities)].any():
             # An arm can stand anywhere, so no equilibrium need be sought.
             goals[:, n:] = np.where(free[n:], predictor.steady_actions(guess), goals[:, n:])
             rest = goals[-1]
         else:
-            varies = bool(reference) or np.ptp(goals[:, given], axis=0).any()
+            varies = reference or (planned and np.ptp(goals[:, planned], axis=0).any())
             self._settle(predictor, cost, goals if varies else goals[:1], free, guess[0])
             goals[:, n:], rest = self._points[:, n:], self._points[-1]
-        self.rest = np.append(predictor.fit.memory.at_rest(rest[:n], rest[n:]), rest[n:])
+        self.rest = rest @ self._equilibria.to_rows
         targets = np.zeros((self._stages, len(self.weights)))
         targets[:, self._columns] = goals
         return targets, outputs
@@ -108,23 +138,23 @@ class Targets:
     ) -> None:
         """Find the equilibria at `wanted` (k, n + m) that are nearest to the state in `row`."""
         spec, n = self._spec, self._spec.n_states
-        home = np.append(row[:n], spec.actuators.clip(cost.target[n:]))
-        asked = _Asked(predictor, np.where(free, home, wanted), predictor.disturbance)
-        if self._answered(asked, free):
+        home = np.concatenate([row[:n], spec.actuators.clip(cost.target[n:])])
+        query = _Query(predictor, np.where(free, home, wanted), predictor.disturbance)
+        if self._still_hold(query, free):
             return
         before, self._points = self._points, wanted.copy()
         if free.any() and self._drifts(predictor, wanted):
-            self._points = self._hold(predictor, asked.points, free).copy()
+            self._points = self._hold(predictor, query.points, free).copy()
         alike, scale = before.shape == wanted.shape, predictor.scale[self._columns]
         settled = alike and (abs(self._points - before) < SETTLED * scale).all()
-        self._asked = asked if settled else None
+        self._query = query if settled else None
 
     def _goals(
         self, cost: GoalCost, reference: Mapping[str, Array], times: np.ndarray, named: np.ndarray
     ) -> Array:
         """(stages, n + m), where velocities that aren't `named` follow the reference."""
         spec, n = self._spec, self._spec.n_states
-        goals, moving = np.tile(cost.target, (len(times), 1)), set[int]()
+        goals, moving = cost.target[None].repeat(len(times), 0), set[int]()
         for name, series in reference.items():
             if name not in cost.outputs:
                 places = [cost.names.index(name)] if name in cost.names else spec.space.attitude
@@ -134,20 +164,7 @@ class Targets:
             return goals[1:-1]
         path, goals = spec.unwrap(goals[:, :n]), goals[1:-1]
         rates = (path[2:] - path[:-2]) / ((times[2] - times[0]) * spec.dt)
-        speeds = {
-            v: rates[:, p] for p, v in map(spec.index, spec.velocities.items()) if p in moving
-        }
-        if body := spec.places:
-            q, travel = path[1:-1, body.attitude], rates[:, body.position]
-            spin = 2 * rotations.product(q * rotations.CONJUGATE, rates[:, body.attitude])
-            speeds |= zip(body.spin, spin[:, 1:].T, strict=True)
-            if not body.in_world and len(body.position) == 3 and "attitude" in cost.weights:
-                speeds |= zip(
-                    body.velocity, (travel[:, None] @ rotations.matrix(q))[:, 0].T, strict=False
-                )
-            elif body.in_world:
-                speeds |= zip(body.velocity[::-1], travel.T[::-1], strict=False)
-        for v, speed in speeds.items():
+        for v, speed in speeds(spec, cost, path[1:-1], rates, moving).items():
             goals[:, v] = goals[:, v] if named[v] else speed
         return goals
 
@@ -167,22 +184,19 @@ class Targets:
             if not {names[p], names[v]} & {*reference} and names[v] not in cost.goal:
                 goals[:, v] = change / (predictor.fit.stride * self._spec.dt)
 
-    def _answered(self, asked: _Asked, free: np.ndarray) -> bool:
+    def _still_hold(self, query: _Query, free: np.ndarray) -> bool:
         """Whether the last equilibria still hold, which spares two linearisations."""
-        last, (predictor, points, disturbance) = self._asked, asked
+        last, (predictor, points, disturbance) = self._query, query
         if last is None or last.predictor is not predictor or last.points.shape != points.shape:
             return False
         change = (disturbance - last.disturbance)[: len(predictor.noise)]
         near = abs(points - last.points) <= free * predictor.scale[self._columns] / 4
-        return bool(near.all() and (change**2 <= FLICKER**2 * predictor.noise).all())
+        return bool(near.all() and (change**2 <= NEGLIGIBLE**2 * predictor.noise).all())
 
     def _drifts(self, predictor: Predictor, points: Array) -> bool:
         """Whether the model moves away from any of `points` (k, n + m)."""
-        memory, (states, actions) = predictor.fit.memory, np.hsplit(points, [self._spec.n_states])
-        rows, own = (
-            np.c_[memory.at_rest(states, actions), actions],
-            slice(states.shape[1] + memory.hidden),
-        )
+        rows = points @ self._equilibria.to_rows
+        own = slice(self._spec.n_states + predictor.fit.memory.hidden)
         drift = predictor.advance(rows)[:, own] - rows[:, own]
         return bool((abs(drift) > STILL * predictor.scale[own]).any())
 
@@ -195,10 +209,31 @@ class Targets:
         return self._held
 
 
+def speeds(
+    spec: SystemSpec, cost: GoalCost, goals: Values, rates: Values, moving: Container[int]
+) -> dict[int, Values]:
+    """The velocities (...,), by place, that keep up with `goals` (..., n) that change at `rates`.
+
+    Of the positions in `spec.velocities`, only those at the places in `moving` count.
+    """
+    found = {v: rates[..., p] for p, v in map(spec.index, spec.velocities.items()) if p in moving}
+    if body := spec.places:
+        q, travel = goals[..., body.attitude], rates[..., body.position]
+        spin = 2 * rotations.product(q * like(q, rotations.CONJUGATE), rates[..., body.attitude])
+        found |= {v: spin[..., 1 + i] for i, v in enumerate(body.spin)}
+        if not body.in_world:
+            if len(body.position) < 3 or "attitude" not in cost.weights:
+                return found
+            travel = (travel[..., None, :] @ rotations.matrix(q))[..., 0, :]
+        last = range(-min(len(body.velocity), len(body.position)), 0)  # the vertical comes last
+        found |= {body.velocity[i]: travel[..., i] for i in last}
+    return found
+
+
 def _effort(predictor: Predictor, cost: GoalCost, weights: Array) -> Array:
     """What a full action costs if the cost doesn't name it: as much as ten times the noise does.
 
-    Were it free, the best plan would answer every flicker of a sensor with full force. The
+    Were it free, the best plan would answer the sensors' noise with full force. The
     `weights` (n,) are on the states.
     """
     n = predictor.spec.n_states

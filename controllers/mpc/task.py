@@ -1,4 +1,4 @@
-"""The problem that one solve is given."""
+"""The optimal control problem of one solve."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ ARM_TOLERANCE = 0.2  # an arm's last plan is close, and what is left of its cost
 
 @dataclass(frozen=True)
 class Task:
-    """`guess` (H + 1, w) is the last plan moved on, unless it is `fresh`."""
+    """`guess` (H + 1, w) is the warm start: the last plan shifted on, unless it is `fresh`."""
 
     predictor: Predictor
     limits: PathLimits
@@ -29,7 +29,7 @@ class Task:
     unit: float  # of the cost
     deadline: float
     spare: int  # the control steps that pass without a solve before the next
-    drift: Array | None = None  # (H, size): what a forecast of the context adds to each step
+    drift: Array  # (H, size): what a forecast of the context adds to each step
 
     def costs(self, paths: Array) -> Array:
         """Of each stage (..., T) of `paths` (..., T, w). The last includes the terminal cost."""
@@ -41,7 +41,7 @@ class Task:
     def refine(self, path: Array, iterations: int, *, tracking: bool = False) -> Result:
         """The nearest minimum to `path`, by SQP. While `tracking`, `path` is the last plan."""
         model = self.predictor
-        parts = self._step, self._expand, model.scale, self.constraints, self._glance
+        parts = self._step, self._expand, model.scale, self.constraints, self._without_slopes
         problem = PathProblem(model.size, *parts)
         tolerance = ARM_TOLERANCE if model.is_arm and tracking else TOLERANCE
         solver = SQP(iterations, tolerance, self.deadline)
@@ -49,10 +49,10 @@ class Task:
 
     def _step(self, states: Array, actions: Array) -> tuple[Array, Array]:
         after, jacobians = self.predictor.step(states, actions)
-        return after if self.drift is None else after + self.drift, jacobians
+        return after + self.drift, jacobians
 
-    def _glance(self, path: Array) -> tuple[Array, float]:
-        after = self.predictor.advance(path[:-1]) + (0 if self.drift is None else self.drift)
+    def _without_slopes(self, path: Array) -> tuple[Array, float]:
+        after = self.predictor.advance(path[:-1]) + self.drift
         return after, float(self.costs(path).sum()) / self.unit
 
     def _expand(self, path: Array) -> Quadratic:

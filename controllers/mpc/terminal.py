@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from controllers.mpc.predictor import Predictor
+from controllers.mpc.targets import Targets
 from controllers.mpc.timing import Timing
 from mbrl.core.errors import Array
 from mbrl.optim import riccati
@@ -50,19 +51,19 @@ class TerminalCost:
 
 
 class CostToGo:
-    """Finds the `TerminalCost` of a stage cost Σ `weights` (w,) e², at a goal that may move."""
+    """Finds the `TerminalCost` of a built-in cost, at a goal that may move."""
 
-    def __init__(self, weights: Array, timing: Timing, bad_stage: float) -> None:
-        """`bad_stage` is about where the stage cost levels off, or infinite if it doesn't."""
-        stages = timing.natural / timing.stride
-        self._weights, self._knee = weights, bad_stage * stages
+    def __init__(self, predictor: Predictor, targets: Targets, timing: Timing) -> None:
+        stages, weights = timing.natural / timing.stride, targets.weights / (1 + targets.saturating)
+        levels_off = targets.saturating or predictor.space.select(weights, 0).any()
+        self._weights, self._knee = weights, targets.typical * stages if levels_off else np.inf
         self._unit = float(weights.max()) or 1.0
         self._stages = min(round(HORIZONS * stages) + 1, MOST_STAGES)
         self._known: tuple[Predictor, Array, Array] | None = None
 
     def at(self, predictor: Predictor, rest: Array) -> TerminalCost | None:
         """At the equilibrium `rest` (w,). `None` where no action can keep the cost finite."""
-        known, size, space = self._known, predictor.size, predictor.fit.memory.space
+        known, size, space = self._known, predictor.size, predictor.state_space
         moved = (ARM_MOVED if predictor.is_arm else MOVED) * predictor.scale
         if known is None or known[0] is not predictor or (abs(rest - known[1]) > moved).any():
             self._known = known = predictor, rest, self._matrix(predictor, rest)

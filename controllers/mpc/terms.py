@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -39,33 +38,25 @@ class GoalTerms:
 
     The Hessian is that of a parabola which touches the cost and lies above it everywhere. So a
     step never overshoots on the cost's account, even where that curves downwards. That of any
-    `outputs` is Gauss-Newton's, and `implied` (w,) are the weights on states that they amount to.
+    `outputs` is Gauss-Newton's.
     """
 
     predictor: Predictor
     targets: Array
     weights: Array
+    typical: float
     saturating: bool = False
     outputs: Sequence[OutputGoal] = ()
-    implied: Array | float = 0.0
     least: ClassVar[float] = 0.0
-
-    @cached_property
-    def typical(self) -> float:
-        # Generous action limits say nothing of a usual action, so states count where they can.
-        parts = np.hsplit(
-            (self.weights + self.implied) * self.predictor.scale**2, [self.predictor.size]
-        )
-        distance = float(parts[0].sum(-1).max() or parts[1].sum(-1).max())
-        return min(distance, 1.0) if self.saturating else distance
 
     def values(self, paths: Array) -> Array:
         errors = self.predictor.space.aligned(paths, self.targets) - self.targets
         return self._of(errors, [goal.residuals(paths) for goal in self.outputs])
 
     def _of(self, errors: Array, residuals: list[Array]) -> Array:
-        distances = (self.predictor.space.chord(errors) ** 2 * self.weights).sum(-1)
-        distances += sum(np.square(part).sum(-1) for part in residuals)
+        distances = np.vecdot(np.square(self.predictor.space.chord(errors)), self.weights)
+        for part in residuals:
+            distances += np.vecdot(part, part)
         return -np.expm1(-distances / 2) if self.saturating else distances
 
     def expand(self, path: Array) -> Quadratic:
@@ -83,9 +74,10 @@ class GoalTerms:
 
 def _shortening(space: StateSpace, errors: Array) -> Array:
     """(T, w): the slope of half the squared `chord` of `errors`, over those errors."""
-    ratios = np.ones_like(errors)
-    if angles := list(space.angles):
-        ratios[:, angles] = np.sinc(errors[:, angles] / np.pi)
+    ratios = np.ones(errors.shape)
+    for i in space.angles:
+        angle = abs(errors[:, i]) + 1e-100
+        ratios[:, i] = np.sin(angle) / angle
     if attitude := list(space.attitude):
         halves = np.linalg.norm(errors[:, attitude], axis=1, keepdims=True) / 2
         ratios[:, attitude] = 1 / np.sinc(2 * np.arcsin(halves.clip(max=0.9)) / np.pi)

@@ -12,42 +12,42 @@ import numpy as np
 
 from controllers.mpc.predictor import Predictor
 from mbrl.core.errors import Array
+from mbrl.optim import riccati
 
 
-def spread(
-    predictor: Predictor,
-    path: Array,
-    epistemic_sd: Array,
-    scale: Array,
-    slopes: Array | None = None,
-) -> tuple[Array, Array]:
-    """Standard deviations of the readings (H, n) and actions (H − 1, m) after `path`'s first row.
+class Tube:
+    """Along `path`, where the model has this `epistemic_sd` (H, n).
 
-    `epistemic_sd` (H, n) is the model's along the path. The gain weighs errors by `scale` (w,).
-    Outputs with these `slopes` (H, l, w) follow the readings.
+    The gain weighs errors by `scale` (w,).
     """
-    fit, size, n = predictor.fit, predictor.size, predictor.spec.n_states
-    gains, jacobians = predictor.gains(path, scale)
-    steering = jacobians[..., size:] @ gains
-    steering[0] = 0  # the first action is settled by the reading in hand
-    closed, enter = jacobians[..., :size] + steering, predictor.enter @ fit.kinematics.coupling
 
-    sensor, process = np.eye(size, n) * fit.sensor_sd, enter * fit.process_sd * fit.calibration**0.5
-    heard = steering @ sensor
-    noises, errors = heard @ heard.mT + process @ process.T, enter * epistemic_sd[:, None]
-    noises[0] += closed[0] @ sensor @ sensor.T @ closed[0].T
-    # A prefix scan: each round doubles the steps whose noise and error have been carried forward.
-    for back in 2 ** np.arange((len(closed) - 1).bit_length()):
-        loops = closed[back:]
-        noises[back:] += loops @ noises[:-back] @ loops.mT
-        errors[back:] += loops @ errors[:-back]
-        closed[back:] = loops @ closed[:-back]
-    covariances = noises + errors @ errors.mT + sensor @ sensor.T
-    seen = np.eye(n, size)
-    if slopes is not None:
-        seen = np.hstack([np.broadcast_to(seen, (len(slopes), n, size)), slopes[..., :size]])
-    of_states, of_actions = (
-        np.sqrt(np.nan_to_num(part.diagonal(0, 1, 2), nan=np.inf).clip(0))
-        for part in (seen @ covariances @ seen.mT, gains[1:] @ covariances[:-1] @ gains[1:].mT)
-    )
-    return of_states, of_actions
+    def __init__(
+        self, predictor: Predictor, path: Array, epistemic_sd: Array, scale: Array
+    ) -> None:
+        size, (sensor, process) = predictor.size, predictor.covariances
+        self._gains, jacobians = predictor.gains(path, scale)
+        steering = jacobians[..., size:] @ self._gains
+        closed = jacobians[..., :size] + steering
+        # The first action is settled by the reading in hand, whose noise goes on in open loop.
+        closed[0] = steering[0] = jacobians[0, :, :size]
+        noises = steering @ sensor @ steering.mT + process
+        errors = predictor.coupling * epistemic_sd[:, None]
+        riccati.propagate(closed, noises, errors)
+        self._covariances = noises + errors @ errors.mT + sensor
+
+    def of_states(self) -> Array:
+        """The standard deviations (H, size) of the readings after the path's first row."""
+        return _root(self._covariances.diagonal(0, 1, 2))
+
+    def of_outputs(self, slopes: Array) -> Array:
+        """Those (H, l) of outputs with these `slopes` (H, l, size)."""
+        return _root(np.vecdot(slopes @ self._covariances, slopes))
+
+    def of_actions(self) -> Array:
+        """Those (H − 1, m) of the later actions."""
+        return _root(np.vecdot(self._gains[1:] @ self._covariances[:-1], self._gains[1:]))
+
+
+def _root(variances: Array) -> Array:
+    """A NaN, which comes of an overflow, is infinite."""
+    return np.sqrt(np.fmin(np.maximum(variances, 0), np.inf))

@@ -1,4 +1,4 @@
-"""The value that ends a plan, fitted on real steps and on those that the model imagines."""
+"""The value that ends a plan, fitted on real steps and on those that the model simulates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from controllers.mpc.imagination import FAILED, Imagination, choose_stride
 from controllers.mpc.settings import Settings
 from controllers.mpc.sharpening import sharpened
+from controllers.mpc.stage_model import FAILED, StageModel, choose_stride
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
 from mbrl.learner.problem import Problem
@@ -21,10 +21,10 @@ from mbrl.values.iteration import Steps, fitted_iteration
 DISCOUNT, TRACE = 0.98, 0.8  # for each stage
 UNIT = 1 / (1 - DISCOUNT)  # the value of a cost of 1 for ever
 ITERATIONS = 60
-RUNS, STAGES = 192, 6  # imagined in each iteration
+RUNS, STAGES = 192, 6  # simulated in each iteration
 REAL_RUNS, RECENT = 48, 3  # of as many stages, from this many of the last episodes
 LEAST_WEIGHT = 0.2  # of the costliest start, where the cheapest has 1 more
-CANDIDATES, SPREAD = 8, 0.4  # actions tried in each imagined state, round the actor's
+CANDIDATES, SPREAD = 8, 0.4  # actions tried in each simulated state, round the actor's
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Run:
     terminated: bool
     failed: bool
 
-    def steps(self, world: Imagination) -> Steps:
+    def steps(self, world: StageModel) -> Steps:
         """In stages, the last of which ends with the episode. A success costs nothing further."""
         ends = np.unique(np.append(np.arange(len(self.actions), 0, -world.stride), 0))
         means = np.add.reduceat(self.actions, ends[:-1]) / np.diff(ends)[:, None]
@@ -52,7 +52,7 @@ def learn_value(
     settings: Settings,
     former: ActorCritic | None,
     rng: np.random.Generator,
-) -> tuple[Imagination, ActorCritic]:
+) -> tuple[StageModel, ActorCritic]:
     """All that a `ValueMPC` needs. The networks go on from the `former` ones."""
     assert problem.cost is not None
     spec, size, runs = model.spec, model.for_control(coarse=False).memory.size, list[Run]()
@@ -65,7 +65,7 @@ def learn_value(
     limits = (problem.stops if model.mechanism else {}) | problem.limits | {**settings.state_limits}
     actions = np.vstack([run.actions for run in runs])
     cost = sharpened(problem.cost, problem.episodes)
-    world = Imagination.of(model, cost, stride, limits, starts, actions)
+    world = StageModel.of(model, cost, stride, limits, starts, actions)
     # Most runs begin where things went well, lest the long aftermath of a fall crowd those out.
     ranks = scipy.stats.rankdata(-world.costs(starts, world.shares(actions))) / len(starts)
     weights = LEAST_WEIGHT + ranks**2
@@ -77,13 +77,13 @@ def learn_value(
 
 
 def _fit(
-    world: Imagination,
+    world: StageModel,
     runs: Sequence[Run],
     starts: Array,
     former: ActorCritic | None,
     rng: np.random.Generator,
 ) -> ActorCritic:
-    """Imagined runs begin at `starts` (N, size)."""
+    """Simulated runs begin at `starts` (N, size)."""
     space, m = world.control.memory.space, world.model.spec.n_actions
     networks = ActorCritic.untrained(space, starts, m, UNIT, rng)
     if former is not None:
@@ -93,14 +93,14 @@ def _fit(
     def steps(training: Training) -> Steps:
         report("Fitting the value function", next(done) / ITERATIONS)
         rows = rng.integers(len(real), size=(min(REAL_RUNS, len(real)), 1)) + np.arange(STAGES)
-        imagined = _greedy_steps(world, training.networks, rng.choice(starts, RUNS), rng)
-        return Steps.joined([imagined, real.some(rows[rows < len(real)])])
+        simulated = _greedy_steps(world, training.networks, rng.choice(starts, RUNS), rng)
+        return Steps.joined([simulated, real.some(rows[rows < len(real)])])
 
     training = Training(networks, ITERATIONS, rng)
     return fitted_iteration(training, steps, DISCOUNT, ITERATIONS, TRACE).networks
 
 
-def _among_levels(world: Imagination, shares: Array, rng: np.random.Generator) -> Array:
+def _among_levels(world: StageModel, shares: Array, rng: np.random.Generator) -> Array:
     """Candidates (b, m) at their levels. Most are drawn anew, since a neighbour may be no guide."""
     actuators, actions = world.model.spec.actuators, world.actions(shares)
     kept = len(shares) // CANDIDATES
@@ -110,7 +110,7 @@ def _among_levels(world: Imagination, shares: Array, rng: np.random.Generator) -
 
 
 def _greedy_steps(
-    world: Imagination, networks: ActorCritic, states: Array, rng: np.random.Generator
+    world: StageModel, networks: ActorCritic, states: Array, rng: np.random.Generator
 ) -> Steps:
     """Runs that take, in each state, the best of a few actions by one stage's lookahead."""
     path, taken, paid = [states], [], []

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from controllers.mpc.imagination import Imagination
 from controllers.mpc.settings import Settings
+from controllers.mpc.stage_model import StageModel
 from controllers.mpc.value_fitting import DISCOUNT
 from mbrl.core.errors import Array
 from mbrl.optim.sampling import CrossEntropy
@@ -37,7 +37,7 @@ class ValueMPC(StatePolicy, kind="ValueMPC"):
     halts_at_limits = False
 
     def __init__(
-        self, world: Imagination, networks: ActorCritic, seed: int, settings: dict[str, Any]
+        self, world: StageModel, networks: ActorCritic, seed: int, settings: dict[str, Any]
     ) -> None:
         super().__init__(world.control.memory, world.control.estimator)
         self.world, self.networks, self.seed = world, networks, seed

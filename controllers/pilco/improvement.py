@@ -53,7 +53,7 @@ def _teach(pupil: NetworkPolicy, teacher: NetworkPolicy, search: PolicySearch) -
     """A network that is slow to roll out starts as the copy of one that was quick to find."""
     states = search.rollout(teacher, 128, holding=True).states.flatten(0, 1)
     states = states + torch.tensor(0.03 * teacher.scale * search.rng.standard_normal(states.shape))
-    fit_network(pupil, states, teacher.drive(states).detach(), search.rng)
+    fit_network(pupil, states, teacher.pre_tanh(states).detach(), search.rng)
     return pupil
 
 

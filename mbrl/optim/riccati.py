@@ -90,13 +90,33 @@ def _sweep_slopes(jacobians: Array, laws: Array, totals: Array) -> None:
         _add_product(totals[t, :, :size], totals[t, :, size:], laws[t, :, 1 : 1 + size])
 
 
+@compiled
+def propagate(steps: Array, covariances: Array, offsets: Array) -> None:
+    """The Lyapunov recursion Pₜ += Aₜ Pₜ₋₁ Aₜᵀ, and Eₜ += Aₜ Eₜ₋₁, in place.
+
+    A is `steps` and P is `covariances`, both (T, size, size). E is `offsets` (T, size, k).
+    """
+    for t in range(1, len(steps)):
+        half = np.zeros(steps.shape[1:])
+        _add_product(half, steps[t], covariances[t - 1])
+        _add_product(covariances[t], half, steps[t].T)
+        _add_product(offsets[t], steps[t], offsets[t - 1])
+
+
 def feedback(jacobians: Array, defects: Array, gradients: Array, hessians: Array) -> Array:
     """The laws (T, m, 1 + size + m), each of which is the matrix [k K R].
 
     J is `jacobians` (T − 1, size, size + m), c is `defects` (T − 1, size), g is `gradients`
     (T, size + m) and H is `hessians`. Where the problem has no minimum, the laws aren't finite.
     """
-    return _solve(jacobians, defects, gradients, hessians, np.inf)[0]
+    (count, width), size = gradients.shape, jacobians.shape[1]
+    # With a constant 1 before the state, one matrix holds both parts of a step or a cost.
+    steps, stages = np.zeros((count - 1, 1 + size, 1 + width)), np.zeros((count, *[1 + width] * 2))
+    steps[:, 0, 0], steps[:, 1:, 0], steps[:, 1:, 1:] = 1, defects, jacobians
+    stages[:, 0, 1:], stages[:, 1:, 0], stages[:, 1:, 1:] = gradients, gradients, hessians
+    laws = np.zeros((count, width - size, 1 + width))
+    _sweep_back(steps, stages, laws, np.inf)
+    return laws
 
 
 def lqr(jacobians: Array, stage: Array, terminal: Array | None = None) -> tuple[Array, Array]:
@@ -105,26 +125,14 @@ def lqr(jacobians: Array, stage: Array, terminal: Array | None = None) -> tuple[
     Each step costs `stage` (size + m, size + m). The last state costs `terminal` (size, size), or
     else as much as the others.
     """
-    steps, size, width = jacobians.shape
-    hessians = np.tile(stage, (steps + 1, 1, 1))
+    count, size, width = jacobians.shape
+    steps, stages = np.zeros((count, 1 + size, 1 + width)), np.zeros((count + 1, *[1 + width] * 2))
+    steps[:, 1:, 1:], stages[:, 1:, 1:] = jacobians, stage
     if terminal is not None:
-        hessians[-1, :size, :size] = terminal
-    zeros = np.zeros((steps + 1, width))
-    laws, values = _solve(jacobians, zeros[1:, :size], zeros, hessians, CEILING)
-    return laws[:-1, :, 1 : 1 + size], values[0, 1 : 1 + size, 1 : 1 + size]
-
-
-def _solve(
-    jacobians: Array, defects: Array, gradients: Array, hessians: Array, ceiling: float
-) -> tuple[Array, Array]:
-    (count, width), size = gradients.shape, jacobians.shape[1]
-    # With a constant 1 before the state, one matrix holds both parts of a step or a cost.
-    steps, stages = np.zeros((count - 1, 1 + size, 1 + width)), np.zeros((count, *[1 + width] * 2))
-    steps[:, 0, 0], steps[:, 1:, 0], steps[:, 1:, 1:] = 1, defects, jacobians
-    stages[:, 0, 1:], stages[:, 1:, 0], stages[:, 1:, 1:] = gradients, gradients, hessians
-    laws = np.zeros((count, width - size, 1 + width))
-    _sweep_back(steps, stages, laws, ceiling)
-    return laws, stages
+        stages[-1, 1 : 1 + size, 1 : 1 + size] = terminal
+    laws = np.zeros((count + 1, width - size, 1 + width))
+    _sweep_back(steps, stages, laws, CEILING)
+    return laws[:-1, :, 1 : 1 + size], stages[0, 1 : 1 + size, 1 : 1 + size]
 
 
 def minimiser(jacobians: Array, defects: Array, laws: Array) -> Array:

@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -22,7 +23,7 @@ from mbrl.optim.least_distance import least_distance
 
 RIDGE = 1e-11  # on the actions: keeps the step unique where the cost doesn't care
 LEAST_DAMPING = 1e-8  # below this it is dropped
-STRIDES = (1.0, 0.4, 0.1, 0.02)
+STEP_LENGTHS = (1.0, 0.4, 0.1, 0.02)
 
 
 class Quadratic(NamedTuple):
@@ -69,8 +70,12 @@ class Constraints:
         if not len(self.low):
             return np.zeros(x.shape[:-1])
         values = self.values(x)
-        excess = np.maximum(np.maximum(self.low - values, values - self.high), 0)
-        return np.square(excess / np.where(self.softness > 0, self.softness, np.inf)).sum(-1) / 2
+        excess = np.maximum(np.maximum(self.low - values, values - self.high), 0) * self._stiffness
+        return np.vecdot(excess, excess) / 2
+
+    @cached_property
+    def _stiffness(self) -> Array:
+        return 1 / np.where(self.softness > 0, self.softness, np.inf)
 
     def linearised(self, x: Array) -> "Constraints":
         """With the curved rows' tangents at `x` in the matrix."""
@@ -90,7 +95,7 @@ class PathProblem:
         step: states (b, size) and actions to the next states and the Jacobians (b, size, w).
         cost: in a unit in which a bad stage costs about 1.
         scale: (w,) the size of a large change in each entry of a row.
-        glance: a path to its next states and its cost, if that is quicker without the slopes.
+        without_slopes: from a path to its next states and its cost, for the line search.
     """
 
     size: int
@@ -98,7 +103,7 @@ class PathProblem:
     cost: Callable[[Array], Quadratic]
     scale: Array
     constraints: Constraints
-    glance: Callable[[Array], tuple[Array, float]] | None = None
+    without_slopes: Callable[[Array], tuple[Array, float]] | None = None
 
 
 class _Point(NamedTuple):
@@ -107,9 +112,9 @@ class _Point(NamedTuple):
     defects: Array  # (T − 1, size): where each step leads, less where the path goes
     slopes: tuple[Array, Quadratic] | None  # the Jacobians and the cost
 
-    def merit(self, prices: Array) -> float:
-        """The value with each defect at its price, which no true path's can be far above."""
-        merit = self.value + float((prices * abs(self.defects)).sum())
+    def merit(self, weights: Array) -> float:
+        """The exact ℓ₁ penalty function, for these `weights` on the defects."""
+        merit = self.value + float(np.vdot(weights, abs(self.defects)))
         return merit if math.isfinite(merit) else math.inf
 
 
@@ -117,7 +122,7 @@ class _Point(NamedTuple):
 class SQP:
     """Takes a flat path to start from, whose first state stays. Bounds are for its actions.
 
-    It stops when a step gains less than `tolerance` of the value, or just what was foreseen. At
+    It stops when a step gains less than `tolerance` of the value, or just what was predicted. At
     `deadline`, a reading of `time.perf_counter`, it fails with the best path so far.
     """
 
@@ -130,9 +135,9 @@ class SQP:
         self, objective: PathProblem, start: Array, bounds: Bounds | None = None
     ) -> Result:
         low, high = bounds or (np.full(len(start), -np.inf), np.full(len(start), np.inf))
-        point = _evaluate(objective, np.clip(start, low, high))
-        prices, damping = np.zeros_like(point.defects), 0.0
-        if point.merit(prices) == math.inf:
+        point = _evaluate(objective, start.clip(low, high))
+        weights, damping = np.zeros(point.defects.shape), 0.0
+        if point.merit(weights) == math.inf:
             message = "the model or the cost isn't finite"
             return Result(point.path.ravel(), math.inf, "failed", 0, message)
 
@@ -140,32 +145,30 @@ class SQP:
             x = point.path.ravel()
             point = point if point.slopes else _evaluate(objective, x)
             try:
-                move, foreseen, costates = _direction(objective, point, (low, high), damping)
+                move, predicted, costates = _direction(objective, point, (low, high), damping)
             except NumericalError as error:
                 if damping >= 1 or iteration == self.iterations:
-                    return Result(x, point.merit(prices), "failed", iteration, str(error))
+                    return Result(x, point.merit(weights), "failed", iteration, str(error))
                 damping = max(100 * damping, 1e-2)  # a flat cost may be all that is wrong
                 continue
-            prices = np.maximum(1.1 * abs(costates), prices / 2)
-            merit = point.merit(prices)
-            gain, small = merit - foreseen, self.tolerance * abs(merit) + 1e-14
-            for stride in STRIDES:
-                tried = _glance(objective, np.clip(x + stride * move, low, high))
-                if tried.merit(prices) <= merit - 0.05 * stride * gain + 1e-14:
-                    point = tried
+            weights = np.maximum(1.1 * abs(costates), weights / 2)
+            merit = point.merit(weights)
+            gain, small = merit - predicted, self.tolerance * abs(merit) + 1e-14
+            for alpha in STEP_LENGTHS:
+                tried = _without_slopes(objective, (x + alpha * move).clip(low, high))
+                if (reached := tried.merit(weights)) <= merit - 0.05 * alpha * gain + 1e-14:
+                    point, merit = tried, reached
                     break
             if time.perf_counter() > self.deadline:
-                message = "it ran out of time"
-                return Result(point.path.ravel(), point.merit(prices), "failed", iteration, message)
-            exact = not damping and abs(point.merit(prices) - foreseen) < small
-            if gain < small or exact:
-                return Result(point.path.ravel(), point.merit(prices), "converged", iteration)
-            if stride == 1:
+                return Result(point.path.ravel(), merit, "failed", iteration, "it ran out of time")
+            if gain < small or (not damping and abs(merit - predicted) < small):
+                return Result(point.path.ravel(), merit, "converged", iteration)
+            if alpha == 1:
                 damping = damping / 4 if damping > LEAST_DAMPING else 0.0
-            else:  # about as much as would have shortened the step to that stride
+            else:  # about as much as would have shortened the step by that factor
                 length = np.square(move.reshape(point.path.shape) / objective.scale).sum()
-                damping = max(2 * damping, 0.3 * gain / length / stride)
-        return Result(point.path.ravel(), point.merit(prices), "budget", self.iterations)
+                damping = max(2 * damping, 0.3 * gain / length / alpha)
+        return Result(point.path.ravel(), point.merit(weights), "budget", self.iterations)
 
 
 def _evaluate(problem: PathProblem, x: Array) -> _Point:
@@ -176,10 +179,10 @@ def _evaluate(problem: PathProblem, x: Array) -> _Point:
     return _Point(path, value, after - path[1:, :size], (jacobians, cost))
 
 
-def _glance(problem: PathProblem, x: Array) -> _Point:
-    if problem.glance is None:
+def _without_slopes(problem: PathProblem, x: Array) -> _Point:
+    if problem.without_slopes is None:
         return _evaluate(problem, x)
-    after, cost = problem.glance(path := x.reshape(-1, len(problem.scale)))
+    after, cost = problem.without_slopes(path := x.reshape(-1, len(problem.scale)))
     value = cost + float(problem.constraints.penalty(x))
     return _Point(path, value, after - path[1:, : problem.size], None)
 
@@ -187,30 +190,36 @@ def _glance(problem: PathProblem, x: Array) -> _Point:
 def _direction(
     problem: PathProblem, point: _Point, bounds: Bounds, damping: float
 ) -> tuple[Array, float, Array]:
-    """The QP's flat step, the value that it foresees, and the value's slope in each defect."""
+    """The QP's flat step, the value that it predicts, and the value's slope in each defect."""
     assert point.slopes is not None
     x, (jacobians, (value, gradients, hessians)) = point.path.ravel(), point.slopes
-    stiffness = damping / problem.scale**2
-    stiffness[problem.size :] += RIDGE / problem.scale[problem.size :] ** 2
-    laws = riccati.feedback(jacobians, point.defects, gradients, hessians + np.diag(stiffness))
+    ridge = damping / problem.scale**2
+    ridge[problem.size :] += RIDGE / problem.scale[problem.size :] ** 2
+    laws = riccati.feedback(jacobians, point.defects, gradients, hessians + np.diag(ridge))
     move = riccati.minimiser(jacobians, point.defects, laws).ravel()
     if not np.isfinite(move).all():
         raise NumericalError("the slopes of the model or the cost aren't finite")
 
-    free, rules, pushes = x + move, problem.constraints.linearised(x), np.zeros(len(x))
-    bounded = np.flatnonzero(np.isfinite(bounds[0]) | np.isfinite(bounds[1]))
-    values = np.concatenate([rules.values(free), free[bounded]])
-    low = np.concatenate([rules.low, bounds[0][bounded]]) - values
-    high = np.concatenate([rules.high, bounds[1][bounded]]) - values
-    if (low > 0).any() or (high < 0).any():
+    free, limits, forces = x + move, problem.constraints.linearised(x), np.zeros(len(x))
+    rows, penalty = limits.values(free), 0.0
+    if _outside(rows, limits.low, limits.high) or _outside(free, *bounds):
+        bounded = np.flatnonzero(np.isfinite(bounds[0]) | np.isfinite(bounds[1]))
+        values = np.concatenate([rows, free[bounded]])
+        low = np.concatenate([limits.low, bounds[0][bounded]]) - values
+        high = np.concatenate([limits.high, bounds[1][bounded]]) - values
         basis = riccati.responses(jacobians, point.defects, laws).reshape(len(x), -1)[:, 1:]
-        softness = np.concatenate([rules.softness, np.zeros(len(bounded))])
-        rows = np.vstack([rules.matrix @ basis, basis[bounded]])
-        v, multipliers = least_distance(rows, low, high, softness)
-        move, pushes = move + basis @ v, multipliers[: len(rules.low)] @ rules.matrix
-        pushes[bounded] += multipliers[len(rules.low) :]
+        softness = np.concatenate([limits.softness, np.zeros(len(bounded))])
+        matrix = np.concatenate([limits.matrix @ basis, basis[bounded]])
+        v, multipliers = least_distance(matrix, low, high, softness)
+        move, forces = move + basis @ v, multipliers[: len(limits.low)] @ limits.matrix
+        forces[bounded] += multipliers[len(limits.low) :]
+        penalty = float(limits.penalty(x + move))
     moves = move.reshape(gradients.shape)
     bend = (hessians @ moves[..., None])[..., 0]
-    foreseen = value + ((gradients + bend / 2) * moves).sum() + rules.penalty(x + move)
-    slopes = gradients + bend + stiffness * moves - pushes.reshape(moves.shape)
-    return move, float(foreseen), riccati.costates(jacobians, laws, slopes)[1:]
+    predicted = value + np.vdot(gradients + bend / 2, moves) + penalty
+    slopes = gradients + bend + ridge * moves - forces.reshape(moves.shape)
+    return move, float(predicted), riccati.costates(jacobians, laws, slopes)[1:]
+
+
+def _outside(values: Array, low: Array, high: Array) -> bool:
+    return bool(np.count_nonzero((values < low) | (values > high)))

@@ -10,9 +10,9 @@ from mbrl.models.response import LONGEST, Channel, Response, braked_limits, chan
 from mbrl.policies.rates import Rates
 from mbrl.system.spec import SystemSpec
 
-# Shares of the room between where an episode starts and each limit.
+# Shares of the *room*, which is the distance from where an episode starts to a limit.
 WORKING = 0.9  # what a policy may use
-ASTRAY = 0.7  # the same for noise alone, and for a policy that its model no longer vouches for
+CAUTIOUS = 0.7  # the same for noise alone, and for a policy whose model has proved wrong
 RECENT = 12  # [blocks] in which a disturbance is remembered
 
 

@@ -9,7 +9,7 @@ from mbrl.core.errors import Array
 from mbrl.core.storage import given
 from mbrl.models.response import Response
 from mbrl.policies.base import NoDecision, Policy, Status
-from mbrl.policies.brake import ASTRAY, WORKING, Brake
+from mbrl.policies.brake import CAUTIOUS, WORKING, Brake
 from mbrl.policies.explorer import Explorer
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.rates import Rates
@@ -18,13 +18,13 @@ from mbrl.system.observations import as_vector
 from mbrl.system.spec import SystemSpec
 
 HANDOVER, HOME = 0.8, 0.5  # of the usable room: a fallback takes over past the one, until the other
-STIRRED = 0.15  # of the room: noise grows no further past this, until the response is known
+EXCITED = 0.15  # of the room: noise grows no further past this, until the response is known
 FIRST_SHARE = 0.03  # of the noise, in the first step
 DOUBLING = 3, 0.1  # the noise doubles in this many steps or seconds, whichever is longer
 
 
 class LimitGuard(Wrapper, kind="LimitGuard"):
-    """Brakes `policy` before each limit, except while its own model vouches for it.
+    """Brakes `policy` before each limit, except while its `keeps_limits` is true.
 
     It learns which way each action pushes from `responses`, or else from the episode as it goes.
     Until it knows, it ends an episode that is about to leave the limits.
@@ -65,9 +65,9 @@ class LimitGuard(Wrapper, kind="LimitGuard"):
         if self.status.halt or self._fallback.status.halt:
             raise NoDecision(self.status if self.status.halt else self._fallback.status)
         self._observe(observation)
-        if (vouched := self.policy.keeps_limits) and not self._handed_over:
+        if (trusted := self.policy.keeps_limits) and not self._handed_over:
             return wanted
-        brake, share = self._brake, self.share if vouched is None else ASTRAY
+        brake, share = self._brake, self.share if trusted is None else CAUTIOUS
         if self.fallback is not None:
             near = HOME if self._handed_over else HANDOVER
             self._handed_over = bool(brake.dangers(wanted, near * share))
@@ -110,7 +110,7 @@ class CautiousExplorer(LimitGuard, kind="CautiousExplorer"):
     def __init__(self, policy: Explorer, *guard: Any, guided: bool = False, **named: Any) -> None:
         """A `guided` explorer has a policy under its noise, and that may use all of the room."""
         super().__init__(policy, *guard, **named)
-        self.guided, self.share = guided, WORKING if guided else ASTRAY
+        self.guided, self.share = guided, WORKING if guided else CAUTIOUS
 
     def _begin(self) -> None:
         super()._begin()
@@ -125,7 +125,7 @@ class CautiousExplorer(LimitGuard, kind="CautiousExplorer"):
                 push = explorer.size * abs(response.gain) @ self.actuators.reach
                 stride = (4 + 2 * response.lateness) * push * response.block * response.dt
                 most = min(most, sum(brake.room(name)) / 2 / max(stride, 1e-300))
-            elif brake.straying(name) > STIRRED:
+            elif brake.straying(name) > EXCITED:
                 most = min(most, explorer.share)
         doubling = max(DOUBLING[0], DOUBLING[1] / self.spec.dt)
         explorer.share = min(explorer.share * 2 ** (1 / doubling), most)

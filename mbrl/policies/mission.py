@@ -35,7 +35,7 @@ class Stage(Saveable, kind="Stage"):
     def step(self, state: Tensor, frame: Tensor) -> Tensor:
         """The action (m,), whether the goal is near, and the next stage's frame, in one vector."""
         own, body = self.behaviour.seen_from(frame, state), self.policy.spec.places
-        action = self.policy.squash(self.policy.drive(own[None]))[0]
+        action = self.policy.squash(self.policy.pre_tanh(own[None]))[0]
         following = body.within(frame, self.behaviour.end_frame(own)) if body else frame
         return torch.cat([action, self.behaviour.is_near(own)[None].to(state), following])
 

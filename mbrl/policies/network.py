@@ -22,14 +22,14 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
     """action = middle + reach · tanh(network(features)), which can't leave the limits.
 
     The features are (state − origin) / scale, except that each angle gives its sine in its place
-    and its cosine at the end. `drive` gives the network's output, the pre-tanh action.
+    and its cosine at the end.
 
     Args:
         memory: what the policy remembers, or just the spec.
         network: a built-in network, or any float64 module from (..., f) to (..., m).
         origin, scale: (size,); 0 and 1 by default.
-        setpoints, aims: movable goals, and where they are now: (g,), or (p, g) for p particles.
-            They are the last features.
+        setpoints, aims: the ranges of movable goals, and the present set-points: (g,), or (p, g)
+            for p particles. They are the last features.
         estimator: finds the state from the readings, where a stack of them doesn't show it.
         shift: (size, size) how far the origin moves with each state that is context, such as a
             goal. The features are then errors from that goal.
@@ -75,18 +75,21 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
             return features
         return torch.cat([features, own.new_tensor(self.aims).expand(*own.shape[:-1], -1)], dim=-1)
 
-    def drive(self, states: Tensor) -> Tensor:
+    def pre_tanh(self, states: Tensor) -> Tensor:
+        """The network's outputs (..., m)."""
         return self.network(self.features(states))
 
-    def squash(self, drives: Tensor) -> Tensor:
+    def squash(self, pre_tanh: Tensor) -> Tensor:
         """The actions (..., m) for these pre-tanh actions."""
-        middle, reach = map(drives.new_tensor, (self.actuators.middle, self.actuators.reach))
-        shares = sine_squash(drives) if isinstance(self.network, ClassicNetwork) else drives.tanh()
+        middle, reach = map(pre_tanh.new_tensor, (self.actuators.middle, self.actuators.reach))
+        shares = (
+            sine_squash(pre_tanh) if isinstance(self.network, ClassicNetwork) else pre_tanh.tanh()
+        )
         return torch.addcmul(middle, reach, shares)
 
     def act(self, state: Array) -> Array:
         with torch.inference_mode():
-            return self.squash(self.drive(torch.tensor(state[None])))[0].numpy()
+            return self.squash(self.pre_tanh(torch.tensor(state[None])))[0].numpy()
 
     def state(self) -> dict[str, Any]:
         names = "memory", "origin", "scale", "setpoints", "aims", "estimator", "shift"

@@ -7,7 +7,7 @@ from typing import Any
 from mbrl.core.errors import InputError
 
 
-class Predictor:
+class TrainedModel:
     """A model's deterministic action, for an observation in the plant's own units.
 
     It applies the `VecNormalize` that the model is attached to, without updating it, and carries
@@ -32,13 +32,13 @@ class Predictor:
 
 
 def as_function(what: str, policy: Any) -> Callable[[Any], Any]:
-    """`policy` itself, or a `Predictor` of it if it is a model."""
+    """`policy` itself, or a `TrainedModel` if it is a model."""
     predict = getattr(policy, "predict", None)
     # A model's network, `model.policy`, is callable too, but on batches of tensors.
     if callable(predict) and (
         not callable(policy) or "deterministic" in inspect.signature(predict).parameters
     ):
-        return Predictor(policy)
+        return TrainedModel(policy)
     if not callable(policy):
         raise InputError(
             f"{what} must be callable, or a Stable-Baselines3 model, not a {type(policy).__name__}."

@@ -15,7 +15,7 @@ BAND_TO_TUBE = 2.5  # from a forecast's 90% band to about four standard deviatio
 
 
 class InTube(Wrapper, kind="InTube"):
-    """Vouches for `policy` while the readings stay in a forecast that itself keeps the limits.
+    """`keeps_limits` is true while the readings stay in a forecast that itself keeps the limits.
 
     Args:
         bands: (3, T + 1, n) the 5%, 50% and 95% quantiles of the state. The last row holds on.
@@ -32,7 +32,7 @@ class InTube(Wrapper, kind="InTube"):
         edges, (lowest, highest) = spec.limited(np.array([low, high])), spec.limit_bounds()
         inside = ((lowest < edges) & (edges < highest)).all((0, 2))
         self._safe = np.flip(np.logical_and.accumulate(np.flip(inside)))  # from each step on
-        self._step, self._vouched = 0, False
+        self._step, self._inside = 0, False
 
     def decide(self, observation: Any) -> Array:
         action, spec = super().decide(observation), self.spec
@@ -41,16 +41,16 @@ class InTube(Wrapper, kind="InTube"):
         gap = spec.difference(spec.widen(reading, lacking), self.bands[1, t])
         gap[spec.index([*lacking, *spec.derived])] = 0
         within = (self._tube[0, t] <= gap) & (gap <= self._tube[1, t])
-        self._step, self._vouched = self._step + 1, bool(self._safe[t] and within.all())
+        self._step, self._inside = self._step + 1, bool(self._safe[t] and within.all())
         return action
 
     def reset(self) -> None:
         super().reset()
-        self._step, self._vouched = 0, False
+        self._step, self._inside = 0, False
 
     @property
     def keeps_limits(self) -> bool:
-        return self._vouched
+        return self._inside
 
     def state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("policy", "spec", "bands", "sensor_sd")}

@@ -60,7 +60,7 @@ def rehearse(
     for t in range(steps):
         readings = states[-1][:, :n] + particles.sensor[:, t, :n]
         pre_tanh.append(
-            policy.drive(torch.from_numpy(tracker.observe(readings, policy.memory.derived)))
+            policy.pre_tanh(torch.from_numpy(tracker.observe(readings, policy.memory.derived)))
         )
         tracker.applied(actions := policy.squash(pre_tanh[-1]).numpy())
         after = step(states[-1], actions) + particles.process[:, t]

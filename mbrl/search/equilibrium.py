@@ -19,16 +19,16 @@ class Equilibria:
         self._spec, self._size, self._hidden = memory.spec, memory.size, memory.hidden
         n = memory.spec.n_states
         basis = np.eye(n + memory.spec.n_actions)
-        self._to_rows = np.hstack([memory.at_rest(basis[:, :n], basis[:, n:]), basis[:, n:]])
+        self.to_rows = np.hstack([memory.at_rest(basis[:, :n], basis[:, n:]), basis[:, n:]])
 
     def drift(self, linearise: Linearised, points: Array) -> tuple[Array, Array]:
         """Each state's change (k, n) in one step, and its Jacobian (k, n, n + m).
 
         The changes of any hidden velocities follow those.
         """
-        n, rows = self._spec.n_states + self._hidden, points @ self._to_rows
+        n, rows = self._spec.n_states + self._hidden, points @ self.to_rows
         after, jacobians = linearise(rows[:, : self._size], rows[:, self._size :])
-        slopes = jacobians[:, :n] @ self._to_rows.T - self._to_rows.T[:n]
+        slopes = jacobians[:, :n] @ self.to_rows.T - self.to_rows.T[:n]
         return after[:, :n] - rows[:, :n], slopes
 
     def nearest(

@@ -9,7 +9,7 @@ from casadi import DM, MX
 from mbrl.models.response import GAIN_ERROR, Response, channels
 from mbrl.policies.brake import RECENT, Brake
 from mbrl.symbolic import functions as fn
-from mbrl.symbolic.registers import Memo
+from mbrl.symbolic.registers import Subroutine
 
 BISECTIONS = 8
 
@@ -22,7 +22,7 @@ def braked(
     sent: MX,
     followed: MX,
     action: MX,
-    memo: Memo,
+    routine: Subroutine,
 ) -> MX:
     """`action`, restrained wherever it would use over `share` of the room.
 
@@ -32,13 +32,13 @@ def braked(
     spec, measured = brake.spec, [name for name in brake.spec.states if name not in derived]
     state = DM.eye(spec.n_states)[:, spec.index(measured)] @ observation
     places = channels(spec, np.arange(spec.n_states, dtype=float)[None], np.zeros((0, 1)), derived)
-    began, wanted = memo.add(0), action
+    began, wanted = routine.add(0), action
     for name, response in brake.responses.items():
         value = _value(brake, name, state)
         rate = None if (own := places[name].rates) is None else state[int(own[0])]
-        start = memo.add(0)
+        start = routine.add(0)
         start.set(value, 1 - began.value)
-        run = _Run(response, value, rate, sent, followed, memo)
+        run = _Run(response, value, rate, sent, followed, routine)
         peak = _peak(response, brake, measures_rate=rate is not None)
         for side, limit in zip((-1, 1), brake.limits[name], strict=True):
             if np.isfinite(limit):
@@ -82,19 +82,25 @@ class _Run:
     """
 
     def __init__(
-        self, response: Response, value: MX, rate: MX | None, sent: MX, followed: MX, memo: Memo
+        self,
+        response: Response,
+        value: MX,
+        rate: MX | None,
+        sent: MX,
+        followed: MX,
+        routine: Subroutine,
     ) -> None:
         block = response.block
 
         def window(newest: MX, length: int) -> MX:
-            kept = memo.add(np.zeros((newest.shape[0], length)))
+            kept = routine.add(np.zeros((newest.shape[0], length)))
             older = casadi.if_else(
                 followed, kept.value[:, 1:], casadi.repmat(newest, 1, length - 1)
             )
             kept.value = casadi.horzcat(older, newest)
             return kept.value
 
-        steps = memo.add(0)
+        steps = routine.add(0)
         steps.value = followed * (steps.value + 1)
         values, actions = window(value, block + 1), window(sent, 2 * block)
         self.rate = (value - values[0]) / (block * response.dt) if rate is None else rate

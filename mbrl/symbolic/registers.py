@@ -82,7 +82,7 @@ class Registers:
 
 @dataclass
 class Variable:
-    """A matrix in a `Memo`: its `value` begins as the last step's, and is kept for the next."""
+    """A matrix in a `Subroutine`: its `value` begins as the last step's, and is kept for the next."""
 
     value: MX
 
@@ -90,8 +90,8 @@ class Variable:
         self.value = casadi.if_else(when, value, self.value)
 
 
-class Memo:
-    """The registers of a part of a program that works on matrices, and is one C function."""
+class Subroutine:
+    """A part of a program that works on matrices. It is one C function, with its registers."""
 
     def __init__(self, registers: Registers) -> None:
         self._registers = registers

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import mbrl
 from controllers import MPC
-from controllers.mpc import tube
 from controllers.mpc.limits import Rates
-from controllers.mpc.model_error import ModelError
+from controllers.mpc.monitor import ModelError
 from controllers.mpc.predictor import Predictor
+from controllers.mpc.tube import Tube
 from tests.mpc.plants import COST, SLED, A, B, drive, pendulum, sled_model
 
 RAIL = {"x": (-1.0, 1.0)}
@@ -71,7 +71,8 @@ def test_the_tube_matches_a_simulation_of_its_feedback():
         model.fitted, sensor_sd=sensor, process_sd=process, calibration=np.ones(2)
     )
     path, scale = np.zeros((9, 3)), np.array([1, 1, 5.0])
-    states, actions = tube.spread(predictor, path, np.tile(epistemic_sd, (8, 1)), scale)
+    tube = Tube(predictor, path, np.tile(epistemic_sd, (8, 1)), scale)
+    states, actions = tube.of_states(), tube.of_actions()
 
     value, gains = np.eye(2), []
     for _ in range(8):

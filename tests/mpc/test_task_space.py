@@ -81,7 +81,7 @@ def test_the_terms_have_the_costs_value_and_its_gradient_near_a_half_turn_too(ki
     goal |= {"upper.position": (1, 2, 0), "tool.heading": angle, "fore.z": 0.2}
     cost, path = kind(spec, goal, dict.fromkeys(goal, 3.0)), np.r_[REST, 0, 0, 0][None]
     outputs = OutputGoal.all_of(cost, {}, np.arange(3))
-    terms = GoalTerms(predictor, 0 * path, 0 * path, kind is mbrl.SaturatingCost, outputs)
+    terms = GoalTerms(predictor, 0 * path, 0 * path, 1.0, kind is mbrl.SaturatingCost, outputs)
     value, gradients, _ = terms.expand(path)
     state, nudges = torch.tensor(REST, requires_grad=True), 1e-6 * np.eye(6)
     (exact,) = torch.autograd.grad(cost(state), state)

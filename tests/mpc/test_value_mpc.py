@@ -10,8 +10,8 @@ import pytest
 import mbrl
 from controllers import MPCLearner, export_c, load
 from controllers.mpc import value_fitting
-from controllers.mpc.imagination import choose_stride
 from controllers.mpc.sharpening import sharpened
+from controllers.mpc.stage_model import choose_stride
 from mbrl.learner.rewards.cost import LearnedCost
 from mbrl.system.costs import step_costs
 from tests.support import Sled

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import mbrl
 from controllers import MPC, SafetyFilter, export_c
-from controllers.mpc.explorers import ExploringMPC
+from controllers.mpc.learner import ExploringMPC
 from mbrl.policies.light import Code
 from mbrl.symbolic.registers import Caution
 from tests.mpc.plants import (
@@ -193,7 +193,7 @@ def test_a_body_follows_an_attitude_within_a_tilt(tmp_path):
     assert np.median(pair.gaps) < 0.01
 
 
-def test_a_gp_swings_up_on_its_opening_plan(tmp_path):
+def test_a_gp_swings_up_from_its_stored_plan(tmp_path):
     env, returns = gym.make("mbrl/PendulumSwingUp-v0"), []
     pair = Pair(MPC(pendulum()[1], env.unwrapped.cost), tmp_path)
     for policy in (pair.python, lambda x: pair.c(x)[1]):

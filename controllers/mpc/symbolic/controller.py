@@ -13,18 +13,16 @@ from controllers.mpc.planners import COLD, Sampling
 from controllers.mpc.receding import JUMP
 from controllers.mpc.symbolic import terms
 from controllers.mpc.symbolic.limits import Margins
-from controllers.mpc.symbolic.receding import Receding
-from controllers.mpc.symbolic.targets import Aims
-from controllers.mpc.symbolic.task import Effort
+from controllers.mpc.symbolic.receding import SymbolicHorizon
+from controllers.mpc.symbolic.targets import SymbolicTargets
+from controllers.mpc.symbolic.task import Budget
 from controllers.mpc.terminal import CostToGo
-from controllers.mpc.terms import GoalTerms
 from controllers.mpc.value_mpc import ValueMPC
 from mbrl.core.errors import Array, InputError
 from mbrl.symbolic import functions as fn
 from mbrl.symbolic.policies import Decision, translate
-from mbrl.symbolic.registers import Memo, Registers
+from mbrl.symbolic.registers import Registers, Subroutine
 from mbrl.symbolic.series import Series
-from mbrl.system.costs import QuadraticCost, SaturatingCost
 
 AT_REST = 0.2  # of an angle's or a speed's scale
 
@@ -52,8 +50,8 @@ def _value_mpc(policy: ValueMPC, *_: object) -> Decision:
     )
 
 
-class _Controller(Receding[MPC]):
-    effort = Effort(1, 1e-3, 1e-6)  # the real-time iteration (Diehl, Bock and Schlöder, 2005)
+class _Controller(SymbolicHorizon[MPC]):
+    budget = Budget(1, 1e-3, 1e-6)  # the real-time iteration (Diehl, Bock and Schlöder, 2005)
 
     def __init__(self, controller: MPC, registers: Registers) -> None:
         super().__init__(controller, registers)
@@ -61,7 +59,7 @@ class _Controller(Receding[MPC]):
         self._steps = own._lead + own.stride * np.arange(self._stages + 1)
         self._clock, self._goals, self._names = registers.add(0), None, list[str]()
         registers.write(self._clock, self._clock.before + 1)
-        if type(own.cost) in (QuadraticCost, SaturatingCost):
+        if own._has_goal:
             goals = {name: [goal] for name, goal in own._built_in().goal.items()} | own.reference
             self._names = [*goals]
             self._goals = self._series("reference", goals)
@@ -71,7 +69,7 @@ class _Controller(Receding[MPC]):
     def _series(self, name: str, values: Mapping[str, object]) -> Series | None:
         return Series(name, values, self._steps[-1] + 1, self.registers) if values else None
 
-    def opening(self, state: MX, fresh: MX, memo: Memo) -> tuple[MX, Array] | None:
+    def stored_guess(self, state: MX, fresh: MX, routine: Subroutine) -> tuple[MX, Array] | None:
         """In place of sampled restarts: Python's plan from rest, with the angles opposite the goal.
 
         There a cost has no slope to follow. It serves once in a horizon, while those goals stay.
@@ -88,22 +86,22 @@ class _Controller(Receding[MPC]):
         if not result.ok:
             return None
         plan = task.refine(result.x, COLD).x.reshape(task.guess.shape)
-        brisk = np.isin(own.spec.states, [*own.spec.angles, *own.spec.velocities.values()])
+        fast = np.isin(own.spec.states, [*own.spec.angles, *own.spec.velocities.values()])
         miss = casadi.fabs(self.difference(state, plan[0, : self.model.size])[:n])
         places = [self._goals.names.index(name) for name in angles]
-        goals = memo.read(self._goals.at(self._steps[-1:])[places, 0])
+        goals = routine.read(self._goals.at(self._steps[-1:])[places, 0])
         stays = casadi.cos(goals - own._built_in().target[own.spec.index(angles)]) > np.cos(AT_REST)
-        wait = memo.add(0)
-        near = miss < np.where(brisk, AT_REST, JUMP) * self.model.scale[:n]
-        opens = fn.every(casadi.vertcat(near, stays, casadi.logic_or(fresh, wait.value <= 0)))
-        wait.value = casadi.if_else(casadi.logic_or(opens, fresh), own.horizon, wait.value - 1)
-        return opens, plan
+        wait = routine.add(0)
+        near = miss < np.where(fast, AT_REST, JUMP) * self.model.scale[:n]
+        applies = fn.every(casadi.vertcat(near, stays, casadi.logic_or(fresh, wait.value <= 0)))
+        wait.value = casadi.if_else(casadi.logic_or(applies, fresh), own.horizon, wait.value - 1)
+        return applies, plan
 
-    def foresee(self, guess: MX, memo: Memo) -> MX:
-        guess, spec = super().foresee(guess, memo), self.own.spec
+    def apply_forecast(self, guess: MX, routine: Subroutine) -> MX:
+        guess, spec = super().apply_forecast(guess, routine), self.own.spec
         if self._forecast is None:
             return guess
-        forecast = memo.read(self._forecast.at(self._steps[1:-1]))
+        forecast = routine.read(self._forecast.at(self._steps[1:-1]))
         for i, place in enumerate(spec.index(spec.context)):
             changes = casadi.diff(casadi.horzcat(guess[place, 0], forecast[i, :]), 1, 1)
             changes = casadi.if_else(changes == changes, changes, 0)
@@ -113,29 +111,29 @@ class _Controller(Receding[MPC]):
         return guess
 
     def objective(
-        self, guess: MX, margins: Margins, disturbance: MX, memo: Memo
+        self, guess: MX, margins: Margins, disturbance: MX, routine: Subroutine
     ) -> terms.Objective:
         own, model, stages = self.own, self.model, self._stages
-        if type(own.cost) not in (QuadraticCost, SaturatingCost):
-            times = (memo.read(self._clock.before) + DM(self._steps[:-1]).T) * own.spec.dt
+        if not own._has_goal:
+            times = (routine.read(self._clock.before) + DM(self._steps[:-1]).T) * own.spec.dt
             return terms.own_objective(model, own.cost, times)
-        cost, saturating = own._built_in(), isinstance(own.cost, SaturatingCost)
-        aims, goals = Aims(model, cost, self._names, stages), MX(0, stages + 2)
+        goals_of, goals = (
+            SymbolicTargets(model, own._built_in(), self._names, stages),
+            MX(0, stages + 2),
+        )
         if self._goals:
-            goals = memo.read(self._goals.at(self._steps))
+            goals = routine.read(self._goals.at(self._steps))
             earlier = 2 * goals[:, 0] - goals[:, 1]  # the past isn't kept
             goals = casadi.horzcat(earlier, goals)
-        targets, rest, outputs = aims.at(goals, guess, disturbance, memo)
+        targets, rest, outputs = goals_of.at(goals, guess, disturbance, routine)
         both = self.limits.admissible(casadi.horzcat(targets, rest), margins)
-        weights = aims.own.weights
+        weights = goals_of.own.weights
         given = casadi.vertcat(both[:, :-1], np.tile(weights[:, None], stages), outputs)
-        stage = terms.Term(terms.goal_stage(model, saturating, aims.outputs), given)
-        typical = GoalTerms(
-            own._predictor, weights, weights, saturating, implied=aims.own.implied
-        ).typical
-        if aims.outputs or not own.settings.terminal_cost:
-            return terms.Objective(stage, typical)
-        levels_off = saturating or own._predictor.space.select(weights, 0).any()
-        to_go = CostToGo(weights / (1 + saturating), own._timing, typical if levels_off else np.inf)
-        terminal = terms.terminal_term(model, to_go, both[:, -1], self.difference, memo)
-        return terms.Objective(stage, typical, terminal)
+        stage = terms.Term(
+            terms.goal_stage(model, goals_of.own.saturating, goals_of.outputs), given
+        )
+        if goals_of.outputs or not own.settings.terminal_cost:
+            return terms.Objective(stage, goals_of.own.typical)
+        to_go = CostToGo(own._predictor, goals_of.own, own._timing)
+        terminal = terms.terminal_term(model, to_go, both[:, -1], self.difference, routine)
+        return terms.Objective(stage, goals_of.own.typical, terminal)

@@ -8,8 +8,8 @@ import scipy.sparse
 import torch
 from casadi import DM, MX
 
-from controllers.mpc.limits import CLEARANCE, RESERVE, SOFTNESS, WIDEST, YIELD, PathLimits
-from controllers.mpc.symbolic.predictor import Model
+from controllers.mpc.limits import CLEARANCE, RESERVE, SOFTENING, SOFTNESS, WIDEST, PathLimits
+from controllers.mpc.symbolic.predictor import SymbolicPredictor
 from mbrl.policies.rates import Rates
 from mbrl.symbolic import functions as fn
 
@@ -27,14 +27,14 @@ class Margins:
     rest: MX
 
 
-class Limits:
+class SymbolicLimits:
     """The rows of a flat path x are `matrix` x, and then `mixing` times its stages' `outputs`.
 
     Attributes:
         outputs: from a stage (w,) to those that are limited, and their Jacobian.
     """
 
-    def __init__(self, model: Model, limits: PathLimits) -> None:
+    def __init__(self, model: SymbolicPredictor, limits: PathLimits) -> None:
         self._model, self.own, self.horizon = model, limits, limits._horizon
         curved = limits._outputs
         self._count, others = len(limits._columns), len(curved.outputs)
@@ -66,7 +66,7 @@ class Limits:
         """For paths near `path`, whose steps have these `jacobians` and sd (n, H)."""
         own, horizon, count = self.own, self.horizon, self._count
         actuators, sizes, deviations = own.spec.actuators, own._sizes, own._deviations
-        rates = DM(np.tile(own.rates.limits[own.rates.limited], horizon - 1))
+        rates = DM(own._rates[1])
         if not len(sizes) and not own._backup:
             return Margins(-MX(rates), MX(rates), MX(RATE_SOFTNESS * rates), MX(0, 1))
         spread, effort = MX.zeros(len(sizes), horizon), MX.zeros(len(actuators), horizon - 1)
@@ -82,7 +82,7 @@ class Limits:
                 bulge = (casadi.vertcat(*map(casadi.mmax, bends)) + own._bend) / 8
                 margins += casadi.fmin(bulge, (1 - WIDEST) / 2 * own._room)
             excess = casadi.fabs(values[:, 0] - fn.clip(values[:, 0], own._low, own._high))
-            softness = YIELD * (spread + excess) + SOFTNESS * sizes
+            softness = SOFTENING * (spread + excess) + SOFTNESS * sizes
             limits = [margins + own._low, -margins + own._high, softness]
             rest = fn.rows(casadi.fmin(margins[:, -1], 3 * margins[:, 0]), range(count))
         states, outputs = (
@@ -92,9 +92,9 @@ class Limits:
         parts.insert(0, states)
         if own._backup:
             reserve = casadi.fmin(deviations * effort, RESERVE * actuators.reach)
-            give = YIELD * reserve + SOFTNESS * actuators.reach
+            slack = SOFTENING * reserve + SOFTNESS * actuators.reach
             parts.append(tuple(part[:, -1] for part in states))
-            parts.append((reserve + actuators.low, -reserve + actuators.high, give))
+            parts.append((reserve + actuators.low, -reserve + actuators.high, slack))
         parts += [outputs, *[tuple(part[:, -1] for part in outputs)] * own._backup]
         low, high, softness = (fn.flat(*part) for part in zip(*parts, strict=True))
         return Margins(low, high, softness, rest)
@@ -104,8 +104,8 @@ class Limits:
         if not (own.tightens and count):
             return targets
         targets, low, high = self.in_turn(targets), own._low[:count], own._high[:count]
-        inside = fn.clip(targets[own._columns, :], margins.rest + low, -margins.rest + high)
-        targets[own._columns, :] = inside
+        inside = fn.clip(fn.rows(targets, own._columns), margins.rest + low, -margins.rest + high)
+        targets[own._columns.tolist(), :] = inside
         return targets
 
     def in_turn(self, states: MX) -> MX:
@@ -119,24 +119,23 @@ class Limits:
     def _tube(self, path: MX, jacobians: MX, epistemic_sd: MX) -> tuple[MX, MX]:
         """The sd of what is limited (l, H) and of the actions (m, H − 1), after the first stage."""
         model, horizon = self._model, self.horizon
-        fit, size, width, n = model.predictor.fit, model.size, model.width, model.spec.n_states
+        size, width, n = model.size, model.width, model.spec.n_states
         weights, m = self.own.scale**-2, width - size
         weights[n:size] = 0
         backwards = casadi.horzcat(*casadi.horzsplit(jacobians, width)[::-1])
         gains = model.riccati.mapaccum(horizon)(np.diag(weights[:size]), backwards, weights)[1]
         later = casadi.horzsplit(gains, size)[-2::-1] if horizon > 1 else []
-        enter = model.predictor.enter @ fit.kinematics.coupling
-        process = enter * fit.process_sd * fit.calibration**0.5
-        sensor = casadi.sparsify(DM(np.diag(np.pad(fit.sensor_sd**2, (0, size - n)))))
+        sensor, process = model.predictor.covariances
+        sensor, enter = (casadi.sparsify(DM(x)) for x in (sensor, model.predictor.coupling))
 
         def step(
             noise: MX, error: MX, jacobian: MX, gain: MX, after: MX, row: MX, sd: MX
         ) -> list[MX]:
             steering = jacobian[:, size:] @ gain
             closed = jacobian[:, :size] + steering
-            noise = closed @ noise @ closed.T + steering @ sensor @ steering.T + process @ process.T
+            noise = closed @ noise @ closed.T + steering @ sensor @ steering.T + process
             noise = casadi.tril2symm(casadi.tril(noise))
-            error = closed @ error + casadi.sparsify(DM(enter)) @ casadi.diag(sd)
+            error = closed @ error + enter @ casadi.diag(sd)
             seen = fn.rows(DM.eye(size), self.own._columns), self.outputs(row)[1][:, :size], after
             seen = casadi.vertcat(*seen)
             variance = casadi.sum2(seen @ (noise + sensor) * seen) + casadi.sum2(

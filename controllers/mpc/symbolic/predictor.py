@@ -10,7 +10,7 @@ import torch
 from casadi import DM, MX
 from torch import Tensor
 
-from controllers.mpc.predictor import FAR, UNSURE, Predictor
+from controllers.mpc.predictor import Predictor
 from mbrl.core.errors import Array, InputError
 from mbrl.core.tracing import from_torch
 from mbrl.models.base import Uncertain
@@ -24,7 +24,7 @@ NUDGE = 0.01  # of a coefficient's sd
 KNOTS = 3  # stages at which the sd is evaluated: a GP's costs as much as 20 steps of its mean
 
 
-class Model:
+class SymbolicPredictor:
     """All of its functions take rows (w,) of a state and an action, or several side by side.
 
     Attributes:
@@ -34,7 +34,7 @@ class Model:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, self.spec, self.size = predictor, predictor.spec, predictor.size
         self.width, self.scale = len(predictor.scale), predictor.scale
-        self._transition = step = predictor._model.transition()
+        step = predictor.transition
 
         def learned(row: Tensor) -> Tensor:
             return step.function(step.space.features(row[None]) if step.embeds else row[None])
@@ -74,10 +74,9 @@ class Model:
         return self.predictor._repeats * sd @ casadi.sparsify(DM(lines))
 
     def is_beyond_data(self, row: MX, sd: MX) -> MX:
-        n, own = self.spec.n_states, self.predictor
-        distance = own._watched * casadi.fabs(row[:n] - own.origin[:n]) / own.scale[:n]
-        usual = np.maximum(UNSURE * own.scale[:n], 3 * np.sqrt(own.fit.noise))
-        return fn.some(casadi.vertcat(distance > FAR, sd > usual))
+        far, unsure = self.predictor.data_bounds
+        distance = casadi.fabs(row[: len(far)] - self.predictor.origin[: len(far)]) * (1 / far)
+        return fn.some(casadi.vertcat(distance > 1, sd > unsure))
 
     @cached_property
     def riccati(self) -> casadi.Function:
@@ -129,7 +128,7 @@ class Model:
         if not isinstance(model, BlackBox):
             raise InputError(f"A {type(model).__name__} has no C form. Export MPC on a Dynamics.")
         placed = np.diag(model.fitted.calibration)[:, model.fitted.kinematics.learned]
-        return self._of_regressor(model.regressor, self._transition.space.features, placed, rows)
+        return self._of_regressor(model.regressor, self.predictor.space.features, placed, rows)
 
     def _of_mechanism(self, model: GreyBox) -> casadi.Function:
         """As `MechanismPosterior.variance`."""

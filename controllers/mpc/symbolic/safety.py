@@ -1,23 +1,21 @@
-"""The `SafetyFilter`, round a policy that can be exported or round the caller's own."""
+"""The `SafetyFilter`, with a policy that can be exported or with the caller's own."""
 
 import casadi
-import numpy as np
 from casadi import DM, MX, SX
 
-from controllers.mpc.safety import LATER, UNCHANGED, SafetyFilter
+from controllers.mpc.safety import UNCHANGED, SafetyFilter
 from controllers.mpc.symbolic import terms
 from controllers.mpc.symbolic.limits import Margins
-from controllers.mpc.symbolic.receding import Receding
-from controllers.mpc.symbolic.task import Effort
-from controllers.mpc.terms import GoalTerms
+from controllers.mpc.symbolic.receding import SymbolicHorizon
+from controllers.mpc.symbolic.task import Budget
 from mbrl.core.errors import Array, InputError
-from mbrl.policies.brake import ASTRAY
+from mbrl.policies.brake import CAUTIOUS
 from mbrl.policies.function import FunctionPolicy
 from mbrl.policies.light import Code
 from mbrl.symbolic import functions as fn
 from mbrl.symbolic.brake import braked
 from mbrl.symbolic.policies import Decision, translate
-from mbrl.symbolic.registers import Memo, Registers, is_finite
+from mbrl.symbolic.registers import Registers, Subroutine, is_finite
 
 
 @translate.register
@@ -41,8 +39,8 @@ def _filter(policy: SafetyFilter, observation: SX, registers: Registers, safe: A
     return Decision(decision.action, decision.code, decision.applied, wanted.goal)
 
 
-class _Filter(Receding[SafetyFilter]):
-    effort = Effort(4, 1e-4, 1e-7)
+class _Filter(SymbolicHorizon[SafetyFilter]):
+    budget = Budget(4, 1e-4, 1e-7)
 
     def __init__(
         self, controller: SafetyFilter, registers: Registers, wanted: Decision, observation: SX
@@ -52,22 +50,23 @@ class _Filter(Receding[SafetyFilter]):
         self._wanted = fn.clip(wanted.action, actuators.low, actuators.high)
 
     def objective(
-        self, guess: MX, margins: Margins, disturbance: MX, memo: Memo
+        self, guess: MX, margins: Margins, disturbance: MX, routine: Subroutine
     ) -> terms.Objective:
-        predictor, size = self.own._predictor, self.model.size
-        targets, weights = np.zeros((2, *guess.shape[::-1]))
-        targets[:, size:], weights[:, size:], weights[0, size:] = predictor.idle, LATER, 1.0
-        weights /= predictor.scale**2
-        given = MX(DM(np.hstack([targets, weights]).T))
-        given[size : self.model.width, 0] = memo.read(self._wanted)
+        own, size = self.own._deviation(), self.model.size
+        given = MX(casadi.horzcat(DM(own.targets), DM(own.weights)).T)
+        given[size : self.model.width, 0] = routine.read(self._wanted)
         stage = terms.Term(terms.goal_stage(self.model, saturating=False), given)
-        return terms.Objective(stage, GoalTerms(predictor, targets, weights).typical)
+        return terms.Objective(stage, own.typical)
 
-    def settle(self, action: MX, vouched: MX, last: MX, followed: MX, memo: Memo) -> MX:
-        wanted, reach = memo.read(self._wanted), self.own.actuators.reach
+    def final_action(
+        self, action: MX, trusted: MX, last: MX, followed: MX, routine: Subroutine
+    ) -> MX:
+        wanted, reach = routine.read(self._wanted), self.own.actuators.reach
         action = casadi.if_else(
             fn.every(casadi.fabs(action - wanted) < UNCHANGED * reach), wanted, action
         )
-        reading, derived = memo.read(self._observation), self.own.memory.derived
-        restrained = braked(self.own._brake, ASTRAY, reading, derived, last, followed, action, memo)
-        return casadi.if_else(vouched, action, restrained)
+        reading, derived = routine.read(self._observation), self.own.memory.derived
+        restrained = braked(
+            self.own._brake, CAUTIOUS, reading, derived, last, followed, action, routine
+        )
+        return casadi.if_else(trusted, action, restrained)

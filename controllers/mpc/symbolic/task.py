@@ -11,8 +11,8 @@ import casadi
 import numpy as np
 from casadi import DM, MX
 
-from controllers.mpc.symbolic.limits import Limits, Margins
-from controllers.mpc.symbolic.predictor import Model
+from controllers.mpc.symbolic.limits import Margins, SymbolicLimits
+from controllers.mpc.symbolic.predictor import SymbolicPredictor
 from controllers.mpc.symbolic.terms import Objective
 from mbrl.symbolic import functions as fn
 
@@ -25,7 +25,7 @@ OPTIONS = QUIET | {
 }
 
 
-class Effort(NamedTuple):
+class Budget(NamedTuple):
     """SQP's `iterations` from the last plan and its `tolerance`, and the QP's `accuracy`."""
 
     iterations: int
@@ -33,7 +33,7 @@ class Effort(NamedTuple):
     accuracy: float
 
 
-class Given(NamedTuple):
+class Parameters(NamedTuple):
     """What changes from one solve to the next.
 
     Attributes:
@@ -51,14 +51,14 @@ class Given(NamedTuple):
 
 
 class Solver:
-    def __init__(self, model: Model, limits: Limits, effort: Effort) -> None:
-        self._model, self._limits, self._effort = model, limits, effort
+    def __init__(self, model: SymbolicPredictor, limits: SymbolicLimits, budget: Budget) -> None:
+        self._model, self._limits, self._budget = model, limits, budget
         self._stages, own = limits.horizon + 1, limits.own
         self._scale = np.tile(model.scale, self._stages)
         of_outputs = np.tile(own._sizes[len(own._columns) :], len(own._outputs.mixing))
         self._units = np.append(abs(own._matrix) @ self._scale, of_outputs)  # of the limits' rows
 
-    def solve(self, objective: Objective, given: Given) -> MX:
+    def solve(self, objective: Objective, given: Parameters) -> MX:
         """The path (w, H + 1) that the iterations reach."""
         guess, margins = given.guess, given.margins
         rows, start = self._rows(guess)[0], casadi.vec(guess) / self._scale
@@ -74,7 +74,7 @@ class Solver:
             return solver(**dict(zip(arguments, values, strict=True)))["x"]
 
         # From the last plan it takes whole steps: a shortened one would weaken the feedback too.
-        cold, warm = partial(solved, *COLD), partial(solved, self._effort.iterations, 0)
+        cold, warm = partial(solved, *COLD), partial(solved, self._budget.iterations, 0)
         return self._path(fn.branch(given.fresh, cold, warm, *arguments.values()))
 
     def _unit(self, objective: Objective, guess: MX) -> MX:
@@ -86,7 +86,7 @@ class Solver:
             unit = casadi.fmax(unit, ending / self._stages)
         return casadi.fmax(unit, objective.typical or 1e-30)
 
-    def _bounds(self, given: Given) -> dict[str, MX]:
+    def _bounds(self, given: Parameters) -> dict[str, MX]:
         size, actuators, bounds = self._model.size, self._model.spec.actuators, {}
         for name, far, limit, first, margin in [
             ("lb", -np.inf, actuators.low, given.first[0], given.margins.low),
@@ -140,9 +140,9 @@ class Solver:
             "jac_fg": casadi.Function("sloped", [x, p], [f, gradient, g(after), jacobian]),
             "hess_lag": casadi.Function("curvature", [x, p, *weights], [hessian]),
             "convexify_strategy": "none" if objective.convex else "eigen-reflect",
-            **dict.fromkeys(["tol_pr", "tol_du"], self._effort.tolerance),
+            **dict.fromkeys(["tol_pr", "tol_du"], self._budget.tolerance),
             "qpsol_options": QUIET
-            | {"print_iter": False, "max_iter": 30, "constr_viol_tol": self._effort.accuracy},
+            | {"print_iter": False, "max_iter": 30, "constr_viol_tol": self._budget.accuracy},
         }
         return {"x": x, "p": p, "f": f, "g": g(model.advance.map(horizon)(path[:, :-1]))}, options
 

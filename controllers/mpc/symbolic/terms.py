@@ -11,13 +11,13 @@ from casadi import DM, MX
 from torch import Tensor
 
 from controllers.mpc.output_goals import OutputGoal
-from controllers.mpc.symbolic.predictor import Model
+from controllers.mpc.symbolic.predictor import SymbolicPredictor
 from controllers.mpc.terminal import MOVED, CostToGo
 from controllers.mpc.terms import TorchTerms, traced_stage
 from mbrl.optim.riccati import CEILING
 from mbrl.optim.sqp import RIDGE
 from mbrl.symbolic import functions as fn
-from mbrl.symbolic.registers import Memo
+from mbrl.symbolic.registers import Subroutine
 from mbrl.system.costs import Cost
 
 
@@ -43,7 +43,7 @@ class Objective:
         return [self.stages, *filter(None, [self.terminal])]
 
 
-def residuals_of(model: Model, outputs: Sequence[OutputGoal]) -> Callable[[MX, MX], MX]:
+def residuals_of(model: SymbolicPredictor, outputs: Sequence[OutputGoal]) -> Callable[[MX, MX], MX]:
     """From a row, and the goals of all `outputs` in a column, to their weighted residuals."""
     if not outputs:
         return lambda row, goals: MX(0, 1)
@@ -62,7 +62,7 @@ def residuals_of(model: Model, outputs: Sequence[OutputGoal]) -> Callable[[MX, M
 
 
 def goal_stage(
-    model: Model, saturating: bool, outputs: Sequence[OutputGoal] = ()
+    model: SymbolicPredictor, saturating: bool, outputs: Sequence[OutputGoal] = ()
 ) -> casadi.Function:
     """As `GoalTerms`. It is given the targets (w,), the weights (w,) and the outputs' goals."""
     space, width, residuals = model.predictor.space, model.width, residuals_of(model, outputs)
@@ -85,17 +85,19 @@ def goal_stage(
     return fn.function("stage", body, width, 2 * width + extra).expand("stage", fn.CALLED)
 
 
-def own_objective(model: Model, cost: Cost, times: MX) -> Objective:
+def own_objective(model: SymbolicPredictor, cost: Cost, times: MX) -> Objective:
     """A user's torch cost, for stages at these `times` (1, T) [s]."""
     stage = traced_stage(cost, model.predictor)
     return Objective(Term(stage, times), TorchTerms(model.predictor, cost).typical, convex=False)
 
 
-def terminal_term(model: Model, own: CostToGo, rest: MX, difference: Any, memo: Memo) -> Term:
+def terminal_term(
+    model: SymbolicPredictor, own: CostToGo, rest: MX, difference: Any, routine: Subroutine
+) -> Term:
     """As `CostToGo.at` the equilibrium `rest` (w,). Where that has none, it is zero."""
     size, weights = model.size, own._weights / own._unit
     weights[size:] += RIDGE / model.scale[size:] ** 2
-    known, matrix = memo.add(np.full(model.width, 1e30)), memo.add(np.zeros((size, size)))
+    known, matrix = routine.add(np.full(model.width, 1e30)), routine.add(np.zeros((size, size)))
 
     def solved(rest: MX, *_: MX) -> tuple[MX, MX]:
         def back(value: MX, jacobian: MX) -> MX:

@@ -8,11 +8,11 @@ from controllers.mpc.predictor import Predictor
 from controllers.mpc.task import Task
 from mbrl.core.errors import Array
 
-ASTRAY = 0.25  # a state this many scales from the plan calls for a new one at once
-GIVE = 0.1  # of the constraints' penalty: an excess of under half of a limit's softness
+OFF_PLAN = 0.25  # a state this many scales from the plan calls for a new one at once
+PENALTY_SLACK = 0.1  # of the constraints' penalty: an excess of under half of a limit's softness
 
 
-class Course:
+class PlanTracker:
     """Follows the first stage of `path` (H + 1, w), with the LQR gain along it:
 
         u = the planned action + K (the state − where the `fine` model has it by now)
@@ -25,22 +25,21 @@ class Course:
         self._task, self._path, self._fine = task, path, fine
         self._nominal, self._planned = np.split(path[0], [fine.size])
         self._error, self._share = np.zeros(fine.size), 0.0
-        self._owed = np.zeros_like(self._planned)
+        self._shortfall = np.zeros_like(self._planned)
         self.action = self._planned
 
     def advance(self, state: Array, sent: Array) -> bool:
-        """Take a step, in which the action `sent` led to `state`. False if that is off course."""
+        """After the action `sent` has led to `state`. False if that is far from the plan."""
         model, rates = self._task.predictor, self._task.limits.rates
         self._nominal = self._fine.advance(np.append(self._nominal, self._planned)[None])[0]
         self._share += 1 / model.fit.stride
-        drift = 0 if self._task.drift is None else self._task.drift[0]
-        expected = self._nominal + self._share * (model.disturbance + drift)
-        self._error = model.fit.memory.space.difference(state, expected)
+        expected = self._nominal + self._share * (model.disturbance + self._task.drift[0])
+        self._error = model.state_space.difference(state, expected)
         # A rate limit turns the plan's step into a ramp. The rest of the stage makes up for that.
-        self._owed[rates.limited] += (self._planned - sent)[rates.limited]
-        arrears = self._owed / ((1 - self._share) * model.fit.stride)
-        self.action = self._planned + arrears + self._feedback[0][0] @ self._error
-        near = (abs(self._error) < ASTRAY * model.scale[: model.size])[: model.spec.n_states]
+        self._shortfall[rates.limited] += (self._planned - sent)[rates.limited]
+        catch_up = self._shortfall / ((1 - self._share) * model.fit.stride)
+        self.action = self._planned + catch_up + self._feedback[0][0] @ self._error
+        near = (abs(self._error) < OFF_PLAN * model.scale[: model.size])[: model.spec.n_states]
         return bool(near.all() and np.isfinite(self.action).all())
 
     def allows(self, action: Array) -> bool:
@@ -49,7 +48,7 @@ class Course:
         moved = left * (jacobian @ np.append(self._error, action - self._planned))
         moved += self._share * self._error
         path = self._path.ravel() + self._response @ moved[:size]
-        return bool(self._task.constraints.penalty(path) <= self._penalty + GIVE)
+        return bool(self._task.constraints.penalty(path) <= self._penalty + PENALTY_SLACK)
 
     @cached_property
     def _feedback(self) -> tuple[Array, Array]:

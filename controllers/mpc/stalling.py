@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from controllers.mpc.disturbance import WINDOW
+from controllers.mpc.monitor import WINDOW
 from controllers.mpc.predictor import Predictor
+from controllers.mpc.targets import Targets
 from controllers.mpc.terms import GoalTerms
 from controllers.mpc.timing import Timing
 from mbrl.core.errors import Array
@@ -17,19 +18,19 @@ MOVED = 0.8  # a distance that changes by this factor is no longer the same
 PATIENCE = 3  # how many times as long as a plan foresaw the plant may take
 
 
-class Progress:
+class StallDetector:
     """Starts a timer when a plan approaches the goal, which only the plant's moving can stop.
 
     Attributes:
         trouble: a sentence while the plant stays far from a goal that the plans approach.
     """
 
-    def __init__(self, predictor: Predictor, terms: GoalTerms, timing: Timing) -> None:
+    def __init__(self, predictor: Predictor, targets: Targets, timing: Timing) -> None:
         self._spec, self._timing = predictor.spec, timing
-        weights = (terms.weights + terms.implied)[: self._spec.n_states]
+        weights = (targets.weights + targets.implied)[: self._spec.n_states]
         spread, noise = weights @ predictor.scale[: len(weights)] ** 2, weights @ predictor.noise
         self._far = max(FAR * spread**0.5, NOISE * noise**0.5)
-        self._distance, self._due, self._promised = math.inf, math.inf, 0
+        self._distance, self._due, self._predicted = math.inf, math.inf, 0
         # The disturbance observer gets the time to take an offset away.
         self._least_wait = WINDOW * max(2 * timing.interval, timing.stride)
         self.trouble: str | None = None
@@ -38,17 +39,17 @@ class Progress:
         """Take in the plan (T, w) made at this control `step`, and its cost."""
         spec, n, timing = self._spec, self._spec.n_states, self._timing
         squares = spec.difference(path[:, :n], terms.targets[:, :n]) ** 2 * terms.weights[:n]
-        of_outputs = (np.square(goal.residuals(path)).sum(1) for goal in terms.outputs)
-        squares = np.column_stack([squares, *of_outputs])
+        for goal in terms.outputs:
+            squares = np.c_[squares, np.square(goal.residuals(path)).sum(1)]
         distances = np.sqrt(squares.sum(1))
         now, nearer = distances[0], distances < NEARER * distances[0]
         if nearer.any():
-            self._promised = step
+            self._predicted = step
         if step > self._due:  # a plant that merely hunts to and fro mustn't pass for moving on
             moved, self._distance = now < self._distance / 4, max(self._distance, now)
         else:
             moved = not MOVED * self._distance < now < self._distance / MOVED
-        if moved or now < self._far or step > self._promised + self._least_wait:
+        if moved or now < self._far or step > self._predicted + self._least_wait:
             self._due = math.inf
         if self._due == math.inf and nearer.any():
             wait = max(PATIENCE * timing.stride * int(nearer.argmax()), self._least_wait)

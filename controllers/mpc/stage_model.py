@@ -1,4 +1,4 @@
-"""A task as the model imagines it, in stages for which an action is held."""
+"""The model and the cost of a task, in stages for which an action is held."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from mbrl.system.spec import SystemSpec
 
 MOVE, MOST_STRIDE, FEWEST_STAGES = 0.8, 10, 100  # in a stage; [steps]; in an episode
 NOISE = 0.5  # of the RMS error, most of which comes from a few impacts
-TRUSTED = 0.3  # how far past the data's range a state may be imagined, as a share of that range
+TRUSTED = 0.3  # how far past the data's range a state may be simulated, as a share of that range
 FREE = 100  # times as far, for a state that is clipped only so that no number overflows
 FAILED, STEEPNESS = 3.0, 10.0  # a stage's cost outside a limit, and its rise over a state's spread
 MARGIN = 0.05  # of a state's spread: what a plan keeps from a limit, for the model's error
@@ -39,12 +39,12 @@ def choose_stride(spec: SystemSpec, episode: Episode) -> int:
 
 
 @dataclass
-class Imagination(Saveable, kind="Imagination"):
+class StageModel(Saveable, kind="Imagination"):
     """Actions are shares of their reach. Costs run from 0 to about 1 in the data.
 
     Attributes:
         limits: on the states, soft.
-        bounds: (2, size) to which imagined states are clipped, since a model runs wild far from
+        bounds: (2, size) to which simulated states are clipped, since a model runs wild far from
             its data.
         floor, span: the cost's lowest value in the data, and how far above that a high one is.
     """

@@ -1,4 +1,4 @@
-"""Several parts of a solve ask the same question about one path."""
+"""A cache of one result, since several parts of a solve linearise the same path."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from mbrl.core.errors import Array
 
 
-class Recall:
-    """Remembers a function's last result, which nobody may change."""
+class LastResult:
+    """Nobody may change the arrays that it returns."""
 
     _key: object = None
     _result: Any = None
