@@ -15,7 +15,7 @@ from controllers.servoing.weights import window
 from mbrl.core.errors import Array
 from mbrl.system.episode import Episode
 from mbrl.vision.dynamics.base import CameraDynamics
-from mbrl.vision.tracking.correlation import Search, refine
+from mbrl.vision.tracking.correlation import Correlator, peak_shifts
 
 GRID = 16  # candidate places along each side
 FRAMES = 20  # of each episode, every other one from its start: later the target looks different
@@ -28,11 +28,11 @@ def displacements(episode: Episode, dynamics: CameraDynamics) -> Array:
     pyramid = dynamics.pyramid
     corners = [np.array([j, i, j + 1, i + 1]) / GRID for i, j in np.ndindex(GRID, GRID)]
     windows = np.array([window(pyramid, box) for box in [*corners, None]])
-    search, rows = Search(windows, np.ones(len(pyramid.mean))), []
+    correlator, rows = Correlator(windows, np.ones(len(pyramid.mean))), []
     for t, frame, goal in itertools.islice(replay(episode, dynamics, stride=2), FRAMES + 1):
         if 0 < t <= len(episode) - episode.terminated:  # a final cost may hold a penalty
-            scores = search(goal, pyramid.encode(frame))
-            shifts = refine(scores, scores.reshape(len(windows), -1).argmax(axis=1))
+            scores = correlator(goal, pyramid.encode(frame))
+            shifts = peak_shifts(scores, scores.reshape(len(windows), -1).argmax(axis=1))
             rows.append([*np.linalg.norm(shifts, axis=1), -np.asarray(episode.rewards)[t - 1]])
     return np.reshape(rows, (-1, len(windows) + 1))
 

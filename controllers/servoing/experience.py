@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from controllers.servoing.law import Law
-from controllers.servoing.target import tracker_for
 from controllers.servoing.weights import Weights
 from mbrl.core.errors import Array
 from mbrl.system.episode import Episode
@@ -37,7 +36,7 @@ class Experience:
     terminated: bool
 
     @property
-    def plain_steps(self) -> np.ndarray:
+    def usable_steps(self) -> np.ndarray:
         """The steps with the target in sight at both ends, and no final penalty in their cost."""
         return np.flatnonzero((self.seen[:-1] & self.seen[1:])[: len(self.costs) - self.terminated])
 
@@ -48,9 +47,8 @@ def summarise(episode: Episode, law: Law, prior: Weights) -> Experience:
     window = torch.tensor(prior.cells).float().flatten()
     positions = pyramid.covers @ window
     used = positions.nonzero()[:, 0]
-    levels = (
-        torch.eye(len(pyramid.counts)).float().repeat_interleave(torch.tensor(pyramid.counts), 1)
-    )
+    counts = torch.tensor(pyramid.counts)
+    levels = torch.eye(len(counts)).float().repeat_interleave(counts, 1)
     to_levels = (levels * positions)[:, used]
     to_cells = (pyramid.covers * window)[used].T[window > 0]
 
@@ -60,9 +58,9 @@ def summarise(episode: Episode, law: Law, prior: Weights) -> Experience:
     efforts, costs = law.dynamics.delayed_efforts(episode), -np.asarray(episode.rewards)
     for t, frame, goal in replay(episode, law.dynamics):
         if tracker is None or tracker.goal is not goal:
-            tracker = tracker_for(goal, law, prior)
-        sighting = tracker.follow(frame, pyramid.encode(frame), efforts[t - 1] * (t > 0))
-        seen[t], terms = sighting.found, law.terms(sighting, used)
+            tracker = law.tracker(goal, prior)
+        detection = tracker.follow(frame, pyramid.encode(frame), efforts[t - 1] * (t > 0))
+        seen[t], terms = detection.found, law.terms(detection, used)
         products = terms[:, :, None] * terms[:, None]
         by_channel[t] = torch.tensordot(to_levels, products, 1).movedim(-1, 1).flatten(0, 1)
         by_cell[t] = torch.tensordot(to_cells, products.sum(-1), 1)

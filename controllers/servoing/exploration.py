@@ -1,4 +1,4 @@
-"""Exploring an unknown camera robot, in steps of a size that a bilinear model can follow."""
+"""Exploring an unknown camera robot, in steps of a size that its model can follow."""
 
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -55,7 +55,7 @@ class ServoExplorer(Explorer, kind="Jitter"):
 class ExcitationPolicy(Policy, kind="Wanderer"):
     """Finds an amplitude for each axis, then takes a mean-reverting random walk from its start.
 
-    Each axis is rocked to and fro, gently at first and then twice as hard, until the image moves
+    Each axis is moved to and fro, gently at first and then twice as hard, until the image moves
     by about 2% of its width in a step. So the limits' units and size don't matter.
 
     Args:

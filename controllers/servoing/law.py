@@ -7,6 +7,7 @@ Reference: Lee, Levine and Abbeel, "Learning Visual Servoing with Deep Features 
 Q-Iteration", ICLR 2017.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,30 +15,39 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from controllers.servoing.weights import Weights
 from mbrl.core.errors import Array
 from mbrl.optim.least_squares import BoundedLeastSquares, Squares
 from mbrl.vision.dynamics.base import CameraDynamics
 from mbrl.vision.dynamics.filters import FeatureDynamics
 from mbrl.vision.dynamics.flow import FlowDynamics
-from mbrl.vision.tracking.tracker import Sighting
+from mbrl.vision.tracking.appearance import Detection, Tracker
+from mbrl.vision.tracking.motion import MotionTracker
 
 
 @dataclass(frozen=True)
-class RelativeLaw:
-    """A law whose λ is relative to the size of J."""
+class Law(ABC):
+    """Gives the terms of Q, for a target that its `tracker` has found."""
 
     dynamics: CameraDynamics
     initial_penalty: ClassVar[float] = 0.03
 
+    @abstractmethod
+    def terms(self, seen: Detection, at: Tensor) -> Tensor:
+        """J and then e (positions, m + 1, channels), at these positions of the pyramid."""
+
+    def tracker(self, goal: Tensor, weights: Weights) -> Tracker:
+        return Tracker(goal, weights.cells, weights.channels.sum(axis=0))
+
     def penalties(self, gram: Array, weights: Array) -> Array:
-        """λ (..., m), beside the features' part of G (..., m + 1, m + 1)."""
+        """λ (..., m), relative to the size of J in the features' part of G (..., m + 1, m + 1)."""
         typical = self.dynamics.typical_effort**2
         effect = np.mean(gram.diagonal(0, -2, -1)[..., :-1] * typical, axis=-1, keepdims=True)
         return weights * effect / typical
 
 
 @dataclass(frozen=True)
-class FlowLaw(RelativeLaw):
+class FlowLaw(Law):
     """As `AlignedLaw`, but the maps move with the flow, so that J = −∇y L.
 
     e is taken where the target will be once the effort shows, if it goes on as it does.
@@ -46,8 +56,11 @@ class FlowLaw(RelativeLaw):
     dynamics: FlowDynamics
     initial_penalty: ClassVar[float] = 0.003
 
-    def terms(self, seen: Sighting, at: Tensor) -> Tensor:
-        """J and then e (positions, m + 1, channels), at these positions of the pyramid."""
+    def tracker(self, goal: Tensor, weights: Weights) -> MotionTracker:
+        # The weights say which channels steer well. All of them help to recognise the target.
+        return MotionTracker(goal, weights.cells, self.dynamics)
+
+    def terms(self, seen: Detection, at: Tensor) -> Tensor:
         flow, halfway = self.dynamics.flow, torch.lerp(seen.aligned, seen.goal, 0.5)
         width = 2 * flow.middle[0] + 1
         cell = width / halfway.shape[1]
@@ -62,7 +75,7 @@ class FlowLaw(RelativeLaw):
 
 
 @dataclass(frozen=True)
-class AlignedLaw(RelativeLaw):
+class AlignedLaw(Law):
     """Compares the goal with the maps where the target is now, not where it should be.
 
     The shift between the two places enters e through the maps' slope, so e grows with it in
@@ -73,7 +86,7 @@ class AlignedLaw(RelativeLaw):
 
     dynamics: FeatureDynamics
 
-    def terms(self, seen: Sighting, at: Tensor) -> Tensor:
+    def terms(self, seen: Detection, at: Tensor) -> Tensor:
         stack = self.dynamics.pyramid.stack
         halfway = torch.lerp(seen.aligned, seen.goal, 0.5)
         down, across = torch.gradient(halfway, dim=(0, 1))
@@ -84,13 +97,13 @@ class AlignedLaw(RelativeLaw):
 
 
 @dataclass(frozen=True)
-class PublishedLaw:
+class PublishedLaw(Law):
     """The paper's: e = y + d − y*, with J and the drift d at the present maps y."""
 
     dynamics: FeatureDynamics
     initial_penalty: ClassVar[float] = 1.0
 
-    def terms(self, seen: Sighting, at: Tensor) -> Tensor:
+    def terms(self, seen: Detection, at: Tensor) -> Tensor:
         stack = self.dynamics.pyramid.stack
         terms = self.dynamics.regressor.linearize(stack(seen.maps), at)
         terms[:, -1] += stack(seen.maps - seen.goal)[at]
@@ -98,10 +111,6 @@ class PublishedLaw:
 
     def penalties(self, gram: Array, weights: Array) -> Array:
         return weights
-
-
-Law = FlowLaw | AlignedLaw | PublishedLaw
-LAWS: dict[str, Any] = {"flow": FlowLaw, "aligned": AlignedLaw, "published": PublishedLaw}
 
 
 def penalized(grams: Any, penalties: Array) -> Array:

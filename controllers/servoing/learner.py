@@ -1,7 +1,6 @@
 """The learner: explores for the feature dynamics, then learns from rewards what matters."""
 
 import copy
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -12,9 +11,8 @@ import torch
 from controllers.servoing import attention
 from controllers.servoing.experience import Experience, summarise
 from controllers.servoing.exploration import ExcitationPolicy, ServoExplorer, explore
-from controllers.servoing.law import LAWS, FlowLaw, PublishedLaw
+from controllers.servoing.methods import METHODS
 from controllers.servoing.policy import ServoPolicy
-from controllers.servoing.tuning import tune, tune_as_published
 from controllers.servoing.weights import Box, Weights, as_box, window
 from mbrl.core.errors import Array, InputError, as_count, check_names
 from mbrl.core.progress import progress_bar, report, say
@@ -28,10 +26,9 @@ from mbrl.system.episode import Episode
 from mbrl.vision.dynamics.filters import FeatureDynamics
 from mbrl.vision.dynamics.flow import FlowDynamics
 from mbrl.vision.features import Features
-from mbrl.vision.frames import pack, shrink_episode, unpack
+from mbrl.vision.frames import ReducedFrames, pack, shrink_episode, unpack
 
 IDENTIFICATION = 300  # [steps] that the first trials spend on the dynamics, if nothing else has
-POOL = {"flow": 30, "aligned": 30, "published": 10}  # the latest episodes, on which Q is fitted
 SAME = 0.75  # a box that has this share of its weight in common with the last one is no news
 NOISE = 0.5  # in trials, as a share of a typical exploring step
 
@@ -47,10 +44,12 @@ class VisualServo(Learner, kind="VisualServo"):
         features: a `Features`, or its `source`: a name or your own torch module.
         box: where the target is in the goal image: (left, top, right, bottom), as shares of it.
         safe_action: the action that stops the camera, if that isn't zero.
-        method: "flow" learns how points move. "aligned" learns filters on the feature maps
-            instead, and "published" also has the paper's servo law and fitted Q-iteration.
-        shared, kernel: of those filters. The paper has False and 5.
-        device: where features given by `source` are computed.
+        method: "flow", the default, learns how points move. "aligned" learns filters on the feature
+            maps instead, and "published" also has the paper's servo law and fitted Q-iteration.
+        shared, kernel: whether the channels share those filters, and their side: True and 3 by
+            default, and False and 5 in the paper. Giving either makes "aligned" the default.
+        device: where the features are computed. By default a `Features` keeps its own, and any
+            other is on the CPU.
     """
 
     def __init__(
@@ -60,21 +59,32 @@ class VisualServo(Learner, kind="VisualServo"):
         *,
         box: Box | None = None,
         safe_action: SafeAction | None = None,
-        method: str = "flow",
-        shared: bool = True,
-        kernel: int = 3,
-        device: str = "cpu",
+        method: str | None = None,
+        shared: bool | None = None,
+        kernel: int | None = None,
+        device: str | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__(seed)
-        check_names("method", [method], LAWS)
+        given = {"shared": shared, "kernel": kernel}
+        filters: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
+        if method is None:
+            method = "aligned" if filters else "flow"
+        check_names("method", [method], METHODS)
+        if filters and method == "flow":
+            raise InputError(
+                f'The method "flow" has no filters for {" and ".join(filters)} to set. '
+                'Leave that out, or choose the method "aligned" or "published".'
+            )
         self.method, self.actuators = method, Actuators(actions, safe_action)
         self.actuators.safe_action("A servo must stop when it is lost")
         self.box = None if box is None else as_box(box)
         if not isinstance(features, Features):
-            features = Features(features, device=device)
-        filters = FeatureDynamics(self.actuators, features, kernel=kernel, shared=shared)
-        self.dynamics = FlowDynamics(self.actuators, features) if method == "flow" else filters
+            features = Features(features, device=device or "cpu")
+        elif device not in (None, features.device):
+            features = copy.deepcopy(features).to(str(device))
+        model = FlowDynamics if method == "flow" else FeatureDynamics
+        self.dynamics = model(self.actuators, features, **filters)
         self._box_given, self._explored = box is not None, False
         self._weights: Weights | None = None
         self._excitation = ExcitationPolicy(self.actuators, self._seed("wander"))
@@ -115,7 +125,12 @@ class VisualServo(Learner, kind="VisualServo"):
     def _outcome(self, episode: Episode, trial: int) -> Outcome | None:
         if episode.rewards is None or self._identifying:
             return None
-        return Outcome.judge(*_with_costs([*self.episodes, episode]))
+        rewarded = [e for e in (*self.episodes, episode) if e.rewards is not None]
+        return Outcome.judge(rewarded, [-np.asarray(e.rewards) for e in rewarded])
+
+    def learn(self, env: gym.Env, trials: int = 1, **options: Any) -> Self:
+        """Run rewarded trials, which teach where to look. The options are those of `Learner`."""
+        return super().learn(ReducedFrames(env), trials, **options)
 
     def learn_dynamics(
         self,
@@ -135,7 +150,7 @@ class VisualServo(Learner, kind="VisualServo"):
         else:
             self._check_env(source)
             rng = self._rng(f"dynamics {self.dynamics.steps}")
-            batches = explore(source, self.actuators, as_count("steps", steps), rng)
+            batches = explore(ReducedFrames(source), self.actuators, as_count("steps", steps), rng)
         with progress_bar(progress):
             for episodes in batches:
                 self.dynamics.update(episodes)
@@ -166,7 +181,7 @@ class VisualServo(Learner, kind="VisualServo"):
         return not self._explored and self.dynamics.steps < IDENTIFICATION
 
     def _prior(self, box: Array | None) -> Weights:
-        penalties = np.full(len(self.actuators), LAWS[self.method].initial_penalty)
+        penalties = np.full(len(self.actuators), METHODS[self.method].law.initial_penalty)
         return Weights.uniform(self.dynamics.pyramid, penalties, box)
 
     def _check_env(self, env: gym.Env) -> None:
@@ -195,20 +210,15 @@ class VisualServo(Learner, kind="VisualServo"):
         if not rewarded or not np.ptp(np.concatenate([self.episodes[i].rewards for i in rewarded])):
             self.history[-1].remark("No reward to learn from: the weights stay equal.")
             return
-        law, rewarded = LAWS[self.method](self.dynamics), rewarded[-POOL[self.method] :]
-        box = self.box if isinstance(law, PublishedLaw) else self._find_box(rewarded)
+        method = METHODS[self.method]
+        law, rewarded = method.law(self.dynamics), rewarded[-method.episodes :]
+        box = self._find_box(rewarded) if method.finds_box and not self._box_given else self.box
         known = self._experiences if box is self.box else {}
         prior, experiences = self._prior(box), {}
-        # Matched points weigh themselves, so the whole view leaves nothing to learn.
-        for done, i in enumerate([] if box is None and isinstance(law, FlowLaw) else rewarded):
+        for done, i in enumerate(rewarded if method.weighs_whole_view or box is not None else []):
             report(f"Trial {len(self.history)}: weighing the features", done / len(rewarded))
             experiences[i] = known.get(i) or summarise(self.episodes[i], law, prior)
-        pool = list(experiences.values())
-        if isinstance(law, PublishedLaw):
-            self._weights = tune_as_published(pool, law, self._weights or prior)
-        else:
-            tuned, kept = tune(pool, law, prior), self._weights or prior
-            self._weights = dataclasses.replace(tuned, penalties=kept.penalties, lead=kept.lead)
+        self._weights = method.tune([*experiences.values()], law, prior, self._weights or prior)
         if box is not self.box:
             where = "the whole image" if box is None else f"the box {box.round(2).tolist()}"
             self.history[-1].remark(f"Now looking at {where}.")
@@ -216,8 +226,6 @@ class VisualServo(Learner, kind="VisualServo"):
 
     def _find_box(self, rewarded: Sequence[int]) -> Array | None:
         """`self.box` itself, unless the episodes point to quite another."""
-        if self._box_given:
-            return self.box
         report(f"Trial {len(self.history)}: finding where to look")
         for i in set(rewarded) - set(self._displacements):
             self._displacements[i] = attention.displacements(self.episodes[i], self.dynamics)
@@ -227,9 +235,3 @@ class VisualServo(Learner, kind="VisualServo"):
     def _overlap(self, box: Array | None) -> float:
         pyramid = self.dynamics.pyramid
         return float(np.minimum(window(pyramid, box), window(pyramid, self.box)).sum())
-
-
-def _with_costs(episodes: Sequence[Episode]) -> tuple[list[Episode], list[Array]]:
-    """The episodes that have rewards, and their step costs."""
-    rewarded = [episode for episode in episodes if episode.rewards is not None]
-    return rewarded, [-np.asarray(episode.rewards) for episode in rewarded]

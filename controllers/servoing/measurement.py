@@ -17,20 +17,23 @@ class Measurement:
         gram: G (m + 1, m + 1) of the squared error [u, 1]ᵀ G [u, 1]. Without it the target is lost.
         penalty: (m, m) on the effort.
         offset: how far to the right and down the target is from its place [image sides].
-        arrived: whether the error is surely next to nothing.
-        doubt: why this may not be the target.
+        converged: whether the error is surely next to nothing.
+        ambiguity: why this may not be the target.
     """
 
     match: float
     gram: Array | None = None
     penalty: Array | float = 0.0
     offset: tuple[float, float] = (0.0, 0.0)
-    arrived: bool = False
-    doubt: str = ""
+    converged: bool = False
+    ambiguity: str = ""
 
 
 class Sensor(Protocol):
     """Compares one frame after another with a goal."""
 
-    def measure(self, frame: np.ndarray, shown: Array) -> Measurement:
-        """`shown` (m,) is the effort that has taken effect since the last frame."""
+    def prepare(self) -> None:
+        """Do now what needs only the goal, so that the first measurement is quicker."""
+
+    def measure(self, frame: np.ndarray, effort: Array) -> Measurement:
+        """`effort` (m,) is the effort that has taken effect since the last frame."""

@@ -1,4 +1,4 @@
-"""Servoing on matched points: the effort that takes each back to its place in the goal.
+"""Image-based servoing on matched points: the effort that takes each back to its place in the goal.
 
 The interaction matrix is taken halfway between the two places, which is exact to second order
 (Malis, ICRA 2004).
@@ -9,12 +9,13 @@ import dataclasses
 import numpy as np
 import scipy.optimize
 
-from controllers.servoing.arrival import Arrival
+from controllers.servoing.convergence import ConvergenceTest
+from controllers.servoing.goal import Goal
 from controllers.servoing.measurement import Measurement
 from mbrl.core.errors import Array
 from mbrl.vision.dynamics.depths import Depths
 from mbrl.vision.dynamics.flow import FlowDynamics
-from mbrl.vision.matching.matcher import SURE, Matcher, Matches
+from mbrl.vision.matching.matcher import SURE, Matches
 from mbrl.vision.matching.robust import robust_fit
 from mbrl.vision.matching.warps import fit_warp, warped
 
@@ -23,52 +24,46 @@ IDLE = 0.03  # an action that moved it less in a typical exploring step has no e
 NEAR = 1.5  # the patches need no guess of where they are [pixels]
 GAIN = 0.7  # the share of the error that one step takes out
 LONGEST, FARTHEST = 5.0, 30.0  # step, and likely start [units]
-SCATTER = 1.0  # what can't be seen to within this is mended slowly [units]
+RESOLUTION = 1.0  # what can't be seen to within this is mended slowly [units]
 PROBE = 2.0  # a step aside, to learn the depths [units]
-PAUSE = 5  # between searches for a better place than a doubtful one, and between probes [steps]
-RIVALRY = 0.8  # a place with less than this share of the most evidence is given up
+PAUSE = 5  # between searches for a better place than an unsure one, and between probes [steps]
+HYSTERESIS = 0.8  # a place with less than this share of the most evidence is given up
 WHOLE = 0.9  # with this support, nothing of the goal is left to explain
 STILL = np.zeros(2)
 
 
 class PointSensor:
-    """A `Sensor` for what still looks as it does in the goal.
+    """A `Sensor` for what still looks as it does in the goal."""
 
-    Args:
-        goal: as the camera gave it.
-        mask: (height, width) in [0, 1], at the working size: how much each pixel counts.
-    """
-
-    def __init__(
-        self, goal: np.ndarray, dynamics: FlowDynamics, mask: np.ndarray | None = None
-    ) -> None:
-        self.flow, frame = dynamics.flow, dynamics.read("The goal", goal)
-        self.size, enlargement = frame.shape[1::-1], max(len(frame) / len(goal), 1)
-        self.matcher = Matcher(frame, dynamics.features, mask, enlargement=enlargement)
+    def __init__(self, goal: Goal, dynamics: FlowDynamics) -> None:
+        self.flow, self.matcher, self.size = dynamics.flow, goal.matcher, goal.frame.shape[1::-1]
         grid = np.indices((5, 5)).T.reshape(-1, 2) * self.flow.middle / 2
         effects, typical = np.vstack([*self.flow.interaction(grid)]), dynamics.typical_effort
         moves = np.linalg.norm(effects * typical, axis=0) / np.sqrt(len(grid))
         self._unit = typical * UNIT / np.where(moves > IDLE, moves, UNIT)
-        self._arrival = Arrival(effects * self._unit, enlargement)
-        self._probes = list(self._arrival.weak) if mask is None else []
+        self._convergence = ConvergenceTest(effects * self._unit, goal.enlargement)
+        self._probes = list(self._convergence.weak) if goal.weights.everywhere else []
         self._depths: Depths | None = None
-        self._rivalled = self._checked = False
+        self._ambiguous = self._checked = False
         self._time = self._searched = self._probed = 0  # [steps]
 
-    def measure(self, frame: np.ndarray, shown: Array) -> Measurement:
+    def prepare(self) -> None:
+        self.matcher.prepare()
+
+    def measure(self, frame: np.ndarray, effort: Array) -> Measurement:
         self._time += 1
-        matches = self._locate(frame, shown)
+        matches = self._locate(frame, effort)
         if not matches.found:
             self.forget()
             return Measurement(matches.support)
-        doubt = "another place looks as much like the goal" * self._rivalled
-        return dataclasses.replace(self.compare(matches, shown), doubt=doubt)
+        ambiguity = "another place looks as much like the goal" * self._ambiguous
+        return dataclasses.replace(self.compare(matches, effort), ambiguity=ambiguity)
 
     def forget(self) -> None:
-        """Drop what the frames so far have shown."""
+        """Drop what the frames so far have effort."""
         self._depths = None
 
-    def expected(self, shown: Array) -> Array | None:
+    def expected(self, effort: Array) -> Array | None:
         """The warp (3, 3) of a still scene after this effort, if the last frame's is known."""
         if self._depths is None:
             return None
@@ -78,27 +73,27 @@ class PointSensor:
         points = last.points[::3]
         places = warped(warp, points)
         inside = ((places > 0) & (places < self.size)).all(axis=1)
-        moved = places + self.flow.interaction(places) @ shown
+        moved = places + self.flow.interaction(places) @ effort
         return fit_warp(points, moved, np.multiply.outer(inside, np.eye(2)), warp)[0]
 
     def compare(
-        self, matches: Matches, shown: Array, velocity: Array = STILL, horizon: float = 1.0
+        self, matches: Matches, effort: Array, velocity: Array = STILL, horizon: float = 1.0
     ) -> Measurement:
         """The error that matches show, in `horizon` steps if they move at `velocity` [pixels]."""
         points, halfway = matches.points, (matches.points + matches.seen) / 2
         self._depths = self._depths or Depths(self.flow, self._unit, matches)
-        nearness = self._depths.update(matches, shown, velocity)[:, None, None]
-        design = self.flow.interaction(halfway) + nearness * self.flow.parallax(halfway)
-        design, prior = design * self._unit, np.full(len(shown), FARTHEST**-2)
+        inverse_depths = self._depths.update(matches, effort, velocity)[:, None, None]
+        design = self.flow.interaction(halfway) + inverse_depths * self.flow.parallax(halfway)
+        design, prior = design * self._unit, np.full(len(effort), FARTHEST**-2)
         fit = robust_fit(design, points - matches.seen, matches.information, prior)
-        arrived = self._arrival(fit, matches)
+        converged = self._convergence(fit, matches)
 
         weighted = design.mT @ (matches.information * fit.weights[:, None, None])
-        curvature = (weighted @ design).sum(axis=0) + np.eye(len(shown)) / SCATTER**2
-        chase = np.linalg.solve(curvature, weighted.sum(axis=0) @ velocity) * horizon
-        steps = fit.x + (self._probe() - chase) / GAIN
+        curvature = (weighted @ design).sum(axis=0) + np.eye(len(effort)) / RESOLUTION**2
+        feedforward = np.linalg.solve(curvature, weighted.sum(axis=0) @ velocity) * horizon
+        steps = fit.x + (self._probe() - feedforward) / GAIN
         to_steps = np.c_[np.diag(1 / self._unit), -steps]
-        damping = _damping(fit.precision, steps) * np.eye(len(shown))
+        damping = _damping(fit.precision, steps) * np.eye(len(effort))
         middle = points.mean(axis=0, keepdims=True)
         right, down = ((warped(matches.warp, middle) - middle)[0] / self.size).tolist()
         return Measurement(
@@ -106,31 +101,31 @@ class PointSensor:
             to_steps.T @ fit.precision @ to_steps,
             ((1 / GAIN - 1) * fit.precision + damping) / np.outer(self._unit, self._unit),
             (right, down),
-            arrived,
+            converged,
         )
 
-    def _locate(self, frame: np.ndarray, shown: Array) -> Matches:
-        guess = self.expected(shown)
+    def _locate(self, frame: np.ndarray, effort: Array) -> Matches:
+        guess = self.expected(effort)
         near = None if guess is None else self.matcher.refine(frame, guess)
         if near and near.found:
             # On a tiled floor much fits one tile off, so look round once before settling there.
             check = not self._checked and near.support < WHOLE and _in_place(near)
             self._checked |= check
-            settled = near.evidence > SURE and not self._rivalled
+            settled = near.evidence > SURE and not self._ambiguous
             if not check and (settled or self._time < self._searched + PAUSE):
                 return near
-        rivals, self._searched = self.matcher.search(frame), self._time
+        candidates, self._searched = self.matcher.search(frame), self._time
         # The place that has been followed keeps its lead, unless another is clearly better.
-        kept = near and near.found and near.evidence > RIVALRY * rivals[0].evidence
-        best = near if near and kept else rivals[0]
+        kept = near and near.found and near.evidence > HYSTERESIS * candidates[0].evidence
+        best = near if near and kept else candidates[0]
         if not kept:
             self.forget()
-        self._rivalled = any(_rivals(other, best) for other in rivals)
+        self._ambiguous = any(_competes(other, best) for other in candidates)
         return best
 
     def _probe(self) -> Array | float:
         """A step in each weak direction, once, if the depths so far can't explain the image."""
-        if not (self._arrival.stuck and self._probes and self._time > self._probed + PAUSE):
+        if not (self._convergence.stuck and self._probes and self._time > self._probed + PAUSE):
             return 0.0
         self._probed = self._time
         return PROBE * self._probes.pop()
@@ -138,15 +133,15 @@ class PointSensor:
 
 def _damping(precision: Array, steps: Array) -> float:
     """Levenberg's λ: the least, from the prior's upwards, that keeps the step within `LONGEST`."""
-    curvatures, ways = np.linalg.eigh(precision / GAIN)
-    pulls, least = ways.T @ precision @ steps, SCATTER**-2
+    curvatures, directions = np.linalg.eigh(precision / GAIN)
+    gradient, least = directions.T @ precision @ steps, RESOLUTION**-2
 
     def excess(damping: float) -> float:
-        return float(np.linalg.norm(pulls / (curvatures + damping))) - LONGEST
+        return float(np.linalg.norm(gradient / (curvatures + damping))) - LONGEST
 
     if excess(least) <= 0:
         return least
-    return scipy.optimize.brentq(excess, least, 2 * np.linalg.norm(pulls) / LONGEST, rtol=1e-3)
+    return scipy.optimize.brentq(excess, least, 2 * np.linalg.norm(gradient) / LONGEST, rtol=1e-3)
 
 
 def _in_place(matches: Matches) -> bool:
@@ -154,7 +149,7 @@ def _in_place(matches: Matches) -> bool:
     return bool(matches.information[:, 0, 0] @ np.sign(NEAR - gaps) > 0)
 
 
-def _rivals(other: Matches, best: Matches) -> bool:
+def _competes(other: Matches, best: Matches) -> bool:
     """Whether `other` is elsewhere, shows much of the goal, and fits as well."""
     if not (other.found and other.support > best.support / 2):
         return False

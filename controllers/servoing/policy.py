@@ -8,14 +8,15 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from controllers.servoing.law import LAWS, best_efforts
+from controllers.servoing.goal import Goal
+from controllers.servoing.law import best_efforts
 from controllers.servoing.measurement import Measurement, Sensor
-from controllers.servoing.target import sensor_for
+from controllers.servoing.methods import METHODS
 from controllers.servoing.weights import Box, Weights, as_box, window
 from mbrl.core.errors import Array, NotReadyError, as_array
 from mbrl.policies.base import NoDecision, Policy, Status
 from mbrl.vision.dynamics.base import CameraDynamics
-from mbrl.vision.frames import image_and_goal, is_blank, thumbnail
+from mbrl.vision.frames import as_frame, image_and_goal, is_blank, thumbnail
 
 AVERAGING = 0.2  # at which the running mean of the efforts forgets, in one step
 STILL = 0.05  # an effort below this share of a typical exploring step may not show
@@ -42,15 +43,16 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
     status: ServoStatus
     _gram: Array | None  # Q, for the last observation
     _sent: Array  # the recent efforts, the latest first
-    _shown: Array  # the effort that has taken effect since the last frame that was measured
+    _unmeasured: Array  # the effort that has taken effect since the last frame that was measured
 
     def __init__(self, dynamics: CameraDynamics, weights: Weights, method: str) -> None:
         super().__init__(dynamics.actuators)
-        self.dynamics, self.method, self._law = dynamics, method, LAWS[method](dynamics)
+        self.dynamics, self.method, self._law = dynamics, method, METHODS[method].law(dynamics)
         self._unseen = 1 - np.cumsum(dynamics.response)  # of the efforts 1, 2, ... steps ago
         # A frame may repeat until an effort shows, and once more if the camera is slow.
         self._most_repeats = 1 + int(np.argmax(dynamics.response))
         self.weights = weights
+        self._goal: Goal | None = None  # it outlasts `reset`
         self.reset()
 
     def look_at(self, box: Box) -> None:
@@ -58,6 +60,12 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
         cells = window(self.dynamics.pyramid, as_box(box))
         self.weights = dataclasses.replace(self.weights, cells=cells)
         self.reset()
+
+    @torch.inference_mode()
+    def prepare(self, goal: Any) -> None:
+        """Do the work that needs only this goal image now, so that the first step is quicker."""
+        if sensor := self._aim(goal)[1]:
+            sensor.prepare()
 
     def q(self, action: Any) -> float:
         """The Q-value of an action (m,), for the last observation. The servo sent its minimum."""
@@ -70,25 +78,25 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
     def decide(self, observation: Any) -> Array:
         image, goal = image_and_goal(observation)
         frame = self.dynamics.read("The image", image)
-        sensor, view = self._sensor_for(goal), thumbnail(frame)
+        (goal, sensor), view = self._aim(goal), thumbnail(frame)
         self._gram, horizon = None, self.dynamics.horizon
         self._mean_effort += AVERAGING / horizon * (self._sent[0] - self._mean_effort)
-        self._shown = self._shown + self.dynamics.response @ self._sent
+        self._unmeasured = self._unmeasured + self.dynamics.response @ self._sent
         underway = self._unseen @ self._sent
         self._sent = np.roll(self._sent, 1, axis=0)
         if sensor is None or is_blank(view):
             raise _lost(f"the {'goal' if sensor is None else 'image'} is blank or not finite")
-        seen, self._shown = sensor.measure(frame, self._shown), 0 * self._shown
+        seen, self._unmeasured = sensor.measure(frame, self._unmeasured), 0 * self._unmeasured
         if seen.gram is None:
             raise _lost("the target isn't in the image", seen.match)
 
-        # The error changes by the efforts that haven't shown yet.
+        # The error changes by the efforts that haven't effort yet.
         ahead = np.eye(len(seen.gram))
         ahead[:-1, -1] = underway - self.weights.lead * horizon * self._mean_effort
         self._gram = ahead.T @ seen.gram @ ahead
         self._gram[:-1, :-1] += seen.penalty
         effort = best_efforts(self._gram[None], self.dynamics)[0]
-        self.status = self._judge(seen, view, effort)
+        self.status = self._judge(seen, view, goal.thumbnail, effort)
         return self.actuators.resting_action + self.actuators.reach * effort
 
     def applied(self, action: Array) -> None:
@@ -96,27 +104,28 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
 
     def reset(self) -> None:
         self.status = ServoStatus(reason="tracking")
-        self._goal: np.ndarray | None = None
         self._sensor: Sensor | None = None
         self._gram = None
         self._views: deque[Array] = deque(maxlen=PATIENCE + 1)
         self._repeats = 0
-        self._mean_effort, self._shown = np.zeros((2, len(self.actuators)))
+        self._mean_effort, self._unmeasured = np.zeros((2, len(self.actuators)))
         self._sent = np.zeros((len(self._unseen), len(self.actuators)))
 
     def state(self) -> dict[str, Any]:
         return {"dynamics": self.dynamics, "weights": self.weights, "method": self.method}
 
-    def _sensor_for(self, goal: Any) -> Sensor | None:
-        if self._goal is None or not np.array_equal(goal, self._goal):
-            frame, sent = self.dynamics.read("The goal", goal), self._sent
+    def _aim(self, image: Any) -> tuple[Goal, Sensor | None]:
+        """The goal, and its sensor unless it is blank. A new one keeps only the efforts sent."""
+        image, goal = as_frame("The goal", image), self._goal
+        if not (goal and goal.weights is self.weights and np.array_equal(image, goal.image)):
+            goal, sent = Goal(image, self.dynamics, self.weights), self._sent
             self.reset()
-            self._goal, self._goal_view, self._sent = np.array(goal), thumbnail(frame), sent
-            if not is_blank(frame):
-                self._sensor = sensor_for(self._goal, self._law, self.weights)
-        return self._sensor
+            self._goal, self._sent = goal, sent
+        if self._sensor is None and not goal.blank:
+            self._sensor = METHODS[self.method].sensor(goal, self._law)
+        return goal, self._sensor
 
-    def _judge(self, seen: Measurement, view: Array, effort: Array) -> ServoStatus:
+    def _judge(self, seen: Measurement, view: Array, goal: Array, effort: Array) -> ServoStatus:
         def status(state: Any, why: str = "") -> ServoStatus:
             reason = f"{state}: {why}" if why else state
             return ServoStatus(not why, reason, False, state, seen.match, seen.offset)
@@ -124,9 +133,9 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
         repeated = bool(self._views) and np.array_equal(view, self._views[-1])
         self._repeats = self._repeats + 1 if repeated else 0
         self._views.append(view)
-        moving = status("ambiguous", seen.doubt) if seen.doubt else status("tracking")
-        if seen.arrived:
-            there = moving if seen.doubt else status("converged")
+        moving = status("ambiguous", seen.ambiguity) if seen.ambiguity else status("tracking")
+        if seen.converged:
+            there = moving if seen.ambiguity else status("converged")
             if self._repeats >= PATIENCE:  # the same small correction, for ever, would add up
                 raise NoDecision(there)
             return there
@@ -134,9 +143,9 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
         still = np.linalg.norm(effort / self.dynamics.typical_effort) < STILL
         if self._repeats > (PATIENCE if still else self._most_repeats):
             raise NoDecision(status("stalled", "the frames repeat, as from a frozen camera"))
-        if len(self._views) > PATIENCE and not seen.doubt:
+        if len(self._views) > PATIENCE and not seen.ambiguity:
             change = np.square(view - self._views[0]).sum()
-            if change < 0.1 * np.var(view - self._goal_view) * view.size:
+            if change < 0.1 * np.var(view - goal) * view.size:
                 return status("stalled", "the view no longer changes")
         return moving
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from controllers.servoing.experience import Experience
 from controllers.servoing.fqi import Transitions, local_fqi, published_fqi
-from controllers.servoing.law import PublishedLaw, RelativeLaw, best_efforts, penalized
+from controllers.servoing.law import Law, best_efforts, penalized
 from controllers.servoing.weights import Weights
 from mbrl.core.errors import Array
 
@@ -16,16 +16,19 @@ SHRINKAGE = {"by_channel": 0.5, "by_cell": 30.0}  # times 1,000 steps over the s
 FLOOR = 0.15  # the share of equal weights that stays, for targets unlike those seen so far
 
 
-def tune(experiences: Sequence[Experience], law: RelativeLaw, prior: Weights) -> Weights:
-    """Fit the channels and levels with the cells held at `prior`, and the reverse."""
-    if sum(len(e.plain_steps) for e in experiences) < FEWEST_STEPS:
-        return prior
+def tune(experiences: Sequence[Experience], law: Law, prior: Weights, last: Weights) -> Weights:
+    """Fit the channels and levels with the cells held at `prior`, and the reverse.
+
+    The penalties and the lead stay as in the `last` last.
+    """
+    if sum(len(e.usable_steps) for e in experiences) < FEWEST_STEPS:
+        return dataclasses.replace(last, channels=prior.channels, cells=prior.cells)
 
     def greedy(grams: Array) -> Array:
         return best_efforts(penalized(grams, law.penalties(grams, prior.penalties)), law.dynamics)
 
     def factors(part: str) -> Array:
-        data = _join(experiences, part, [e.plain_steps for e in experiences])
+        data = _join(experiences, part, [e.usable_steps for e in experiences])
         # The policy is blind to the scale of a frame's G, so a bold target mustn't count for more.
         effect = law.penalties(data.grams.sum(axis=1), prior.penalties).sum(axis=1)
         data.grams[:] /= np.where(effect > 0, effect, 1)[:, None, None, None]
@@ -35,25 +38,25 @@ def tune(experiences: Sequence[Experience], law: RelativeLaw, prior: Weights) ->
     cells = prior.cells.copy()
     cells[cells > 0] *= factors("by_cell")
     channels = factors("by_channel").reshape(prior.channels.shape)
-    return Weights(channels, cells / cells.sum(), prior.penalties)
+    return dataclasses.replace(last, channels=channels, cells=cells / cells.sum())
 
 
 def tune_as_published(
-    experiences: Sequence[Experience], law: PublishedLaw, weights: Weights
+    experiences: Sequence[Experience], law: Law, prior: Weights, last: Weights
 ) -> Weights:
-    """Improve the channels, levels and penalties on every step, the last ones included."""
+    """Improve the `last` channels, levels and penalties, on every step of each episode."""
     data = _join(experiences, "by_channel", [np.arange(len(e.costs)) for e in experiences])
-    actions = len(weights.penalties)
+    actions = len(last.penalties)
     efforts = np.broadcast_to(
         penalized(np.float32(0), np.eye(actions)), (len(data.grams), actions, *data.grams.shape[2:])
     )
     theta = published_fqi(
         dataclasses.replace(data, grams=np.hstack([data.grams, efforts], dtype=np.float32)),
         lambda grams: best_efforts(grams, law.dynamics),
-        np.r_[weights.channels.ravel(), weights.penalties],
+        np.r_[last.channels.ravel(), last.penalties],
     )
-    channels = theta[:-actions].reshape(weights.channels.shape)
-    return Weights(channels, weights.cells, theta[-actions:]) if channels.any() else weights
+    channels = theta[:-actions].reshape(last.channels.shape)
+    return Weights(channels, last.cells, theta[-actions:]) if channels.any() else last
 
 
 def _join(experiences: Sequence[Experience], part: str, steps: Sequence[np.ndarray]) -> Transitions:

@@ -55,7 +55,7 @@ class Weights(Saveable, kind="Weights"):
         light = Image.fromarray(padded).resize((size[0], size[1]), Image.Resampling.BILINEAR, box)
         return np.asarray(light)
 
-    def spread(self, pyramid: Pyramid) -> Tensor:
+    def stacked(self, pyramid: Pyramid) -> Tensor:
         """The weight of each feature in the pyramid's stack, (positions, channels)."""
         positions = pyramid.covers @ torch.tensor(self.cells).float().flatten()
         return positions[:, None] * torch.tensor(self.channels.repeat(pyramid.counts, 0)).float()
@@ -78,11 +78,11 @@ def window(pyramid: Pyramid, box: Box | None) -> Array:
     if box is None:
         return np.full((height, width), 1 / (height * width))
 
-    def bell(cells: int, start: float, end: float) -> Array:
+    def gaussian(cells: int, start: float, end: float) -> Array:
         offsets = np.arange(cells) + pyramid.features.origin - cells * (start + end) / 2
         return np.exp(-0.5 * (offsets / max(cells * (end - start) / 3, NARROWEST)) ** 2)
 
     left, top, right, bottom = box
-    weights = np.outer(bell(height, top, bottom), bell(width, left, right))
+    weights = np.outer(gaussian(height, top, bottom), gaussian(width, left, right))
     weights[weights < 1e-3 * weights.max()] = 0
     return weights / weights.sum()

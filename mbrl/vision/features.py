@@ -1,14 +1,16 @@
 """The choice of features: pixels, a layer of an ImageNet network, or your own module."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from mbrl.core.devices import check_device
-from mbrl.core.errors import InputError, check_names
+from mbrl.core.errors import Array, InputError, check_names
 from mbrl.core.storage import PathLike, Saveable, given
 from mbrl.vision.imagenet import LAYERS, Weights, read_weights, run_network
 
@@ -54,6 +56,11 @@ class Features(Saveable, kind="Features"):
         """How far into the image the first cell is centred [cells]. ResNet's is at the corner."""
         return 0.1 if isinstance(self.source, str) and self.source.startswith("resnet") else 0.5
 
+    def places(self, size: Sequence[int], width: float) -> Array:
+        """The pixel (x, y) of each cell, (h, w, 2), for maps (h, w) of a frame of this width."""
+        cells = np.moveaxis(np.indices(size)[::-1], 0, -1) + self.origin
+        return cells * width / size[1] - 0.5
+
     def to(self, device: str) -> Self:
         """Run on `device` from now on. Loaded features start on the CPU."""
         check_device(device, torch.float32)
@@ -84,3 +91,8 @@ class Features(Saveable, kind="Features"):
         named = isinstance(self.source, str)
         source = self.source if named else given("features", self.source)
         return {"source": source, "weights": self.weights}
+
+
+def as_planes(frame: np.ndarray) -> Tensor:
+    """A frame (height, width, 3) as torch takes images, (1, 3, height, width), from 0 to 255."""
+    return torch.tensor(frame)[None].permute(0, 3, 1, 2).float()

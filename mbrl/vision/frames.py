@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from PIL import Image
 
@@ -28,19 +29,16 @@ def as_frame(what: str, frame: Any) -> np.ndarray:
             f"least 8 pixels a side, not {np.shape(frame)}."
         )
     if np.issubdtype(array.dtype, np.floating):
-        array = array if np.isfinite(array).all() else np.zeros_like(array)
-        if array.min() < 0 or array.max() > 1:
-            raise InputError(
-                f"{what} holds floats from {array.min():.3g} to {array.max():.3g}. "
-                "Give floats in [0, 1], or uint8."
-            )
-        array = np.rint(255 * array).astype(np.uint8)
+        array = _from_floats(what, array)
     if array.dtype != np.uint8:
         raise InputError(
             f"{what} has dtype {array.dtype}, whose white level can't be known. "
             "Give uint8, or floats in [0, 1]."
         )
-    return array.repeat(3, axis=2) if array.shape[2] == 1 else array[..., :3]
+    if array.shape[2] == 3 and array.flags.c_contiguous:
+        return array
+    # By channel: whatever reads a view such as bgr[..., ::-1] pixel by pixel is ten times slower.
+    return np.stack([array[..., channel % array.shape[2]] for channel in range(3)], axis=2)
 
 
 def image_and_goal(observation: Any) -> tuple[Any, Any]:
@@ -70,8 +68,8 @@ def fit_frame(what: str, frame: Any, aspect: float) -> np.ndarray:
     check_aspect(what, array := as_frame(what, frame), aspect)
     size = working_size(aspect)
     if size == array.shape[:2]:
-        return np.ascontiguousarray(array)
-    return np.asarray(_reduced(array).resize(size[::-1], Image.Resampling.BILINEAR))
+        return array
+    return np.asarray(Image.fromarray(reduced(array)).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
 def at_size(what: str, frame: Any, size: Sequence[int]) -> np.ndarray:
@@ -93,20 +91,32 @@ def is_blank(frame: np.ndarray) -> bool:
     return bool(np.ptp(small.reshape(-1, 3).T.copy(), axis=1).max() < BLANK)
 
 
+def reduced(frame: np.ndarray, side: int = SIDE) -> np.ndarray:
+    """Averaged over the largest whole blocks of pixels that leave both sides at least `side`."""
+    factor = min(frame.shape[:2]) // side
+    return np.asarray(Image.fromarray(frame).reduce(factor)) if factor > 1 else frame
+
+
+class ReducedFrames(gym.ObservationWrapper):
+    """Drops at once the detail that `fit_frame` would, since an episode of it may take gigabytes."""
+
+    def observation(self, observation: Any) -> dict[str, np.ndarray]:
+        frames = zip(("image", "goal"), image_and_goal(observation), strict=True)
+        return {key: reduced(as_frame(f"The {key}", frame)) for key, frame in frames}
+
+
 def shrink_episode(episode: Episode) -> Episode:
     """A copy without the detail that `fit_frame` would drop, and with a constant goal held once."""
-    images, goals = (
-        np.array([_reduced(as_frame("A frame", frame)) for frame in frames])
-        for frames in image_and_goal(episode.observations)
-    )
-    parts = {"image": images, "goal": goals}
-    return unpack(**pack(Episode(parts, episode.actions, episode.rewards, episode.terminated)))
+    parts = pack(episode)
+    for key in "images", "goals":
+        parts[key] = np.array([reduced(as_frame("A frame", frame)) for frame in parts[key]])
+    return unpack(**parts)
 
 
 def pack(episode: Episode) -> dict[str, Any]:
     """An episode's parts, for saving, with one row for the goal if it never changes."""
     images, goals = image_and_goal(episode.observations)
-    goals = goals[:1].copy() if (goals == goals[0]).all() else goals
+    goals = goals[:1].copy() if all(np.array_equal(goal, goals[0]) for goal in goals) else goals
     rest = {name: getattr(episode, name) for name in ("actions", "rewards", "terminated")}
     return {"images": images, "goals": goals, **rest}
 
@@ -117,6 +127,12 @@ def unpack(images: np.ndarray, goals: np.ndarray, **rest: Any) -> Episode:
     return episode
 
 
-def _reduced(frame: np.ndarray) -> Image.Image:
-    """Averaged over the largest whole blocks of pixels that leave both sides at least `SIDE`."""
-    return Image.fromarray(frame).reduce(max(1, min(frame.shape[:2]) // SIDE))
+def _from_floats(what: str, array: np.ndarray) -> np.ndarray:
+    low, high = array.min(), array.max()
+    if not np.isfinite([low, high]).all():
+        return np.zeros(array.shape, np.uint8)
+    if low < 0 or high > 1:
+        raise InputError(
+            f"{what} holds floats from {low:.3g} to {high:.3g}. Give floats in [0, 1], or uint8."
+        )
+    return np.rint(levels := 255 * array, out=levels).astype(np.uint8)

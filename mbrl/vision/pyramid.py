@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mbrl.core.errors import InputError
-from mbrl.vision.features import Features
+from mbrl.vision.features import Features, as_planes
 
 BRIGHTNESS, MOST_GAIN = 0.45, 3.0  # every frame is scaled to this root mean square
 LEAST_SPREAD = 0.2  # of the average channel's: one that was quiet so far may not stay so
@@ -65,10 +65,9 @@ class Pyramid:
             levels.append(F.avg_pool2d(levels[-1], 2))
         return torch.cat([level[0].permute(1, 2, 0).flatten(0, 1) for level in levels])
 
-    def places(self, width: int) -> np.ndarray:
+    def places(self, width: float) -> np.ndarray:
         """The pixel (x, y) of each finest cell, (h, w, 2), in frames of this width."""
-        cells = np.moveaxis(np.indices(self.sizes[0])[::-1], 0, -1) + self.features.origin
-        return cells * width / self.sizes[0][1] - 0.5
+        return self.features.places(self.sizes[0], width)
 
     @property
     def counts(self) -> list[int]:
@@ -82,7 +81,7 @@ class Pyramid:
 
 
 def _extract(features: Features, frame: np.ndarray, colour: bool) -> Tensor:
-    image = torch.tensor(frame)[None].permute(0, 3, 1, 2).float() / 255
+    image = as_planes(frame) / 255
     # Like a camera's automatic exposure, so that a change of light doesn't look like motion.
     gain = (BRIGHTNESS / image.square().mean().sqrt()).clamp(max=MOST_GAIN)
     maps = features(gain * image)

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mbrl.vision.tracking.correlation import Search, refine, shifted
+from mbrl.vision.tracking.correlation import Correlator, peak_shifts, shifted
 
 SHIFTS = st.tuples(st.floats(-2, 2), st.floats(-2, 2))
 
@@ -15,7 +15,7 @@ def test_a_score_is_the_weighted_correlation_at_that_shift(seed, down, across):
     rng = np.random.default_rng(seed)
     template, maps = rng.normal(size=(2, 7, 8, 3))
     window, channels = np.pad(rng.uniform(0.5, 1, (3, 4)), 2), rng.uniform(0.5, 1, 3)
-    scores = Search(window[None], channels)(*torch.tensor(np.array([template, maps])).float())
+    scores = Correlator(window[None], channels)(*torch.tensor(np.array([template, maps])).float())
     a = template - template.mean((0, 1))
     b = np.roll(maps - maps.mean((0, 1)), (-down, -across), (0, 1))
     ab, aa, bb = (np.sum(window[..., None] * channels * x) for x in (a * b, a * a, b * b))
@@ -26,7 +26,7 @@ def test_a_score_is_the_weighted_correlation_at_that_shift(seed, down, across):
 def test_the_top_of_a_parabola_is_found_exactly(shift):
     rows, columns = np.mgrid[-4:5, -5:6]
     scores = -((rows - shift[0]) ** 2) - 2 * (columns - shift[1]) ** 2
-    assert refine(scores[None], scores.argmax()[None])[0] == pytest.approx(shift)
+    assert peak_shifts(scores[None], scores.argmax()[None])[0] == pytest.approx(shift)
 
 
 @given(SHIFTS)

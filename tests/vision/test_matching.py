@@ -11,7 +11,7 @@ from mbrl.vision.dynamics.latency import PROMPT
 from mbrl.vision.dynamics.tracks import Tracks
 from mbrl.vision.features import Features
 from mbrl.vision.matching.matcher import Matcher
-from mbrl.vision.matching.robust import robust_fit, widened
+from mbrl.vision.matching.robust import robust_fit, with_noise
 from mbrl.vision.matching.warps import fit_warp, similarity, warp_slopes, warped
 
 PIXELS = Features("pixels")
@@ -25,10 +25,10 @@ def informations(rng, count):
 
 @settings(max_examples=10)
 @given(SEEDS)
-def test_widening_adds_to_the_covariance(seed):
+def test_noise_adds_to_the_covariance(seed):
     information = informations(np.random.default_rng(seed), 3)
     expected = np.linalg.inv(np.linalg.inv(information) + 0.49 * np.eye(2))
-    assert widened(information, 0.7) == pytest.approx(expected)
+    assert with_noise(information, 0.7) == pytest.approx(expected)
 
 
 @settings(max_examples=10)

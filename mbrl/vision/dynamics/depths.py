@@ -5,11 +5,11 @@ import numpy as np
 from mbrl.core.errors import Array
 from mbrl.vision.dynamics.flow import Flow
 from mbrl.vision.matching.matcher import Matches
-from mbrl.vision.matching.robust import robust_fit, widened
+from mbrl.vision.matching.robust import robust_fit, with_noise
 from mbrl.vision.matching.warps import warped
 
-NEARNESS = 4.0  # how much more a new scene's depths may vary than those explored
-JITTER = 0.15  # of a point about its path [pixels]
+PRIOR_SD = 4.0  # of α, since a new scene's depths may vary more than those explored
+NOISE = 0.15  # of a point about its path [pixels]
 MEMORY = 10.0  # the path over which a depth is remembered [units]
 FAINT = 0.09  # a motion that shows less is taken as commanded [pixels² in a unit]
 
@@ -29,15 +29,15 @@ class Depths:
         self._expected, self._parallax = np.zeros((2, len(first.points), 2))
         self._sums = np.zeros((len(first.points), 3, 4))  # normal equations, for an offset and α
 
-    def update(self, matches: Matches, shown: Array, drift: Array) -> Array:
+    def update(self, matches: Matches, effort: Array, drift: Array) -> Array:
         """α (n,), after an effort (m,) during which the points also drifted (2,) by themselves."""
         before, self.last = self.last, matches
         path = (warped(before.warp, matches.points) + warped(matches.warp, matches.points)) / 2
         path = path.clip(0, 2 * self.flow.middle)
-        design, steps = self.flow.interaction(path) * self.unit, shown / self.unit
+        design, steps = self.flow.interaction(path) * self.unit, effort / self.unit
 
         # Motors don't do quite as they are told, and that mustn't pass for parallax.
-        both = widened(matches.information, 1) * before.information.any((1, 2), keepdims=True)
+        both = with_noise(matches.information, 1) * before.information.any((1, 2), keepdims=True)
         missed = matches.seen - before.seen - design @ steps - drift
         prior = np.full(len(steps), FAINT * both[:, 0, 0].sum() + 1e-9)
         steps = steps + robust_fit(design, missed, both, prior).x
@@ -47,8 +47,7 @@ class Depths:
         offsets = np.broadcast_to(np.eye(2), (len(path), 2, 2))
         rows = np.dstack([offsets, self._parallax, matches.seen - self._expected])
         self._sums *= np.exp(-np.linalg.norm(steps) / MEMORY)
-        self._sums += rows[..., :3].mT @ widened(matches.information, JITTER) @ rows
-        ridge = np.diag([1e-9, 1e-9, NEARNESS**-2])
-        return np.linalg.solve(self._sums[..., :3] + ridge, self._sums[..., 3:])[:, 2, 0].astype(
-            float
-        )
+        self._sums += rows[..., :3].mT @ with_noise(matches.information, NOISE) @ rows
+        ridge = np.diag([1e-9, 1e-9, PRIOR_SD**-2])
+        solved = np.linalg.solve(self._sums[..., :3] + ridge, self._sums[..., 3:])
+        return solved[:, 2, 0].astype(float)

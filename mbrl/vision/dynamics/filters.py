@@ -13,7 +13,7 @@ from mbrl.models.base import Regressor
 from mbrl.models.regressors.bilinear import Bilinear, as_rows
 from mbrl.system.actuators import Actuators
 from mbrl.vision.dynamics.base import CameraDynamics, usable_steps
-from mbrl.vision.dynamics.latency import delayed, find_response
+from mbrl.vision.dynamics.latency import delayed, response_of_frames
 from mbrl.vision.features import Features
 from mbrl.vision.pyramid import Pyramid
 
@@ -80,13 +80,13 @@ class FeatureDynamics(CameraDynamics, kind="FeatureDynamics"):
         if self._pyramid is None:
             shape = pyramid.sizes, len(pyramid.mean), len(self.actuators)
             self.regressor = Bilinear(*shape, self.kernel, self.shared)
-            self.response = find_response(clips, efforts)
+            self.response = response_of_frames(clips, efforts)
         for clip, sent in zip(clips, efforts, strict=True):
-            usable, shown = usable_steps(clip), delayed(sent, self.response)
-            for start in range(0, len(shown), BATCH):
+            usable, late = usable_steps(clip), delayed(sent, self.response)
+            for start in range(0, len(late), BATCH):
                 maps = _encode(pyramid, clip[start : start + BATCH + 1])
                 if len(keep := np.flatnonzero(usable[start : start + BATCH])):
-                    x = as_rows(maps[keep], shown[start + keep])
+                    x = as_rows(maps[keep], late[start + keep])
                     self.regressor.accumulate(x, maps.diff(dim=0)[keep].flatten(1))
         self.regressor.solve()
 

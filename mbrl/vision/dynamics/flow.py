@@ -5,7 +5,7 @@ An effort u moves the point at p by
     Δp = L(p) u + α E(p) T u
 
 L is a cubic in p, which holds any lens and mounting, and the scene's mean depth. The second term is
-parallax: T u is the epipole, E(p) = [I, −p], and α says how much nearer than usual the point is.
+parallax: T u is the epipole, E(p) = [I, −p], and α is the point's excess of inverse depth.
 It is small, but so is the difference between a step aside and a turn.
 
 References: Chaumette and Hutchinson, "Visual Servo Control, Part I", 2006; Irani and Anandan,
@@ -30,9 +30,9 @@ from mbrl.vision.matching.warps import RADIUS
 from mbrl.vision.pyramid import Pyramid
 
 POWERS = np.array([(i, n - i) for n in range(4) for i in range(n + 1)])  # of x and y
-SPREADS = np.array([10, 10, 1, 0.1])  # of a term of each degree, in a typical step [pixels]
+PRIOR_SDS = np.array([10, 10, 1, 0.1])  # of a term of each degree, in a typical step [pixels]
 MOST_STEPS = 2000  # the latest, to which the model is fitted
-GAIN_SPREAD = 0.03  # of an entry of `gains`, for a typical step
+GAIN_SD = 0.03  # of an entry of `gains`, for a typical step
 FAINT = 0.01  # a motion with less than this share of an axis's squared effect is taken as commanded
 
 
@@ -72,7 +72,7 @@ class Flow(Saveable, kind="Flow"):
         design = root @ np.moveaxis(_monomials(points) @ terms, 0, 1)
         residuals = np.vecdot(root, moves[:, None]) - np.vecdot(design, u[:, None])
         gains = _fit_gains(design * u[:, None], residuals, travelled[steps] / typical)
-        residuals = _without_slips(steps, design, residuals)
+        residuals = _without_effort_errors(steps, design, residuals)
         epipoles = _fit_epipoles(numbers, root @ _radial(points), residuals, u)
         return cls(middle, terms / typical, epipoles / typical, gains / typical)
 
@@ -82,7 +82,7 @@ class Flow(Saveable, kind="Flow"):
 
     def parallax(self, points: Array) -> Array:
         """E T (n, 2, m) at points (n, 2)."""
-        return _radial((points - self.middle) / RADIUS) @ self.epipoles
+        return self.epipoles[:2] - ((points - self.middle) / RADIUS)[..., None] * self.epipoles[2]
 
 
 class FlowDynamics(CameraDynamics, kind="FlowDynamics"):
@@ -125,15 +125,14 @@ class FlowDynamics(CameraDynamics, kind="FlowDynamics"):
 def _fit_terms(points: Array, moved: Array, root: Array, u: Array) -> tuple[Array, Array]:
     """L's coefficients, and `root` (n, 2, 2) rescaled to whiten the residuals, outliers too."""
     inputs = (_monomials(points)[:, :, None] * u[:, None]).reshape(len(u), -1)
-    ridge = np.diag(np.tile(SPREADS[POWERS.sum(1)].repeat(u.shape[1]) ** -2.0, 2))
+    ridge = np.diag(np.tile(PRIOR_SDS[POWERS.sum(1)].repeat(u.shape[1]) ** -2.0, 2))
     weights, information = np.ones(len(u)), root @ root
     for _ in range(3):
         weighted = information * weights[:, None, None] / TRACKS  # a clip's errors go together
         xx, xy, yy = ((inputs.T * weighted[:, i, j]) @ inputs for i, j in [(0, 0), (0, 1), (1, 1)])
         right = np.einsum("nij,nj->in", weighted, moved) @ inputs
-        terms = np.linalg.solve(np.block([[xx, xy], [xy, yy]]) + ridge, right.ravel()).reshape(
-            2, -1
-        )
+        normal = np.block([[xx, xy], [xy, yy]]) + ridge
+        terms = np.linalg.solve(normal, right.ravel()).reshape(2, -1)
         residuals = np.einsum("nij,nj->ni", root, moved - inputs @ terms.T)
         squares = np.square(residuals).sum(1)
         weights = 1 / (1 + squares / (9 * np.median(squares) + 1))  # Cauchy's
@@ -145,19 +144,19 @@ def _fit_gains(effects: Array, residuals: Array, travelled: Array) -> Array:
     """G (m, m) in residuals (n, 2) ≈ effects (n, 2, m) G travelled (n, m)."""
     size = travelled.shape[1]
     rows = (effects[..., None] * travelled[:, None, None]).reshape(-1, size**2)
-    ridge = TRACKS * GAIN_SPREAD**-2 * np.eye(size**2)
+    ridge = TRACKS * GAIN_SD**-2 * np.eye(size**2)
     gains: Any = np.linalg.solve(rows.T @ rows + ridge, rows.T @ residuals.ravel())
     return gains.reshape(size, size)
 
 
-def _without_slips(steps: np.ndarray, design: Array, residuals: Array) -> Array:
+def _without_effort_errors(steps: np.ndarray, design: Array, residuals: Array) -> Array:
     """Residuals (n, 2), less what each step's error of effort explains by design (n, 2, m)."""
     size, (by_step, rows) = design.shape[2], _groups(steps)
     grams = (by_step @ (design.mT @ design).reshape(len(steps), -1)).reshape(-1, size, size)
     ridge = FAINT * np.trace(grams, axis1=1, axis2=2)[:, None, None] / size + 1e-9
-    pulls = by_step @ np.einsum("nij,ni->nj", design, residuals)
-    slips = np.linalg.solve(grams + ridge * np.eye(size), pulls[..., None])
-    return residuals - (design @ slips[rows])[..., 0]
+    rights = by_step @ np.einsum("nij,ni->nj", design, residuals)
+    errors = np.linalg.solve(grams + ridge * np.eye(size), rights[..., None])
+    return residuals - (design @ errors[rows])[..., 0]
 
 
 def _fit_epipoles(tracks: np.ndarray, rows: Array, residuals: Array, u: Array) -> Array:
@@ -166,21 +165,21 @@ def _fit_epipoles(tracks: np.ndarray, rows: Array, residuals: Array, u: Array) -
     It is a factor analysis with one factor, fitted by expectation–maximisation.
     """
     by_track, _ = _groups(tracks)
-    pulled = np.einsum("nij,ni->nj", rows, residuals)
-    pulls = by_track @ (pulled[:, :, None] * u[:, None]).reshape(len(u), -1)
-    squares, pairs = (
-        (rows.mT @ rows).reshape(-1, 9),
-        (u[:, :, None] * u[:, None]).reshape(len(u), -1),
-    )
+    projected = np.einsum("nij,ni->nj", rows, residuals)
+    rights = by_track @ (projected[:, :, None] * u[:, None]).reshape(len(u), -1)
+    squares = (rows.mT @ rows).reshape(-1, 9)
+    pairs = (u[:, :, None] * u[:, None]).reshape(len(u), -1)
     grams = np.stack([by_track @ (column[:, None] * pairs) for column in squares.T], axis=1)
-    size = pulls.shape[1]
+    size = rights.shape[1]
     grams = grams.reshape(-1, 3, 3, size // 3, size // 3).swapaxes(2, 3).reshape(-1, size, size)
-    epipoles = 0.3 * np.linalg.eigh(pulls.T @ pulls)[1][:, -1]
+    epipoles = 0.3 * np.linalg.eigh(rights.T @ rights)[1][:, -1]
     for _ in range(30):
         variances = 1 / (1 + grams @ epipoles @ epipoles)
-        nearness = variances * (pulls @ epipoles)
-        moments = nearness**2 + variances
-        epipoles = np.linalg.solve(np.tensordot(moments, grams, 1) + np.eye(size), nearness @ pulls)
+        inverse_depths = variances * (rights @ epipoles)
+        moments = inverse_depths**2 + variances
+        epipoles = np.linalg.solve(
+            np.tensordot(moments, grams, 1) + np.eye(size), inverse_depths @ rights
+        )
         epipoles *= np.sqrt(moments.mean())
     return epipoles.reshape(3, -1)
 
@@ -192,8 +191,9 @@ def _groups(labels: np.ndarray) -> tuple[scipy.sparse.csr_array, np.ndarray]:
 
 
 def _monomials(points: Array) -> Array:
-    x, y = (np.vander(axis, 4, increasing=True) for axis in points.T)
-    return x[:, POWERS[:, 0]] * y[:, POWERS[:, 1]]
+    squares = points * points
+    x, y = np.array([np.ones(points.shape), points, squares, squares * points]).transpose(2, 0, 1)
+    return (x[POWERS[:, 0]] * y[POWERS[:, 1]]).T
 
 
 def _radial(points: Array) -> Array:

@@ -25,7 +25,7 @@ def delayed(efforts: Array, response: Array) -> Array:
     return scipy.signal.lfilter(response, 1, efforts, axis=0) if len(efforts) else efforts
 
 
-def find_response(clips: Sequence[Sequence[np.ndarray]], efforts: Sequence[Array]) -> Array:
+def response_of_frames(clips: Sequence[Sequence[np.ndarray]], efforts: Sequence[Array]) -> Array:
     """The share of an effort that shows after 0, 1, ... further steps; they add up to 1.
 
     Of a few delays and lags, it is the one with which a bilinear model of thumbnails fits best.
@@ -47,7 +47,7 @@ def find_response(clips: Sequence[Sequence[np.ndarray]], efforts: Sequence[Array
 
 
 def response_of_motions(motions: Sequence[Array], efforts: Sequence[Array]) -> Array:
-    """As `find_response`, from how the image moved in each step, (T, k), with NaN if unknown."""
+    """As `response_of_frames`, from how the image moved in each step, (T, k), with NaN if unknown."""
     moved = np.vstack(motions)
     known = np.isfinite(moved).all(axis=1)
     if known.sum() < FEWEST_STEPS / 2:
@@ -55,9 +55,8 @@ def response_of_motions(motions: Sequence[Array], efforts: Sequence[Array]) -> A
 
     def error(response: Array) -> float:
         u = np.vstack([delayed(e, response) for e in efforts])[known]
-        return float(
-            np.linalg.norm(moved[known] - u @ np.linalg.lstsq(u, moved[known])[0], axis=1).sum()
-        )
+        residuals = moved[known] - u @ np.linalg.lstsq(u, moved[known])[0]
+        return float(np.linalg.norm(residuals, axis=1).sum())
 
     return _best(error, np.arange(0, 0.85, 0.1))
 

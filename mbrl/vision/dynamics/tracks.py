@@ -12,10 +12,10 @@ from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.vision.features import Features
 from mbrl.vision.matching.matcher import Matcher
-from mbrl.vision.matching.robust import widened
-from mbrl.vision.matching.warps import similarity, warped
+from mbrl.vision.matching.robust import with_noise
+from mbrl.vision.matching.warps import translation, warped
 
-SLACK = 0.3  # the error of a step's flow that no model removes [pixels]
+MODEL_ERROR = 0.3  # the error of a step's flow that no model removes [pixels]
 CLIP = 10  # [steps] through which one frame's patches are followed
 TRACKS = 40  # that are kept of each clip
 
@@ -63,10 +63,13 @@ def _follow(frames: Sequence[np.ndarray], features: Features) -> Iterator[tuple[
     corners = np.array([[1, 1], [1, 3], [3, 1], [3, 3]]) * frames[0].shape[1::-1] / 4
     warp, before, known = np.eye(3), matcher.points[chosen], np.ones(count, bool)
     for previous, frame in itertools.pairwise(frames):
-        guess = similarity((0, 0), shift=_shift(previous, frame)) @ warp
+        guess = translation(_shift(previous, frame)) @ warp
         if not (matches := matcher.match(frame, guess)).found:
             return
-        seen, information = matches.seen[chosen], widened(matches.information[chosen], SLACK)
+        seen, information = (
+            matches.seen[chosen],
+            with_noise(matches.information[chosen], MODEL_ERROR),
+        )
         matched = information[:, 0, 0] + information[:, 1, 1] > 0
         table = np.c_[
             np.arange(count), (before + seen) / 2, seen - before, information.reshape(-1, 4)
@@ -77,7 +80,7 @@ def _follow(frames: Sequence[np.ndarray], features: Features) -> Iterator[tuple[
 
 
 def _shift(before: np.ndarray, after: np.ndarray) -> Array:
-    """The shift (2,) between two frames, to a few pixels, by cross-correlation."""
+    """The shift (2,) between two frames, to a few pixels, by partly whitened phase correlation."""
     a, b = (scipy.fft.rfft2(f[::2, ::2].sum(2, dtype=np.float32)) for f in (before, after))
     product = a.conj() * b
     peaks = scipy.fft.fftshift(scipy.fft.irfft2(product / np.sqrt(abs(product) + 1e-9)))

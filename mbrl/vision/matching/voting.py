@@ -1,5 +1,6 @@
-"""Where a goal may be in an image: matches of features vote for a shift, a turn and a zoom.
+"""Where a goal may be in an image: a generalised Hough transform.
 
+Matches of features vote for a shift, a turn and a zoom.
 Reference: Lowe, "Distinctive Image Features from Scale-Invariant Keypoints", IJCV 2004.
 """
 
@@ -7,12 +8,11 @@ import itertools
 
 import numpy as np
 import scipy.ndimage
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from mbrl.core.errors import Array
-from mbrl.vision.features import Features
+from mbrl.vision.features import Features, as_planes
 from mbrl.vision.matching.warps import similarity
 
 CELL = 8  # between the goal's descriptors, and of a bin of shifts [pixels]
@@ -24,7 +24,7 @@ FEWEST_CHANNELS = 32  # with fewer, a descriptor takes in its neighbours
 
 def describe(features: Features, frame: np.ndarray) -> tuple[Array, Tensor]:
     """The places (h, w, 2) of a frame's cells [pixels], and their unit descriptors (h, w, c)."""
-    image = torch.tensor(frame)[None].permute(0, 3, 1, 2).float() + 10
+    image = as_planes(frame) + 10
     # Dividing each colour by its mean nearby takes out most of an uneven, coloured light.
     light = F.avg_pool2d(F.adaptive_avg_pool2d(image, 8), 5, 1, 2, count_include_pad=False)
     maps = features(0.45 * image / F.interpolate(light, image.shape[2:], mode="bilinear"))
@@ -35,14 +35,13 @@ def describe(features: Features, frame: np.ndarray) -> tuple[Array, Tensor]:
     maps = maps[0].permute(1, 2, 0)
     spread = maps.std((0, 1))
     descriptors = F.normalize((maps - maps.mean((0, 1))) / (spread + spread.mean() + 1e-9), dim=-1)
-    cells = np.moveaxis(np.mgrid[:height, :width][::-1], 0, -1) + features.origin
-    return cells * frame.shape[1] / width - 0.5, descriptors
+    return features.places((height, width), frame.shape[1]), descriptors
 
 
 def vote(
     goal: tuple[Array, Tensor], weights: Array, image: tuple[Array, Tensor], count: int
-) -> list[tuple[float, Array]]:
-    """The `count` likeliest warps (3, 3) from the goal to the image, each after its votes.
+) -> list[Array]:
+    """The `count` likeliest warps (3, 3) from the goal to the image, the likeliest first.
 
     Both are as from `describe`, but the goal's cells are in a row, with `weights` (n,).
     """
@@ -62,15 +61,16 @@ def vote(
     x, y = (
         np.rint(s / CELL + half).clip(0, 2 * half).astype(int) for s in (shifts.real, shifts.imag)
     )
-    shape = len(poses), 2 * half + 1, 2 * half + 1
-    bins = np.ravel_multi_index((np.arange(len(poses))[:, None], x, y), shape)
-    table = np.bincount(bins.ravel(), np.tile(votes, len(poses)), np.prod(shape)).reshape(shape)
-    table = scipy.ndimage.gaussian_filter(table, 0.7, radius=1, axes=(1, 2))
+    side = 2 * half + 1
+    bins = (x * side + y) * len(poses) + np.arange(len(poses))[:, None]
+    table = np.bincount(bins.ravel(), np.tile(votes, len(poses)), side**2 * len(poses))
+    blur = scipy.ndimage.gaussian_filter1d(np.eye(side), 0.7, axis=0, radius=1)  # as a matrix
+    table = blur @ (blur @ table.reshape(side, -1)).reshape(side, side, -1)
 
     warps, left = [], votes.copy()
-    for flat in np.argsort(-table.max(axis=0), axis=None)[: 12 * count]:
-        x, y = divmod(flat, shape[2])
-        pose = table[:, x, y].argmax()
+    for flat in np.argsort(-table.max(axis=2), axis=None)[: 12 * count]:
+        x, y = divmod(flat, side)
+        pose = table[x, y].argmax()
         shift = CELL * complex(x - half, y - half)
         near = np.exp(-0.5 * abs((shifts[pose] - shift) / CELL) ** 2)
         if left @ near > 0.5 * votes @ near:  # or it is an earlier peak's flank
@@ -80,4 +80,4 @@ def vote(
             left[near > 0.2] = 0
         if len(warps) == count:
             break
-    return warps
+    return [warp for _, warp in sorted(warps, key=lambda pair: -pair[0])]

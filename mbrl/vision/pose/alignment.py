@@ -7,7 +7,7 @@ import numpy as np
 from mbrl.core.errors import Array
 from mbrl.vision.features import Features
 from mbrl.vision.matching.matcher import Matcher
-from mbrl.vision.matching.robust import robust_fit, widened
+from mbrl.vision.matching.robust import robust_fit, with_noise
 from mbrl.vision.matching.warps import similarity, warped
 from mbrl.vision.pose.camera import HandCamera, turning
 from mbrl.vision.pose.keyframes import Keyframe
@@ -104,7 +104,7 @@ class Landmark:
             expected = warped(warp, found.points)
             x, y = (expected - middle - ZOOM * seen.shift).T
             design = np.transpose([[x**0, 0 * x, x, -y], [0 * x, x**0, y, x]], (2, 0, 1))
-            information = widened(found.information, 0.2)
+            information = with_noise(found.information, 0.2)
             fit = robust_fit(design, found.seen - expected, information, NETWORK_ERROR**-2).x
         shift, zoom = seen.shift + fit[:2] / ZOOM, seen.zoom * np.exp(fit[2])
         return Sighting(shift, seen.turn + fit[3], zoom, seen.match + SUPPORT * found.support)

@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 from mbrl.core.errors import Array, InputError
 from mbrl.vision.features import Features
 from mbrl.vision.matching.matcher import Matcher
-from mbrl.vision.matching.robust import widened
+from mbrl.vision.matching.robust import with_noise
 from mbrl.vision.pose.camera import HandCamera, Path
 
 POINTS = 1500  # displacements that are fitted
@@ -124,7 +124,7 @@ def _track(frames: Sequence[np.ndarray], free: Array) -> Tracks:
             step, warp = found.warp @ np.linalg.inv(warp), found.warp
             good = np.trace(found.information, axis1=1, axis2=2) > 1
             pixels = [(part[good] - middle) / height for part in (found.points, found.seen)]
-            information = widened(found.information[good], SLACK) * height**2
+            information = with_noise(found.information[good], SLACK) * height**2
             rows.append((np.tile([first, time], (good.sum(), 1)), *pixels, information))
         if found is None or found.support < 0.5:
             first, matcher, warp = time, Matcher(frames[time], matcher.features, free), np.eye(3)

@@ -1,4 +1,4 @@
-"""Finding where the goal's content has gone in the current feature maps.
+"""Normalised cross-correlation of feature maps: where the goal's content has gone.
 
 A linear model of a map holds for about one cell of motion. The search takes out the larger part
 of a displacement, so that the model has only the rest to explain.
@@ -11,10 +11,10 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 
-BREADTH = 1.2  # over which the middle of a peak is judged [cells]
+BREADTH = 1.2  # over which a peak's centre is judged [cells]
 
 
-class Search:
+class Correlator:
     """Correlates a template at p with maps at p + s, for every shift s.
 
     Args:
@@ -50,7 +50,7 @@ class Search:
         return self._windows @ table.scatter_(1, self._numbers, pairs)
 
 
-def refine(scores: Array, peaks: np.ndarray) -> Array:
+def peak_shifts(scores: Array, peaks: np.ndarray) -> Array:
     """The shifts (n, 2) of peaks in `scores` (n, a, b), to a fraction of a cell, by parabolas.
 
     `peaks` (n,) are indices into each flattened table.
@@ -64,16 +64,16 @@ def refine(scores: Array, peaks: np.ndarray) -> Array:
     return np.transpose(divmod(peaks, width)) - [height // 2, width // 2] + offsets.clip(-0.5, 0.5)
 
 
-def middle(scores: Array, peak: int) -> Array:
-    """The shift (2,) to the middle of the hill of `scores` (a, b) whose top has this flat index.
+def peak_centre(scores: Array, peak: int) -> Array:
+    """The shift (2,) to the centre of the broad peak of `scores` (a, b) at this flat index.
 
     A target that has turned matches best at one end, but fairly well all along.
     """
     smooth = scipy.ndimage.gaussian_filter(scores.clip(0), BREADTH)
     near = tuple(slice(max(i - 1, 0), i + 2) for i in divmod(peak, scores.shape[1]))
-    hill = np.full_like(smooth, -1)
-    hill[near] = smooth[near]
-    return refine(smooth[None], hill.argmax()[None])[0]
+    around = np.full_like(smooth, -1)
+    around[near] = smooth[near]
+    return peak_shifts(smooth[None], around.argmax()[None])[0]
 
 
 def shifted(maps: Tensor, shift: Array, outside: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Deciding that a servo is at its goal, from what its matched points can and can't show."""
+"""Testing whether a servo is at its goal, from what its matched points can and can't show."""
 
 from collections import deque
 
@@ -17,8 +17,8 @@ WINDOW = 4  # [steps] over which the error is averaged in the weak directions
 WEAK, REDUNDANT = 0.15, 0.003  # motions that have less than these shares of the largest effect
 
 
-class Arrival:
-    """Judges each motion by how well it shows.
+class ConvergenceTest:
+    """Tests each singular direction of the interaction matrix by how well it is observed.
 
     A step aside, with a turn that keeps the view, shows only as perspective and parallax. In such
     a weak direction a wrong model can hide much, so more is asked: the error must stay far below
@@ -33,26 +33,26 @@ class Arrival:
     """
 
     def __init__(self, effects: Array, enlargement: float) -> None:
-        _, sizes, ways = np.linalg.svd(effects, full_matrices=False)
+        _, sizes, directions = np.linalg.svd(effects, full_matrices=False)
         shares = sizes[sizes > REDUNDANT * sizes[0]] / sizes[0]  # a spare joint needn't return
-        self._ways, self._is_weak = ways[: len(shares)], shares < WEAK
-        self.weak = self._ways[self._is_weak]
+        self._directions, self._is_weak = directions[: len(shares)], shares < WEAK
+        self.weak = self._directions[self._is_weak]
         self._close = CLOSE * enlargement * np.where(self._is_weak, 0.4, 1)
         self._errors: deque[Array] = deque(maxlen=WINDOW if len(self.weak) else 1)
-        self._arrived = self.stuck = False
+        self._converged = self.stuck = False
 
     def __call__(self, fit: Fit, matches: Matches) -> bool:
-        self._errors.append(error := self._ways @ fit.x)
-        spreads = np.sqrt(np.diag(self._ways @ fit.covariance @ self._ways.T))
-        allowed = np.maximum(self._close, spreads / 4)
+        self._errors.append(error := self._directions @ fit.x)
+        sds = np.sqrt(np.diag(self._directions @ fit.covariance @ self._directions.T))
+        allowed = np.maximum(self._close, sds / 4)
         errors = np.maximum(abs(np.mean(self._errors, axis=0)), abs(error) / 4) / allowed
-        doubts = spreads / np.interp(matches.support, [0, 1], CERTAIN)
+        uncertainties = sds / np.interp(matches.support, [0, 1], CERTAIN)
         misaligned = _misalignment(matches, fit.weights) / ALIGNED if len(self.weak) else 0
         full = len(self._errors) == self._errors.maxlen
         self.stuck = full and misaligned > 1 and abs(np.mean(self._errors, axis=0)).max() < STUCK
-        most = 1.5 if self._arrived else 1  # so that noise doesn't make it flicker
-        self._arrived = full and max(*errors / most, *doubts, misaligned) < most
-        return self._arrived
+        most = 1.5 if self._converged else 1  # hysteresis, so that noise doesn't make it flicker
+        self._converged = full and max(*errors / most, *uncertainties, misaligned) < most
+        return self._converged
 
 
 def _misalignment(matches: Matches, weights: Array) -> float:
