@@ -26,7 +26,7 @@ from mbrl.system.episode import Episode
 from mbrl.vision.dynamics.filters import FeatureDynamics
 from mbrl.vision.dynamics.flow import FlowDynamics
 from mbrl.vision.features import Features
-from mbrl.vision.frames import ReducedFrames, pack, shrink_episode, unpack
+from mbrl.vision.frames import pack, shrink_episode, unpack
 
 IDENTIFICATION = 300  # [steps] that the first trials spend on the dynamics, if nothing else has
 SAME = 0.75  # a box that has this share of its weight in common with the last one is no news
@@ -128,10 +128,6 @@ class VisualServo(Learner, kind="VisualServo"):
         rewarded = [e for e in (*self.episodes, episode) if e.rewards is not None]
         return Outcome.judge(rewarded, [-np.asarray(e.rewards) for e in rewarded])
 
-    def learn(self, env: gym.Env, trials: int = 1, **options: Any) -> Self:
-        """Run rewarded trials, which teach where to look. The options are those of `Learner`."""
-        return super().learn(ReducedFrames(env), trials, **options)
-
     def learn_dynamics(
         self,
         source: gym.Env | Episode | Sequence[Episode],
@@ -150,7 +146,7 @@ class VisualServo(Learner, kind="VisualServo"):
         else:
             self._check_env(source)
             rng = self._rng(f"dynamics {self.dynamics.steps}")
-            batches = explore(ReducedFrames(source), self.actuators, as_count("steps", steps), rng)
+            batches = explore(source, self.actuators, as_count("steps", steps), rng)
         with progress_bar(progress):
             for episodes in batches:
                 self.dynamics.update(episodes)

@@ -36,4 +36,4 @@ class Sensor(Protocol):
         """Do now what needs only the goal, so that the first measurement is quicker."""
 
     def measure(self, frame: np.ndarray, effort: Array) -> Measurement:
-        """`effort` (m,) is the effort that has taken effect since the last frame."""
+        """`effort` (m,) is what has taken effect since the last frame."""

@@ -60,7 +60,7 @@ class PointSensor:
         return dataclasses.replace(self.compare(matches, effort), ambiguity=ambiguity)
 
     def forget(self) -> None:
-        """Drop what the frames so far have effort."""
+        """Drop what the frames so far have shown."""
         self._depths = None
 
     def expected(self, effort: Array) -> Array | None:

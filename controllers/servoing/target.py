@@ -26,10 +26,8 @@ class FeatureSensor:
 
     def __init__(self, goal: Goal, law: Law) -> None:
         self.law, self.weights, self.pyramid = law, goal.weights, law.dynamics.pyramid
-        weights, self.tracker = (
-            goal.weights.stacked(self.pyramid),
-            law.tracker(goal.maps, goal.weights),
-        )
+        self.tracker = law.tracker(goal.maps, goal.weights)
+        weights = goal.weights.stacked(self.pyramid)
         self._used = weights.any(1).nonzero()[:, 0]
         self._weights = weights[self._used]
         centred = self.pyramid.stack(goal.maps - goal.maps.mean((0, 1)))[self._used]

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from PIL import Image
 
@@ -95,14 +94,6 @@ def reduced(frame: np.ndarray, side: int = SIDE) -> np.ndarray:
     """Averaged over the largest whole blocks of pixels that leave both sides at least `side`."""
     factor = min(frame.shape[:2]) // side
     return np.asarray(Image.fromarray(frame).reduce(factor)) if factor > 1 else frame
-
-
-class ReducedFrames(gym.ObservationWrapper):
-    """Drops at once the detail that `fit_frame` would, since an episode of it may take gigabytes."""
-
-    def observation(self, observation: Any) -> dict[str, np.ndarray]:
-        frames = zip(("image", "goal"), image_and_goal(observation), strict=True)
-        return {key: reduced(as_frame(f"The {key}", frame)) for key, frame in frames}
 
 
 def shrink_episode(episode: Episode) -> Episode:

@@ -47,7 +47,7 @@ def response_of_frames(clips: Sequence[Sequence[np.ndarray]], efforts: Sequence[
 
 
 def response_of_motions(motions: Sequence[Array], efforts: Sequence[Array]) -> Array:
-    """As `response_of_frames`, from how the image moved in each step, (T, k), with NaN if unknown."""
+    """The same from how the image moved in each step, (T, k), with NaN if unknown."""
     moved = np.vstack(motions)
     known = np.isfinite(moved).all(axis=1)
     if known.sum() < FEWEST_STEPS / 2:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.ndimage
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mbrl.core.compiling import compiled
+from mbrl.core.compiling import allocating, compiled, internal
 from mbrl.core.errors import Array
 
 SIDE = 8  # of a patch [pixels of its level]
@@ -125,7 +125,7 @@ def _grid(mask: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:
     return np.column_stack([left, top])[inside], weights[inside]
 
 
-@compiled
+@internal
 def _cut(layers, corner, signals):  # type: ignore[no-untyped-def]
     """Fill in a patch's signals (12, 64): a plane's three, its colours, and their two slopes."""
     for p in range(SIDE * SIDE):
@@ -207,7 +207,7 @@ def _align(image, filters, curvatures, slopes, seen, curvature, mixing, variance
                 break
 
 
-@compiled
+@allocating
 def _sample(image, x, y, a, b, c, d, places, patch):  # type: ignore[no-untyped-def]
     """Interpolate the patch round (x, y), less the colour there. False if it isn't in view."""
     height, width = image.shape[:2]

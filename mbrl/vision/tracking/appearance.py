@@ -66,7 +66,7 @@ class Tracker:
         self._own, self._origin = own, peak_centre(own, own.size // 2)
 
     def follow(self, frame: np.ndarray, maps: Tensor, effort: Array) -> Detection:
-        """Find it in a frame with these maps, after the effort `effort` (m,)."""
+        """Find it in a frame with these maps, after an effort (m,) has taken effect."""
         return self._detect(maps, self._scores(maps))
 
     def _scores(self, maps: Tensor) -> Array:

@@ -36,17 +36,17 @@ class LucasKanade:
         self.flow, self.place, self.velocity = flow, place, np.zeros(2)
         line = np.linspace(-1, 1, SAMPLES) * np.clip(4 * spread.max(), 24, 48)
         self._grid, self._spacing = np.stack(np.meshgrid(line, line), axis=-1), line[1] - line[0]
-        self._frame, self._bell = _smoothed(frame), self._window(spread)
-        self._near, self._own = self._window(line[-1] / 2), 0.4 * self._bell
+        self._frame, self._prior = _smoothed(frame), self._window(spread)
+        self._near, self._own = self._window(line[-1] / 2), 0.4 * self._prior
 
     def advance(self, frame: np.ndarray, effort: Array) -> bool:
-        """Follow the target into a frame, after the effort `effort`. False if that fails."""
+        """Follow the target into a frame, after an effort (m,). False if that fails."""
         earlier, self._frame = self._frame, _smoothed(frame)
         window = self.place + self._grid
         background = (self.flow.interaction(window.reshape(-1, 2)) @ effort).reshape(window.shape)
         carried, before = background[SAMPLES // 2, SAMPLES // 2], _sampled(earlier, window)
         slopes = np.stack(np.gradient(before, self._spacing, axis=(2, 1)), axis=-1).reshape(-1, 2)
-        weights = (self._own - OWN).clip(0) * self._near + 0.01 * self._bell
+        weights = (self._own - OWN).clip(0) * self._near + 0.01 * self._prior
         step = carried + self.velocity
         for _ in range(4):
             after = _sampled(self._frame, window + step)
@@ -76,7 +76,7 @@ class LucasKanade:
         """From `place` to the middle (2,) of the outline of the pixels that move with it."""
         own = self._own > OWN
         blobs, _ = scipy.ndimage.label(scipy.ndimage.maximum_filter(own, 5))
-        shares = np.bincount(blobs.ravel(), (own * self._bell).ravel())
+        shares = np.bincount(blobs.ravel(), (own * self._prior).ravel())
         if not (outline := own & (shares > 0.15 * shares.max())[blobs]).any():
             return np.zeros(2)
         return np.quantile(self._grid[outline], [0.02, 0.98], axis=0).mean(axis=0)

@@ -30,7 +30,7 @@ class MotionTracker(Tracker):
 
     def __init__(self, goal: Tensor, window: Array, dynamics: FlowDynamics) -> None:
         super().__init__(goal, window, np.ones(goal.shape[2]))
-        self.flow, width = dynamics.flow, 2 * dynamics.flow.peak_centre[0] + 1
+        self.flow, width = dynamics.flow, 2 * dynamics.flow.middle[0] + 1
         places, self._cell = dynamics.pyramid.places(width), width / goal.shape[1]
         self.centre = np.tensordot(window, places)
         self.spread = np.sqrt(np.tensordot(window, np.square(places - self.centre)))
