@@ -14,8 +14,13 @@ import torch
 import mbrl
 from benchmarks.common import main, show
 from controllers import VisualServo, load
-from controllers.imitation import Demonstration, ImitationPolicy, train_pose_network
-from controllers.imitation.baselines import KeyframeServo, Replay
+from controllers.imitation import (
+    Demonstration,
+    ImitationPolicy,
+    ImitationStatus,
+    train_pose_network,
+)
+from controllers.imitation.baselines import Replay
 from mbrl.envs.bullet.demonstrator import demonstrate
 from mbrl.envs.bullet.table_task import AXES
 from mbrl.vision.pose.training import DEFAULT, METHODS, STEPS
@@ -23,6 +28,7 @@ from mbrl.vision.pose.training import DEFAULT, METHODS, STEPS
 SEEDS, OBJECTS, EPISODES = 3, 10, 5  # training seeds; objects; episodes of each on each
 TASKS = "grasp", "place", "insert"
 FIRST_ITEM = {"development": 100, "test": 0, "simple": 0}
+PATIENCE = 4.0  # of the servo, for each keyframe [s]
 LIMITS = {name: (-reach, reach) for name, reach in AXES.items()}
 
 
@@ -180,6 +186,60 @@ class ForServo(gym.Wrapper):
     def step(self, action):
         observation, *rest = self.env.step(np.eye(7)[self.axes].T @ action)
         return observation | self.goal, *rest
+
+
+class KeyframeServo:
+    """Gives a servo each keyframe in turn, with a box round the object, and then replays.
+
+    While the servo doesn't find the first, the hand turns on the spot, for one full turn.
+
+    Args:
+        servo: a policy on {"image", "goal"}, with `look_at(box)` and a `status.state` that says
+            "converged" or "lost". Its actions are some of the hand's, by name.
+    """
+
+    def __init__(self, demonstration, servo):
+        self.demonstration, self.servo = demonstration, servo
+        names = demonstration.hand.actuators.names
+        self._driven = [names.index(name) for name in servo.actuators.names]
+        self._boxes = [_box(demonstration.mask(key)) for key in demonstration.keyframes]
+        self._replay = Replay(demonstration.replay)
+        self.reset()
+
+    def reset(self):
+        self._replay.reset()
+        self._turned = 0.0
+        self._seek(0)
+
+    def __call__(self, observation):
+        keyframes, hand = self.demonstration.keyframes, self.demonstration.hand
+        if self._number == len(keyframes):
+            action = self._replay(observation)
+            self.status = self._replay.status
+            return action
+        key, self._waited = keyframes[self._number], self._waited + hand.dt
+        action = hand.action(np.zeros(6), self.demonstration.actions[key.step])
+        action[self._driven] = self.servo({"image": observation["image"], "goal": key.frame})
+        if self.servo.status.state == "lost" and not self._number and self._turned < 2 * np.pi:
+            action = hand.action(np.r_[np.zeros(5), 1], action)
+            self._turned, self._waited = self._turned + hand.steps(action)[5], 0.0
+        elif self.servo.status.state == "lost":
+            self.status = ImitationStatus(False, "lost", True, "lost", self._number)
+        elif self.servo.status.state == "converged" or self._waited > PATIENCE:
+            self._seek(self._number + 1)
+        return action
+
+    def _seek(self, number):
+        self._number, self._waited = number, 0.0
+        self.status = ImitationStatus(state="aligning", keyframe=number)
+        if number < len(self._boxes):
+            self.servo.look_at(self._boxes[number])
+
+
+def _box(mask):
+    """(left, top, right, bottom), as shares of the image."""
+    pixels = np.argwhere(mask)[:, ::-1]
+    return np.ravel(np.divide([pixels.min(0), pixels.max(0) + 1], mask.shape[::-1]))
 
 
 def servo_alone(demonstration, path):

@@ -12,10 +12,10 @@ from mbrl.core.errors import Array, InputError, as_array, as_positive
 from mbrl.core.storage import Saveable
 from mbrl.system.actuators import Limits
 from mbrl.system.episode import Episode
-from mbrl.vision.frames import as_frame
+from mbrl.vision.frames import as_frame, reduced
 from mbrl.vision.pose.calibration import calibrate
-from mbrl.vision.pose.camera import HandCamera, Path
-from mbrl.vision.pose.hand import Hand
+from mbrl.vision.pose.camera import HandCamera
+from mbrl.vision.pose.hand import Hand, Odometry
 from mbrl.vision.pose.keyframes import Keyframe, choose_keyframes
 from mbrl.vision.pose.network import PoseNetwork
 
@@ -27,7 +27,7 @@ TRACKED = 128  # the height of the frames that calibrate the camera [pixels]
 
 @dataclass(eq=False)
 class Demonstration(Saveable, kind="Demonstration"):
-    """A recording, understood. Make one with `Demonstration.read`.
+    """What a policy needs of a recording. Make one with `Demonstration.read`.
 
     Attributes:
         keyframes: from the highest to the last, after which the motion is replayed.
@@ -76,7 +76,7 @@ class Demonstration(Saveable, kind="Demonstration"):
         hand = Hand.of(episode.actions, actions, dt)
         if not isinstance(network, PoseNetwork):
             raise InputError("`network` must be a PoseNetwork: load what `mbrl imagine` saved.")
-        path = Path(hand.steps(episode.actions))
+        path = Odometry(hand.steps(episode.actions))
         depths = np.array(path.poses)[:, 2, 3]
         contact = _first_contact(depths, CLEAR * size)
         last = np.flatnonzero(depths[:contact] <= depths[contact] - CLEAR * size)[-1]
@@ -126,8 +126,7 @@ def image_of(observation: Any) -> np.ndarray:
     """An observation's frame (height, width, 3) uint8, without the detail that isn't used."""
     if not hasattr(observation, "keys") or "image" not in observation:
         raise InputError('An observation must be a dict {"image": ...}.')
-    frame = as_frame("The image", observation["image"])
-    return np.asarray(Image.fromarray(frame).reduce(max(1, min(frame.shape[:2]) // SHARPEST)))
+    return reduced(as_frame("The image", observation["image"]), SHARPEST).copy()
 
 
 def _read_frames(episode: Episode) -> list[np.ndarray]:

@@ -9,16 +9,16 @@ import numpy as np
 from controllers.imitation.demonstration import Demonstration, image_of
 from mbrl.core.errors import Array, InputError, as_positive
 from mbrl.policies.base import Policy, Status
-from mbrl.vision.frames import is_blank
-from mbrl.vision.pose.alignment import HELD, Displacement, Landmark
-from mbrl.vision.pose.camera import Path
+from mbrl.vision.frames import check_aspect, is_blank
+from mbrl.vision.pose.alignment import SAME_YAW, Displacement, Landmark
+from mbrl.vision.pose.hand import Odometry
 
 PLAUSIBLE, LIKELY, CERTAIN = 0.55, 0.75, 0.85  # matches that earn a look, a visit, a descent
-LOYALTY = 0.03  # by which another yaw must match better, to replace the one that is held
+HYSTERESIS = 0.03  # by which another yaw must match better, to replace the one that is held
 TILE = 140  # the widest square that one step searches [pixels of the network]
 TOLERANCE = 0.003, np.radians(0.7)  # at the last keyframe [camera heights, rad]
 PASSING = 12  # times as much at the others
-NEAR = 0.08, 0.2  # from where a keyframe is examined
+NEAR = 0.08, 0.2  # from where patches refine the pose
 QUICKEST = 0.15  # the time constant of the motion, with a prompt camera [s]
 PATIENCE = 1.5  # without sight of the object, or without progress [s]
 # By how much the object may seem higher or lower: than it was, and than from the first keyframe.
@@ -76,25 +76,21 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
     def reset(self) -> None:
         self.status = self._status = ImitationStatus(reason="searching")
         self._guess, self._level = Displacement(0.0, np.zeros(3)), 0.0
-        self._path = Path()
+        self._path = Odometry()
         self._sent: Array | None = None
         self._tool = self.demonstration.actions[0]
-        self._frame, self._useless = np.zeros(0), 0
+        self._frame, self._unusable = np.zeros(0), 0
         self._task = self._run()
 
     def decide(self, observation: Any) -> Array:
         frame, last = image_of(observation), self._frame
         height, width, _ = self._landmarks[0].key.frame.shape
-        if not np.isclose(frame.shape[1] / len(frame), width / height, rtol=0.02):
-            raise InputError(
-                f"The image has shape {frame.shape[:2]}, in other proportions than the "
-                "demonstration's. Use the same camera, with the same field of view."
-            )
+        check_aspect("The image", frame, width / height)
         if self._sent is not None:
             self._path.append(self.hand.steps(self._sent))
         self._frame = frame
         try:
-            wait = self._status.state in ("searching", "aligning") and self._blind(frame, last)
+            wait = self._status.state in ("searching", "aligning") and self._must_wait(frame, last)
             action = self._still() if wait or self._status.halt else next(self._task)
         except _Stop as stop:
             self._report(*stop.args)
@@ -170,12 +166,14 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         for _ in range(3):
             there, match = (yield from self._align(0)), self._status.match
             yield self._still()
-            rival, better = self._landmarks[0].rival(self._frame, self._seen_from(), self._guess)
-            turn = (rival.yaw - self._guess.yaw + np.pi) % (2 * np.pi) - np.pi
+            other, better = self._landmarks[0].other_yaw(
+                self._frame, self._seen_from(), self._guess
+            )
+            turn = (other.yaw - self._guess.yaw + np.pi) % (2 * np.pi) - np.pi
             yield self._still()
-            if abs(turn) < HELD or better < max(match + LOYALTY, PLAUSIBLE):
+            if abs(turn) < SAME_YAW or better < max(match + HYSTERESIS, PLAUSIBLE):
                 return there
-            self._guess = rival
+            self._guess = other
         raise _Stop("lost", "the object's yaw is in doubt")
 
     def _align(self, number: int) -> Steps:
@@ -190,12 +188,12 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         while waited <= self._patience:
             pose = self._seen_from()
             near = self._is_within(self._guess(key.hand), pose, units * NEAR)
-            examined = near and (first or last)
-            look = landmark.examine if examined else landmark.follow
+            refined = near and (first or last)
+            look = landmark.refine if refined else landmark.follow
             seen, match = look(self._frame, pose, self._guess)
             possible = abs(seen.shift[2] - self._level) < leeway
             self._report("aligning", keyframe=number, match=match)
-            if sighted := possible and match > (CERTAIN if examined else PLAUSIBLE):
+            if sighted := possible and match > (CERTAIN if refined else PLAUSIBLE):
                 self._guess, unseen = seen, 0
             elif near or not first:  # on the way to the first, the object may well leave the view
                 if (unseen := unseen + 1) > self._patience // (3 if first else 1):
@@ -214,15 +212,15 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
             yield self._towards(goal)
         raise _Stop("stalled", "the hand gets no nearer to the demonstration's view")
 
-    def _blind(self, frame: np.ndarray, last: np.ndarray) -> bool:
+    def _must_wait(self, frame: np.ndarray, last: np.ndarray) -> bool:
         """Whether to wait for a better frame. A live camera's differ, once the hand has moved."""
         moved = not np.allclose(self._seen_from(), self._seen_from(1), atol=1e-3)
-        blank, stale = is_blank(frame), np.array_equal(frame, last) and (moved or self._useless)
-        self._useless = self._useless + 1 if blank or stale else 0
-        if self._useless > self._patience:
+        blank, stale = is_blank(frame), np.array_equal(frame, last) and (moved or self._unusable)
+        self._unusable = self._unusable + 1 if blank or stale else 0
+        if self._unusable > self._patience:
             why = "are blank" if blank else "repeat, as from a frozen camera or a blocked arm"
             raise _Stop("stalled", f"the images {why}")
-        return self._useless > 0
+        return self._unusable > 0
 
     def _seen_from(self, earlier: int = 0) -> Array:
         """The hand's pose when the frame was taken."""
@@ -249,7 +247,7 @@ class ImitationPolicy(Policy, kind="ImitationPolicy"):
         step = self.hand.between(pose, goal)
         wound = sum(twist[5] for twist in self._path.twists)
         wound += self.hand.between(self._path.poses[-1], pose)[5] + step[5]
-        if abs(wound) > np.pi + HELD and not self._status.keyframe:
+        if abs(wound) > np.pi + SAME_YAW and not self._status.keyframe:
             step[5] -= np.sign(wound) * 2 * np.pi
         return step
 

@@ -5,25 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mbrl.core.errors import InputError
-
 Point = tuple[float, float]
 SIZE = 400, 240  # [pixels]
 FINE = 3  # drawn this much larger and then reduced, for smooth edges
-CART, LINK, FORCE, GOAL, FAINT, INK = (
-    "#2a6fb0",
-    "#e08a1e",
-    "#c8453c",
-    "#3a9a5c",
-    "#c5cad1",
-    "#22262b",
-)
-
-
-def check_render_mode(mode: str | None) -> None:
-    """Our environments draw into arrays, and open no window."""
-    if mode not in (None, "rgb_array"):
-        raise InputError(f"render_mode must be 'rgb_array' or None, not {mode!r}.")
+CART, LINK, FORCE, GOAL = "#2a6fb0", "#e08a1e", "#c8453c", "#3a9a5c"
+FAINT, INK = "#c5cad1", "#22262b"
 
 
 class Sketch:

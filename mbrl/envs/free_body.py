@@ -1,31 +1,31 @@
 """What the swimmer and the quadrotor share: a rigid body in a fluid, its sensors, and success."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from mbrl.core.errors import Array, InputError, as_array, as_count, as_positive
-from mbrl.envs.drawing import FAINT, GOAL, Scene, check_render_mode
+from mbrl.core.errors import Array, InputError, as_array, as_positive
+from mbrl.envs.base import Plant
+from mbrl.envs.drawing import FAINT, GOAL, Scene
 from mbrl.system import rotations
 from mbrl.system.costs import GoalCost
 from mbrl.system.spec import SystemSpec
 
 ANGLE, DISTANCE = math.radians(10), 0.1  # [rad], [m]: within these of the goal, it is there
+LEVEL = np.eye(13)[3]  # the motion of a body at rest at the origin
 TRAIL = 150  # [steps] of the path that a picture shows
 
 
-class FreeBodyEnv(gym.Env, ABC):
+class FreeBodyEnv(Plant):
     """Fossen's equations, for a body that starts level and at rest, with motors that lag.
 
-    Observations are the spec's states plus Gaussian noise; the attitude's is a small rotation. The
-    reward is minus `cost`. `info` holds the true `state` and, at the end, `is_success`: whether the
-    body was within 10° and 0.1 m of its goal throughout the last second. An episode terminates
-    outside the spec's state limits.
+    Observations are the spec's states plus Gaussian noise; the attitude's is a small rotation. It
+    is at its goal within 10° and 0.1 m, and an episode terminates outside the spec's state limits.
+    `reset(options={"motion": ...})` starts from exactly that.
 
     Args:
         masses: (6,) along and about the body's axes, with those of the fluid that it carries.
@@ -34,17 +34,13 @@ class FreeBodyEnv(gym.Env, ABC):
         substep: [s] of the integration.
 
     Attributes:
-        system_spec, cost: what `PILCO.from_env` takes.
         motion: (13,) the position, the quaternion, and ν = (v, ω) in the body's frame.
     """
 
-    metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012
     UP: int  # along the world's z axis
     motion: Array
     motors: Array
     _trail: list[Array]
-    _step: int
-    _held: int
 
     def __init__(
         self,
@@ -57,18 +53,13 @@ class FreeBodyEnv(gym.Env, ABC):
         substep: float,
         render_mode: str | None,
     ) -> None:
-        check_render_mode(render_mode)
         if not (masses > 0).all():
             raise InputError(f"Masses and inertias must be above zero, not {masses.tolist()}.")
-        self.system_spec, self.cost, self.render_mode = system_spec, cost, render_mode
+        super().__init__(system_spec, cost, steps, system_spec.n_states, render_mode)
         self.masses, self.lag = masses, as_positive("lag", lag, or_zero=True)
-        self.noise, self.steps = as_array("noise", noise, (4,)), as_count("steps", steps)
+        self.noise = as_array("noise", noise, (4,))
         self._substeps = math.ceil(system_spec.dt / substep)
-        self.metadata = {**self.metadata, "render_fps": 1 / system_spec.dt}
-        actuators = system_spec.actuators
-        self.action_space = gym.spaces.Box(actuators.low, actuators.high, dtype=np.float64)
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (system_spec.n_states,), float)
-        self._place(np.eye(13)[3])
+        self._place(LEVEL.copy())
 
     @abstractmethod
     def thrust(self, motors: Array) -> Array:
@@ -82,18 +73,17 @@ class FreeBodyEnv(gym.Env, ABC):
     def states_of(self, motion: Array) -> Array:
         """The spec's states."""
 
-    @abstractmethod
-    def draw(self) -> Scene:
-        """A picture of the present state."""
-
     @property
-    def state(self) -> Array:
+    def state(self) -> Array:  # type: ignore[override]
         return self.states_of(self.motion)
 
     @property
     def idle(self) -> Array:
         """The motors' outputs at the start."""
         return self.system_spec.actuators.resting_action
+
+    def at_goal(self, state: Array) -> bool:
+        return at_goal(self.cost, state)
 
     def derivative(self, motion: Array, thrust: Array) -> Array:
         """Kirchhoff's form, which gives the Coriolis terms of the added mass too."""
@@ -103,19 +93,13 @@ class FreeBodyEnv(gym.Env, ABC):
         pushes = (thrust + self.load(turn[2], speeds) - carried) / self.masses
         return np.concatenate([turn @ v, rotations.product(q, np.append(0, spin / 2)), pushes])
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Array, dict[str, Any]]:
-        """`options={"motion": ...}` starts from exactly that."""
-        super().reset(seed=seed)
-        start = self._disturbed(np.eye(13)[3], np.array([0.02, 0.03, 0, 0]))
-        self._place(as_array("The start", (options or {}).get("motion", start), (13,)))
-        return self._read(), {"state": self.state}
+    def _start(self, options: dict[str, Any]) -> Array:
+        start = self._disturbed(LEVEL, np.array([0.02, 0.03, 0, 0]))
+        self._place(as_array("The start", options.get("motion", start), (13,)))
+        return self._read()
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        spec, h = self.system_spec, self.system_spec.dt / self._substeps
-        action = spec.actuators.clip(as_array("The action", np.ravel(action), (spec.n_actions,)))
-        reward, x = -float(self.cost(self.state, action)), self.motion
+    def _move(self, action: Array) -> tuple[Array, bool, dict[str, Any]]:
+        x, h = self.motion, self.system_spec.dt / self._substeps
         left = math.exp(-h / 2 / self.lag) if self.lag else 0.0
         for _ in range(self._substeps):  # the classical Runge-Kutta method
             first, middle, last = (action + left**i * (self.motors - action) for i in (0, 1, 2))
@@ -125,17 +109,9 @@ class FreeBodyEnv(gym.Env, ABC):
             c = self.derivative(x + h / 2 * b, halfway)
             x = x + h / 6 * (a + 2 * (b + c) + self.derivative(x + h * c, self.thrust(last)))
             x[3:7] = rotations.unit(x[3:7])
-        self.motion, self._step = x, self._step + 1
+        self.motion = x
         self._trail = [*self._trail[-TRAIL:], x[:3]]
-        self._held = self._held + 1 if at_goal(self.cost, state := self.state) else 0
-        halted, truncated = bool(spec.broken_limit(state)), self._step >= self.steps
-        info: dict[str, Any] = {"state": state}
-        if halted or truncated:
-            info["is_success"] = not halted and self._held > round(1 / spec.dt)
-        return self._read(), reward, halted, truncated, info
-
-    def render(self) -> Any:
-        return None if self.render_mode is None else self.draw().pixels()
+        return self._read(), bool(self.system_spec.broken_limit(self.state)), {}
 
     def scene(self, reach: float, centre: Array) -> Scene:
         """A grid at the height of the start, and the path so far."""
@@ -150,7 +126,6 @@ class FreeBodyEnv(gym.Env, ABC):
 
     def _place(self, motion: Array) -> None:
         self.motion, self.motors, self._trail = motion, self.idle, [motion[:3]]
-        self._step = self._held = 0
 
     def _read(self) -> Array:
         return self.states_of(self._disturbed(self.motion, self.noise))
@@ -170,9 +145,8 @@ def at_goal(cost: GoalCost, state: Array) -> bool:
     assert body is not None
     turn = Rotation.from_quat(state[body.attitude], scalar_first=True)
     if "attitude" in cost.weights:
-        angle = (
-            Rotation.from_quat(cost.target[body.attitude], scalar_first=True).inv() * turn
-        ).magnitude()
+        wanted = Rotation.from_quat(cost.target[body.attitude], scalar_first=True)
+        angle = (wanted.inv() * turn).magnitude()
     else:
         nose = Rotation.from_euler("ZY", [goal.get("heading", 0), goal.get("pitch", 0)])
         angle = np.arccos(np.clip((nose.inv() * turn).apply([1, 0, 0])[0], -1, 1))

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from mbrl.core.errors import InputError, as_count, as_positive
-from mbrl.envs.drawing import check_render_mode
+from mbrl.envs.base import Outcome, Simulation
 
 LAYOUT = (
     "...#.......",
@@ -31,7 +31,7 @@ WALKER = 224, 138, 30
 Block = tuple[int, int]
 
 
-class Maze(gym.Env):
+class Maze(Simulation):
     """A point (x, y) in the unit square walks east, north, west or south, and slips a little.
 
     Each step earns −1, and the episode terminates in the goal's block. A step into a wall goes
@@ -47,8 +47,6 @@ class Maze(gym.Env):
             shortest route from the usual start.
     """
 
-    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 25}  # noqa: RUF012
-
     def __init__(
         self,
         stride: float = 0.04,
@@ -57,15 +55,12 @@ class Maze(gym.Env):
         difficulty: float = 1.0,
         render_mode: str | None = None,
     ) -> None:
-        check_render_mode(render_mode)
-        self.stride, self.slip = (
-            as_positive("stride", stride),
-            as_positive("slip", slip, or_zero=True),
-        )
+        super().__init__(0.04, render_mode)
+        self.stride = as_positive("stride", stride)
+        self.slip = as_positive("slip", slip, or_zero=True)
         if stride * (1 + 4 * slip) > 1 / SIDE:
             raise InputError(f"A stride of {stride:g} with that slip could jump over a wall.")
         self.steps, self.difficulty = as_count("steps", steps), difficulty
-        self.render_mode = render_mode
         self.observation_space = gym.spaces.Box(0.0, 1.0, (2,), np.float64)
         self.action_space = gym.spaces.Discrete(len(MOVES))
         self._route = shortest_route()
@@ -81,7 +76,7 @@ class Maze(gym.Env):
         self.state, self._step = (block + self.np_random.uniform(0.1, 0.9, 2)) / SIDE, 0
         return self.state.copy(), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Outcome:
         if action not in range(len(MOVES)):
             raise InputError(f"The maze's actions are 0, 1, 2 and 3, not {action!r}.")
         move = MOVES[int(action)] + self.slip * self.np_random.standard_normal(2)
@@ -94,7 +89,10 @@ class Maze(gym.Env):
         return self.state.copy(), -1.0, arrived, late, {"is_success": arrived}
 
     def render(self) -> Any:
-        """(height, width, 3) of uint8, which shows the unit square exactly."""
+        return self.picture()  # in any mode
+
+    def picture(self) -> np.ndarray:
+        """It shows the unit square exactly."""
         blocks = np.array([[COLOURS[sign] for sign in row] for row in LAYOUT], np.uint8)
         picture = blocks.repeat(PIXELS, 0).repeat(PIXELS, 1)
         centres = (np.arange(len(picture)) + 0.5) / len(picture)

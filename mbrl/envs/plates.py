@@ -8,6 +8,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import Array
+from mbrl.envs.base import Outcome
 from mbrl.envs.graphics.camera import Camera
 from mbrl.envs.graphics.raster import Light, Mesh, Placed, draw
 from mbrl.envs.graphics.shapes import block
@@ -82,7 +83,7 @@ class Plates(gym.Env):
             self._cover(rng, width)
         return {"image": self.look(), "goal": self._goal_image.copy()}, self._truth()
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Outcome:
         twist = np.zeros(6)
         twist[ORDER] = action
         self.displace(twist.clip(-LIMITS, LIMITS) * UNITS)

@@ -7,6 +7,8 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image, ImageDraw
 
+from mbrl.envs.base import Outcome
+
 STEP = {"pan": 12.0, "tilt": 12.0, "zoom": 0.08, "roll": 0.1}  # at full action [pixels, log, rad]
 START = {"pan": 25.0, "tilt": 25.0, "zoom": 0.15, "roll": 0.2}  # the largest error of a start
 SIDE = 640
@@ -63,7 +65,7 @@ class Poster(gym.Env):
             self.pose[self._axes] = (rng.uniform(-1, 1, 4) * list(START.values()))[self._axes]
         return {"image": self.look(), "goal": self._goal.copy()}, {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Outcome:
         self._queue.append(np.clip(action, -self.limit, self.limit) / self.limit)
         self._speed = self.lag * self._speed + (1 - self.lag) * self._queue.pop(0)
         self.pose[self._axes] += self._speed * np.array(list(STEP.values()))[self._axes]

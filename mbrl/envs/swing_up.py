@@ -1,15 +1,14 @@
-"""What the built-in swing-up plants share: integration, noise, reward, success and drawing."""
+"""What the built-in swing-up plants share: integration, noise, and a rough rig's friction."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import Array, as_array, as_count, as_positive
-from mbrl.envs.drawing import Sketch, check_render_mode
+from mbrl.core.errors import Array, as_array, as_positive
+from mbrl.envs.base import Plant
 from mbrl.envs.roughness import SUBSTEP, Roughness, RoughRig
 from mbrl.system.actuators import Limits
 from mbrl.system.costs import GoalCost
@@ -19,28 +18,20 @@ SWEEPS, SETTLED = 50, 1e-9  # Gauss-Seidel ends after so many, or when no speed 
 UPRIGHT = np.radians(10)
 
 
-class SwingUp(gym.Env, ABC):
+class SwingUp(Plant):
     """A plant that starts at rest, hanging down, with every state at 0.
 
-    Observations are the state plus Gaussian noise, with angles unwrapped. The reward is minus
-    `cost`. `info` holds the true `state` and, at the end, `is_success`: whether the plant was
-    `at_goal` throughout the last second.
+    Observations are the state plus Gaussian noise, with angles unwrapped.
+    `reset(options={"state": ...})` starts from exactly that state.
 
     With `rough`, which is True or a `Roughness`, it is a rig as they really are. Observations are
     then encoder readings, with no noise by default. An episode lasts `ROUGH_SECONDS` at any `dt`,
     or terminates outside the state limits, and `info["end_stop"]` says whether one was touched.
-
-    Attributes:
-        system_spec, cost: what `PILCO.from_env` takes. (`spec` is gymnasium's own.)
     """
 
-    metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012
     STEPS: ClassVar[int]
     ROUGH_SECONDS: ClassVar[float]
     ROUGH_LIMITS: ClassVar[Limits] = {}
-    state: Array
-    _step: int
-    _held: int
 
     def __init__(
         self,
@@ -52,23 +43,21 @@ class SwingUp(gym.Env, ABC):
         render_mode: str | None = None,
         rough: bool | Roughness = False,
     ) -> None:
-        check_render_mode(render_mode)
         self.rig, usual_steps, usual_noise, width = None, self.STEPS, 0.01, system_spec.n_states
         if roughness := Roughness.read(rough):
             self.rig = RoughRig(roughness, system_spec, self.ROUGH_LIMITS, self.loads())
             system_spec, width = self.rig.spec, len(self.rig.measured)
             cost = cost.restore(cost.state() | {"spec": system_spec})
             usual_steps, usual_noise = round(self.ROUGH_SECONDS / system_spec.dt), 0.0
-        self.system_spec, self.cost, self.render_mode = system_spec, cost, render_mode
-        self.steps = as_count("steps", usual_steps if steps is None else steps)
+        steps = usual_steps if steps is None else steps
+        super().__init__(system_spec, cost, steps, width, render_mode)
         self.start_noise = as_positive("start_noise", start_noise, or_zero=True)
         noise = usual_noise if measurement_noise is None else measurement_noise
         self.measurement_noise = as_positive("measurement_noise", noise, or_zero=True)
-        self.metadata = {**self.metadata, "render_fps": 1 / system_spec.dt}
-        actuators = system_spec.actuators
-        self.action_space = gym.spaces.Box(actuators.low, actuators.high, dtype=np.float64)
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (width,), np.float64)
-        self._place(np.zeros(system_spec.n_states))
+        self.state, self.action = (
+            np.zeros(system_spec.n_states),
+            system_spec.actuators.resting_action,
+        )
 
     @abstractmethod
     def derivative(self, state: list[float], action: list[float]) -> tuple[float, ...]:
@@ -77,10 +66,6 @@ class SwingUp(gym.Env, ABC):
     def loads(self) -> Sequence[float]:
         """Gravity's torque on each free joint's link, when that is level [N m]."""
         return ()
-
-    @abstractmethod
-    def draw(self) -> Sketch:
-        """A picture of the present state."""
 
     @property
     def effort(self) -> float:
@@ -142,52 +127,27 @@ class SwingUp(gym.Env, ABC):
                 after[2 * j : 2 * j + 2] = after[2 * j] if x[2 * j + 1] else x[2 * j], 0.0
         return after, touched
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Array, dict[str, Any]]:
-        """`options={"state": ...}` starts from exactly that state."""
-        super().reset(seed=seed)
+    def _start(self, options: dict[str, Any]) -> Array:
         start = self.np_random.normal(0, self.start_noise, len(self.state))
         if self.rig:
             self.rig.reset()
             start[1::2] = 0
-        self._place(as_array("The start state", (options or {}).get("state", start), start.shape))
-        return self._observed(self._read()), {"state": self.state.copy()}
+        self.state = as_array("The start state", options.get("state", start), start.shape)
+        self.action = self.system_spec.actuators.resting_action
+        return self._read()[self.rig.measured] if self.rig else self._read()
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        spec = self.system_spec
-        self.action = spec.actuators.clip(
-            as_array("The action", np.ravel(action), (spec.n_actions,))
-        )
-        reward = -float(self.cost(self.state, self.action))
-        if self.rig:
-            self.state = self.rig.advance(self.slide, self.state, self.action)
-        else:
-            self.state = self.advance(self.state, self.action)
-        self._step += 1
-        self._held = self._held + 1 if self.at_goal(self.state) else 0
-        info: dict[str, Any] = {"state": self.state.copy()}
-        reading, halted, truncated = self._read(), False, self._step >= self.steps
-        if self.rig:
-            halted = self.rig.halts(self.slide, self.state, reading)
-            info["end_stop"] = self.rig.touched
-        if halted or truncated:  # both ends of the second count
-            info["is_success"] = not halted and self._held > round(1 / spec.dt)
-        return self._observed(reading), reward, halted, truncated, info
-
-    def render(self) -> Any:
-        return None if self.render_mode is None else self.draw().pixels()
-
-    def _place(self, state: Array) -> None:
-        self.state, self.action = state, self.system_spec.actuators.resting_action
-        self._step = self._held = 0
+    def _move(self, action: Array) -> tuple[Array, bool, dict[str, Any]]:
+        self.action = action
+        if not self.rig:
+            self.state = self.advance(self.state, action)
+            return self._read(), False, {}
+        self.state = self.rig.advance(self.slide, self.state, action)
+        halted = self.rig.halts(self.slide, self.state, reading := self._read())
+        return reading[self.rig.measured], halted, {"end_stop": self.rig.touched}
 
     def _read(self) -> Array:
         noisy = self.state + self.np_random.normal(0, self.measurement_noise, len(self.state))
         return self.rig.read(noisy) if self.rig else noisy
-
-    def _observed(self, reading: Array) -> Array:
-        return reading[self.rig.measured] if self.rig else reading
 
     def _runge_kutta(self, x: list[float], u: list[float], h: float) -> list[float]:
         """A step of the classical method, on lists, which at this size are several times faster."""

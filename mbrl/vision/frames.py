@@ -57,8 +57,8 @@ def check_aspect(what: str, frame: np.ndarray, aspect: float) -> None:
     height, width = frame.shape[:2]
     if abs(width / height / aspect - 1) > 0.03:
         raise InputError(
-            f"{what} is {width} wide and {height} high, but the frames so far were {aspect:.3g} "
-            "times as wide as high. It shows another field of view: crop it, or learn anew."
+            f"{what} is {width} wide and {height} high, in other proportions than the frames so "
+            f"far ({aspect:.3g} to 1). It shows another field of view: crop it, or learn anew."
         )
 
 

@@ -80,6 +80,18 @@ def test_a_blocked_arm_is_not_driven_on(policy):
     assert episode.actions[:, 2].sum() * 0.2 < 0.15
 
 
+def test_a_camera_that_reuses_its_buffer_is_not_taken_for_frozen(policy):
+    buffer = np.zeros_like(recording().observations["image"][0])
+
+    def reused(observation):
+        buffer[:] = observation["image"]
+        return {"image": buffer}
+
+    env = gym.wrappers.TransformObservation(table(), reused, None)
+    ours, theirs = (mbrl.run_episode(e, policy, seed=101, steps=6) for e in (env, table()))
+    np.testing.assert_array_equal(ours.actions, theirs.actions)
+
+
 def test_another_camera_is_refused(policy):
     with pytest.raises(mbrl.InputError, match="other proportions"):
         policy({"image": np.zeros((100, 200, 3), np.uint8)})

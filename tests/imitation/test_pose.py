@@ -6,7 +6,7 @@ from PIL import Image
 import mbrl
 from mbrl.envs.graphics.viewpoints import random_pairs
 from mbrl.vision.pose.network import WIDTH, cell_centres
-from mbrl.vision.pose.training import BATCH, METHODS, _Critic, train_pose_network
+from mbrl.vision.pose.training import BATCH, METHODS, _Discriminator, train_pose_network
 from tests.imitation.scenes import demonstration, network
 
 
@@ -55,12 +55,12 @@ def test_each_method_learns_something_else_and_repeats_itself():
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_the_critics_gradient_reaches_the_features_reversed():
-    rng, critic = torch.Generator().manual_seed(0), _Critic()
+def test_the_discriminators_gradient_reaches_the_features_reversed():
+    rng, discriminator = torch.Generator().manual_seed(0), _Discriminator()
     features = torch.randn(2 * BATCH, WIDTH, 3, 3, generator=rng, requires_grad=True)
     rest = torch.zeros(2 * BATCH, 3, 3), torch.full((BATCH, 3, 3), 0.5), 1.0
-    loss = critic(features, *rest)
-    assert critic(features - 100 * torch.autograd.grad(loss, features)[0], *rest) > loss
+    loss = discriminator(features, *rest)
+    assert discriminator(features - 100 * torch.autograd.grad(loss, features)[0], *rest) > loss
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import torch
 
 import mbrl
 from controllers import VisualServo
+from controllers.servoing import Features
 from mbrl.core.errors import NotReadyError
 from mbrl.envs.poster import Poster
 from tests.servoing.cameras import TARGET, actions, approach, explored, final_error
@@ -108,3 +109,13 @@ def test_misuse_is_named_and_changes_nothing():
     assert servo.dynamics.steps == 0
     with pytest.raises(mbrl.InputError, match="aligned, published"):
         VisualServo(LIMITS, "pixels", method="paper")
+
+
+def test_no_setting_is_ignored():
+    assert VisualServo(LIMITS, "pixels").method == "flow"
+    servo = VisualServo(LIMITS, "pixels", kernel=5)
+    assert (servo.method, servo.dynamics.kernel, servo.dynamics.shared) == ("aligned", 5, True)
+    with pytest.raises(mbrl.InputError, match="no filters for shared"):
+        VisualServo(LIMITS, "pixels", method="flow", shared=False)
+    with pytest.raises(mbrl.InputError, match="device 'gpu'"):
+        VisualServo(LIMITS, Features("pixels"), device="gpu")

@@ -7,6 +7,7 @@ import scipy.optimize
 import mbrl
 from controllers import load
 from mbrl.envs.poster import Poster
+from mbrl.vision.matching import Matcher
 from tests.servoing.cameras import SAFE, actions, approach, explored, final_error, pan_tilt
 
 
@@ -181,6 +182,26 @@ def test_a_goal_changed_in_place_is_noticed(policy):
     policy(observation)
     observation["goal"][:] = observation["image"]
     assert policy(observation) == pytest.approx(SAFE, abs=1e-3)
+
+
+@pytest.mark.parametrize("box", [None, (0.2, 0.2, 0.6, 0.7)])
+def test_a_prepared_goal_is_not_worked_on_again_and_changes_no_action(box, monkeypatch):
+    plain, prepared, goal = pan_tilt().policy, pan_tilt().policy, approach()[0]["goal"]
+    for policy in [plain, prepared] if box else []:
+        policy.look_at(box)
+    expected = actions(plain)
+    prepared.prepare(goal)
+    monkeypatch.setattr(Matcher, "__init__", None)
+    for _ in range(2):
+        assert np.array_equal(actions(prepared), expected)
+
+
+def test_a_new_box_is_taken_up_for_the_same_goal(policy):
+    fresh = pan_tilt().policy
+    actions(policy)
+    for each in policy, fresh:
+        each.look_at([0.2, 0.2, 0.6, 0.7])
+    assert np.array_equal(actions(policy), actions(fresh))
 
 
 def test_a_loaded_servo_gives_the_same_actions(policy, tmp_path):

@@ -16,9 +16,10 @@ RGB = np.random.default_rng(0).integers(0, 256, (128, 128, 3), dtype=np.uint8)
         np.float32(RGB / 255),
         np.dstack([RGB, np.full((128, 128), 255, np.uint8)]),
         np.asfortranarray(RGB),
+        RGB[..., ::-1].copy()[..., ::-1],
         RGB.repeat(3, axis=0).repeat(3, axis=1),
     ],
-    ids=["float64", "float32", "rgba", "column-major", "larger"],
+    ids=["float64", "float32", "rgba", "column-major", "a view of bgr", "larger"],
 )
 def test_another_form_of_a_frame_reads_the_same(frame):
     assert np.array_equal(fit_frame("It", frame, 1.0), RGB)

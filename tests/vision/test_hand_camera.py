@@ -6,7 +6,8 @@ from mbrl.envs.graphics.camera import Camera
 from mbrl.envs.graphics.raster import Light, Mesh, Placed, draw
 from mbrl.envs.graphics.shapes import block
 from mbrl.vision.pose.calibration import attached
-from mbrl.vision.pose.camera import HandCamera, Path, displaced
+from mbrl.vision.pose.camera import HandCamera, displaced
+from mbrl.vision.pose.hand import Odometry
 
 
 @settings(max_examples=20, derandomize=True, deadline=None)
@@ -32,7 +33,7 @@ def test_the_view_from_above_is_what_a_camera_there_would_draw():
 
 
 def test_a_path_goes_round_a_square():
-    path = Path([[1, 0, 0, 0, 0, np.pi / 2]] * 4)
+    path = Odometry([[1, 0, 0, 0, 0, np.pi / 2]] * 4)
     corners = path.at([-1, 1, 1.5, 2, 3, 9])[:, :2, 3]
     np.testing.assert_allclose(
         corners, [[0, 0], [1, 0], [1, 0.5], [1, 1], [0, 1], [0, 0]], atol=1e-9
@@ -43,7 +44,7 @@ def test_only_what_stays_put_is_attached():
     scene = np.random.default_rng(0).integers(100, 255, (12, 40, 3)).repeat(4, 0).repeat(4, 1)
     frames = np.array([np.roll(scene, (t, 5 * t), (0, 1))[:, :48] for t in range(16)])
     frames[:, 30:, 16:32] = 0
-    poses = np.array(Path([[0.01, 0, 0, 0, 0, 0]] * 15).poses)
+    poses = np.array(Odometry([[0.01, 0, 0, 0, 0, 0]] * 15).poses)
     paused = [0] * 200 + [*range(16)]
     found = attached(frames[paused], poses[paused])
     assert found[32:, 16:32].all() and not found[:25].any()

@@ -95,6 +95,12 @@ def test_a_mask_picks_the_object_that_has_moved_against_its_background():
     assert miss(Matcher(goal, PIXELS).match(image), np.eye(3)) < 0.05
 
 
+def test_a_grey_camera_is_matched_too():
+    warp = similarity((64, 64), -0.2, 0.9, (8.4, 15.1))
+    goal, image = (frame[..., [0, 0, 0]].copy() for frame in (view(0), view(0, warp)))
+    assert miss(Matcher(goal, PIXELS).match(image), warp) < 0.1
+
+
 def test_another_scene_is_not_found_and_neither_is_a_plain_goal():
     assert not Matcher(view(0), PIXELS).match(view(1)).found
     assert not Matcher(np.full((128, 128, 3), 90, np.uint8), PIXELS).match(view(1)).found

@@ -7,10 +7,10 @@ import gymnasium as gym
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from mbrl.core.errors import Array, as_array, as_count, as_positive
+from mbrl.core.errors import Array, as_count, as_positive
+from mbrl.envs.base import Outcome, Simulation
 from mbrl.envs.bullet.arm import FLANGE, HOME, Arm
 from mbrl.envs.bullet.world import World
-from mbrl.envs.drawing import check_render_mode
 from mbrl.envs.graphics.camera import Camera
 from mbrl.envs.roughness import Roughness, RoughRig
 from mbrl.system.spec import SystemSpec
@@ -21,7 +21,7 @@ PAYLOAD_RADIUS = 0.06  # [m] of a solid ball round the flange's centre of mass
 NOISE = np.repeat([1e-4, 2e-3, 0.0], [7, 7, 1])  # of the sensors: [rad], [rad/s], and the clock
 
 
-class ArmTracking(gym.Env):
+class ArmTracking(Simulation):
     """One lap of a tilted circle, starting on it at speed.
 
     The state is the angles q1…q7, their speeds v1…v7, and the `phase` of the lap. The reward is
@@ -37,8 +37,6 @@ class ArmTracking(gym.Env):
         rough: True or a `Roughness`, as for `SwingUp`. The end stops are the arm's own by default.
     """
 
-    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 1 / DT}  # noqa: RUF012
-
     def __init__(
         self,
         payload: float = 0.0,
@@ -51,11 +49,10 @@ class ArmTracking(gym.Env):
         dt: float = DT,
         rough: bool | Roughness = False,
     ) -> None:
-        check_render_mode(render_mode)
         self.dt, self.substeps = as_positive("dt", dt), as_count("substeps", substeps)
         self.steps = as_count("steps", round(LAP / dt) if steps is None else steps)
-        self.metadata = {**self.metadata, "render_fps": 1 / dt}
-        self.noise, self.render_mode = as_positive("noise", noise, or_zero=True), render_mode
+        super().__init__(dt, render_mode)
+        self.noise = as_positive("noise", noise, or_zero=True)
         self.payload = as_positive("payload", payload, or_zero=True)
         self.world = World()
         self.world.setGravity(0, 0, -9.81)
@@ -117,8 +114,8 @@ class ArmTracking(gym.Env):
         reading, info = self._observe()
         return reading[self._measured], info
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        torques = as_array("The action", np.ravel(action), (7,)).clip(-TORQUES, TORQUES)
+    def step(self, action: Any) -> Outcome:
+        torques = self._clipped(action)
         if self.rig:
             self.rig.advance(self._slide, self.arm.read().ravel(), torques)
         else:
@@ -130,9 +127,7 @@ class ArmTracking(gym.Env):
             info["end_stop"] = self.rig.touched
         return reading[self._measured], -info["error"], halted, self._step >= self.steps, info
 
-    def render(self) -> Any:
-        if self.render_mode is None:
-            return None
+    def picture(self) -> np.ndarray:
         position, axes = self.arm.flange()
         self.world.resetBasePositionAndOrientation(
             self._ball, position + 0.06 * axes[:, 2], [0, 0, 0, 1]

@@ -1,35 +1,34 @@
-"""What the camera environments share: their spaces, their goal image and their simulation."""
+"""What the camera environments share: their spaces and their goal image."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import Array, NotReadyError, as_array, as_count
+from mbrl.core.errors import Array, NotReadyError, as_count
+from mbrl.envs.base import Outcome, Simulation
 from mbrl.envs.bullet.world import World
-from mbrl.envs.drawing import check_render_mode
 
 
-class CameraEnv(gym.Env, ABC):
+class CameraEnv(Simulation):
     """Observes {"image", "goal"}, each (size, size, 3) uint8. The reward is the negative cost.
 
     Args:
         reaches: each action's name, and its limit in either direction.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
     dt: ClassVar[float] = 0.1
     steps: int
+    world: World
 
     def __init__(self, reaches: dict[str, float], size: int, render_mode: str | None) -> None:
-        check_render_mode(render_mode)
-        self.size, self.render_mode = as_count("size", size, 16), render_mode
+        super().__init__(self.dt, render_mode)
+        self.size = as_count("size", size, 16)
         frame = gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
         self.observation_space = gym.spaces.Dict(image=frame, goal=frame)
-        self.action_names, self._reach = list(reaches), np.array([*reaches.values()], np.float32)
-        self.action_space = gym.spaces.Box(-self._reach, self._reach)
-        self.world = World()
+        self.action_names, reach = list(reaches), np.array([*reaches.values()], np.float32)
+        self.action_space = gym.spaces.Box(-reach, reach)
         self.time = 0  # [steps]
         self._frames: dict[str, np.ndarray] = {}
 
@@ -57,21 +56,19 @@ class CameraEnv(gym.Env, ABC):
         self._frames = {"goal": self._begin()}
         return self._observe(), self._truth()
 
-    def step(self, action: Any) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Outcome:
         if not self._frames:
             raise NotReadyError("Call `reset` before `step`.")
-        action = as_array("The action", action, self._reach.shape)
+        action = self._clipped(action)
         self.time += 1
-        cost, failed = self._move(np.clip(action, -self._reach, self._reach))
+        cost, failed = self._move(action)
         if failed:  # giving up early must not pay
             cost *= max(self.steps - self.time, 0) + 1
         return self._observe(), -cost, failed, self.time >= self.steps, self._truth()
 
-    def render(self) -> Any:
+    def picture(self) -> np.ndarray:
         """The image, and the goal to its right."""
-        return (
-            np.hstack([self._frames["image"], self._frames["goal"]]) if self.render_mode else None
-        )
+        return np.hstack([self._frames["image"], self._frames["goal"]])
 
     def close(self) -> None:
         self.world.close()

@@ -64,9 +64,7 @@ class BulletCartPoleSwingUp(CartPoleSwingUp):
         self.robot.drive(np.array([self.motor_gain * torques[0], 0]), h, substeps, friction)
         return self.robot.read().T.ravel().tolist(), self.robot.at_stop()
 
-    def render(self) -> Any:
-        if self.render_mode is None:
-            return None
+    def picture(self) -> np.ndarray:
         x, length = self.state[0], self.pole_length
         self.robot.place(self.state[::2])
         centre = np.array([x - np.clip(x, -1.5 * length, 1.5 * length), 0, 0])  # follow a runaway

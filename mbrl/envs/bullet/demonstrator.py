@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import Array, InputError
-from mbrl.envs.bullet.panda import downwards
 from mbrl.envs.bullet.table_task import HELD, TableTask
+from mbrl.envs.graphics.camera import downwards
 from mbrl.system.episode import Episode
 
 SPEED, GENTLY, TURNING = 0.12, 0.08, 0.8  # [m/s], near the object [m/s], [rad/s]

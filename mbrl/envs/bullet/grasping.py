@@ -6,11 +6,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import Array, InputError, NotReadyError, as_array, as_positive
-from mbrl.envs.bullet.panda import FINGERS, WIDEST, Panda, downwards
+from mbrl.core.errors import Array, InputError, NotReadyError, as_positive
+from mbrl.envs.base import Outcome, Simulation
+from mbrl.envs.bullet.panda import FINGERS, WIDEST, Panda
 from mbrl.envs.bullet.table import Table
-from mbrl.envs.drawing import check_render_mode
-from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.camera import Camera, downwards
 from mbrl.envs.graphics.shapes import bars, block, prism
 
 
@@ -35,7 +35,7 @@ PUSH_TIME = 0.15  # [s]
 COLOUR = 0.16, 0.44, 0.69
 
 
-class Grasping(gym.Env):
+class Grasping(Simulation):
     """An episode is one attempt: a grasp and, if that lifts the object, a push.
 
     An observation has the overhead "image" and "height" [m] from before the grasp, and says whether
@@ -56,8 +56,6 @@ class Grasping(gym.Env):
         push: the full force of a push [N]. It acts at the centre of mass, for 0.15 s.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
-
     def __init__(
         self,
         objects: Mapping[str, Sequence[Array]] = OBJECTS,
@@ -65,10 +63,10 @@ class Grasping(gym.Env):
         push: float = 12.0,
         render_mode: str | None = None,
     ) -> None:
-        check_render_mode(render_mode)
+        super().__init__(0.5, render_mode)
         if not objects:
             raise InputError("There must be at least one object to grasp.")
-        self.objects, self.render_mode = objects, render_mode
+        self.objects = objects
         self.grip, self.push = as_positive("grip", grip), as_positive("push", push)
         self.observation_space = gym.spaces.Dict(
             image=gym.spaces.Box(0, 255, (PIXELS, PIXELS, 3), np.uint8),
@@ -79,7 +77,7 @@ class Grasping(gym.Env):
         self.action_space = gym.spaces.Box(-reach, reach, dtype=np.float64)
         self.table = Table()
         self.panda = Panda(self.table, drawn=range(6, 11))
-        self._arm, self.table.meshes = self.table.meshes, {}  # only `render` shows it
+        self._arm, self.table.meshes = self.table.meshes, {}  # only `picture` shows it
         self._body: int | None = None
         self._seen: dict[str, np.ndarray] = {}
         self._name, self._held, self._over = "", False, True
@@ -98,11 +96,10 @@ class Grasping(gym.Env):
         self._seen, self._held, self._over = {"image": view.image, "height": height}, False, False
         return self._observe(), {"object": self._name}
 
-    def step(self, action: Any) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Outcome:
         if self._over:
             raise NotReadyError("Call `reset` before each attempt.")
-        space: Any = self.action_space
-        action = as_array("The action", action, (6,)).clip(space.low, space.high)
+        action = self._clipped(action)
         pushing = self._held
         self._held = self._withstand(action[3:]) if pushing else self._lift(*action[:3])
         self._over = pushing or not self._held
@@ -110,10 +107,8 @@ class Grasping(gym.Env):
         info |= {"is_success": self._held} if self._over else {}
         return self._observe(), float(self._held - pushing), self._over, False, info
 
-    def render(self) -> Any:
+    def picture(self) -> np.ndarray:
         """The hand from its side: its x axis points right, and its y axis towards the viewer."""
-        if self.render_mode is None:
-            return None
         hand, axes = self.panda.hand()
         middle = np.array([*hand[:2], 0.085])
         camera = Camera.looking_at(middle, middle + axes @ [0.1, 0.4, -0.16])

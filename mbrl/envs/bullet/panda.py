@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import Array
 from mbrl.envs.bullet.table import Table
+from mbrl.envs.graphics.camera import downwards
 from mbrl.envs.graphics.raster import Mesh
 
 JOINTS, FINGERS, TIP = list(range(7)), [9, 10], 11  # the last is the point between the fingertips
@@ -15,12 +16,6 @@ HOME = 0.0, 0.0, 0.0, -2.2, 0.0, 2.2, np.pi / 4  # [rad]
 TORQUES = [87.0] * 4 + [12.0] * 3  # the joints' limits [N m]
 WIDEST = 0.08  # the fingers' gap [m]
 _DIRECTIONS = np.array([*itertools.product([-1, 0, 1], repeat=3)])
-
-
-def downwards(yaw: float = 0.0) -> Array:
-    """The hand's axes (3, 3) when it points at the table, with its x axis at `yaw` [rad]."""
-    cos, sin = np.cos(yaw), np.sin(yaw)
-    return np.array([[cos, sin, 0], [sin, -cos, 0], [0, 0, -1]])
 
 
 class Panda:
@@ -45,16 +40,8 @@ class Panda:
         for finger in FINGERS:
             world.changeDynamics(self.body, finger, lateralFriction=1.0, spinningFriction=0.003)
         # One motor drives both fingers, so they centre what they hold.
-        gear = world.createConstraint(
-            self.body,
-            FINGERS[0],
-            self.body,
-            FINGERS[1],
-            world.JOINT_GEAR,
-            [1, 0, 0],
-            [0] * 3,
-            [0] * 3,
-        )
+        fingers, origin = (self.body, FINGERS[0], self.body, FINGERS[1]), [0, 0, 0]
+        gear = world.createConstraint(*fingers, world.JOINT_GEAR, [1, 0, 0], origin, origin)
         world.changeConstraint(gear, gearRatio=-1, erp=0.1, maxForce=100)
         for link in drawn:
             if corners := world.getMeshData(self.body, link)[1]:

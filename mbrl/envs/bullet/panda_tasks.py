@@ -1,16 +1,16 @@
 """A Panda reaches for a block, or picks it up and places it, from states or from an RGB-D image."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import Array, as_array, as_count, as_positive, check_names
-from mbrl.envs.bullet.panda import FINGERS, WIDEST, Panda, downwards
+from mbrl.core.errors import Array, as_count, as_positive, check_names
+from mbrl.envs.base import Outcome, Simulation
+from mbrl.envs.bullet.panda import FINGERS, WIDEST, Panda
 from mbrl.envs.bullet.table import Table
-from mbrl.envs.drawing import check_render_mode
-from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.camera import Camera, downwards
 from mbrl.envs.graphics.raster import Mesh
 from mbrl.envs.graphics.shapes import SHAPES, prism
 from mbrl.system.spec import SystemSpec
@@ -25,7 +25,7 @@ HAND, ACTIONS = ("x", "y", "z", "yaw", "gap"), ("dx", "dy", "dz", "dyaw", "grip"
 READINGS = np.array([[-0.22, -0.22, 0, -1, 0], [0.22, 0.22, 0.32, 1, WIDEST]])  # the hand's range
 
 
-class PandaTask(gym.Env, ABC):
+class PandaTask(Simulation):
     """The hand points down, and moves through inverse kinematics ten times a second.
 
     Each action is in [−1, 1]. `dx`, `dy` and `dz` command a move of up to 5 cm, and `dyaw` a turn
@@ -42,7 +42,6 @@ class PandaTask(gym.Env, ABC):
         steps: an episode's length.
     """
 
-    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 1 / DT}  # noqa: RUF012
     scene: ClassVar[tuple[str, ...]]  # the names of the states beyond the hand's
     context: ClassVar[tuple[str, ...]] = ()  # those that no action moves
     length: ClassVar[int]
@@ -56,10 +55,10 @@ class PandaTask(gym.Env, ABC):
         steps: int | None = None,
         render_mode: str | None = None,
     ) -> None:
-        check_render_mode(render_mode)
+        super().__init__(DT, render_mode)
         check_names("`observation`", [observation], ["state", "rgbd"])
         self.sees, self.size = observation == "rgbd", as_count("size", size)
-        self.tolerance, self.render_mode = as_positive("tolerance", tolerance), render_mode
+        self.tolerance = as_positive("tolerance", tolerance)
         self.steps, self.dt = as_count("steps", self.length if steps is None else steps), DT
         self.table = Table(RATE)
         self.panda = Panda(self.table)
@@ -91,8 +90,8 @@ class PandaTask(gym.Env, ABC):
         observation, _, distance = self._observe()
         return observation, {"distance": distance}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        action = as_array("The action", np.ravel(action), (len(ACTIONS),)).clip(-1, 1)
+    def step(self, action: Any) -> Outcome:
+        action = self._clipped(action)
         pose = (self._hand[:4] + STRIDE * action[:4]).clip(LOW, HIGH)
         self.panda.aim(pose[:3], downwards(pose[3]))
         self.panda.grip(WIDEST * (action[4] + 1) / 2)
@@ -102,9 +101,7 @@ class PandaTask(gym.Env, ABC):
         info = {"distance": distance, "is_success": distance <= self.tolerance}
         return observation, reward, False, self._step >= self.steps, info
 
-    def render(self) -> Any:
-        if self.render_mode is None:
-            return None
+    def picture(self) -> np.ndarray:
         camera = Camera.looking_at([-0.15, 0, 0.22], [0.75, -0.85, 0.7], fov=36)
         return self.table.view(camera, 320, 320, samples=2).image
 

@@ -46,7 +46,6 @@ class Pushing(CameraEnv):
             raise InputError(f"Name at least one of the shapes: {', '.join(SHAPES)}.")
         super().__init__({"vx": SPEED, "vy": SPEED}, size, render_mode)
         self.steps, self.shapes = as_count("steps", steps), shapes
-        self.world.close()
         self.table = Table(rate=120)
         self.world = self.table.world
         self.camera = Camera.looking_at((0, -0.02, 0), (0, -0.3, 0.75), fov=36)
@@ -100,17 +99,13 @@ class Pushing(CameraEnv):
 
     def _add_finger(self) -> int:
         """A rod on two sliding joints, just above the table."""
-        world, origins, unturned = self.world, [[0, 0, 0]] * 2, [[0, 0, 0, 1]] * 2
+        world = self.world
         rod = world.createCollisionShape(world.GEOM_CYLINDER, radius=FINGER, height=LENGTH)
-        finger = world.createMultiBody(
+        finger = world.add_body(
+            2,
             basePosition=[0, 0, 0.004 + LENGTH / 2],
             linkMasses=[1, 1],
             linkCollisionShapeIndices=[-1, rod],
-            linkVisualShapeIndices=[-1, -1],
-            linkPositions=origins,
-            linkOrientations=unturned,
-            linkInertialFramePositions=origins,
-            linkInertialFrameOrientations=unturned,
             linkParentIndices=[0, 1],
             linkJointTypes=[world.JOINT_PRISMATIC] * 2,
             linkJointAxis=[[1, 0, 0], [0, 1, 0]],

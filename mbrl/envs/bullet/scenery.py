@@ -22,7 +22,7 @@ from mbrl.envs.bullet.table import Table
 from mbrl.envs.bullet.world import World
 from mbrl.envs.graphics.camera import Camera
 from mbrl.envs.graphics.raster import Light, Mesh
-from mbrl.envs.graphics.shapes import slab
+from mbrl.envs.graphics.shapes import floor
 from mbrl.envs.graphics.textures import random_texture
 
 
@@ -93,12 +93,12 @@ SCENERIES = {
 }
 
 
-class Photographer:
-    """Takes square pictures of a table, of `size` pixels, as the scenery's camera would."""
+class SimulatedCamera:
+    """Takes square pictures of a table, of `size` pixels, through the scenery's lens and sensor."""
 
     def __init__(self, table: Table, scenery: Scenery, size: int) -> None:
         self.table, self.scenery, self.size = table, scenery, size
-        self._studio = _Studio(table) if scenery.tabletops else None
+        self._bullet = _BulletRenderer(table) if scenery.tabletops else None
         places = (np.indices((size, size)).T + 0.5) * 2 / size - 1
         squares = np.square(places).sum(2, keepdims=True)
         self._margin = 1 + 2 * scenery.distortion  # the corners see furthest
@@ -108,12 +108,12 @@ class Photographer:
         self._levels = 255 * np.linspace(0, 1, 256, dtype=np.float32) ** scenery.gamma
         self._grain = np.random.default_rng(0).standard_normal(12 * size**2, dtype=np.float32)
 
-    def shoot(self, camera: Camera, rng: np.random.Generator) -> np.ndarray:
+    def capture(self, camera: Camera, rng: np.random.Generator) -> np.ndarray:
         """(size, size, 3) uint8."""
-        fov = 2 * np.arctan(self._margin * np.tan(np.radians(camera.fov) / 2))
+        fov = 2 * np.arctan(self._margin * camera.tangent)
         wide, size = Camera(camera.position, camera.rotation, np.degrees(fov)), self.size
         drawn = (
-            self._studio.draw(wide, size) if self._studio else self.table.view(wide, size, size)[0]
+            self._bullet.draw(wide, size) if self._bullet else self.table.view(wide, size, size)[0]
         )
         image = self._levels[drawn]
         if self.scenery.distortion:
@@ -124,11 +124,11 @@ class Photographer:
         return (image * self._shading + self.scenery.noise * grain).clip(0, 255).astype(np.uint8)
 
     def close(self) -> None:
-        if self._studio:
-            self._studio.world.close()
+        if self._bullet:
+            self._bullet.world.close()
 
 
-class _Studio:
+class _BulletRenderer:
     """A copy of a table's meshes, for PyBullet's renderer."""
 
     def __init__(self, table: Table) -> None:
@@ -136,7 +136,7 @@ class _Studio:
         self._bodies: dict[Mesh, int] = {}
         # PyBullet is slow to draw large triangles, and drops those that pass behind the camera.
         steps = np.arange(-3, 4) * 0.25
-        boards = [slab(x, y, 0, 0.25, 0.25)[[[0, 3, 2], [0, 2, 1]]] for x in steps for y in steps]
+        boards = [floor(x, y, 0.25) for x in steps for y in steps]
         self._add(Mesh(np.vstack(boards), table.top.texture, table.top.tile))
 
     def draw(self, camera: Camera, size: int) -> np.ndarray:
@@ -167,14 +167,8 @@ class _Studio:
         normals = np.cross(faces[:, 1] - faces[:, 0], faces[:, 2] - faces[:, 0])
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         across = (abs(normals).argmax(1)[:, None, None] + [1, 2]) % 3
-        shape = world.createVisualShape(
-            world.GEOM_MESH,
-            vertices=faces.reshape(-1, 3).tolist(),
-            normals=normals.repeat(3, axis=0).tolist(),
-            uvs=(np.take_along_axis(faces, across, 2) / mesh.tile + 8.5).reshape(-1, 2).tolist(),
-            indices=list(range(3 * len(faces))),
-            rgbaColor=[1, 1, 1, 1],
-        )
+        uvs = (np.take_along_axis(faces, across, 2) / mesh.tile + 8.5).reshape(-1, 2).tolist()
+        shape = world.add_mesh(faces, normals, uvs=uvs, rgbaColor=[1, 1, 1, 1])
         body = world.createMultiBody(baseVisualShapeIndex=shape)
         with tempfile.TemporaryDirectory() as folder:  # it reads textures only from files
             path = Path(folder, "texture.png")

@@ -14,10 +14,8 @@ from mbrl.envs.bullet.solids import place
 from mbrl.envs.bullet.world import World
 from mbrl.envs.graphics.camera import Camera
 from mbrl.envs.graphics.raster import Light, Mesh, Placed, View, draw
-from mbrl.envs.graphics.shapes import slab
+from mbrl.envs.graphics.shapes import floor
 from mbrl.envs.graphics.textures import WOOD
-
-_TOP = slab(0, 0, 0, 8, 8)[[[0, 3, 2], [0, 2, 1]]]
 
 
 class Table:
@@ -47,7 +45,7 @@ class Table:
 
     def cover(self, texture: ArrayLike, tile: float = 0.5) -> None:
         """Give the tabletop a colour (3,), or a texture that repeats every `tile` [m]."""
-        self.top = Mesh(_TOP, np.array(texture, np.float32, order="C", ndmin=3), tile)
+        self.top = Mesh(floor(), np.array(texture, np.float32, order="C", ndmin=3), tile)
 
     def add(
         self,
@@ -65,19 +63,12 @@ class Table:
             density: [kg/m³]. With 0 it is fixed to the table.
         """
         count, centres = len(pieces), [piece.mean(0).tolist() for piece in pieces]
-        origins, unturned = [[0, 0, 0]] * count, [[0, 0, 0, 1]] * count
-        body = self.world.createMultiBody(
+        body = self.world.add_body(
+            count,
             baseMass=1e-6 * bool(density),  # only a frame: the pieces are its links
             linkMasses=[density * ConvexHull(piece).volume for piece in pieces],
             linkCollisionShapeIndices=[*map(self._hull, pieces, centres)],
-            linkVisualShapeIndices=[-1] * count,
             linkPositions=centres,
-            linkOrientations=unturned,
-            linkInertialFramePositions=origins,
-            linkInertialFrameOrientations=unturned,
-            linkParentIndices=[0] * count,
-            linkJointTypes=[self.world.JOINT_FIXED] * count,
-            linkJointAxis=[[0, 0, 1]] * count,
         )
         for link in range(count):
             self.world.changeDynamics(body, link, lateralFriction=friction)

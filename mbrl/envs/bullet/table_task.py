@@ -7,20 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from mbrl.core.errors import (
-    Array,
-    NotReadyError,
-    as_array,
-    as_count,
-    as_positive,
-    check_names,
-)
+from mbrl.core.errors import Array, NotReadyError, as_count, as_positive, check_names
+from mbrl.envs.base import Outcome, Simulation
 from mbrl.envs.bullet.kit import kit_object
-from mbrl.envs.bullet.panda import FINGERS, TIP, WIDEST, Panda, downwards
-from mbrl.envs.bullet.scenery import SCENERIES, Photographer
+from mbrl.envs.bullet.panda import FINGERS, TIP, WIDEST, Panda
+from mbrl.envs.bullet.scenery import SCENERIES, SimulatedCamera
 from mbrl.envs.bullet.table import Table
-from mbrl.envs.drawing import check_render_mode
-from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.camera import Camera, downwards
 from mbrl.envs.graphics.shapes import bars, random_shape
 
 TASKS = "grasp", "place", "insert", "align"
@@ -34,7 +27,7 @@ CLEARANCE, SOCKET = 0.0015, 0.015  # on each side of the peg; the socket's depth
 SPARE, APART = 10, 0.13  # distractors to draw from; their least distance from the object [m]
 
 
-class TableTask(gym.Env):
+class TableTask(Simulation):
     """One object lies anywhere in 30 × 30 cm at any yaw, among distractors and in a new light.
 
     The observation is {"image": (size, size, 3) uint8}. The actions are the velocities of the
@@ -59,8 +52,6 @@ class TableTask(gym.Env):
         dt: the length of a step [s]. An episode is cut off after 30 s.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
-
     def __init__(
         self,
         task: str = "grasp",
@@ -76,16 +67,14 @@ class TableTask(gym.Env):
     ) -> None:
         check_names("task", [task], TASKS)
         check_names("world", [world], SCENERIES)
-        check_render_mode(render_mode)
-        self.task, self.render_mode, self.fov = task, render_mode, as_positive("fov", fov)
+        self.task = task
         self.distractors = as_count("distractors", distractors, 0, most=SPARE)
         self.dt, size = as_positive("dt", dt), as_count("size", size, 32)
         self.steps, self.time = round(30 / dt), -1
-        self.metadata = {**self.metadata, "render_fps": 1 / dt}
-        turn = Rotation.from_rotvec(as_array("mount_rotation", mount_rotation, (3,)), degrees=True)
-        self.mount = as_array("mount_position", mount_position, (3,)), turn.as_matrix()
-        self.action_names, self._reach = list(AXES), np.array([*AXES.values()], np.float32)
-        self.action_space = gym.spaces.Box(-self._reach, self._reach)
+        super().__init__(dt, render_mode)
+        self.mount = Camera.mounted(mount_position, mount_rotation, fov)
+        self.action_names, reach = list(AXES), np.array([*AXES.values()], np.float32)
+        self.action_space = gym.spaces.Box(-reach, reach)
         self.observation_space = gym.spaces.Dict(
             image=gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
         )
@@ -99,12 +88,11 @@ class TableTask(gym.Env):
             self._links = {key: self.table.meshes.pop(key) for key in [*self.table.meshes]}
             self._show_links(range(9, 11))
         self._furnish(as_count("item", item, 0))
-        self._photographer = Photographer(self.table, self.scenery, size)
+        self._sensor = SimulatedCamera(self.table, self.scenery, size)
 
     @property
     def camera(self) -> Camera:
-        position, axes = self.hand()
-        return Camera(position + axes @ self.mount[0], axes @ self.mount[1], self.fov)
+        return self.mount.carried(*self.hand())
 
     def hand(self) -> tuple[Array, Array]:
         """The fingertips' position (3,), and the hand's axes (3, 3)."""
@@ -140,10 +128,10 @@ class TableTask(gym.Env):
             self.table.world.changeConstraint(self._clamp, maxForce=CLAMP)
         return self._observe(), self._truth()
 
-    def step(self, action: Any) -> tuple[dict[str, np.ndarray], float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Outcome:
         if self.time < 0:
             raise NotReadyError("Call `reset` before `step`.")
-        action = as_array("The action", action, self._reach.shape).clip(-self._reach, self._reach)
+        action = self._clipped(action)
         self.time += 1
         position, axes = self._aim
         turn = Rotation.from_rotvec(action[3:6] * self.dt).as_matrix()
@@ -156,17 +144,15 @@ class TableTask(gym.Env):
         truth = self._truth()
         return self._observe(), float(truth["is_success"]), False, self.time >= self.steps, truth
 
-    def render(self) -> Any:
+    def picture(self) -> np.ndarray:
         """The table from the side."""
-        if not self.render_mode:
-            return None
         self._show_links(range(-1, 11))
         view = self.table.view(Camera.looking_at([-0.05, 0, 0.13], [0.55, -0.5, 0.5]), 224, 224, 2)
         self._show_links(range(9, 11))
         return view.image
 
     def close(self) -> None:
-        self._photographer.close()
+        self._sensor.close()
         self.table.close()
 
     def _show_links(self, links: range) -> None:
@@ -228,7 +214,7 @@ class TableTask(gym.Env):
             lay(paper, rng.uniform(-0.25, 0.25, 2))
 
     def _observe(self) -> dict[str, np.ndarray]:
-        return {"image": self._photographer.shoot(self.camera, self.np_random)}
+        return {"image": self._sensor.capture(self.camera, self.np_random)}
 
     def _truth(self) -> dict[str, Any]:
         """The hand's `distance` [m] and `angle` [rad] from `goal`, and `is_success`."""

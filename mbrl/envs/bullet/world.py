@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mbrl.core.errors import import_extra
+from mbrl.core.errors import Array, import_extra
 from mbrl.envs.graphics.camera import Camera
 
 
@@ -31,6 +31,32 @@ class World:
             raise RuntimeError("This simulation has been closed. Make a new environment.")
         found = getattr(self._pybullet, name)
         return functools.partial(found, physicsClientId=self._client) if callable(found) else found
+
+    def add_body(self, links: int, **settings: Any) -> int:
+        """`createMultiBody`. By default the links are fixed to the base, with no shape or mass."""
+        defaults = {
+            "linkMasses": 0,
+            "linkCollisionShapeIndices": -1,
+            "linkVisualShapeIndices": -1,
+            "linkPositions": [0, 0, 0],
+            "linkOrientations": [0, 0, 0, 1],
+            "linkInertialFramePositions": [0, 0, 0],
+            "linkInertialFrameOrientations": [0, 0, 0, 1],
+            "linkParentIndices": 0,
+            "linkJointTypes": self.JOINT_FIXED,
+            "linkJointAxis": [0, 0, 1],
+        }
+        return self.createMultiBody(**{k: [v] * links for k, v in defaults.items()} | settings)
+
+    def add_mesh(self, faces: Array, normals: Array, **look: Any) -> int:
+        """A visual shape of triangles (n, 3, 3) with normals (n, 3). PyBullet never frees one."""
+        return self.createVisualShape(
+            self.GEOM_MESH,
+            vertices=faces.reshape(-1, 3).tolist(),
+            normals=normals.repeat(3, axis=0).tolist(),
+            indices=list(range(3 * len(faces))),
+            **look,
+        )
 
     def render(self, camera: Camera, width: int, height: int, **light: Any) -> np.ndarray:
         """What a camera sees, (height, width, 3) uint8. `light` goes to `getCameraImage`."""

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from mbrl.core.errors import Array, InputError, as_array, as_positive, check_names
+from mbrl.core.errors import Array, InputError, as_positive, check_names
 from mbrl.envs.bullet.arm import HOME, Arm
 from mbrl.envs.bullet.camera_env import CameraEnv
 from mbrl.envs.bullet.solids import Part, add_solid, make_shapes, place
 from mbrl.envs.bullet.world import World
 from mbrl.envs.graphics.camera import Camera
-from mbrl.envs.graphics.shapes import block, ring, slab
-from mbrl.envs.graphics.textures import random_texture
+from mbrl.envs.graphics.shapes import block, prism
+from mbrl.envs.graphics.textures import WOOD, random_texture
 
 AXES = {"x": 0.15, "y": 0.15, "z": 0.15, "roll": 0.5, "pitch": 0.5, "yaw": 0.5}  # [m/s], [rad/s]
 START = 0.05, np.radians(10)  # the largest errors of a start [m], [rad]
@@ -71,10 +71,10 @@ class WristCamera(CameraEnv):
         self._bounds = BOUNDS + (self._start - START).clip(0)
         self.uneven_light, self.new_tabletop = uneven_light, new_tabletop
         self._controlled = np.array([list(AXES).index(axis) for axis in axes])
-        turn = Rotation.from_rotvec(as_array("mount_rotation", mount_rotation, (3,)), degrees=True)
-        self._mount = as_array("mount_position", mount_position, (3,)), turn.as_matrix()
+        self.mount = Camera.mounted(mount_position, mount_rotation, FOV)
         super().__init__({axis: AXES[axis] for axis in axes}, size, render_mode)
 
+        self.world = World()
         self.arm = Arm(World())  # apart: it is behind the camera, and its meshes are slow to draw
         base = [0, 0, HEIGHT - self.arm.flange()[0][2]]  # so that the table's top is at z = 0
         self.arm.world.resetBasePositionAndOrientation(self.arm.body, base, [0, 0, 0, 1])
@@ -85,8 +85,7 @@ class WristCamera(CameraEnv):
 
     @property
     def camera(self) -> Camera:
-        position, axes = self.arm.flange()
-        return Camera(position + axes @ self._mount[0], axes @ self._mount[1], FOV)
+        return self.mount.carried(*self.arm.flange())
 
     def close(self) -> None:
         super().close()
@@ -177,14 +176,14 @@ class WristCamera(CameraEnv):
 
 def _on_table(camera: Camera, size: int) -> Array:
     """Where each pixel's ray meets the table, (size, size, 2) [m]."""
-    across = np.tan(np.radians(camera.fov / 2)) * np.linspace(-1, 1, size)
+    across = camera.tangent * np.linspace(-1, 1, size)
     right, down, ahead = camera.rotation.T
     rays = (ahead + across[:, None, None] * down) + across[:, None] * right
     return camera.position[:2] + rays[..., :2] * (camera.position[2] / (-rays[..., 2:]).clip(0.05))
 
 
 def _table(rng: np.random.Generator) -> list[Part]:
-    wood = np.array([0.8, 0.64, 0.45])
+    wood = np.array(WOOD)
     return [  # short boards: long, thin triangles are slow to draw
         (wood * rng.uniform(0.85, 1.05), [block(0.3 * i, 0.15 * j, -0.001, 0, 0.3, 0.15)])
         for i, j in itertools.product(range(5), range(-5, 6))
@@ -195,11 +194,7 @@ def _object(rng: np.random.Generator) -> list[Part]:
     """A box or a many-sided jar, with a label on top."""
     height, (length, width) = rng.uniform(0.015, 0.07), rng.uniform(0.03, 0.065, 2)
     sides = int(rng.choice([3, 6, 12]))
-    jar = np.vstack(
-        [ring(0, length / 2, sides), ring(height, length * rng.uniform(0.35, 0.5), sides)]
-    )
+    jar = prism(length / 2, height, sides, 2 * rng.uniform(0.35, 0.5))
     body = jar if rng.random() < 0.5 else block(0, 0, 0, height, length, width)
-    label = np.vstack(
-        [slab(0, 0, height + lift, 0.4 * length, 0.25 * width) for lift in (0, 0.002)]
-    )
+    label = block(0, 0, height, height + 0.002, 0.4 * length, 0.25 * width)
     return [(rng.uniform(0.05, 1, 3), [body]), (rng.uniform(0.05, 1, 3), [label])]

@@ -91,7 +91,7 @@ def draw(
     shape = height * samples, width * samples
     colours = np.zeros((*shape, 3), np.float32)
     nearness, bodies = np.zeros(shape), np.full(shape, -1)
-    focal = shape[0] / 2 / np.tan(np.radians(camera.fov) / 2)
+    focal = shape[0] / 2 / camera.tangent
     strength = np.multiply(light.colour, np.square(light.position).sum())
     lamp = np.array([camera.locate(light.position), strength, light.ambient], float)
     for mesh, position, axes, body in scene:
@@ -101,7 +101,7 @@ def draw(
         )
     middle = np.s_[samples // 2 :: samples, samples // 2 :: samples]
     with np.errstate(divide="ignore"):
-        return View(_develop(colours, samples), 1 / nearness[middle], bodies[middle])
+        return View(_averaged(colours, samples), 1 / nearness[middle], bodies[middle])
 
 
 @compiled
@@ -193,7 +193,7 @@ def _dot(vector: Array, x: float, y: float, z: float) -> float:
 
 
 @compiled
-def _develop(colours: np.ndarray, samples: int) -> np.ndarray:
+def _averaged(colours: np.ndarray, samples: int) -> np.ndarray:
     """The means of blocks of `samples`², as uint8."""
     image = np.empty((len(colours) // samples, colours.shape[1] // samples, 3), np.uint8)
     for row in range(image.shape[0]):

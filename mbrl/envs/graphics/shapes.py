@@ -19,6 +19,11 @@ def block(x: float, y: float, bottom: float, top: float, length: float, width: f
     return np.vstack([slab(x, y, bottom, length, width), slab(x, y, top, length, width)])
 
 
+def floor(x: float = 0.0, y: float = 0.0, side: float = 8.0) -> Array:
+    """The two triangles (2, 3, 3) of a square on z = 0 that faces up."""
+    return slab(x, y, 0, side, side)[[[0, 3, 2], [0, 2, 1]]]
+
+
 def ring(z: float, radius: float, sides: int) -> Array:
     """The corners (sides, 3) of a level polygon round the z axis."""
     angles = np.arange(sides) * 2 * np.pi / sides

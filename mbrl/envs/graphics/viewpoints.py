@@ -7,15 +7,14 @@ from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import Array
 from mbrl.core.progress import report
-from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.camera import Camera, downwards
 from mbrl.envs.graphics.raster import Light, Mesh, Placed, View, draw
-from mbrl.envs.graphics.shapes import block, hull_faces, random_shape, slab
+from mbrl.envs.graphics.shapes import block, floor, hull_faces, random_shape
 from mbrl.envs.graphics.textures import WOOD, dead_leaves, random_texture
 
 GOAL, IMAGE, CELL = 48, 64, 4  # the sides of the two views, and of a labelled cell [pixels]
 TURN, ZOOM, TILT = 0.2, 0.18, 0.5  # the most between the views [rad, log]; from upright [rad]
 STOCK = 500  # shapes, and textures, that are made once and then combined
-_TOP = slab(0, 0, 0, 8, 8)[[[0, 3, 2], [0, 2, 1]]]
 
 
 class Pairs(NamedTuple):
@@ -47,26 +46,19 @@ def random_pairs(count: int, seed: int, *, randomised: bool) -> Pairs:
             Otherwise all share one patterned tabletop, in one light. Both have clutter.
     """
     rng, looks = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
-    stock, rows = _Stock(rng, min(count + 4, STOCK)), []
+    stock = _Stock(rng, min(count + 4, STOCK))
+    pairs: list[np.ndarray] = []
     wood = (random_texture(np.random.default_rng(0)) + np.array(WOOD, np.float32)) / 2
     for i in range(count):
         report("Drawing random objects", i / count)
         meshes, radius, height = stock.thing(rng)
         pitch = radius / rng.uniform(12, 27)  # [m/pixel]
-        cameras = [
-            _camera(rng, height, pitch, GOAL, 5, yaw := rng.uniform(0, 2 * np.pi)),
-            _camera(
-                rng,
-                height,
-                pitch * np.exp(rng.uniform(-ZOOM, ZOOM)),
-                IMAGE,
-                14,
-                yaw + rng.uniform(-TURN, TURN),
-            ),
-        ]
-        top = Mesh(_TOP, wood, 0.2)
+        first = _camera(rng, height, pitch, GOAL, 5, yaw := rng.uniform(0, 2 * np.pi))
+        zoom, turn = np.exp(rng.uniform(-ZOOM, ZOOM)), rng.uniform(-TURN, TURN)
+        cameras = [first, _camera(rng, height, pitch * zoom, IMAGE, 14, yaw + turn)]
+        top = Mesh(floor(), wood, 0.2)
         if randomised:
-            top = Mesh(_TOP, stock.texture(looks), pitch * np.exp(looks.uniform(3.5, 6)))
+            top = Mesh(floor(), stock.texture(looks), pitch * np.exp(looks.uniform(3.5, 6)))
         views = []
         for camera, side in zip(cameras, (GOAL, IMAGE), strict=True):
             scene = [Placed(mesh, np.zeros(3), np.eye(3), 1) for mesh in meshes]
@@ -74,8 +66,11 @@ def random_pairs(count: int, seed: int, *, randomised: bool) -> Pairs:
             scene.append(Placed(top, np.r_[looks.uniform(-1, 1, 2), 0], _any_yaw(looks), 0))
             views.append(draw(scene, camera, side, side, _light(looks) if randomised else None, 2))
         solids = [view.bodies > 0 for view in views]
-        rows.append([views[0].image, views[1].image, *solids, *_labels(cameras, views)])
-    return Pairs(*map(np.array, zip(*rows, strict=True)))
+        row = [views[0].image, views[1].image, *solids, *_labels(cameras, views)]
+        pairs = pairs or [np.empty((count, *part.shape), part.dtype) for part in row]
+        for parts, part in zip(pairs, row, strict=True):
+            parts[i] = part
+    return Pairs(*pairs)
 
 
 class _Stock:
@@ -142,8 +137,7 @@ def _camera(
 ) -> Camera:
     """Looking down at the object, at `pitch` [m/pixel], up to `aside` [pixels] off its middle."""
     tilt = Rotation.from_rotvec(_any_yaw(rng)[:, 0] * rng.uniform(0, TILT)).as_matrix()
-    cos, sin = np.cos(yaw), np.sin(yaw)
-    axes = tilt @ [[cos, sin, 0], [sin, -cos, 0], [0, 0, -1]]
+    axes = tilt @ downwards(yaw)
     distance = rng.uniform(0.15, 0.5)
     position = [0, 0, 0.7 * height] - axes @ [*pitch * rng.uniform(-aside, aside, 2), distance]
     return Camera(position, axes, np.degrees(2 * np.arctan(side * pitch / 2 / distance)))
@@ -158,10 +152,7 @@ def _light(rng: np.random.Generator) -> Light:
 
 def _labels(cameras: list[Camera], views: list[View]) -> tuple[np.ndarray, ...]:
     """The last three parts of `Pairs`: each pixel of the object is carried over by its depth."""
-    focals = [
-        side / 2 / np.tan(np.radians(camera.fov) / 2)
-        for camera, side in zip(cameras, (GOAL, IMAGE), strict=True)
-    ]
+    focals = GOAL / 2 / cameras[0].tangent, IMAGE / 2 / cameras[1].tangent
     pixels = np.indices((GOAL, GOAL)).T + 0.75 - GOAL / 2  # depth is of the last of 2 × 2 rays
     rays = np.dstack([pixels / focals[0], np.ones((GOAL, GOAL))]) * views[0].depth[..., None]
     points = cameras[1].locate(rays @ cameras[0].rotation.T + cameras[0].position)

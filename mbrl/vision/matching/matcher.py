@@ -107,11 +107,10 @@ class Matcher:
             found = [self._refine(pyramid, m.warp) if m.evidence > HOPELESS else m for m in found]
         return sorted(found, key=lambda matches: -matches.evidence)
 
-    def prepare(self, search: bool = True) -> None:
+    def prepare(self) -> None:
         """Do now what the first call would: load the compiled code, and describe the goal."""
         self.refine(self.goal, np.eye(3))
-        if search:
-            _ = self._cells
+        _ = self._cells
 
     @functools.cached_property
     def _cells(self) -> tuple[tuple[Array, Tensor], Array]:

@@ -11,11 +11,11 @@ from mbrl.vision.matching.robust import robust_fit, with_noise
 from mbrl.vision.matching.warps import similarity, warped
 from mbrl.vision.pose.camera import HandCamera, turning
 from mbrl.vision.pose.keyframes import Keyframe
-from mbrl.vision.pose.network import CELL, CELLS, SIDE, PoseNetwork, Sighting
+from mbrl.vision.pose.network import CELL, CELLS, SIDE, PoseNetwork, RelativePose
 
 WINDOW = 80  # the side of the view in which the object is followed [pixels]
-HELD = 0.4  # by which the yaw may differ from the guess, and be the same one [rad]
-GAIN = 0.6
+SAME_YAW = 0.4  # by which the yaw may differ from the guess, and be the same one [rad]
+GAIN = 0.6  # the share of each correction that is taken, which averages several frames
 SUPPORT = 0.4  # what it adds to a match if every patch is recognised
 ZOOM = 2  # of the close-up on which patches refine the pose
 NETWORK_ERROR = np.array([1.0, 1.0, 0.04, 0.04])  # in shift [pixels of that], log zoom and turn
@@ -49,11 +49,12 @@ class Landmark:
     def __init__(self, key: Keyframe, camera: HandCamera, network: PoseNetwork) -> None:
         self.key, self.camera = key, camera
         self.template = network.template(key.goal(self.camera))
-        self._held = abs(self.template.turns) < HELD
+        self._same_yaw = abs(self.template.turns) < SAME_YAW
         own = self._view(key.frame, key.hand, Displacement(0.0, np.zeros(3)), 1, WINDOW)
-        self._bias = self.template.locate(own, self._held)
+        self._bias = self.template.locate(own, self._same_yaw)
         mask = np.kron(self.template.mask > 0.5, np.ones((ZOOM, ZOOM)))
         self._matcher = Matcher(key.goal(self.camera, ZOOM), Features("pixels"), mask)
+        self._matcher.prepare()  # or the first use would stall a step, with the hand moving
 
     def find(self, frame: np.ndarray, hand: Array, middle: Array, width: float) -> Estimate:
         """The best place in a square of that `width` [m] round `middle` (3,)."""
@@ -63,15 +64,15 @@ class Landmark:
 
     def follow(self, frame: np.ndarray, hand: Array, guess: Displacement) -> Estimate:
         """Correct a guess, by the network alone."""
-        return self._corrected(guess, self._sighting(frame, hand, guess, self._held), hand)
+        return self._corrected(guess, self._relative_pose(frame, hand, guess, self._same_yaw), hand)
 
-    def examine(self, frame: np.ndarray, hand: Array, guess: Displacement) -> Estimate:
+    def refine(self, frame: np.ndarray, hand: Array, guess: Displacement) -> Estimate:
         """The same from near the keyframe's pose, refined by patches, which add to the match."""
-        return self._corrected(guess, self._refined(frame, hand, guess, self._held), hand)
+        return self._corrected(guess, self._with_patches(frame, hand, guess, self._same_yaw), hand)
 
-    def rival(self, frame: np.ndarray, hand: Array, guess: Displacement) -> Estimate:
-        """The best that `examine` finds at any other yaw."""
-        seen = self._refined(frame, hand, guess, ~self._held)
+    def other_yaw(self, frame: np.ndarray, hand: Array, guess: Displacement) -> Estimate:
+        """The best that `refine` finds at any other yaw."""
+        seen = self._with_patches(frame, hand, guess, ~self._same_yaw)
         return self._moved(seen, hand, guess(self.key.centre), guess.yaw)
 
     def _view(
@@ -81,21 +82,21 @@ class Landmark:
         middle = guess(self.key.centre)
         return self.camera.from_above(frame, hand, middle, guess.yaw, self.key.pitch / zoom, side)
 
-    def _sighting(
+    def _relative_pose(
         self, frame: np.ndarray, hand: Array, guess: Displacement, among: np.ndarray
-    ) -> Sighting:
+    ) -> RelativePose:
         """The network's, less the error that it makes on the keyframe itself."""
         seen = self.template.locate(self._view(frame, hand, guess, 1, WINDOW), among)
         bias = self._bias
-        return Sighting(
+        return RelativePose(
             seen.shift - bias.shift, seen.turn - bias.turn, seen.zoom / bias.zoom, seen.match
         )
 
-    def _refined(
+    def _with_patches(
         self, frame: np.ndarray, hand: Array, guess: Displacement, among: np.ndarray
-    ) -> Sighting:
+    ) -> RelativePose:
         """What the patches leave open, as on a plain object, stays as the network has it."""
-        seen = self._sighting(frame, hand, guess, among)
+        seen = self._relative_pose(frame, hand, guess, among)
         close = self._view(frame, hand, guess, ZOOM, SIDE * ZOOM)
         middle = np.full(2, (len(close) - 1) / 2)
         warp = similarity(middle, seen.turn, seen.zoom, ZOOM * seen.shift)
@@ -107,17 +108,16 @@ class Landmark:
             information = with_noise(found.information, 0.2)
             fit = robust_fit(design, found.seen - expected, information, NETWORK_ERROR**-2).x
         shift, zoom = seen.shift + fit[:2] / ZOOM, seen.zoom * np.exp(fit[2])
-        return Sighting(shift, seen.turn + fit[3], zoom, seen.match + SUPPORT * found.support)
+        return RelativePose(shift, seen.turn + fit[3], zoom, seen.match + SUPPORT * found.support)
 
-    def _corrected(self, guess: Displacement, seen: Sighting, hand: Array) -> Estimate:
-        """A part of each correction is taken, which averages the noise of several frames."""
-        part = Sighting(GAIN * seen.shift, GAIN * seen.turn, seen.zoom, seen.match)
+    def _corrected(self, guess: Displacement, seen: RelativePose, hand: Array) -> Estimate:
+        part = RelativePose(GAIN * seen.shift, GAIN * seen.turn, seen.zoom, seen.match)
         return self._moved(part, hand, guess(self.key.centre), guess.yaw, seen.zoom**GAIN)
 
     def _moved(
-        self, seen: Sighting, hand: Array, middle: Array, yaw: float, zoom: float = 1.0
+        self, seen: RelativePose, hand: Array, middle: Array, yaw: float, zoom: float = 1.0
     ) -> Estimate:
-        """From a sighting in a view round `middle`. What looks larger is nearer, along its ray."""
+        """From a pose in a view round `middle`. What looks larger is nearer, along its ray."""
         eye = (hand @ self.camera.mount)[:3, 3]
         place = middle + turning(yaw)[:, :2] @ seen.shift * self.key.pitch
         moved = Displacement.taking(self.key.centre, eye + (place - eye) / zoom, yaw + seen.turn)

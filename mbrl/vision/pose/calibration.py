@@ -17,18 +17,19 @@ from mbrl.core.errors import Array, InputError
 from mbrl.vision.features import Features
 from mbrl.vision.matching.matcher import Matcher
 from mbrl.vision.matching.robust import with_noise
-from mbrl.vision.pose.camera import HandCamera, Path
+from mbrl.vision.pose.camera import HandCamera
+from mbrl.vision.pose.hand import Odometry
 
 POINTS = 1500  # displacements that are fitted
-SLACK = 0.3  # by which a patch of the table may well miss the model [pixels]
+MODEL_ERROR = 0.3  # by which a patch of the table may well miss the model [pixels]
 RELIEF = 0.01  # the typical height of a patch over the table [m]
 LEAST = {"sideways": 0.03, "down": 0.03, "yaw": 0.2}  # motion that fixes the camera [m, m, rad]
 # Weak priors on: log focal length, position, rotation, distortion, delay, log height.
-MEAN = np.array([0, 0, 0, -0.05, 0, 0, 0, 0, 0, np.log(0.4)])
-SPREAD = np.array([0.5, 0.2, 0.2, 0.05, 3, 3, 30, 0.05, 0.2, 1])
+PRIOR_MEAN = np.array([0, 0, 0, -0.05, 0, 0, 0, 0, 0, np.log(0.4)])
+PRIOR_SD = np.array([0.5, 0.2, 0.2, 0.05, 3, 3, 30, 0.05, 0.2, 1])
 
 
-class Tracks(NamedTuple):
+class Correspondences(NamedTuple):
     """n patches, each at `before` in one frame and at `after` in a later one [image heights].
 
     Attributes:
@@ -50,10 +51,13 @@ def attached(frames: Sequence[np.ndarray], poses: Array) -> np.ndarray:
     moves = np.linalg.norm(np.diff(poses[:, :3] * [0.1, 0.1, 0.1, 1], axis=0), axis=(1, 2))
     travel = np.r_[0, moves.cumsum()]
     chosen = np.searchsorted(travel, np.linspace(0, travel[-1], 16))
-    slopes = np.array(np.gradient(np.array([frames[i] for i in chosen], np.float32), axis=(1, 2)))
-    usual = slopes.mean(1, keepdims=True)
-    along = (slopes * usual).sum(0) / (np.hypot(*usual) + 1e-9)  # in each colour [levels/pixel]
-    edges = scipy.ndimage.binary_dilation(np.sort(along, axis=0)[2].max(2) > 4, iterations=2)
+    stack, steady = np.array([frames[i] for i in chosen]), np.zeros(frames[0].shape[:2], bool)
+    for colour in np.moveaxis(stack, 3, 0):
+        slopes = np.array(np.gradient(colour.astype(np.float32), axis=(1, 2)))  # [levels/pixel]
+        usual = slopes.mean(1, keepdims=True)
+        along = (slopes * usual).sum(0) / (np.hypot(*usual) + 1e-9)
+        steady |= (along <= 4).sum(0) <= 2  # an edge in all frames but two
+    edges = scipy.ndimage.binary_dilation(steady, iterations=2)
     pieces, _ = scipy.ndimage.label(edges)
     edges &= (np.bincount(pieces.ravel()) > len(edges) / 3)[pieces]  # specks are chance
     regions, _ = scipy.ndimage.label(~edges)  # the scene is the largest that they leave
@@ -61,7 +65,7 @@ def attached(frames: Sequence[np.ndarray], poses: Array) -> np.ndarray:
 
 
 def calibrate(
-    frames: Sequence[np.ndarray], path: Path, dt: float, camera: HandCamera | None = None
+    frames: Sequence[np.ndarray], path: Odometry, dt: float, camera: HandCamera | None = None
 ) -> tuple[HandCamera, float]:
     """The camera, and the table's z [m]. Of a given camera, only the latter is fitted.
 
@@ -73,24 +77,24 @@ def calibrate(
     if camera is None:
         _check_motion(poses)
     tracks = _track(frames, 1.0 - attached(frames, poses))
-    few = Tracks(*(part[:: len(tracks.times) // 200 + 1] for part in tracks))
+    few = Correspondences(*(part[:: len(tracks.times) // 200 + 1] for part in tracks))
 
     def model(x: Array) -> tuple[HandCamera, float]:
         fitted = camera or HandCamera(np.exp(x[0]), x[1:4], x[4:7], x[7], x[8])
         return fitted, fitted.position[2] + np.exp(x[-1])
 
-    def fit(start: Array, used: Tracks, evaluations: int) -> tuple[float, Array]:
+    def fit(start: Array, used: Correspondences, evaluations: int) -> tuple[float, Array]:
         def residuals(x: Array) -> Array:
-            priors = (x - MEAN[-len(x) :]) / SPREAD[-len(x) :]
+            priors = (x - PRIOR_MEAN[-len(x) :]) / PRIOR_SD[-len(x) :]
             return np.r_[_residuals(*model(x), used, path, dt).ravel(), priors]
 
-        scale = SPREAD[-len(start) :].clip(max=0.5)
+        scale = PRIOR_SD[-len(start) :].clip(max=0.5)
         found = least_squares(residuals, start, loss="soft_l1", x_scale=scale, max_nfev=evaluations)
         return found.cost, found.x
 
     # The camera may be turned any way about the hand's z axis.
-    starts = [MEAN + np.eye(10)[6] * turn for turn in np.arange(-1, 3) * np.pi / 2]
-    rough = [fit(start, few, 8) for start in ([MEAN[-1:]] if camera else starts)]
+    starts = [PRIOR_MEAN + np.eye(10)[6] * turn for turn in np.arange(-1, 3) * np.pi / 2]
+    rough = [fit(start, few, 8) for start in ([PRIOR_MEAN[-1:]] if camera else starts)]
     fitted, table = model(fit(min(rough, key=lambda found: found[0])[1], tracks, 20)[1])
     if np.median(np.linalg.norm(_residuals(fitted, table, tracks, path, dt), axis=1)) > 3:
         raise InputError(
@@ -111,7 +115,7 @@ def _check_motion(poses: Array) -> None:
         )
 
 
-def _track(frames: Sequence[np.ndarray], free: Array) -> Tracks:
+def _track(frames: Sequence[np.ndarray], free: Array) -> Correspondences:
     """Follow the patches of one frame until half of them are lost, and then take new ones."""
     height = len(frames[0])
     middle, rows = (np.array(frames[0].shape[1::-1]) - 1) / 2, []
@@ -124,7 +128,7 @@ def _track(frames: Sequence[np.ndarray], free: Array) -> Tracks:
             step, warp = found.warp @ np.linalg.inv(warp), found.warp
             good = np.trace(found.information, axis1=1, axis2=2) > 1
             pixels = [(part[good] - middle) / height for part in (found.points, found.seen)]
-            information = with_noise(found.information[good], SLACK) * height**2
+            information = with_noise(found.information[good], MODEL_ERROR) * height**2
             rows.append((np.tile([first, time], (good.sum(), 1)), *pixels, information))
         if found is None or found.support < 0.5:
             first, matcher, warp = time, Matcher(frames[time], matcher.features, free), np.eye(3)
@@ -134,10 +138,12 @@ def _track(frames: Sequence[np.ndarray], free: Array) -> Tracks:
             "a few things on the table."
         )
     chosen = np.random.default_rng(0).permutation(count)[:POINTS]
-    return Tracks(*(np.concatenate(part)[chosen] for part in zip(*rows, strict=True)))
+    return Correspondences(*(np.concatenate(part)[chosen] for part in zip(*rows, strict=True)))
 
 
-def _residuals(camera: HandCamera, table: float, tracks: Tracks, path: Path, dt: float) -> Array:
+def _residuals(
+    camera: HandCamera, table: float, tracks: Correspondences, path: Odometry, dt: float
+) -> Array:
     """(n, 2) in standard deviations."""
     first, then = path.at(tracks.times.T - camera.delay / dt)
     low, high = (

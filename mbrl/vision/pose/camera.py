@@ -32,27 +32,6 @@ def turning(yaw: float) -> Array:
     return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
 
 
-class Path:
-    """A hand's poses, by dead reckoning from its steps (T, 6)."""
-
-    def __init__(self, twists: ArrayLike = ()) -> None:
-        self.poses: list[Array] = [np.eye(4)]
-        self.twists: list[Array] = []
-        for twist in np.asarray(twists):
-            self.append(twist)
-
-    def append(self, twist: Array) -> None:
-        self.twists.append(twist)
-        self.poses.append(displaced(self.poses[-1], twist))
-
-    def at(self, times: ArrayLike) -> Array:
-        """The poses (..., 4, 4) after those numbers of steps, which needn't be whole."""
-        distinct, back = np.unique(np.clip(times, 0, len(self.twists)), return_inverse=True)
-        steps, twists = distinct.astype(int), [*self.twists, np.zeros(6)]
-        parts = (distinct - steps)[:, None] * [twists[step] for step in steps]
-        return displaced(np.array([self.poses[step] for step in steps]), parts)[back]
-
-
 @dataclass(eq=False)
 class HandCamera(Saveable, kind="HandCamera"):
     """A pinhole with radial distortion, whose axes are x right, y down and z into the scene.
@@ -111,7 +90,7 @@ class HandCamera(Saveable, kind="HandCamera"):
         x, y = self._through_lens(*(a * line + (b * line + c)[:, None] for a, b, c in basis))
         grid = torch.from_numpy(np.stack([x * (2 * height / width), 2 * y], axis=-1))
         mean = torch.tensor(frame[::8, ::8].mean((0, 1)), dtype=torch.float32)[:, None, None]
-        planes = torch.tensor(frame).movedim(2, 0).contiguous() - mean
+        planes = torch.from_numpy(np.moveaxis(frame, 2, 0).copy()).float().sub_(mean)
         view = F.grid_sample(planes[None], grid[None].float(), align_corners=False)
         return (F.avg_pool2d(view, samples)[0] + mean + 0.5).byte().movedim(0, 2).numpy().copy()
 
@@ -122,6 +101,5 @@ class HandCamera(Saveable, kind="HandCamera"):
 
     def _stretch(self, squares: Array) -> Array:
         """Held constant far out, where the polynomial would fold the view back on itself."""
-        return 1 + float(self.distortion) * squares.clip(
-            max=0.3 / max(-float(self.distortion), 0.1)
-        )
+        distortion = float(self.distortion)
+        return 1 + distortion * squares.clip(max=0.3 / max(-distortion, 0.1))

@@ -1,14 +1,16 @@
-"""Which actions move the hand, and which drive its gripper or tool."""
+"""Which of its actions move a hand, and where they take it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import Array, InputError, as_positive
 from mbrl.core.storage import Saveable
 from mbrl.system.actuators import Actuators, Limits
+from mbrl.vision.pose.camera import displaced
 
 AXES = "x", "y", "z", "roll", "pitch", "yaw"
 NEEDED = "x", "y", "z", "yaw"
@@ -83,3 +85,24 @@ class Hand(Saveable, kind="Hand"):
 
     def state(self) -> dict[str, Any]:
         return {"actions": self.actuators.limits, "dt": self.dt}
+
+
+class Odometry:
+    """A hand's poses, by dead reckoning from its steps (T, 6)."""
+
+    def __init__(self, twists: ArrayLike = ()) -> None:
+        self.poses: list[Array] = [np.eye(4)]
+        self.twists: list[Array] = []
+        for twist in np.asarray(twists):
+            self.append(twist)
+
+    def append(self, twist: Array) -> None:
+        self.twists.append(twist)
+        self.poses.append(displaced(self.poses[-1], twist))
+
+    def at(self, times: ArrayLike) -> Array:
+        """The poses (..., 4, 4) after those numbers of steps, which needn't be whole."""
+        distinct, back = np.unique(np.clip(times, 0, len(self.twists)), return_inverse=True)
+        steps, twists = distinct.astype(int), [*self.twists, np.zeros(6)]
+        parts = (distinct - steps)[:, None] * [twists[step] for step in steps]
+        return displaced(np.array([self.poses[step] for step in steps]), parts)[back]

@@ -23,13 +23,13 @@ from mbrl.vision.frames import as_frame
 CELL, CELLS = 4, 12  # a cell's side [pixels]; a template's [cells]
 SIDE = 64  # of a goal, which leaves room to turn the template [pixels]
 TURNS = 24
-SHARPNESS = 20.0  # from the cosine of two descriptors to a logit
+LOGIT_SCALE = 20.0  # from the cosine of two descriptors to a logit
 WIDTH, DESCRIPTOR = 48, 32  # channels
 REACH = 2  # how far a cell seeks its own match [cells]
 
 
 @dataclass(frozen=True)
-class Sighting:
+class RelativePose:
     """Where a goal's object is in an image: its point p is at zoom · R(turn) p + shift.
 
     Attributes:
@@ -97,7 +97,7 @@ class PoseNetwork(Saveable, kind="PoseNetwork"):
     def __init__(self, layers: Layers) -> None:
         self.layers = layers.cpu().eval().requires_grad_(False)
 
-    def __call__(self, goal: Any, image: Any) -> Sighting:
+    def __call__(self, goal: Any, image: Any) -> RelativePose:
         """Where the object in the middle of `goal` (64, 64, 3) is in `image` (height, width, 3).
 
         The object should be 20 to 44 pixels long in both.
@@ -144,7 +144,7 @@ class Template:
         self._descriptors = layers.describe(features)
         self._filters = self._descriptors * self._weights[:, None]
 
-    def locate(self, image: Any, among: np.ndarray | None = None) -> Sighting:
+    def locate(self, image: Any, among: np.ndarray | None = None) -> RelativePose:
         """The best pose in an image whose sides are multiples of 4, and at least 48.
 
         The whole template must fit, so the object's middle is sought 24 pixels or more inside it.
@@ -169,18 +169,18 @@ class Template:
         near = F.pad(described[0], [REACH] * 4)[:, row:, column:]
         near = near[:, : CELLS + span - 1, : CELLS + span - 1].unfold(1, span, 1).unfold(2, span, 1)
         cosines = (near * self._descriptors[turn, ..., None, None]).sum(0).view(CELLS**2, -1)
-        moves = (SHARPNESS * cosines).softmax(1) @ cell_centres(span, span).view(-1, 2)
+        moves = (LOGIT_SCALE * cosines).softmax(1) @ cell_centres(span, span).view(-1, 2)
         points = torch.view_as_complex(cell_centres(CELLS, CELLS)).flatten().numpy()
         seen = points + torch.view_as_complex(moves).numpy()
         weights = self._weights[turn].flatten().numpy()
-        factor, shift, trust = _fit_similarity(points, seen, weights)
+        factor, shift, robust = _fit_similarity(points, seen, weights)
 
         middle = cell_centres(*scores.shape[1:])[row, column].numpy()
-        return Sighting(
+        return RelativePose(
             middle + np.array([shift.real, shift.imag]),
             float(self.turns[turn] + np.angle(factor)),
             abs(factor),
-            float(weights @ (cosines.amax(1).numpy() * trust)),
+            float(weights @ (cosines.amax(1).numpy() * robust)),
         )
 
 
@@ -196,14 +196,14 @@ def _fit_similarity(
     points: np.ndarray, seen: np.ndarray, weights: np.ndarray
 ) -> tuple[complex, complex, np.ndarray]:
     """seen ≈ factor · points + shift in complex numbers, and each point's robust weight."""
-    factor, shift, trust = 1 + 0j, 0j, np.ones(len(points))
+    factor, shift, robust = 1 + 0j, 0j, np.ones(len(points))
     for _ in range(4):
-        share = weights * trust / (weights @ trust)
+        share = weights * robust / (weights @ robust)
         p, q = points - share @ points, seen - share @ seen
         factor = (share @ (p.conj() * q) + 1) / (share @ abs(p) ** 2 + 1)  # a speck has no turn
         shift = share @ (seen - factor * points)
-        trust = 1 / (1 + (abs(seen - factor * points - shift) / CELL) ** 4)
-    return complex(factor), complex(shift), trust
+        robust = 1 / (1 + (abs(seen - factor * points - shift) / CELL) ** 4)
+    return complex(factor), complex(shift), robust
 
 
 def _turned(images: Tensor, turns: Array, share: float, side: int, fill: str = "zeros") -> Tensor:

@@ -14,11 +14,12 @@ from mbrl.core.devices import check_device
 from mbrl.core.errors import InputError, as_count, check_names
 from mbrl.core.progress import progress_bar, report, say
 from mbrl.envs.graphics.viewpoints import GOAL, Pairs, random_pairs
+from mbrl.optim.training import Trainer
 from mbrl.vision.augmentation import cast_shadows, random_convolution, relight, sensor
 from mbrl.vision.frames import as_frame
 from mbrl.vision.pose.network import (
     CELL,
-    SHARPNESS,
+    LOGIT_SCALE,
     WIDTH,
     Layers,
     PoseNetwork,
@@ -26,7 +27,7 @@ from mbrl.vision.pose.network import (
     cell_centres,
 )
 
-STEPS, BATCH, RATE = 3000, 16, 6e-3
+STEPS, BATCH, RATE, DECAY = 3000, 16, 6e-3, 0.01
 REUSE = 4  # how often a pair is used, each time mirrored at random
 GROUP = 4  # images among whose cells a goal's cell must pick its match
 CHOSEN = 32  # cells of each goal that must
@@ -49,10 +50,10 @@ def _convolved(batch: Batch, rng: Generator) -> Batch:
 
 
 def _paired(batch: Batch, rng: Generator) -> Batch:
-    """What differs between worlds changes both views alike; what differs between days, each.
+    """One random convolution for both views, and shadows, uneven light and noise for each.
 
-    Materials belong to a world, so the pair shares a random convolution, and colour still tells
-    things apart. Shadows, uneven light and noise are drawn for each view.
+    The first stands for the gap to reality, which both views share, so that colour still tells
+    things apart. The others change from one run to the next.
     """
     twin = Generator().set_state(rng.get_state())
     views = random_convolution(batch.goals, twin, 3), random_convolution(batch.images, rng, 3)
@@ -69,13 +70,14 @@ class Method:
 
     randomised: bool
     augment: Callable[[Batch, Generator], Batch] = _unchanged
+    regularised: bool = False  # towards the same outputs in a randomised look of each scene
 
 
 METHODS = {
     "none": Method(False),
     "randomisation": Method(True, _noisy),
     "convolution": Method(False, _convolved),
-    "regularised": Method(False),
+    "regularised": Method(False, regularised=True),
     "invariant": Method(False),
     "paired": Method(True, _paired),
 }
@@ -114,21 +116,24 @@ def train_pose_network(
     rng, count = Generator().manual_seed(as_count("seed", seed, 0)), steps * BATCH // REUSE
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
-        layers, critic = Layers().to(device), _Critic().to(device)
-    optimiser = torch.optim.AdamW([*layers.parameters(), *critic.parameters()], fused=True)
+        layers, discriminator = Layers().to(device), _Discriminator().to(device)
+    trainer, chosen = (
+        Trainer([*layers.parameters(), *discriminator.parameters()], DECAY),
+        METHODS[method],
+    )
 
     with progress_bar(progress):
-        looks = [METHODS[method].randomised] + [True] * (method == "regularised")
+        looks = [chosen.randomised] + [True] * chosen.regularised
         pools = [
-            [torch.tensor(part, device=device) for part in random_pairs(count, seed, randomised=r)]
+            [torch.from_numpy(part).to(device) for part in random_pairs(count, seed, randomised=r)]
             for r in looks
         ]
         for step in range(steps):
             report("Training the pose network", done := step / steps)
-            batch, *twins = _draw(pools, rng)
-            batch = METHODS[method].augment(batch, rng)
+            batch, *restyled = _draw(pools, rng)
+            batch = chosen.augment(batch, rng)
             # All looks go through together, so that one normalisation must serve them.
-            others = [_noisy(twin, rng).goals for twin in twins]
+            others = [_noisy(other, rng).goals for other in restyled]
             others += [] if real is None else [_crops(real, rng)]
             features = layers(torch.cat([batch.goals, *others]))
             descriptors, logits = layers.describe(features), layers.segment(features)
@@ -136,14 +141,13 @@ def train_pose_network(
                 descriptors[:BATCH], layers.describe(layers(batch.images)), batch, rng
             )
             loss = loss + 3 * F.binary_cross_entropy_with_logits(logits[:BATCH], batch.masks)
-            if twins:
+            if restyled:
                 loss = loss + PENALTY * _difference(descriptors, logits)
             if real is not None:
-                loss = loss + critic(features, logits, batch.masks, REVERSAL * min(3 * done, 1))
-            optimiser.param_groups[0]["lr"] = RATE * min((step + 1) / 50, 1 - done)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
+                loss = loss + discriminator(
+                    features, logits, batch.masks, REVERSAL * min(3 * done, 1)
+                )
+            trainer.step(loss, RATE * min((step + 1) / 50, 1 - done))
             if (step + 1) % math.ceil(steps / 5) == 0:
                 say(f"Step {step + 1} of {steps}: {miss():.0%} of the cells miss their match")
     return PoseNetwork(layers)
@@ -151,9 +155,8 @@ def train_pose_network(
 
 def _draw(pools: list[list[Tensor]], rng: Generator) -> list[Batch]:
     """The same pairs from each pool, under one of the eight symmetries of a square."""
-    rows = torch.randint(len(pools[0][0]), (BATCH,), generator=rng).to(
-        pools[0][0].device, non_blocking=True
-    )
+    rows = torch.randint(len(pools[0][0]), (BATCH,), generator=rng)
+    rows = rows.to(pools[0][0].device, non_blocking=True)
     across, down, swap = torch.randint(2, (3,), generator=rng).tolist()
     batches = []
     for pool in pools:
@@ -174,13 +177,11 @@ def _matching_loss(
     The label is shared among the four nearest cells, so that the expected place is the true one.
     """
     visible = batch.visible.flatten(1)
-    order = (visible > 0.3) + torch.rand(visible.shape, generator=rng).to(
-        visible, non_blocking=True
-    )
-    chosen = order.topk(CHOSEN).indices[..., None]
+    draws = torch.rand(visible.shape, generator=rng).to(visible, non_blocking=True)
+    chosen = ((visible > 0.3) + draws).topk(CHOSEN).indices[..., None]
     weights = visible[..., None].take_along_dim(chosen, 1)[..., 0]
     targets = batch.targets.flatten(1, 2).take_along_dim(chosen, 1)
-    wanted = SHARPNESS * goals.flatten(2).mT.take_along_dim(chosen, 1)
+    wanted = LOGIT_SCALE * goals.flatten(2).mT.take_along_dim(chosen, 1)
     offered = images.flatten(2).mT
 
     def grouped(rows: Tensor) -> Tensor:
@@ -205,7 +206,7 @@ def _difference(descriptors: Tensor, logits: Tensor) -> Tensor:
     return (first - second).square().sum(1).mean()
 
 
-class _Critic(nn.Module):
+class _Discriminator(nn.Module):
     """Tells simulated cells from real ones: with one output for objects, and one for the rest."""
 
     def __init__(self) -> None:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from mbrl.envs.bullet.panda import Panda, downwards
+from mbrl.envs.bullet.panda import Panda
 from mbrl.envs.bullet.table import Table
-from mbrl.envs.graphics.camera import Camera
+from mbrl.envs.graphics.camera import Camera, downwards
 from mbrl.envs.graphics.raster import Light
 from mbrl.envs.graphics.shapes import SHAPES, random_shape
 from mbrl.envs.graphics.textures import random_texture

@@ -9,6 +9,7 @@ from mbrl.envs.bullet.camera_env import CameraEnv
 from mbrl.envs.bullet.solids import add_solid, make_shapes, place
 from mbrl.envs.bullet.street.town import Town
 from mbrl.envs.bullet.street.traffic import CARS, PITCH, clearances, drive
+from mbrl.envs.bullet.world import World
 from mbrl.envs.graphics.camera import Camera
 from mbrl.envs.graphics.shapes import block
 
@@ -57,6 +58,7 @@ class CarFollowing(CameraEnv):
         super().__init__(
             dict.fromkeys(["sideways", "forward", "up", "yaw"], 1.0), size, render_mode
         )
+        self.world = World()
         self._town = Town(self.world, np.random.default_rng(as_count("town", town, 0)))
         self._shapes = {car: make_shapes(self.world, car.parts()) for car in CARS[split]}
         self._bodies: list[int] = []
@@ -115,7 +117,7 @@ class CarFollowing(CameraEnv):
         corners = block(0, 0, 0, car.height, car.length, car.width)
         flat = (corners[:, 0] + 1j * corners[:, 1]) * np.exp(1j * heading) + complex(x, y)
         seen = camera.locate(np.column_stack([flat.real, flat.imag, corners[:, 2]]))
-        shares = 0.5 + seen[:, :2] / seen[:, 2:] / (2 * np.tan(np.radians(FOV / 2)))
+        shares = 0.5 + seen[:, :2] / seen[:, 2:] / (2 * camera.tangent)
         box = np.r_[shares.min(axis=0), shares.max(axis=0)]
         position = camera.locate(self._car())
         return {"position": position, "box": box, "is_success": _kept(position)}

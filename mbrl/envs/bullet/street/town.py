@@ -58,7 +58,7 @@ class Town:
         return (image * light[..., None].astype(np.uint16) // 255).astype(np.uint8)
 
     def _view_ground(self, camera: Camera, size: int) -> np.ndarray:
-        half = np.tan(np.radians(camera.fov / 2))
+        half = camera.tangent
         to_ray = camera.rotation @ [
             [2 * half / size, 0, -half],
             [0, 2 * half / size, -half],
