@@ -28,3 +28,4 @@ class DynamicsFit(Saveable, kind="DynamicsFit"):
     delay: int = 0  # the steps before an action has a marked effect
     responses: dict[str, Response] = field(default_factory=dict)  # by state, for braking
     stride: int = 1  # the control steps in one step of the model
+    wheels: list[int] = field(default_factory=list)  # spinning angles on which nothing depends

@@ -89,6 +89,7 @@ class GreyBox(FittedModel, kind="GreyBox"):
             fit.outliers,
             fit.posterior.delay,
             responses,
+            wheels=fit.wheels,
         )
         stride = fit.planning_stride
         # A light wrist would otherwise set the pace of the whole arm.

@@ -28,6 +28,7 @@ class Goal:
         cost_range: how much more a bad step in the data costs. It is the search's unit of cost.
         curvature: (n,) the cost's second derivative in each state, in that unit.
         free: (n,) positions that must keep moving, because the cost asks for a speed.
+        wheels: the angles on which neither the plant nor the cost depends. They are free too.
         scale: (size,) of the states, for plans and policies.
     """
 
@@ -38,6 +39,7 @@ class Goal:
     cost_range: float
     curvature: Array
     free: np.ndarray
+    wheels: list[int]
     scale: Array
 
 
@@ -73,6 +75,8 @@ def find_goal(
 
     cheapest = _cheapest(problem, loss, best, home)
     free, starts = problem.moving_positions(cheapest, unit), cheapest[None]
+    wheels = [place for place in model.fitted.wheels if not problem.costs_anywhere(place, best)]
+    free[wheels] = True
     if regressed:
         starts = _stopped(problem, np.vstack([cheapest, home, best]), free)
     drift = problem.drift(starts[0], episodes, free)
@@ -88,7 +92,7 @@ def find_goal(
         curvature[body.attitude] = curvature[body.attitude].max()
     scale[places] = np.where(spread > 0, spread, scale[places])
     extended = model.memory.at_rest(state, action)
-    return Goal(extended, action, held, floor, unit, curvature, free, scale)
+    return Goal(extended, action, held, floor, unit, curvature, free, wheels, scale)
 
 
 def _survey(

@@ -49,7 +49,7 @@ class TrajectoryOptimiser:
         self.step = MeanStep(model.transition()).linearise
         self.limits = limits
         self.actuators = model.spec.actuators
-        self.scale = goal.scale
+        self.scale, self.wheels = goal.scale, goal.wheels
         self.size = model.memory.size
         self.space = model.memory.space.extended(model.spec.n_actions)
         self.target = self.rows(goal.state, goal.action)

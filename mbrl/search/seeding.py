@@ -49,6 +49,8 @@ class Seeder:
         self.setpoints = SetPoints(goals, (slopes[:, :size] * self.scale)[:, : self.memory.size])
         self._on_setpoints = torch.tensor(slopes[:, size:].T)
 
+        space = self.memory.space  # a wheel's sine and cosine would only tell like states apart
+        self._unseen = planner.wheels + [space.size + space.angles.index(w) for w in planner.wheels]
         self._line = np.zeros((len(self.context), len(planner.target))) if line is None else line
         self.origin = model.fitted.origin.copy()
         self.origin[self.context] = (planner.target[:size] * self.scale)[self.context]
@@ -77,7 +79,7 @@ class Seeder:
         width = WIDTH * max(gaps.median().item() if len(gaps) else 1.0, 0.05)
         anchors, pre_tanh, gains = map(torch.cat, zip(*laws, strict=True))
         log_width = torch.full_like(anchors[0], np.log(width))
-        log_width[self.context] = np.log(BROAD)
+        log_width[self.context + self._unseen] = np.log(BROAD)
         return self._policy(RBFNetwork(anchors, pre_tanh, gains, log_width))
 
     def linear(self) -> NetworkPolicy:
@@ -122,4 +124,5 @@ class Seeder:
         anchors = nn.functional.pad(space.features(states), (0, len(self.setpoints)))
         gains = space.feature_gains(torch.tensor(plan.gains[..., :size] * scale), states)
         gains = torch.cat([gains, self._on_setpoints.expand(len(gains), -1, -1)], -1)
+        anchors[:, self._unseen] = gains[..., self._unseen] = 0
         return anchors, torch.tensor(plan.pre_tanh), gains

@@ -58,6 +58,10 @@ class SteadyStateProblem:
         with torch.no_grad():
             return self.cost(torch.tensor(z)).nan_to_num(np.inf, np.inf, np.inf).numpy()
 
+    def costs_anywhere(self, place: int, z: Array) -> bool:
+        """Whether the cost depends on this variable, near any of the points `z` (k, n + m)."""
+        return bool((self.costs(z + np.eye(z.shape[1])[place]) != self.costs(z)).any())
+
     def curvature(self, z: Array) -> Array:
         """(n,): the cost's second derivative in each state, in the state's own units."""
         hessian = torch.autograd.functional.hessian(

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import torch
+from scipy.integrate import odeint
 
 import mbrl
 from mbrl.optim.collocation import Links, solve_chains
@@ -91,3 +92,24 @@ def test_leaving_the_limits_never_pays():
     states[0, 1, 1] = 1.01
     losses = search.objective(Rollout(states, 0 * states[:, 1:, :1]), search.seeder.linear())
     assert losses[0] > losses[1]
+
+
+def test_a_wheel_whose_angle_nothing_depends_on_is_left_to_turn():
+    states = ["wheel", "spin", "tilt", "rate"]
+    rates = {"wheel": "spin", "tilt": "rate"}
+    spec = mbrl.SystemSpec(states, {"torque": (-1, 1)}, 0.01, ["wheel", "tilt"], rates)
+    rng = np.random.default_rng(0)
+    actions, path = rng.uniform(-1, 1, (20, 1)).repeat(20, 0), [np.zeros(4)]
+
+    def slope(x, _, torque):  # a pendulum with a flywheel
+        on_body = -30 * np.sin(x[2]) - 10 * torque + 0.01 * x[1]
+        return [x[1], 300 * torque - 0.3 * x[1] - on_body, x[3], on_body]
+
+    for (torque,) in actions:
+        path.append(odeint(slope, path[-1], [0, spec.dt], (torque,))[-1])
+    episodes = [mbrl.Episode(path + 1e-3 * rng.standard_normal((401, 4)), actions)]
+    model = mbrl.Dynamics(spec).fit(episodes)
+    assert model.fitted.wheels == [0]
+    assert model.for_control().fitted.stride >= 4  # the pendulum's pace, and not the wheel's
+    for goal, wheels in [({"tilt": np.pi}, [0]), ({"tilt": np.pi, "wheel": 0}, [])]:
+        assert find_goal(model, mbrl.SaturatingCost(spec, goal), episodes, rng).wheels == wheels

@@ -103,6 +103,11 @@ class Record:
             stuck[pairs[moved <= STUCK * moved.max()]] = True
         return stuck
 
+    def rate_without(self, places: Sequence[int]) -> float:
+        """As `rate`, but for the joints at these `places`."""
+        others = [[q] for q in self.spec.index(self.spec.velocities) if q not in places]
+        return _rate(self.spec, self.paths, others) if places and others else self.rate
+
     @property
     def stride(self) -> int:
         return max(int(RESOLVED / (self.rate * self.spec.dt)), 1)

@@ -41,6 +41,7 @@ WORTH_FILTERING = 0.25  # the share of a measured velocity's variance that a fil
 SPIN = 6.0  # how many times faster a body's spin may change than a plan resolves
 PLAN_TURN = 0.4  # [rad] of the plant's fastest swing, in a step of a plan
 ARM_STAGE = 0.033  # [s] at most: an arm's small, slow moves say nothing of how fast it must answer
+SPINNING, CYCLIC = 4 * np.pi, 0.02  # a wheel's least travel [rad]; its angle's share of any change
 
 
 @dataclass(frozen=True)
@@ -170,17 +171,30 @@ class MechanismFit:
         pushed = self.residuals.steps[self._pushed, None] + np.arange(length)
         return np.union1d(np.flatnonzero(self.steps.outliers), pushed)
 
+    @cached_property
+    def wheels(self) -> list[int]:
+        """The cyclic coordinates among the angles that spin: the equations don't depend on them."""
+        spec, mean = self.memory.spec, self.posterior.mean
+        turns = np.max([np.ptp(path, axis=0) for path in self.estimate.segments.record.paths], 0)
+        some, v = slice(None, None, 1 + len(self.states) // 64), mean.form.velocities
+        poses, actions = self.states[some, : self.memory.motion], self.steps.actions[some]
+        after, slopes = mean.linearise(np.c_[poses, actions], actions)
+        shares = slopes[:, v].std(0) / (after - np.c_[poses, actions])[:, v].std(0)[:, None]
+        spinning = [place for place in spec.index(spec.angles) if turns[place] > SPINNING]
+        return [place for place in spinning if shares[:, place].max() < CYCLIC]
+
     @property
     def planning_stride(self) -> int:
         """The control steps in a step of a plan, from the plant's own time scales."""
         n, dt = self.memory.motion, self.memory.spec.dt
         some, mean = slice(None, None, 1 + len(self.states) // 64), self.posterior.mean
         poses, spec = self.states[some, :n], self.memory.spec
+        record = self.estimate.segments.record
         if spec.body:  # its spin is quick, but sums to an attitude that isn't
             rate = probing.natural_rate(mean, spec, poses, self.steps.actions[some])
-            rate = max(rate, self.estimate.segments.record.rate / SPIN)
+            rate = max(rate, record.rate / SPIN)
         else:
-            rate = max(mean.natural_rate(poses), self.estimate.segments.record.rate)
+            rate = max(mean.natural_rate(poses), record.rate_without(self.wheels))
         longest = round(ARM_STAGE / dt) if self.memory.spec.tree else sys.maxsize
         return max(min(int(PLAN_TURN / (rate * dt)), longest), 1)
 
