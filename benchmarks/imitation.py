@@ -4,12 +4,14 @@ The networks are trained first, on a GPU if there is one, and are kept for the o
 """
 
 import functools
+import resource
 import time
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 
 import mbrl
 from benchmarks.common import main, show
@@ -28,6 +30,7 @@ from mbrl.vision.pose.training import DEFAULT, METHODS, STEPS
 SEEDS, OBJECTS, EPISODES = 3, 10, 5  # training seeds; objects; episodes of each on each
 TASKS = "grasp", "place", "insert"
 FIRST_ITEM = {"development": 100, "test": 0, "simple": 0}
+SIZES = (192, 144), (640, 480), (1280, 720)
 PATIENCE = 4.0  # of the servo, for each keyframe [s]
 LIMITS = {name: (-reach, reach) for name, reach in AXES.items()}
 
@@ -49,32 +52,29 @@ def unlabelled(world, count):
 
 
 def train(seed, folder, method, world, steps):
-    device, path = (
-        "cuda" if torch.cuda.is_available() else "cpu",
-        network_file(folder, method, seed, world),
-    )
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     real = unlabelled(world, 1 + steps // 150) if method == "invariant" else None
     started = time.process_time()
     network = train_pose_network(
         method, steps=steps, real_images=real, seed=seed, device=device, progress=False
     )
-    network.save(path)
+    network.save(network_file(folder, method, seed, world))
     return {"cpu_seconds": time.process_time() - started, "gpu": device == "cuda"}
 
 
 def networks(bench):
     kinds = [("invariant", "development"), *((method, "test") for method in METHODS)]
-    shared = {"folder": bench.folder, "steps": 100 if bench.quick else STEPS}
+    shared = {"folder": bench.folder, "steps": 4 if bench.quick else STEPS}
     settings = {f"{m}, {w}": {"method": m, "world": w, **shared} for m, w in kinds}
     table = bench.study("networks", train, SEEDS, settings).table
     show("Training", table.groupby("setting", as_index=False)[["cpu_seconds", "gpu"]].mean())
 
 
-def attempt(env, policy, seed):
+def attempt(env, policy, seed, quick):
     """One episode. The errors are the hand's at its end, from the task's `goal`."""
     (observation, info), seconds = env.reset(seed=seed), []
     policy.reset()
-    for _ in range(env.unwrapped.steps):
+    for _ in range(5 if quick else env.unwrapped.steps):
         started = time.process_time()
         action = policy(observation)
         seconds.append(time.process_time() - started)
@@ -94,7 +94,7 @@ def attempt(env, policy, seed):
     }
 
 
-def on_object(number, task, world, dt, makers, episodes):
+def on_object(number, task, world, dt, makers, episodes, quick):
     """One demonstration on an object, and episodes of each (label, seed, maker of a policy)."""
     item, rows = FIRST_ITEM[world] + number, []
     with gym.make("mbrl/TableTask-v0", task=task, item=item, world=world, dt=dt) as env:
@@ -112,14 +112,16 @@ def on_object(number, task, world, dt, makers, episodes):
             known = {"camera": demonstration.camera, "height": demonstration.height}
             policy = make(demonstration)
             for i in range(episodes):
-                scores = attempt(env, policy, 1000 * (item + 1) + episodes * seed + i)
+                scores = attempt(env, policy, 1000 * (item + 1) + episodes * seed + i, quick)
                 rows.append({"method": label, "training": seed, **scores})
     return rows
 
 
 def score(bench, name, makers, **scene):
     episodes = 1 if bench.quick else EPISODES
-    experiment = functools.partial(on_object, makers=makers, episodes=episodes, **scene)
+    experiment = functools.partial(
+        on_object, makers=makers, episodes=episodes, quick=bench.quick, **scene
+    )
     table = bench.study(name, experiment, OBJECTS).table
     by_seed = table.groupby(["method", "training"], sort=False)["success"].sum()
     summary = table.groupby("method", sort=False).agg(
@@ -164,7 +166,7 @@ def tasks(bench):
         ("pose network", seed, network_file(bench.folder, DEFAULT, seed), ImitationPolicy)
         for seed in seeds(bench)
     ]
-    for task in TASKS:
+    for task in TASKS[: 1 if bench.quick else None]:
         score(bench, task, makers, task=task, world="simple", dt=0.1)
 
 
@@ -255,20 +257,34 @@ def baselines(bench):
     if not (servo := bench.folder / "servo.mbrl").exists():
         learner = VisualServo({name: LIMITS[name] for name in ("x", "y", "z", "yaw")})
         with ForServo(gym.make("mbrl/TableTask-v0", task="align", item=100)) as env:
-            learner.learn_dynamics(env, 100 if bench.quick else 1000).policy.save(servo)
+            learner.learn_dynamics(env, 30 if bench.quick else 1000).policy.save(servo)
     path = network_file(bench.folder, DEFAULT, 0)
     rivals = {"replay": replay, "servo": functools.partial(servo_alone, path=servo)}
     makers = [(label, 0, path, make) for label, make in rivals.items()]
-    for task in TASKS:
+    for task in TASKS[: 1 if bench.quick else None]:
         score(bench, f"{task}-baselines", makers, task=task, world="simple", dt=0.1)
 
 
 def speed(bench):
-    """A camera of 480 × 480 pixels, at 30 frames a second."""
-    with gym.make("mbrl/TableTask-v0", task="insert", size=480, dt=1 / 30) as env:
-        network = load(network_file(bench.folder, DEFAULT, 0))
-        policy = ImitationPolicy(Demonstration.read(demonstrate(env, 0), network, LIMITS, 1 / 30))
-        rows = [attempt(env, policy, seed) for seed in range(1, 2 if bench.quick else 4)]
+    """From small frames to a real camera's, in rising order, since a process has one peak."""
+    network, rows = load(network_file(bench.folder, DEFAULT, 0)), []
+    for size in SIZES:
+
+        def resized(observation, size=size):
+            image, margin = Image.fromarray(observation["image"]), 128 - 128 * size[1] / size[0]
+            box = 0, margin, 256, 256 - margin
+            return {"image": np.array(image.resize(size, Image.Resampling.NEAREST, box))}
+
+        table = gym.make("mbrl/TableTask-v0", task="align", size=256, dt=0.2)
+        with gym.wrappers.TransformObservation(table, resized, None) as env:
+            episode, started = demonstrate(env, 0), time.process_time()
+            policy = ImitationPolicy(Demonstration.read(episode, network, LIMITS, 0.2))
+            row = {"frames": "{} × {}".format(*size), "reading_s": time.process_time() - started}
+            runs = pd.DataFrame(attempt(env, policy, seed, bench.quick) for seed in range(1, 4))
+        row |= runs.agg(
+            {"success": "sum", "mean_step_ms": "mean", "longest_step_ms": "max"}
+        ).to_dict()
+        rows.append(row | {"MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024})
     show("speed", pd.DataFrame(rows))
 
 

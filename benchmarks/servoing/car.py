@@ -16,12 +16,10 @@ from controllers.servoing.comparison import plot_comparison, summarize
 
 CAR = "mbrl/CarFollowing-v0"
 SEEDS, EPISODES, TRIALS = 3, 50, 10
-TOWNS = range(
-    1, 6
-)  # of training seed 0's tests. Each seed has five of its own; training has town 0.
+TOWNS = range(1, 6)  # of seed 0's tests. Each seed has five of its own; training has town 0.
 FIRST_TEST, TUNING = 2**31, range(1000, 1004)  # learners reset with seeds below the first
 HOME_TESTS = range(FIRST_TEST, FIRST_TEST + 100, 3)
-SERVO = "servo"
+SERVO, QUICK_STEPS = "servo", 8
 
 
 def grid(**values):
@@ -38,6 +36,10 @@ BASELINES = {
         [*grid(gain=[0.4, 0.7, 1]), {"axes": 4}, {"lead": 0.4}],
     ),
 }
+
+
+def make(quick, **settings):
+    return gym.make(CAR, max_episode_steps=QUICK_STEPS if quick else None, **settings)
 
 
 def run(env, start, seeds, **labels):
@@ -61,11 +63,11 @@ def uninformed(policy):
     return start
 
 
-def in_new_towns(controllers, seed, episodes):
+def in_new_towns(controllers, seed, quick, episodes):
     """Rows for each of `controllers`, on one training seed's test episodes."""
     rows, first = [], FIRST_TEST + seed * EPISODES
     for i, town in enumerate(TOWNS[:episodes]):
-        with gym.make(CAR, town=town + len(TOWNS) * seed, split="novel", light_change=0.3) as env:
+        with make(quick, town=town + len(TOWNS) * seed, split="novel", light_change=0.3) as env:
             for name, start in controllers.items():
                 rows += run(
                     env, start, range(first + i, first + episodes, len(TOWNS)), controller=name
@@ -88,51 +90,53 @@ def step_time(env, policy):
 
 def trained(env, seed, quick, trials=TRIALS, **settings):
     servo = VisualServo.from_env(env, seed=seed, **settings)
-    servo.learn_dynamics(env, **{"steps": 60} if quick else {}, progress=False)
+    servo.learn_dynamics(env, **{"steps": 24} if quick else {}, progress=False)
     return servo.learn(env, 1 if quick else trials, progress=False).policy
 
 
 def default_servo(seed, quick, episodes, folder):
-    env, started = gym.make(CAR), time.process_time()
+    env, started = make(quick), time.process_time()
     policy = trained(env, seed, quick)
     figures = {"training s": time.process_time() - started, "step ms": step_time(env, policy)}
     policy.save(f"{folder}/car-{seed}.mbrl")
-    return [figures, *in_new_towns({SERVO: uninformed(policy)}, seed, episodes)]
+    return [figures, *in_new_towns({SERVO: uninformed(policy)}, seed, quick, episodes)]
 
 
 def without_fqi(seed, quick, episodes, folder):
     """The default servo's dynamics, box and cells, with equal weights on the channels."""
     policy = load(f"{folder}/car-{seed}.mbrl")
     policy.weights = dataclasses.replace(policy.weights, channels=1 + 0 * policy.weights.channels)
-    return in_new_towns({"servo with equal channel weights": uninformed(policy)}, seed, episodes)
+    return in_new_towns(
+        {"servo with equal channel weights": uninformed(policy)}, seed, quick, episodes
+    )
 
 
 def on_pixels(seed, quick, episodes):
-    policy = trained(gym.make(CAR), seed, quick, features="pixels")
-    return in_new_towns({"servo on pixels": uninformed(policy)}, seed, episodes)
+    policy = trained(make(quick), seed, quick, features="pixels")
+    return in_new_towns({"servo on pixels": uninformed(policy)}, seed, quick, episodes)
 
 
 def baseline(seed, quick, episodes, name, seeds):
-    env, (kind, options) = gym.make(CAR), BASELINES[name]
+    env, (kind, options) = make(quick), BASELINES[name]
 
     def tuning_cost(option):
         return sum(row["cost"] for row in run(env, functools.partial(kind, **option), TUNING))
 
     best = options[0] if quick or len(options) == 1 else min(options, key=tuning_cost)
     start = {name: functools.partial(kind, **best)}
-    rows = [row for share in range(seeds) for row in in_new_towns(start, share, episodes)]
+    rows = [row for share in range(seeds) for row in in_new_towns(start, share, quick, episodes)]
     return [row | {"detail": str(best)} for row in rows]
 
 
 def published(seed, quick):
-    env = gym.make(CAR)
+    env = make(quick)
     policy = trained(env, seed, quick, trials=20, method="published")
     label = "the paper's law and FQI, on ResNet-18 with shared 3 × 3 filters"
     return run(env, uninformed(policy), HOME_TESTS[: 1 if quick else None], controller=label)
 
 
 def model_free(seed, quick):
-    env, steps = gym.make(CAR, size=trpo.SIZE), 100 if quick else 10_000
+    env, steps = make(quick, size=trpo.SIZE), 100 if quick else 10_000
     policy, episodes = trpo.train(env, steps, seed)
     labels = {"controller": "CNN by TRPO", "detail": f"{steps} steps, {episodes} trajectories"}
     return run(env, uninformed(policy), HOME_TESTS[: 1 if quick else None], **labels)

@@ -1,7 +1,7 @@
 """Other axes, units and frames: a camera over a poster."""
 
 from benchmarks.common import show
-from benchmarks.servoing.car import FIRST_TEST
+from benchmarks.servoing.car import FIRST_TEST, QUICK_STEPS
 from controllers import VisualServo
 from mbrl.envs.poster import Poster
 
@@ -13,9 +13,9 @@ POSTERS = {
 
 
 def poster_run(seed, quick, **settings):
-    env, rows = Poster(**settings), []
+    env, rows = Poster(steps=QUICK_STEPS if quick else 30, **settings), []
     servo = VisualServo.from_env(env, seed=seed)
-    policy = servo.learn_dynamics(env, 60 if quick else 400, progress=False).policy
+    policy = servo.learn_dynamics(env, 24 if quick else 400, progress=False).policy
     for test in range(FIRST_TEST, FIRST_TEST + (1 if quick else 10)):
         (observation, info), over = env.reset(seed=test), False
         policy.reset()

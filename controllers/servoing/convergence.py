@@ -22,7 +22,8 @@ class ConvergenceTest:
 
     A step aside, with a turn that keeps the view, shows only as perspective and parallax. In such
     a weak direction a wrong model can hide much, so more is asked: the error must stay far below
-    its standard deviation, and no part of the image may be left displaced.
+    its standard deviation, and no part of the image may be left displaced. The latter is also
+    asked if some motion seems to have no effect, since it may only have gone unexplored.
 
     Args:
         effects: (n, m) of a unit of each effort on points all over the image.
@@ -37,6 +38,7 @@ class ConvergenceTest:
         shares = sizes[sizes > REDUNDANT * sizes[0]] / sizes[0]  # a spare joint needn't return
         self._directions, self._is_weak = directions[: len(shares)], shares < WEAK
         self.weak = self._directions[self._is_weak]
+        self._strict = len(self.weak) > 0 or len(shares) < len(sizes)
         self._close = CLOSE * enlargement * np.where(self._is_weak, 0.4, 1)
         self._errors: deque[Array] = deque(maxlen=WINDOW if len(self.weak) else 1)
         self._converged = self.stuck = False
@@ -47,7 +49,7 @@ class ConvergenceTest:
         allowed = np.maximum(self._close, sds / 4)
         errors = np.maximum(abs(np.mean(self._errors, axis=0)), abs(error) / 4) / allowed
         uncertainties = sds / np.interp(matches.support, [0, 1], CERTAIN)
-        misaligned = _misalignment(matches, fit.weights) / ALIGNED if len(self.weak) else 0
+        misaligned = _misalignment(matches, fit.weights) / ALIGNED if self._strict else 0
         full = len(self._errors) == self._errors.maxlen
         self.stuck = full and misaligned > 1 and abs(np.mean(self._errors, axis=0)).max() < STUCK
         most = 1.5 if self._converged else 1  # hysteresis, so that noise doesn't make it flicker

@@ -1,6 +1,7 @@
 """The learner: explores for the feature dynamics, then learns from rewards what matters."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -152,6 +153,12 @@ class VisualServo(Learner, kind="VisualServo"):
                 self.dynamics.update(episodes)
                 self._explored, self._experiences = True, {}
             say(f"Feature dynamics: learned from {self.dynamics.steps} steps")
+        if names := self.dynamics.unexplored:
+            warnings.warn(
+                f"{', '.join(names)} never moved, so the servo can't use that. Explore for more "
+                "steps: about 20 for each action go by before it moves them all.",
+                stacklevel=2,
+            )
         return self
 
     def state(self) -> dict[str, Any]:

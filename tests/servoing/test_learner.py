@@ -119,3 +119,11 @@ def test_no_setting_is_ignored():
         VisualServo(LIMITS, "pixels", method="flow", shared=False)
     with pytest.raises(mbrl.InputError, match="device 'gpu'"):
         VisualServo(LIMITS, Features("pixels"), device="gpu")
+
+
+def test_an_action_that_exploring_never_reached_is_named_and_not_called_converged():
+    env = Poster(("pan", "tilt", "roll"), steps=10)
+    with pytest.warns(UserWarning, match="^roll never moved"):
+        policy = explored(env, 26).policy
+    assert final_error(env, policy, seed=1) > 3
+    assert policy.status.state != "converged"

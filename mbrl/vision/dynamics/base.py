@@ -63,6 +63,12 @@ class CameraDynamics(Saveable, ABC, kind="CameraDynamics"):
         return np.sqrt(self._squared_effort / self.steps).clip(1e-3)
 
     @property
+    def unexplored(self) -> list[str]:
+        """The actions that were at rest in every step learned from."""
+        efforts = zip(self.actuators.names, self._squared_effort, strict=True)
+        return [name for name, squared in efforts if squared < 1e-12]
+
+    @property
     def horizon(self) -> float:
         """The steps until an effort shows, on average."""
         return float(1 + np.sum(1 - np.cumsum(self.response)))

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-import scipy
 import torch
 import torch.nn.functional as F
 
@@ -22,7 +21,9 @@ PROMPT = np.ones(1)
 
 def delayed(efforts: Array, response: Array) -> Array:
     """The efforts (T, m) of an episode from rest, as they show in each step's change of image."""
-    return scipy.signal.lfilter(response, 1, efforts, axis=0) if len(efforts) else efforts
+    if not len(efforts):
+        return efforts
+    return np.stack([np.convolve(response, u)[: len(u)] for u in efforts.T], axis=1)
 
 
 def response_of_frames(clips: Sequence[Sequence[np.ndarray]], efforts: Sequence[Array]) -> Array:
