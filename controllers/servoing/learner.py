@@ -155,8 +155,8 @@ class VisualServo(Learner, kind="VisualServo"):
             say(f"Feature dynamics: learned from {self.dynamics.steps} steps")
         if names := self.dynamics.unexplored:
             warnings.warn(
-                f"{', '.join(names)} never moved, so the servo can't use that. Explore for more "
-                "steps: about 20 for each action go by before it moves them all.",
+                f"{', '.join(names)} never moved, so the servo can't correct that motion. Learn "
+                "from more steps: exploring first spends about 15 on each action in turn.",
                 stacklevel=2,
             )
         return self

@@ -90,7 +90,7 @@ class ServoPolicy(Policy, kind="ServoPolicy"):
         if seen.gram is None:
             raise _lost("the target isn't in the image", seen.match)
 
-        # The error changes by the efforts that haven't effort yet.
+        # The error changes by the efforts that haven't shown yet.
         ahead = np.eye(len(seen.gram))
         ahead[:-1, -1] = underway - self.weights.lead * horizon * self._mean_effort
         self._gram = ahead.T @ seen.gram @ ahead
