@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from mbrl.core.errors import Array
-from mbrl.vision.matching.matcher import Matches
+from mbrl.vision.matching import Matches
 from mbrl.vision.matching.robust import Fit
 
 # Lengths are in units of effort that move the image by 3 pixels.

@@ -19,7 +19,7 @@ FLOOR = 0.15  # the share of equal weights that stays, for targets unlike those 
 def tune(experiences: Sequence[Experience], law: Law, prior: Weights, last: Weights) -> Weights:
     """Fit the channels and levels with the cells held at `prior`, and the reverse.
 
-    The penalties and the lead stay as in the `last` last.
+    The penalties and the lead stay as in the `last` weights.
     """
     if sum(len(e.usable_steps) for e in experiences) < FEWEST_STEPS:
         return dataclasses.replace(last, channels=prior.channels, cells=prior.cells)

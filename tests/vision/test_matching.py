@@ -10,7 +10,7 @@ from mbrl.vision.dynamics.flow import Flow
 from mbrl.vision.dynamics.latency import PROMPT
 from mbrl.vision.dynamics.tracks import Tracks
 from mbrl.vision.features import Features
-from mbrl.vision.matching.matcher import Matcher
+from mbrl.vision.matching import Matcher
 from mbrl.vision.matching.robust import robust_fit, with_noise
 from mbrl.vision.matching.warps import fit_warp, similarity, warp_slopes, warped
 

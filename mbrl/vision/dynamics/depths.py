@@ -4,7 +4,7 @@ import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.vision.dynamics.flow import Flow
-from mbrl.vision.matching.matcher import Matches
+from mbrl.vision.matching import Matches
 from mbrl.vision.matching.robust import robust_fit, with_noise
 from mbrl.vision.matching.warps import warped
 

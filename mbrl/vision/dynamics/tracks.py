@@ -11,7 +11,7 @@ import scipy.fft
 from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
 from mbrl.vision.features import Features
-from mbrl.vision.matching.matcher import Matcher
+from mbrl.vision.matching import Matcher
 from mbrl.vision.matching.robust import with_noise
 from mbrl.vision.matching.warps import translation, warped
 

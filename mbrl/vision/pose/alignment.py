@@ -6,7 +6,7 @@ import numpy as np
 
 from mbrl.core.errors import Array
 from mbrl.vision.features import Features
-from mbrl.vision.matching.matcher import Matcher
+from mbrl.vision.matching import Matcher
 from mbrl.vision.matching.robust import robust_fit, with_noise
 from mbrl.vision.matching.warps import similarity, warped
 from mbrl.vision.pose.camera import HandCamera, turning

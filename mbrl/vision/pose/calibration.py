@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from mbrl.core.errors import Array, InputError
 from mbrl.vision.features import Features
-from mbrl.vision.matching.matcher import Matcher
+from mbrl.vision.matching import Matcher
 from mbrl.vision.matching.robust import with_noise
 from mbrl.vision.pose.camera import HandCamera
 from mbrl.vision.pose.hand import Odometry
