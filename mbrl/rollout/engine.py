@@ -15,6 +15,8 @@ from mbrl.rollout.compiled import CompiledSimulator
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.rollout.reference import TorchSimulator
 
+FINE = 1 / 3  # the particles' step on a fast clock, as a share of that of a plan
+
 
 @dataclass(frozen=True)
 class Engine:

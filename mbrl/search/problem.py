@@ -15,7 +15,7 @@ from mbrl.learner.outcome import SOLVED
 from mbrl.models.base import ForwardModel
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.closed_loop import rehearse
-from mbrl.rollout.engine import Batch, Engine
+from mbrl.rollout.engine import FINE, Batch, Engine
 from mbrl.rollout.particles import Particles, Rollout
 from mbrl.search.context import MovingGoal, goals_in_context
 from mbrl.search.goal import Goal, find_goal
@@ -29,7 +29,6 @@ from mbrl.system.actuators import Limits
 from mbrl.system.costs import Cost, GoalCost
 from mbrl.system.episode import Episode
 
-FINE = 1 / 3  # the particles' step, as a share of that of a plan
 NEAR_GOAL = 0.05  # the spread of the particles that start at the goal, in the states' scale
 
 
