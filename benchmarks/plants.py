@@ -166,4 +166,24 @@ class Birotor(Plant):
         return *velocity, spin, *push, 8 * (u[1] - u[0]) - spin
 
 
+class RandomPlant(Plant):
+    """Stable and mildly nonlinear, of any size. It holds a state at 0.3 for every other action."""
+
+    steps = 100
+
+    def __init__(self, n, m):
+        rng, names = np.random.default_rng([n, m]), [f"x{i}" for i in range(n)]
+        self.a = 1.2 * rng.standard_normal((n, n)) / n**0.5 - 2.5 * np.eye(n)
+        self.b = 4 * rng.standard_normal((n, m)) / m**0.5
+        limits = {f"u{i}": (-1, 1) for i in range(m)}
+        self.spec_arguments = dict(states=names, actions=limits, dt=0.05)
+        self.start, self.noise = (0,) * n, (0.002,) * n
+        self.goal = dict.fromkeys(names[: (m + 1) // 2], 0.3)
+        self.tolerance = dict.fromkeys(self.goal, 0.05)
+        super().__init__()
+
+    def rate(self, x, u):
+        return self.a @ x + self.b @ u + 0.3 * np.sin(3 * np.roll(x, 1))
+
+
 PLANTS = {plant.__name__: plant for plant in (Tanks, Reactor, Levitator, Crane, Arm, Birotor)}

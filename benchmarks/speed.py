@@ -4,8 +4,12 @@ Times are CPU seconds on one thread. Each part runs in a new process, so its pea
 """
 
 import multiprocessing
+import os
 import resource
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -17,6 +21,7 @@ from threadpoolctl import threadpool_limits
 
 import mbrl
 from benchmarks.common import main, show
+from benchmarks.plants import RandomPlant
 from controllers import MPC, PILCO
 from mbrl.core.tables import save_csv
 from mbrl.models.open_loop import open_loop
@@ -70,14 +75,75 @@ def cart_pole_search(count, steps):
     return PolicySearch(model, plant.cost, episodes, steps, np.random.default_rng(0))
 
 
-def measure_wait(trials):
-    env = gym.make(CART_POLE)
-    learner, waits = PILCO.from_env(env), []
+WAITS = {
+    "default": lambda spec: {},
+    "GP only": lambda spec: {"rigid_body": False},
+    "GP only, 400 particles": lambda spec: {"rigid_body": False, "particles": 400},
+    "Ensemble": lambda spec: {"model": mbrl.Dynamics(spec, mbrl.Ensemble()), "rigid_body": False},
+}
+
+
+def waits_of(env, trials, **settings):
+    learner, waits = PILCO.from_env(env, **settings), []
     for seed in range(trials):
         learner.add(mbrl.run_episode(env, learner.explorer, seed=seed))
         waits.append(seconds(learner.improve))
-    wait = statistics.median(waits)
-    return [{"first": waits[0], "median": wait, "MC-PILCO / ours": MC_PILCO_SECONDS / wait}]
+    return waits, learner
+
+
+def measure_wait(name, trials):
+    env = gym.make(CART_POLE)
+    settings = WAITS[name](mbrl.spec_of(env))
+    waits_of(env, 1, **settings | {"seed": 100, "iterations": 1})  # imports and compilation
+    waits, learner = waits_of(env, trials, **settings)
+    row = {"model": name, "median": statistics.median(waits), "longest": max(waits)}
+    success = mbrl.evaluate(env, learner.policy, 20)["success"]
+    return [row | {"MC-PILCO / ours": MC_PILCO_SECONDS / row["median"], "success": success}]
+
+
+def measure_first_trial(cache):
+    os.environ["NUMBA_CACHE_DIR"] = cache
+    code = f"import gymnasium, mbrl, controllers as c; e = gymnasium.make({CART_POLE!r}); "
+    code += "c.PILCO.from_env(e).learn(e, progress=False)"
+    rows = []
+    for run in ("the first", "a later one"):
+        before = sum(os.times()[2:4])
+        subprocess.run([sys.executable, "-c", code], check=True)
+        rows.append({"process": run, "seconds": sum(os.times()[2:4]) - before})
+    return rows
+
+
+def measure_large(states, actions, trials):
+    env = RandomPlant(states, actions)
+    waits_of(RandomPlant(4, 2), 1, iterations=1)
+    waits, learner = waits_of(env, trials)
+    success = mbrl.evaluate(env, learner.policy, 5)["success"]
+    row = {"states": states, "actions": actions, "median": statistics.median(waits)}
+    return [row | {"longest": max(waits), "success": success}]
+
+
+def measure_cores():
+    """By the clock, so the machine must be idle."""
+    cart_pole, large, rows = gym.make(CART_POLE), RandomPlant(14, 7), []
+    for name, env, body in [
+        ("mechanism", cart_pole, True),
+        ("GP", cart_pole, False),
+        ("GP, 14 states", large, False),
+    ]:
+        learner = PILCO.from_env(env)
+        episodes = [mbrl.run_episode(env, learner.explorer, seed=seed) for seed in range(5)]
+        model = mbrl.Dynamics(learner.spec, rigid_body=body).fit(episodes)
+
+        def search(threads, model=model, cost=learner.cost, episodes=episodes):
+            torch.set_num_threads(threads)
+            started = time.perf_counter()
+            own = PolicySearch(model, cost, episodes, 60, np.random.default_rng(0))
+            own.improve(own.seeds())
+            return time.perf_counter() - started
+
+        one, two = np.min([[search(1), search(2)] for _ in range(2)], axis=0)
+        rows.append({"model": name, "one core": one, "two": two, "ratio": one / two})
+    return rows
 
 
 def measure_gradients():
@@ -218,7 +284,24 @@ def calls(bench):
 
 
 def wait(bench):
-    publish(bench, "wait", apart(measure_wait, 1 if bench.quick else 5))
+    names = ["default"] if bench.quick else WAITS
+    rows = [apart(measure_wait, name, 1 if bench.quick else 5) for name in names]
+    publish(bench, "wait", [row for (row,) in rows])
+
+
+def first_trial(bench):
+    with tempfile.TemporaryDirectory() as cache:
+        publish(bench, "first-trial", apart(measure_first_trial, cache))
+
+
+def large(bench):
+    sizes = [(4, 1, 1)] if bench.quick else [(4, 1, 3), (14, 4, 3), (40, 12, 3)]
+    publish(bench, "large", [apart(measure_large, *size)[0] for size in sizes])
+
+
+def cores(bench):
+    if not bench.quick:
+        publish(bench, "cores", apart(measure_cores))
 
 
 def gradients(bench):
@@ -235,4 +318,4 @@ def growth(bench):
 
 
 if __name__ == "__main__":
-    main("speed", __doc__, [wait, calls, gradients, moments, growth])
+    main("speed", __doc__, [wait, first_trial, large, cores, calls, gradients, moments, growth])

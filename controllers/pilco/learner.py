@@ -184,46 +184,49 @@ class PILCO(ModelLearner, kind="PILCO"):
         return self.model.spec.dt / self.decoding.repeat
 
     def _improve(self, rng: np.random.Generator) -> None:
-        settings, problem = self.settings, self._problem(self.settings.repeat)
-        decoding, trial = problem.decoding, self.history[-1]
+        problem, trial = self._problem(self.settings.repeat), self.history[-1]
         model, body = self._fit(problem.spec, problem.smooth)
         if problem.cost is None:
-            self.model, self.rigid_body, self.decoding = model, body, decoding
+            self.model, self.rigid_body, self.decoding = model, body, problem.decoding
             self._policy, trial.plant_seconds = None, trial.steps * self._plant_step
             trial.remark(NO_REWARD)
             return
         search = self._search(body or model, problem, rng)
-        if settings.propagation == "moments":
-            policy, forecast = by_moments(search, self._networks())
-        else:
-            # New plans that brought no gain last time won't now, unless the plant has disagreed.
-            settled = self._incumbent is not None and self._incumbent.idle > 0
-            settled = settled and not problem.spec.context  # or has shown a new context
-            policy = by_particles(search, settings.network, self._networks(), replan=not settled)
-            forecast = self._forecast(search, policy)
-        new_trial = self._learned_from < len(self.history)
-        promised = self.forecast if new_trial else self.last_forecast
+        policy, forecast = self._optimise(search)
+        promised = self.forecast if self._learned_from < len(self.history) else self.last_forecast
         stalled, advice = "", ""
-        if promised is not None and not self.history[-1].worked:
-            outcomes = [self._outcome(e, i) for i, e in enumerate(self.episodes, 1)]
-            if has_stalled([outcome.loss for outcome in outcomes if outcome]):
-                stalled, advice = diagnose(
-                    search, policy, promised, self.history, mechanism=body is not None
-                )
+        if promised is not None and self._has_stalled():
+            stalled, advice = diagnose(search, policy, promised, self.history, mechanism=bool(body))
+        outdone = self.settings.propagation == "particles" and self._is_outdone(search, policy)
 
-        outdone = settings.propagation == "particles" and self._is_outdone(search, policy)
-        same_states = decoding.spec.states == self.decoding.spec.states
-        self.model, self.rigid_body, self.decoding, self._policy = model, body, decoding, policy
-        self.forecast, self.last_forecast = forecast, promised if same_states else None
+        same_states = problem.spec.states == self.decoding.spec.states
+        self.model, self.rigid_body, self.decoding = model, body, problem.decoding
+        self._policy, self.forecast = policy, forecast
+        self.last_forecast = promised if same_states else None
         predicts = isinstance(problem.cost, LearnedCost) and problem.cost.form != "shaped"
         self._learned_cost = problem.cost if predicts else None
         self._predicts_cost = self.cost is not None or predicts
         trial.plant_seconds = trial.steps * self._plant_step
-        if outdone and self._incumbent and self._foresees(self._incumbent, search):
+        if outdone and self._incumbent and self._bears_out(self._incumbent, search):
             self._release(trial, OUTDONE.format(self._incumbent.trial))
         if stalled and not trial.stalled:
             trial.stalled = stalled
             trial.remark(advice)
+
+    def _optimise(self, search: PolicySearch) -> tuple[NetworkPolicy, Forecast]:
+        if self.settings.propagation == "moments":
+            return by_moments(search, self._networks())
+        # New plans that brought no gain last time won't now, unless there may be a new context.
+        settled = self._incumbent is not None and self._incumbent.idle > 0
+        replan = not settled or bool(search.model.spec.context)
+        policy = by_particles(search, self.settings.network, self._networks(), replan=replan)
+        return policy, self._forecast(search, policy)
+
+    def _has_stalled(self) -> bool:
+        if self.history[-1].worked:
+            return False
+        outcomes = [self._outcome(episode, i) for i, episode in enumerate(self.episodes, 1)]
+        return has_stalled([outcome.loss for outcome in outcomes if outcome])
 
     def _is_outdone(self, search: PolicySearch, policy: NetworkPolicy) -> bool:
         """Whether, over starts or goals that differ widely, `policy` clearly beats the proven one.
@@ -238,7 +241,7 @@ class PILCO(ModelLearner, kind="PILCO"):
         old, new = search.scores([*kept, policy], search.batch(2 * PARTICLES))
         return bool(new < old - CLEARLY * abs(old))
 
-    def _foresees(self, best: Incumbent, search: PolicySearch) -> bool:
+    def _bears_out(self, best: Incumbent, search: PolicySearch) -> bool:
         """Whether the model agrees with the plant on the proven policy's trial."""
         expected = self._expected(self.policy, best.trial)
         if expected is None:  # then only a new goal is reason enough to distrust a trial
