@@ -46,7 +46,9 @@ PARTS = {
         ("imagine", "--steps {n}", 6, "batches"),
         ("imitate", "--network pose.mbrl --episodes {n}", 1, "episode"),
     ],
-    "play": [("play", "--trials {n} --episodes 1 --steps 50", 10, "trials")],
+    "play": [
+        ("play", "benchmarks.interfaces.calls:Puck-v0 --trials {n} --episodes 1", 3, "trials")
+    ],
     "grasping": [("grasp", "--attempts {n} --pretraining 5 --tests 1", 10, "attempts")],
     "studies": [
         ("study", f"{PENDULUM} --seeds {{n}} --trials 1 --episodes 1 --jobs 1", 1, "seed"),

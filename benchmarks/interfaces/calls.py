@@ -14,6 +14,8 @@ import mbrl
 from benchmarks.interfaces.meter import stepped, stepped_in_c, stepped_in_light_form, timed
 from benchmarks.plants import Plant
 
+# Play needs thousands of steps to see enough pushes on the table in PyBullet, and here a hundred.
+gym.register("Puck-v0", "tests.play.puck:Puck", kwargs={"control": "position", "steps": 30})
 RIG = """
 states = ["link", "link_rate", "motor", "motor_rate"]
 actions = { torque = [-3.0, 3.0] }
@@ -176,9 +178,9 @@ def imitation(k):
 
 
 def play(k):
-    env, size = gym.make("mbrl/Pushing-v0"), (500 * k, "steps")
+    env, size = gym.make("Puck-v0"), (90 * k, "steps")
     learner = controllers.PlayLearner.from_env(env)
-    episodes = [mbrl.run_episode(env, learner.explorer, seed=i) for i in range(10 * k)]
+    episodes = [mbrl.run_episode(env, learner.explorer, seed=i) for i in range(3 * k)]
     improved("`PlayLearner.improve`", size, learner, episodes)
     stepped("Its policy's step", size, learner.policy, env, 15)
 
