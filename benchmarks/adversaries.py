@@ -18,10 +18,10 @@ PPO = {"copies": 4, "n_steps": 128, "batch_size": 128, "n_epochs": 5, "net_arch"
 PPO |= {"learning_rate": 3e-3, "gamma": 0.97, "ent_coef": 0.02}
 
 
-def grasps(seed, adversary, attempts=600, tests=300):
+def grasps(seed, adversary, attempts=600, tests=300, **settings):
     with gym.make("mbrl/Grasping-v0") as env, gym.make("mbrl/Grasping-v0", objects=SHAPES) as other:
         started = time.process_time()
-        learner = GraspLearner.from_env(env, adversary=adversary, seed=seed)
+        learner = GraspLearner.from_env(env, adversary=adversary, seed=seed, **settings)
         policy = learner.learn(env, attempts, progress=False).policy
         row = {"cpu_seconds": time.process_time() - started}
         row |= evaluate_grasps(env, policy, tests, seed)
@@ -30,7 +30,7 @@ def grasps(seed, adversary, attempts=600, tests=300):
 
 
 def grasping(bench):
-    size = {"attempts": 110, "tests": 9} if bench.quick else {}
+    size = {"attempts": 20, "tests": 6, "pretraining": 10} if bench.quick else {}
     settings = {name: {"adversary": name, **size} for name in ("none", "random", "learned")}
     table = bench.study("grasping", grasps, 3, settings).table
     show("Each run", table)

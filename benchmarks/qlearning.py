@@ -11,6 +11,7 @@ from benchmarks.common import main, show
 from controllers import QLearner
 
 SEEDS, HEAD_SEEDS, EPISODES = 5, 10, 20
+QUICK = {"marks": [100], "episodes": 1}
 
 
 class Task(NamedTuple):
@@ -85,7 +86,9 @@ def curve(seed, make, marks, episodes=EPISODES, solved=None, **settings):
             learner.learn(env, steps=marks[-1] - steps, progress=False)
         cpu += time.process_time() - started
         # Three episodes are enough to show that a policy is far off.
-        score = mbrl.evaluate(env, learner.policy, 3, seed)["return"] if solved else 0
+        score = (
+            mbrl.evaluate(env, learner.policy, min(episodes, 3), seed)["return"] if solved else 0
+        )
         if not solved or mark == marks[-1] or score > solved - abs(solved) / 2:
             score = mbrl.evaluate(env, learner.policy, episodes, seed)["return"]
         entries = max(trial.details.get("entries", 0) for trial in learner.history)
@@ -99,8 +102,9 @@ def curve(seed, make, marks, episodes=EPISODES, solved=None, **settings):
 def ours(name):
     def measure(bench):
         task = TASKS[name]
-        marks = [300] if bench.quick else list(range(500, task.steps + 1, 500))
+        marks = list(range(500, task.steps + 1, 500))
         common = {"make": task.env, "marks": marks, "solved": task.solved, "q": task.q}
+        common |= QUICK if bench.quick else {}
         settings = {"default": common, "model-free": common | {"imagine": False}}
         last = bench.study(name, curve, SEEDS, settings).table.groupby(["setting", "seed"]).tail(1)
         show(f"{task.env}: at {task.solved}, or at the end", last.sort_values(["setting", "seed"]))
@@ -112,8 +116,9 @@ def ours(name):
 def dqn(name):
     def measure(bench):
         task = TASKS[name]
-        steps = 1000 if bench.quick else task.dqn_steps
-        tested, until = range(steps // 20, steps, steps // 20), {"return": task.solved}
+        steps = 200 if bench.quick else task.dqn_steps
+        tested = [] if bench.quick else range(steps // 20, steps, steps // 20)
+        until = {"return": task.solved}
         episodes = 1 if bench.quick else EPISODES
         baseline = mbrl.Baseline(
             "DQN", task.env, None, episodes, list(tested), steps=steps, until=until
@@ -126,7 +131,7 @@ def dqn(name):
     return measure
 
 
-def full_grid(seed, make, marks, side, box, actions, best):
+def full_grid(seed, make, marks, episodes, side, box, actions, best):
     """Textbook Q-learning on every cell of the finest grid, as a reference for the table.
 
     Values start at an optimistic one, the `best`, and each episode is replayed backwards.
@@ -140,12 +145,8 @@ def full_grid(seed, make, marks, side, box, actions, best):
 
     for mark in marks:
         while steps < mark:
-            (seen, _), path, ended, late = (
-                env.reset(seed=int(rng.integers(2**31))),
-                [],
-                False,
-                False,
-            )
+            seen, _ = env.reset(seed=int(rng.integers(2**31)))
+            path, ended, late = [], False, False
             here = cell(seen)
             while not (ended or late):
                 choice = (values[here] + 1e-9 * rng.random(len(actions))).argmax()
@@ -155,7 +156,9 @@ def full_grid(seed, make, marks, side, box, actions, best):
             for step in reversed(path):
                 back_up(values, *step)
             steps += len(path)
-        score = mbrl.evaluate(env, lambda seen: actions[values[cell(seen)].argmax()], 10, seed)
+        score = mbrl.evaluate(
+            env, lambda seen: actions[values[cell(seen)].argmax()], episodes, seed
+        )
         rows.append({"mark": mark, "return": score["return"], "entries": values.size})
     return rows
 
@@ -173,17 +176,15 @@ def capped(make, marks, long_marks, **grid):
 
     def measure(bench):
         entries = grid["side"] ** len(grid["box"][0]) * len(grid["actions"])
-        ours = {"make": make, "marks": [300] if bench.quick else marks, "episodes": 10}
-        ours |= {"imagine": False, "finest": grid["side"]}
+        common = {"make": make, "marks": marks, "episodes": 10}
+        ours = common | {"imagine": False, "finest": grid["side"]}
         settings = {
             "capped": ours | {"max_entries": entries // 20},
             "uncapped": ours | {"max_entries": 2 * entries},
-            "full grid": {
-                "make": make,
-                "marks": [300] if bench.quick else long_marks,
-                "plain": grid,
-            },
+            "full grid": common | {"marks": long_marks, "plain": grid},
         }
+        if bench.quick:
+            settings = {label: setting | QUICK for label, setting in settings.items()}
         table = bench.study(measure.__name__, table_run, SEEDS, settings).table
         summary = table.groupby(["setting", "mark"]).agg(
             mean=("return", "mean"), median=("return", "median"), entries=("entries", "max")
@@ -210,7 +211,7 @@ def head_run(seed, q, steps):
 
 
 def heads(bench):
-    steps = 200 if bench.quick else 3000
+    steps = 30 if bench.quick else 3000
     settings = {q: {"q": q, "steps": steps} for q in ("residual", "regression", "hl-gauss")}
     table = bench.study("heads", head_run, HEAD_SEEDS, settings).table
     summary = table.groupby("setting").agg(
@@ -222,20 +223,16 @@ def heads(bench):
     show("CartPole-v1, model-free: the newest policy's return at the end", summary.reset_index())
 
 
+MAZE = {"side": 64, "box": [[0, 0], [1, 1]], "actions": [0, 1, 2, 3], "best": -50}
+PENDULUM = {
+    "side": 32,
+    "box": [[-1, -1, -10], [1, 1, 10]],
+    "actions": [[-1], [0], [1]],
+    "best": 500,
+}
 TABLES = [
-    capped(
-        *(maze, [12_000], [12_000, 300_000, 600_000]),
-        **{"side": 64, "box": [[0, 0], [1, 1]], "actions": [0, 1, 2, 3], "best": -50},
-    ),
-    capped(
-        *(dm_pendulum, [12_000], [12_000]),
-        **{
-            "side": 32,
-            "box": [[-1, -1, -10], [1, 1, 10]],
-            "actions": [[-1], [0], [1]],
-            "best": 500,
-        },
-    ),
+    capped(maze, [12_000], [12_000, 300_000, 600_000], **MAZE),
+    capped(dm_pendulum, [12_000], [12_000], **PENDULUM),
 ]
 
 if __name__ == "__main__":

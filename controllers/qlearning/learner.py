@@ -31,7 +31,7 @@ from mbrl.learner.rewards.endings import clear_failures, failures
 from mbrl.learner.state_learner import StateLearner
 from mbrl.models.dynamics import Dynamics
 from mbrl.policies.base import Policy
-from mbrl.system.costs import Cost, GoalCost, step_costs, takes_time
+from mbrl.system.costs import Cost, GoalCost, takes_time
 from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
@@ -118,11 +118,7 @@ class QLearner(StateLearner, kind="QLearner"):
         trial.details["exploring"] = self._next != Behaviour.GREEDY
 
     def _step_costs(self, episode: Episode, trial: int) -> Array:
-        if self.cost is not None:
-            return step_costs(self.cost, episode)
-        if episode.rewards is None:
-            raise InputError("The episode has no rewards, and the learner no cost. Give either.")
-        return -episode.rewards
+        return self._costs_or_rewards(episode)
 
     def _improve(self, rng: np.random.Generator) -> None:
         trial, policy, optimistic = self.history[-1], self._policy, self._optimistic
@@ -133,15 +129,17 @@ class QLearner(StateLearner, kind="QLearner"):
             policy = self._fitted(policy, blank, batch, len(refinements), rng)
         following = self._behaviour(trial.trial + 1, batch) if guided else Behaviour.OPTIMISTIC
         if following == Behaviour.OPTIMISTIC:
-            even = replace(batch, relevance=np.ones(len(batch.steps)), cautious=False)
-            optimism = OPTIMISM * (abs(batch.steps.costs).max() or 1.0)
+            bonus, even = (
+                OPTIMISM * (abs(batch.steps.costs).max() or 1.0),
+                np.ones(len(batch.steps)),
+            )
+            with_bonus = replace(batch, relevance=even, cautious=False, optimism=bonus)
             times = min(len(refinements), OPTIMISTIC_REFINEMENTS)
-            optimistic = self._fitted(optimistic, blank, even, times, rng, optimism)
+            optimistic = self._fitted(optimistic, blank, with_bonus, times, rng)
         self._policy, self._optimistic, self._next = policy, optimistic, following
         self._dyna, self._refinements = dyna, refinements
         trial.details["imagining"] = bool(batch.imagine)
-        if policy and isinstance(policy.q, QTable):
-            trial.details |= {"entries": policy.q.entries, "side": int(policy.q.grids.counts.max())}
+        trial.details |= policy.q.details if policy and policy.q else {}
         if not guided:
             trial.remark("No reward has told states apart yet, so the next trial seeks new ones.")
 
@@ -183,31 +181,26 @@ class QLearner(StateLearner, kind="QLearner"):
         batch: Batch,
         refinements: int,
         rng: np.random.Generator,
-        optimism: float = 0.0,
     ) -> QPolicy:
-        """A policy whose Q-function goes on from the `former` one's. With `optimism`, a table."""
-        former, kind = former or blank, "table" if optimism else self.settings.q
-        q = former.q or self._untrained(kind, len(blank.choices), batch, rng)
+        """A policy whose Q-function goes on from the `former` one's."""
+        former = former or blank
+        q = former.q or self._untrained(len(blank.choices), batch, rng)
         q = q.refined(refinements, former.choices.numbers(blank.choices.actions))
-        if isinstance(q, QTable):
-            q = replace(q, optimism=optimism)
         fresh = self.history[self._learned_from :]
         most = ITERATIONS[1] * min(max(len(fresh), 1), 10)
         iterations = min(max(sum(t.steps for t in fresh) / STEPS_EACH, ITERATIONS[0]), most)
         q = q.fitted(batch, math.ceil(self.settings.effort * iterations), rng)
         return QPolicy(blank.memory, q, blank.fineness)
 
-    def _untrained(
-        self, kind: str, actions: int, real: Batch, rng: np.random.Generator
-    ) -> QFunction:
+    def _untrained(self, actions: int, real: Batch, rng: np.random.Generator) -> QFunction:
         own, discrete = self.settings, categories(self.spec)
-        if kind == "table":
+        if own.q == "table" or real.optimism:  # only a table counts visits
             return QTable.empty(discrete, actions, own.coarsest, own.finest, own.max_entries)
-        return QNetwork.untrained(discrete, actions, HEADS[kind], real, rng)
+        return QNetwork.untrained(discrete, actions, HEADS[own.q], real, rng)
 
     def _learned_costs(self, episodes: list[Episode]) -> list[Array]:
         """A broken limit, or a failure under a stated cost, mustn't be a way out of paying."""
-        costs = [self._step_costs(episode, 0) for episode in episodes]
+        costs = [self._costs_or_rewards(episode) for episode in episodes]
         worst = max(max(c.max() for c in costs), 0) + (np.ptp(np.concatenate(costs)) or 1)
         for episode, own, failed in zip(episodes, costs, failures(episodes, costs), strict=True):
             broken = self.spec.broken_limit(episode.observations[-1])
@@ -222,7 +215,7 @@ class QLearner(StateLearner, kind="QLearner"):
 
     def _outcome(self, episode: Episode, trial: int) -> Outcome:
         episodes = [e.completed(self.spec) for e in (*self.episodes[-50:], episode)]
-        costs = [self._step_costs(e, 0) for e in episodes]
+        costs = [self._costs_or_rewards(e) for e in episodes]
         failed, own = clear_failures(episodes, costs), episodes[-1]
         broken = bool(self.spec.state_limits) and any(map(self.spec.broken_limit, own.observations))
         if own.terminated or any(

@@ -1,4 +1,4 @@
-"""Exploration on purpose: planning, through the model, to where nothing is known yet."""
+"""Novelty search: planning, through the model, to states far from all that were seen."""
 
 from typing import Any
 

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mbrl.core.errors import InputError
+from mbrl.core.errors import InputError, as_count
 from mbrl.learner import Learner
 from mbrl.learner.environment.spaces import action_bounds
 from mbrl.learner.interaction import LastInfo, run_episode
@@ -26,7 +26,7 @@ def evaluate(env: gym.Env, policy: Any, episodes: int = 20, seed: int = 0) -> di
     """
     action_bounds(env)  # it refuses a vector environment, which can't be wrapped
     watched, returns, lengths, verdicts = LastInfo(env), [], [], []
-    for i in range(episodes):
+    for i in range(as_count("episodes", episodes)):
         with full_difficulty():
             episode = run_episode(watched, policy, seed=FIRST_TEST_SEED + seed * episodes + i)
         returns.append(np.sum(episode.rewards))  # type: ignore[arg-type]

@@ -37,7 +37,7 @@ def study(
         jobs: the number of local processes; by default one for each core.
         scheduler: the address of a Dask scheduler, to run there instead (extra `dask`).
     """
-    seeds = range(as_count("seeds", seeds)) if isinstance(seeds, int) else seeds
+    seeds = seeds if isinstance(seeds, Iterable) else range(as_count("seeds", seeds))
     seeds = list(dict.fromkeys(as_count("A seed", seed, 0) for seed in seeds))
     if isinstance(experiment, Mapping):
         arms = {

@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_limits
 
 from mbrl.core.errors import import_extra
 from mbrl.core.progress import silence
+from mbrl.studies.milestones import Row
 from mbrl.studies.results import Run
 
-Row = Mapping[str, Any]
 Experiment = Callable[..., Row | Sequence[Row]]
 Task = tuple[Experiment, Run, Mapping[str, Any]]
 KILLED = "The run's process was killed or crashed. If memory ran out, try fewer `jobs`."

@@ -67,6 +67,10 @@ class QNetwork(Saveable, kind="QNetwork"):
         low, high = float(usual.min(initial=0)), float(usual.max(initial=0))
         return cls(categories, _scaling(batch), head(low, high if high > low else 1.0), layers)
 
+    @property
+    def details(self) -> dict[str, float]:
+        return {}
+
     def action_values(self, states: Array) -> Array:
         stored = self._stored(states)
         return stored - self._widening(stored)

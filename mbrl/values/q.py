@@ -13,6 +13,10 @@ from mbrl.values.iteration import Steps
 class QFunction(Protocol):
     """The discounted cost to come after each of A actions, if the best ones follow."""
 
+    @property
+    def details(self) -> dict[str, float]:
+        """Its size, for a trial's record, if that changes."""
+
     def action_values(self, states: Array) -> Array:
         """(n, A) at states (n, d)."""
 
@@ -37,6 +41,7 @@ class Batch:
         imagine: the source of further steps, if there is a model.
         cautious: whether returns count what random actions lead to. The optimal Q of a plant that
             can fail is flat up to the brink, so its policy keeps no margin for an error.
+        optimism: a table's exploration bonus for an action that was never tried nearby.
         device: where a network is trained on them.
     """
 
@@ -45,6 +50,7 @@ class Batch:
     discount: float
     imagine: Imagine | None = None
     cautious: bool = False
+    optimism: float = 0.0
     device: str = "cpu"
 
     @cached_property

@@ -35,8 +35,8 @@ class QTable(Saveable, kind="QTable"):
         finest: the most cells a side that refining leads to.
         keys: (C,) name the cells, the coarsest first.
         weights, visits: (C, A) the corrections, and the real steps that they have seen.
-        optimism: what is taken off the value of an action never tried nearby. It fades as
-            1 / (1 + visits)², and makes the greedy policy one that explores.
+        optimism: a count-based exploration bonus, as of the last fit's batch. Over
+            (1 + visits)², it is taken off an action's value, so that the greedy policy explores.
     """
 
     grids: Grids
@@ -59,6 +59,10 @@ class QTable(Saveable, kind="QTable"):
     def entries(self) -> int:
         return self.weights.size
 
+    @property
+    def details(self) -> dict[str, float]:
+        return {"entries": self.entries, "side": int(self.grids.counts.max())}
+
     def action_values(self, states: Array) -> Array:
         if not self.entries:
             return np.zeros((len(states), self.weights.shape[1]))
@@ -77,10 +81,11 @@ class QTable(Saveable, kind="QTable"):
     def fitted(self, batch: Batch, iterations: int, rng: np.random.Generator) -> "QTable":
         """It first moves its cells to where the batch's relevant steps are."""
         steps, relevance = batch.steps, batch.relevance
+        start = replace(self, optimism=batch.optimism)
         if batch.imagine:
-            more, origins = batch.imagine(self, RUNS, LENGTH)
+            more, origins = batch.imagine(start, RUNS, LENGTH)
             steps, relevance = Steps.joined([steps, more]), np.append(relevance, relevance[origins])
-        fit = _Backfitting(self, steps, relevance, len(batch.steps))
+        fit = _Backfitting(start, steps, relevance, len(batch.steps))
         table, taken = fit.table, (np.arange(len(steps)), steps.actions)
         if self.entries and (table.grids is not self.grids or (table._rows(self.keys) < 0).any()):
             former = blend(self.weights, *self._locate(steps.states))[taken]

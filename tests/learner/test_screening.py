@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mbrl
-from mbrl.learner.screening import check_consistent, unseen
+from mbrl.learner.overlap import unseen
+from mbrl.learner.screening import check_consistent
 
 SPEC = mbrl.SystemSpec(
     ["theta", "omega"], {"u": (-2, 2)}, 0.05, angles=["theta"], velocities={"theta": "omega"}

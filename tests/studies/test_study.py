@@ -52,6 +52,12 @@ def test_a_stopped_study_resumes_without_repeating(tmp_path):
     pd.testing.assert_frame_equal(resumed.table, run().table)
 
 
+def test_counts_may_be_numpy_integers_but_not_zero():
+    assert len(mbrl.study(noisy, np.int64(2), jobs=1).runs) == 2
+    with pytest.raises(mbrl.InputError, match="episodes"):
+        mbrl.evaluate(Sled(), lambda _: [0], episodes=0)
+
+
 def test_changed_arguments_are_run_again(tmp_path):
     first, second = (
         mbrl.study(noisy, 1, {"a": {"level": level}}, folder=tmp_path, jobs=1) for level in (0, 1)

@@ -27,7 +27,7 @@ def add(
     rig, learner = files.open()
 
     from mbrl.core.progress import progress_bar
-    from mbrl.learner.screening import unseen
+    from mbrl.learner.overlap import unseen
 
     trial, lines = len(learner.history) + 1, []
     for path in logs:

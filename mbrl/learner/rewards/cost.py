@@ -19,7 +19,7 @@ from mbrl.system.decoding import Dependents
 from mbrl.system.space import StateSpace
 
 TRUSTED = 0.25  # how far past the data's range a regression keeps its slope, as a share of it
-SOFTNESS = 0.01  # of the costs' range: what is promised below the best seen counts by its logarithm
+SOFTNESS = 0.01  # of the costs' range: a prediction below the best seen counts by its logarithm
 MOST_ROWS = 3000
 
 

@@ -1,8 +1,8 @@
 """Rewards that fall with a distance, in whatever way: its length, a tolerance, or a threshold.
 
-Such a reward is a monotone function of the right gaps' norm, so isotonic regression leaves nothing
-of it. A local search over the gaps finds them: between an entry and zero, the best place seen, or
-another entry.
+A gap is one signed error: between an entry and zero, the best place seen, or another entry. Such a
+reward is a monotone function of the right gaps' norm, so isotonic regression leaves no residual.
+Stepwise selection finds those gaps.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from mbrl.learner.rewards.cost import spanning
 from mbrl.system.space import StateSpace
 
 MOST_ROWS, MOST_GAPS, MOST_OPTIONS = 400, 6, 300
-ROUNDED = 0.03  # of the usual distance: so near the goal, a cone is rounded off
+ROUNDED = 0.03  # of the usual distance: so near the goal, the norm is smoothed (pseudo-Huber)
 
 
 class Gap(NamedTuple):

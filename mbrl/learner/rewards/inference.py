@@ -33,16 +33,16 @@ def learn_cost(decoding: Decoding | SystemSpec, episodes: Sequence[Episode]) -> 
     """
     if isinstance(decoding, SystemSpec):
         decoding = Decoding.identity(decoding)
-    table = _RewardData(decoding, episodes)
-    steps, size = len(table.steps.costs), decoding.spec.n_states
-    if steps and not table.flat and (formula := table.quadratic()):
+    data = _RewardData(decoding, episodes)
+    steps, size = len(data.steps.costs), decoding.spec.n_states
+    if steps and not data.flat and (formula := data.quadratic()):
         return formula
-    brief = all(table.failed) and steps < BRIEF * size
-    if any(table.failed) and (table.flat or brief) and not table.arrived.any():
-        return table.staying()
-    if table.flat and not table.arrived.any():
-        return table.shaped(table.named, table.effort) if table.named else None
-    return table.fitted()
+    brief = all(data.failed) and steps < BRIEF * size
+    if any(data.failed) and (data.flat or brief) and not data.arrived.any():
+        return data.regulation()
+    if data.flat and not data.arrived.any():
+        return data.shaped(data.named, data.effort) if data.named else None
+    return data.fitted()
 
 
 class _RewardData:
@@ -83,7 +83,7 @@ class _RewardData:
         some = spanning(self.steps.costs, 2000)
         for entries in (self.before, self.steps.entries):
             rows, costs = np.c_[entries, self.actions][some], self.steps.costs[some]
-            mix = self._tying(ties or self._centres_in_context(entries))
+            mix = self._relative_to_goals(ties or self._centres_in_context(entries))
             if len(rows) > 3 * np.count_nonzero(np.ptp(rows @ mix, axis=0)) + ENOUGH // 2:
                 formula = DiagonalQuadratic.fit(rows @ mix, costs, self.space)
                 if formula.error(rows @ mix, costs) < EXACT * (costs - self._efforts[some]).std():
@@ -103,13 +103,13 @@ class _RewardData:
         if ties and not sparse and (formula := self.quadratic(ties)):
             return formula
         if fit.gaps and fit.error < (ROUGH if sparse and not few else 3 * EXACT):
-            if cone := self._cone(fit):
-                return cone
+            if formula := self._proportional(fit):
+                return formula
             if stepped or self.context:  # a regression follows no step, and serves no new goal
                 return self.shaped(fit.gaps, fit.effort)
         if self.flat or (stepped and few):
-            return self._arrival(self.arrived if self.arrived.any() else best)
-        rows, mix = np.c_[self.before, self.actions], self._tying(ties)
+            return self._goal_from_few(self.arrived if self.arrived.any() else best)
+        rows, mix = np.c_[self.before, self.actions], self._relative_to_goals(ties)
         costs = steps.costs
         if self.arrived.any():  # the goal itself is better than any step to it
             rows = np.r_[rows, np.c_[steps.entries, self.actions][self.arrived]]
@@ -118,14 +118,15 @@ class _RewardData:
         return LearnedCost(regression, mix, self.dependents, "regression")
 
     def shaped(self, gaps: Sequence[Gap], effort: float) -> LearnedCost:
-        """The distance, priced so that the usual one costs what missing the reward does."""
+        """Reward shaping: a cost in proportion to the distance, on the scale of the rewards."""
         usual = np.sqrt(self.steps.squares(gaps).mean()) or 1.0
         own = self.steps.costs - effort * self.steps.efforts
         worth = np.ptp(own[~self.arrived]) if not self.flat else abs(np.median(own))
         worth = max(worth, np.ptp(own) / self.longest) or effort or 1.0
         return self._distance(gaps, worth / usual, effort, max(own.min(), -worth), "shaped")
 
-    def staying(self) -> QuadraticCost:
+    def regulation(self) -> QuadraticCost:
+        """The squared distance from the mean start, with each state in its standard deviations."""
         spec, paths = self.spec, [path[:, : self.spec.n_states] for path in self.paths]
         starts = np.array([path[0] for path in paths])
         home = starts[0] + spec.difference(starts, starts[0]).mean(0)
@@ -155,7 +156,7 @@ class _RewardData:
         return effort * bool(effort * steps.efforts.std() > EXACT * steps.costs.std()), bool(flat)
 
     def _centres_in_context(self, entries: Array, power: int = 1) -> list[Gap]:
-        """Within one episode, a quadratic's centre gives a goal away by having its value.
+        """The goals in the context: within one episode, each equals a quadratic's centre.
 
         The quadratic is fitted to this `power` of the costs: a distance's square is one too.
         """
@@ -202,7 +203,7 @@ class _RewardData:
             for i, j in itertools.combinations(self.positions, 2):
                 yield Gap(i, j, float(np.median(x[:, i] - x[:, j])))
 
-    def _cone(self, fit: DistanceFit) -> LearnedCost | None:
+    def _proportional(self, fit: DistanceFit) -> LearnedCost | None:
         """If the cost is in proportion to the distance."""
         steps = self.steps
         terms = np.c_[np.sqrt(steps.squares(fit.gaps)), steps.efforts, np.ones(len(steps.costs))]
@@ -211,7 +212,7 @@ class _RewardData:
             return None
         return self._distance(fit.gaps, slope, max(effort, 0), floor, "formula")
 
-    def _arrival(self, there: np.ndarray) -> LearnedCost:
+    def _goal_from_few(self, there: np.ndarray) -> LearnedCost:
         """From a few rewarded steps: past a line that no other has crossed, or else near them."""
         x, spread = self.steps.entries, np.ptp(np.vstack(self.paths), axis=0)
         others = np.vstack([x[~there], self.before[~there], [path[0] for path in self.paths]])
@@ -238,7 +239,7 @@ class _RewardData:
         distance = Distance(centre, angles, rounding, slope, effort, floor)
         return LearnedCost(distance, mix, self.dependents, form)  # type: ignore[arg-type]
 
-    def _tying(self, ties: Sequence[Gap]) -> Array:
+    def _relative_to_goals(self, ties: Sequence[Gap]) -> Array:
         """The mix that takes entries relative to their goals, and leaves those goals out."""
         mix = np.eye(self.space.size)
         mix[:, self.copies] = 0

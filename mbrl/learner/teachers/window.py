@@ -48,7 +48,7 @@ class Window(gym.Wrapper):
         self._picture: Any = None
         self._slider: Any = None
         self._keys: list[str] = []
-        self._news: Curves = {}  # curves that aren't drawn yet
+        self._pending: Curves = {}  # curves that aren't drawn yet
         self._drawn = self._due = 0.0  # [s] on the monotonic clock
         self._chosen = False
         canvas = self.figure.canvas
@@ -59,7 +59,7 @@ class Window(gym.Wrapper):
 
     def plot(self, curves: Curves) -> None:
         """Show these figures of each episode so far."""
-        self._news = curves
+        self._pending = curves
 
     def choose(self, question: str, keys: Mapping[str, str]) -> str | None:
         """Wait for one of `keys`, and return what it stands for. None if the window is closed."""
@@ -138,10 +138,10 @@ class Window(gym.Wrapper):
         with _style():
             self._picture = self._picture or self._scene.imshow(frame)
             self._picture.set_data(frame)
-            if self._news:
+            if self._pending:
                 self._curves.clear()
-                draw_curves(self._curves, self._news)
-                self._news = {}
+                draw_curves(self._curves, self._pending)
+                self._pending = {}
             self.figure.canvas.draw()
         self._wait(0)
         self._drawn = time.monotonic()
