@@ -228,9 +228,9 @@ class QLearner(StateLearner, kind="QLearner"):
             worked &= not np.median(every) == every.min() > 0
         return Outcome(worked and not broken, float(costs[-1].sum()), 0.0)
 
-    def _maker(self, episode: Episode, trial: Trial, ran: Policy | None) -> int | None:
-        """An exploring trial proves no policy."""
-        return None if trial.details["exploring"] else super()._maker(episode, trial, ran)
+    def _suspects(self, episode: Episode, trial: Trial) -> list[tuple[int, Policy]]:
+        """An exploring trial proves no policy, so it needs no replay."""
+        return [] if trial.details["exploring"] else super()._suspects(episode, trial)
 
     def _rank(self, version: int, outcome: Outcome, trial: Trial) -> None:
         """Trust the newest policy that has worked, and done as well as is usual of late.
@@ -238,7 +238,7 @@ class QLearner(StateLearner, kind="QLearner"):
         The keeper's own rule would hold on to one lucky trial, since an earlier Q-function never
         runs again. And it would call learning converged on each of Q-learning's plateaus.
         """
-        if self._solutions[version] is None:
+        if trial.details["exploring"] or self._solutions[version] is None:
             return
         tests = [t.cost or 0 for t in self.history if not t.details["exploring"]][-RECENT:]
         if outcome.worked and outcome.cost <= np.median(tests):

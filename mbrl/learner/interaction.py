@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -22,6 +23,7 @@ def run_episode(
     *,
     seed: int | None = None,
     steps: int | None = None,
+    keep: Callable[[Any], Any] = copy.deepcopy,
 ) -> Episode:
     """Reset `env` and `policy`, and run until the episode ends or `steps` are done.
 
@@ -30,19 +32,22 @@ def run_episode(
     It is recorded as it was sent. A policy whose status says `halt` ends the episode with the
     action that it returned. So does a non-finite observation; the episode then holds the steps
     before it, and a warning says so.
+
+    `keep` gives the copy of an observation that is recorded, such as one with smaller images. It
+    must be a copy, since an environment may reuse its buffer.
     """
     bounds, policy = action_bounds(env), as_function("The policy", policy)
     limit = MAX_STEPS if steps is None else as_count("steps", steps)
     observation, _ = env.reset(seed=seed)
     getattr(policy, "reset", lambda: None)()
-    observations, rewards = [copy.deepcopy(observation)], []
+    observations, rewards = [keep(observation)], []
     actions: list[Array] = []
     terminated = truncated = False
     while not (terminated or truncated) and len(actions) < limit and _is_finite(observation):
         action = cast(policy(observation), bounds, env.action_space)
         actions.append(action.flatten())
         observation, reward, terminated, truncated, _ = env.step(action)
-        observations.append(copy.deepcopy(observation))  # an environment may reuse its buffer
+        observations.append(keep(observation))
         rewards.append(np.asarray(reward).item())
         terminated = terminated or getattr(getattr(policy, "status", None), "halt", False)
 

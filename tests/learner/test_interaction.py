@@ -60,3 +60,10 @@ def test_a_spec_comes_from_the_spaces():
     env.action_space = gym.spaces.Box(-np.inf, np.inf, (1,))
     with pytest.raises(mbrl.InputError, match="must be finite"):
         mbrl.spec_of(env)
+
+
+def test_the_policy_sees_whole_observations_and_the_episode_holds_what_is_kept():
+    env = gym.make("Pendulum-v1")
+    episode = mbrl.run_episode(env, lambda seen: seen[2:], seed=0, steps=3, keep=lambda x: -x[:2])
+    whole = mbrl.run_episode(env, lambda seen: seen[2:], seed=0, steps=3)
+    np.testing.assert_array_equal(episode.observations, -whole.observations[:, :2])
