@@ -1,4 +1,7 @@
-"""A 7-joint arm with an unknown payload learns from one lap, and then reaches round an obstacle."""
+"""A 7-joint arm with an unknown payload learns from one lap, and then reaches round an obstacle.
+
+It needs the extra `bullet`.
+"""
 
 from dataclasses import replace
 from pathlib import Path

@@ -10,5 +10,5 @@ QLearner.from_env(env, imagine=False, seed=0).learn(env, 20, checkpoint="maze.mb
 
 env = mbrl.Curriculum(gym.make("mbrl/Maze-v0"), "progress")  # the level comes with the learner
 learner = load("maze.mbrl").learn(env, 30)
-print(mbrl.history_table(learner.history)[["trial", "steps", "difficulty", "solved"]])
+print(mbrl.history_table(learner.history)[["trial", "steps", "difficulty", "solved"]][::5])
 print("At full difficulty:", mbrl.evaluate(env, learner.policy))

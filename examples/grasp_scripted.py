@@ -1,4 +1,7 @@
-"""Grasps are learned against a scripted adversary, and tested under other pushes."""
+"""Grasps are learned against a scripted adversary, and tested under other pushes.
+
+It needs the extra `bullet`.
+"""
 
 import gymnasium as gym
 import numpy as np

@@ -2,8 +2,7 @@
 
 mbrl new examples/hardware_rig.toml --out pendulum
 python examples/hardware_trial.py pendulum trial1.csv
-mbrl add pendulum trial1.csv
-mbrl improve pendulum        # and again from the second line, with trial2.csv
+mbrl add pendulum trial1.csv --improve   # and again from the second line, with trial2.csv
 """
 
 import sys

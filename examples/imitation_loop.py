@@ -1,6 +1,6 @@
 """One demonstration in your own control loop: NumPy frames in, velocities out.
 
-Run `mbrl imagine` first, once, for the pose network.
+It needs the extra `bullet`. Run `mbrl imagine` first, once, for the pose network.
 """
 
 import numpy as np

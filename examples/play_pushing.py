@@ -1,4 +1,7 @@
-"""A finger plays with objects for 5,000 steps, then recreates goal images. It takes a minute."""
+"""A finger plays with objects for 5,000 steps, then recreates goal images.
+
+It needs the extra `bullet`, and a minute or two.
+"""
 
 import gymnasium as gym
 

@@ -1,4 +1,7 @@
-"""A servo in your own camera loop: NumPy frames in, velocities out, and no gymnasium."""
+"""A servo in your own camera loop: NumPy frames in, velocities out, and no gymnasium.
+
+It needs the extra `vision`.
+"""
 
 import numpy as np
 import scipy.ndimage

@@ -1,4 +1,7 @@
-"""A drone learns which features show the car that it must follow. It takes a few minutes."""
+"""A drone learns where in its view the car is that it must follow.
+
+It needs the extras `bullet` and `vision`, and a few minutes.
+"""
 
 import gymnasium as gym
 

@@ -1,6 +1,6 @@
 """A Stable-Baselines3 policy moves to a heavier Pendulum-v1.
 
-It needs `pip install stable-baselines3`, and a minute or two to train the source.
+It needs the extra `baselines`, and a minute or two to train the source.
 """
 
 import gymnasium as gym
