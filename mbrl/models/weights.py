@@ -7,7 +7,7 @@ A posterior is a `mean` (..., d) and a `root` (..., d, d); its covariance is roo
 Reference: Rasmussen and Williams, "Gaussian Processes for Machine Learning", 2.1 and 5.4.2.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -63,22 +63,34 @@ class Regression:
         kept, sd = 1 - self.leverage[: len(errors)], self.sd.T[: len(errors)]
         return errors / kept, (errors / (sd * kept.sqrt())).nan_to_num()
 
-    def leave_blocks_out(self, blocks: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
-        """The weights (blocks, o, d) without each block of rows, and its z-scores under those.
+    def weights_without(self, blocks: Sequence[np.ndarray]) -> Tensor:
+        """(blocks, o, d): the posterior mean without each block of rows."""
+        return torch.stack([mean for mean, _ in self._without(blocks)])
 
-        The scores (rows, o) come block after block. Rows that are in no block are never left out.
-        """
-        rest = np.setdiff1d(np.arange(self.targets.shape[1]), np.concatenate(blocks))
-        parts = [(self.features[:, rows], self.targets[:, rows]) for rows in [*blocks, rest]]
-        grams = torch.stack([x.mT @ x for x, _ in parts])
-        moments = torch.stack([_times(x.mT, y) for x, y in parts])
-        weights, scores = [], []
-        for k, (x, y) in enumerate(parts[:-1]):
-            others = torch.arange(len(parts)) != k  # subtracting a block would lose precision
-            mean, root = solve(grams[others].sum(0), moments[others].sum(0))
-            weights.append(mean)
-            scores.append((y - _times(x, mean)).T / (1 + variance(root, x.transpose(0, 1))).sqrt())
-        return torch.stack(weights), torch.cat(scores)
+    def scores_without(self, blocks: Sequence[np.ndarray]) -> Tensor:
+        """Each block's z-scores under the posterior without it, (rows, o), block after block."""
+        scores = []
+        for rows, (mean, lower) in zip(blocks, self._without(blocks), strict=True):
+            x = self.features[:, rows]
+            spread = torch.linalg.solve_triangular(lower, x.mT, upper=False).square().sum(1)
+            scores.append((self.targets[:, rows] - _times(x, mean)) / (1 + spread).sqrt())
+        return torch.cat(scores, 1).T
+
+    def _without(self, blocks: Sequence[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The mean, and the precision's Cholesky factor. The blocks must hold all rows."""
+        parts = [(self.features[:, rows], self.targets[:, rows, None]) for rows in blocks]
+        grams, moments = [x.mT @ x for x, _ in parts], [x.mT @ y for x, y in parts]
+        for k in range(len(parts)):  # subtracting a block from the total would lose precision
+            precision = torch.eye(grams[k].shape[-1], dtype=grams[k].dtype).repeat(
+                len(grams[k]), 1, 1
+            )
+            for gram in grams[:k] + grams[k + 1 :]:
+                precision += gram
+            lower, moment = (
+                torch.linalg.cholesky(precision),
+                torch.stack(moments[:k] + moments[k + 1 :]),
+            )
+            yield torch.cholesky_solve(moment.sum(0), lower)[..., 0], lower
 
     def unexplained(self, columns: Tensor) -> Tensor:
         """Zᵀ C⁻¹ Z (o, c + 1, c + 1), where Z is `columns` (rows, c) beside an output's targets.

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.stats
 import torch
 
 import mbrl
-from mbrl.models.regressors.evidence import _Evidence
+from mbrl.models.regressors.evidence import Evidence
 from tests.support import tensor
 
 
@@ -41,11 +42,21 @@ def test_the_posterior_matches_a_dense_solve(count):
 @pytest.mark.parametrize("count", [50, 801])
 def test_the_evidence_is_the_gaussian_density(count):
     x, y = sample(count, 0.05)
-    evidence = _Evidence(x, y[:, 0], torch.zeros(count))
+    evidence = Evidence(x, y[:, 0], torch.zeros(count))
     prior = evidence.hyperparameters()
     gram = kernel(prior, x.numpy(), x.numpy()) + prior.noise * np.eye(count)
     expected = -scipy.stats.multivariate_normal(cov=gram).logpdf(y[:, 0])
-    assert evidence.loss().item() == pytest.approx(expected, rel=1e-9)
+    assert evidence.loss() == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("own_linear_inputs", [False, True])
+def test_the_evidences_gradient_equals_finite_differences(own_linear_inputs):
+    (x, y), rng = sample(30, 0.05), np.random.default_rng(0)
+    extra = torch.tensor(rng.uniform(0, 0.1, 30))
+    evidence = Evidence(x, y[:, 0], extra, x.square() if own_linear_inputs else None)
+    evidence.kept[0], logs = 0, rng.normal(0, 0.5, len(evidence.logs))
+    expected = scipy.optimize.approx_fprime(logs, lambda v: evidence.posterior_loss(v)[0], 1e-7)
+    np.testing.assert_allclose(evidence.posterior_loss(logs)[1], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("noise", [0.05, 0])

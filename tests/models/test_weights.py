@@ -46,8 +46,8 @@ def test_leaving_one_out(seed, width):
 @problems
 def test_leaving_blocks_out(seed, width):
     x, y, _, regression = problem(seed, width)
-    blocks = np.arange(4), np.arange(4, 9)  # the last rows are in none
-    weights, scores = regression.leave_blocks_out(blocks)
+    blocks = np.split(np.arange(len(x)), [4, 9])
+    weights, scores = regression.weights_without(blocks), regression.scores_without(blocks)
     for rows, own in zip(blocks, weights.numpy(), strict=True):
         errors, expected = without(x, y, rows)
         assert y[rows] - x[rows] @ own[0] == pytest.approx(errors)
@@ -73,7 +73,7 @@ def test_a_linear_regressors_left_out_errors_are_those_of_least_squares():
     expected = y[0].numpy() - ones[0] @ np.linalg.lstsq(ones[1:], y[1:].numpy())[0]
     left_out = regression.leave_one_out(y - regressor.predict(x))[0][0]
     assert left_out.numpy() == pytest.approx(expected, rel=0.01)  # the intercept isn't refitted
-    weights = regression.leave_blocks_out([np.arange(1)])[0]
+    weights = regression.weights_without(np.split(np.arange(200), [1]))[:1]
     assert (y[0] - regressor.expand(weights)(x[0])).numpy() == pytest.approx(expected, rel=0.02)
 
 

@@ -1,6 +1,7 @@
 """An ensemble of probabilistic networks (Chua et al., NeurIPS 2018), for large data."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -15,6 +16,7 @@ from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
 from mbrl.models.regressors.networks import EnsembleFit, Networks
 from mbrl.models.scaling import Scaling, training_pair
+from mbrl.optim.training import Trainer
 
 BATCH = 128
 WARM_STEPS = 1000  # the most minibatches in a refit
@@ -127,21 +129,25 @@ class Ensemble(Saveable, kind="Ensemble"):
         rows = rows or [np.arange(len(x))] * self.members
         batches = [rng.choice(own, (steps, BATCH)) for own in rows]
         decay = self.decay * min(SCARCE / len(x), 1) ** 0.5
-        optimiser = torch.optim.AdamW([*weights, *biases], weight_decay=decay, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, steps, pct_start=0.1)
+        trainer = Trainer([*weights, *biases], decay)
         for step, batch in enumerate(torch.from_numpy(np.stack(batches, axis=1))):
             report("Fitting the model", step / steps)
             mean, log_variance = fit.heads(z[batch])
             likelihood = (mean - target[batch]).square() * torch.exp(-log_variance) + log_variance
             # Unweighted, hard regions are written off as noise (Seitzer et al., ICLR 2022).
             loss = (likelihood * torch.exp(log_variance.detach() / 2)).mean()
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            schedule.step()
+            trainer.step(loss, *_one_cycle(step, steps))
         fit.weights, fit.biases = (
             [p.detach().cpu().double() for p in part] for part in (weights, biases)
         )
         some = fit.inputs(x[rng.permutation(len(x))[:4096]]).expand(self.members, -1, -1)
         fit.noise = fit.heads(some)[1].exp().mean((0, 1)) * fit.targets.sd**2
         return fit
+
+
+def _one_cycle(step: int, steps: int) -> tuple[float, float]:
+    """Adam's rate and momentum (Smith and Topin, 2019). The rate peaks after a tenth of the steps."""
+    peak = steps / 10 - 1
+    phase = (step - peak) / (peak if step < peak else steps - 1 - peak)
+    height, lowest = (1 + math.cos(math.pi * phase)) / 2, RATE / (25 if step < peak else 25e4)
+    return lowest + height * (RATE - lowest), 0.95 - 0.1 * height

@@ -3,26 +3,20 @@
 Inputs and targets are standardised here, so one set of weak priors serves every plant.
 """
 
-import warnings
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
+from scipy.linalg import blas, lapack
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from mbrl.core.errors import InputError, NumericalError
+from mbrl.core.errors import Array, NumericalError
 from mbrl.core.progress import report
 from mbrl.models.coverage import representative
-from mbrl.optim.base import Bounds, TorchObjective
+from mbrl.optim.base import Bounds, Differentiable
 from mbrl.optim.lbfgs import LBFGS
-
-with warnings.catch_warnings():  # gpytorch's own use of torch is nothing that a user can mend
-    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
-    import gpytorch
-    from gpytorch.constraints import Positive
-    from linear_operator.utils.errors import NanError, NotPSDError
 
 # Each hyperparameter's log-normal prior (median, sd of the log) and range (lowest, highest).
 LENGTHSCALE = (3.0, 1.5, 0.05, 1e3)
@@ -37,10 +31,11 @@ LINEAR_VARIANCE = 10.0  # the prior variance of the weight of an input that is a
 LEAST_NOISE = 1e-7  # of a linear mean's targets' variance; any less would spoil its Cholesky factor
 GENTLE = 0.1  # the signal of an RBF term that isn't tuned
 COLLINEAR = 1e-12  # of the largest eigenvalue
+UNDERFLOW = -100.0  # the lowest exponent: products of less would be denormal numbers, and slow
+ROWS_AN_INPUT = 3  # the fewest that a slope or a lengthscale is fitted on
+SCREENING_ROWS, MOST_SCREENED = 2000, 6
 WIDE = 4  # with more outputs, each gets fewer rows
 
-SWEEPS = 20  # of the fixed point
-TERM_PRICE = 2.0  # a variance grows only if its term explains this many times what chance would
 FLOOR = 1e-6  # of a variance, as a share of its first guess; and of the noise, of the targets'
 
 
@@ -80,15 +75,13 @@ def maximise_evidence(
     instead: it still bends predictions far from the data. With `linear` (n, j), the linear term
     takes those inputs in place of `x`.
     """
-    evidence = _Evidence(x, y, label_variance, linear)
+    evidence = Evidence(x, y, label_variance, linear)
     loss = evidence.optimise(iterations=60 if linear is None else 25)
-    dropped = False
+    dropped = bool((doubted & (evidence.kept == 0)).any())
     for column in evidence.least_relevant_first():
-        if doubted[column]:
+        if doubted[column] and evidence.kept[column]:
             evidence.kept[column] = 0
-            with torch.no_grad():
-                without = evidence.loss().item()
-            if without < loss + INPUT_PRICE:
+            if (without := evidence.loss()) < loss + INPUT_PRICE:
                 loss, dropped = without, True
             else:
                 evidence.kept[column] = 1
@@ -103,179 +96,172 @@ def tune_residuals(
     """For each target (n, o), a linear mean of inputs (n, i), and an RBF term on the `curved` (i,).
 
     That term is tuned on the residuals of least squares on all rows, whose slopes it may correct.
-    If `gentle`, it is set and not tuned.
+    If there are too many inputs for that, each target's are screened first. If `gentle`, it is set
+    and not tuned.
     """
     values, axes = torch.linalg.eigh(x.T @ x)
     kept = values > COLLINEAR * values[-1]
     basis = x @ (axes[:, kept] * values[kept].rsqrt())
     errors = y - basis @ (basis.T @ y)
     left = (errors.square().sum(0) / max(len(x) - basis.shape[1] - 1, 1)).clamp(min=LEAST_NOISE)
-    flat = x.new_zeros(x.shape[1])
-    priors: list[Hyperparameters] = []
+    flat, priors = x.new_zeros(x.shape[1]), list[Hyperparameters]()
     some = evidence_rows(x[:, curved], y.shape[1]) if curved.any() and not gentle else None
-    for error, share in zip(errors.T, left.tolist(), strict=True):
+    seen = np.tile(curved, (y.shape[1], 1))
+    if some is not None and is_crowded(curved.sum(), y.shape[1]):
+        seen[:, curved] = _screened(x[:, curved], basis, errors)
+    for error, share, own in zip(errors.T, left.tolist(), torch.tensor(seen), strict=True):
         prior = Hyperparameters(flat, FLOOR * share, LINEAR_VARIANCE, share, linear_mean=True)
         if gentle:
-            inverse_lengthscale = (flat + torch.tensor(curved)) / LENGTHSCALE[0]
-            prior = replace(prior, inverse_lengthscale=inverse_lengthscale, signal=GENTLE)
-        elif some is not None and share > LEAST_NOISE:
+            prior = replace(prior, inverse_lengthscale=(flat + own) / LENGTHSCALE[0], signal=GENTLE)
+        elif some is not None and share > LEAST_NOISE and own.any():
             report("Fitting what the linear model misses", len(priors) / len(left))
             target, linear = error[some] / share**0.5, basis[some] * (len(x) / kept.sum()) ** 0.5
-            doubted = np.ones(curved.sum(), bool)
-            own = maximise_evidence(x[some][:, curved], target, 0 * target, doubted, linear)
+            doubted = np.ones(int(own.sum()), bool)
+            found = maximise_evidence(x[some][:, own], target, 0 * target, doubted, linear)
             prior = replace(
                 prior,
-                inverse_lengthscale=flat.masked_scatter(
-                    torch.tensor(curved), own.inverse_lengthscale
-                ),
-                signal=own.signal * share,
-                noise=max(own.noise * share, LEAST_NOISE),
+                inverse_lengthscale=flat.masked_scatter(own, found.inverse_lengthscale),
+                signal=found.signal * share,
+                noise=max(found.noise * share, LEAST_NOISE),
             )
         priors.append(prior)
     return priors
 
 
+def _screened(x: Tensor, basis: Tensor, errors: Tensor) -> np.ndarray:
+    """(o, i): the few inputs whose cubes or products best explain each of the `errors` (n, o).
+
+    Those are the residuals on an orthonormal `basis` (n, j). Of t terms, one counts if its squared
+    score is above 2 log t, which chance seldom reaches (Foster and George, Ann. Statist. 1994).
+    """
+    rows, count = x[:: 1 + len(x) // SCREENING_ROWS], x.shape[1]
+    basis, errors = (part[:: 1 + len(x) // SCREENING_ROWS] for part in (basis, errors))
+    basis = torch.linalg.qr(torch.cat([basis, torch.ones_like(rows[:, :1])], 1))[0]
+    left, right = torch.triu_indices(count, count)
+    terms = torch.cat([rows[:, left] * rows[:, right], rows**3], 1)
+    terms, errors = (normalize(part - basis @ (basis.T @ part), dim=0) for part in (terms, errors))
+    scores = (len(rows) - basis.shape[1]) * (errors.T @ terms).square().numpy()
+    best = scores[:, -count:].copy()
+    for inputs in left, right:
+        np.maximum.at(best.T, inputs.numpy(), scores[:, :-count].T)
+    ranks = (-best).argsort(1).argsort(1)
+    return (best > 2 * np.log(scores.shape[1])) & (ranks < MOST_SCREENED)
+
+
 def smooth(start: Hyperparameters, x: Tensor, y: Tensor, shortest: float) -> Hyperparameters:
     """The most probable hyperparameters near `start` with no lengthscale below `shortest`."""
-    evidence = _Evidence(x, y, torch.zeros_like(y))
-    evidence.kept = (start.inverse_lengthscale > 0).double()
-    lengthscales = torch.where(
-        start.inverse_lengthscale > 0, 1 / start.inverse_lengthscale, shortest
-    )
-    evidence.objective.set(np.log([*lengthscales, start.signal, start.slope, start.noise]))
+    evidence, inverse = Evidence(x, y, torch.zeros_like(y)), start.inverse_lengthscale.numpy()
+    evidence.kept = 1.0 * (inverse > 0)
+    lengthscales = 1 / np.where(inverse > 0, inverse, 1 / shortest)
+    evidence.logs = np.log([*lengthscales, start.signal, start.slope, start.noise])
     evidence.bounds[0][: x.shape[1]] = np.log(shortest)
     evidence.optimise(iterations=25)
     return evidence.hyperparameters()
 
 
-def tune_kernel(
-    kernel: gpytorch.kernels.Kernel, x: Tensor, y: Tensor, label_variance: Tensor
-) -> float:
-    """Tune a gpytorch `kernel` in place, under its own priors. Returns the noise's variance."""
-    median, sd, lowest, highest = NOISE
-    log_noise = y.new_tensor(np.log(median)).requires_grad_()
-
-    def loss() -> Tensor:
-        gram = kernel(x).to_dense() + torch.diag(label_variance + log_noise.exp())
-        priors = (p.log_prob(value(m)).sum() for _, m, p, value, _ in kernel.named_priors())
-        return _loss(gram, y) - sum(priors) + ((log_noise - np.log(median)) / sd) ** 2 / 2
-
-    try:
-        shape = kernel(x).to_dense().shape
-    except (RuntimeError, IndexError) as error:
-        raise InputError(f"The kernel doesn't take these {x.shape[1]} inputs: {error}") from error
-    if shape != (len(x), len(x)):
-        raise InputError("Give a kernel for one output, with no batch: each output gets a copy.")
-    objective = TorchObjective(
-        loss, [log_noise, *(p for p in kernel.parameters() if p.requires_grad)]
-    )
-    bounds = np.outer([-np.inf, np.inf], np.ones(len(objective.get())))
-    bounds[:, 0] = np.log([lowest, highest])
-    _minimise(objective, 60, (bounds[0], bounds[1]))
-    return log_noise.exp().item()
-
-
-def tune_variances(
-    first: Sequence[Tensor],
-    gram: Callable[[Sequence[Tensor]], Tensor],
-    statistics: Callable[[Tensor, Tensor], Sequence[tuple[Tensor, Tensor]]],
-    y: Tensor,
-    label_variance: Tensor,
-    times: np.ndarray,
-    ceiling: float,
-) -> tuple[Sequence[Tensor], float, float]:
-    """The v of a kernel `gram`(v) = Σ vᵢ Kᵢ, and the white and the sensor noise of steps `times`.
-
-    With α = K⁻¹y, the evidence is stationary where αᵀKᵢα = tr(K⁻¹Kᵢ), and `statistics`(K⁻¹, α)
-    gives both sides. Each sweep multiplies vᵢ by their ratio, up to `ceiling` times its `first`
-    guess, so no gradient is needed. Reference: MacKay, "Bayesian Interpolation", 1992.
-    """
-    gaps, size = abs(times[:, None] - times), y.square().mean().clamp(min=1e-100)
-    chain = torch.tensor(2.0 * (gaps == 0) - (gaps == 1))
-    variances, white, sensor = first, 0.01 * size, 0.01 * size
-    for _ in range(SWEEPS):
-        noise = torch.diag(white + label_variance) + sensor * chain
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram(variances) + noise))
-        alpha = inverse @ y
-        ratios = [fit / (TERM_PRICE * trace) for fit, trace in statistics(inverse, alpha)]
-        variances = [
-            (variance * ratio.nan_to_num().clamp(0.1, 10)).clamp(FLOOR * guess, ceiling * guess)
-            for variance, ratio, guess in zip(variances, ratios, first, strict=True)
-        ]
-        white = torch.maximum(white * (alpha @ alpha) / inverse.trace(), FLOOR * size)
-        sensor = sensor * (alpha @ chain @ alpha / (inverse * chain).sum()).nan_to_num()
-    return variances, white.item(), sensor.item()
-
-
 def evidence_rows(z: Tensor, outputs: int = 1) -> np.ndarray:
     """The rows of standardised inputs (n, i) that hyperparameters are fitted on."""
-    count = max(EVIDENCE_ROWS * WIDE**2 // max(outputs, WIDE) ** 2, EVIDENCE_ROWS // 3)
+    count = _row_budget(outputs)
     return representative(z.numpy(), count // 2 if len(z) > count else 0)[:count]
 
 
-def _loss(gram: Tensor, y: Tensor) -> Tensor:
-    """The negative log marginal likelihood [nats] of targets (n,) with this covariance (n, n)."""
-    try:
-        marginal = gpytorch.distributions.MultivariateNormal(torch.zeros_like(y), gram)
-        # By default gpytorch trades Cholesky for random estimates on large matrices.
-        with gpytorch.settings.fast_computations(False, False, False):
-            return -marginal.log_prob(y)
-    except (NanError, NotPSDError, torch.linalg.LinAlgError):
-        return gram.trace() * torch.inf
+def is_crowded(inputs: int, outputs: int) -> bool:
+    """Whether those rows are too few to tune a lengthscale for each of so many inputs."""
+    return ROWS_AN_INPUT * inputs > _row_budget(outputs)
 
 
-def _minimise(objective: TorchObjective, iterations: int, bounds: Bounds) -> None:
-    if not objective.minimize(LBFGS(iterations, 1e-5), bounds).ok:
+def _row_budget(outputs: int) -> int:
+    return max(EVIDENCE_ROWS * WIDE**2 // max(outputs, WIDE) ** 2, EVIDENCE_ROWS // 3)
+
+
+def most_probable(loss: Differentiable, start: Array, iterations: int, bounds: Bounds) -> Array:
+    """The hyperparameters that minimise their negative log posterior `loss`."""
+    if not (result := LBFGS(iterations, 1e-5).minimize(loss, start, bounds)).ok:
         raise NumericalError("The GP's likelihood isn't finite. Check the data for wild values.")
+    return result.x
 
 
-class _Evidence:
+class Evidence:
+    """The marginal likelihood of targets y (n,) under the default kernel.
+
+        loss = ½ yᵀα + ½ log |2π K|,   ∂loss = ½ tr((K⁻¹ − ααᵀ) ∂K),   α = K⁻¹ y
+
+    This gradient costs a fifth of autograd's. Its products use SciPy's BLAS, since NumPy's has
+    threads of its own, which would fight LAPACK's.
+    Reference: Rasmussen and Williams, "Gaussian Processes for Machine Learning", 5.4.1.
+
+    Attributes:
+        logs: (i + 3,) of the lengthscales, the signal, the slope and the noise.
+        kept: (i,) 1 for the inputs that the kernel sees, and 0 for the others.
+    """
+
     def __init__(
         self, x: Tensor, y: Tensor, label_variance: Tensor, linear: Tensor | None = None
     ) -> None:
-        self.x, self.y, self.label_variance, self.linear = x, y, label_variance, linear
-        self.kept = (x != x[0]).any(0).double()
-        log = Positive(transform=torch.exp, inv_transform=torch.log)
-        kernels = gpytorch.kernels
-        self.shape = kernels.RBFKernel(ard_num_dims=x.shape[1], lengthscale_constraint=log)
-        self.rbf = kernels.ScaleKernel(self.shape, outputscale_constraint=log).double()
-        self.plane = kernels.LinearKernel(variance_constraint=log).double()
-        self.likelihood = gpytorch.likelihoods.GaussianLikelihood(noise_constraint=log).double()
-        logs = [
-            self.shape.raw_lengthscale,
-            self.rbf.raw_outputscale,
-            self.plane.raw_variance,
-            self.likelihood.raw_noise,
-        ]
-        self.objective = TorchObjective(self._posterior_loss, logs)
+        self.x, self.y, self.label_variance = (t.numpy(force=True) for t in (x, y, label_variance))
+        self._linear_gram = None if linear is None else _gram(linear.numpy())
+        self.kept = 1.0 * (self.x != self.x[0]).any(0)
         table = np.array([*[LENGTHSCALE] * x.shape[1], SIGNAL, SLOPE, NOISE]).T
-        median, sd = np.log(table[0]), table[1]
-        self.bounds = np.log(table[2]), np.log(table[3])
-        self.prior = gpytorch.priors.NormalPrior(torch.tensor(median), torch.tensor(sd))
-        self.objective.set(median)
+        self.logs = self._median = np.log(table[0])
+        self._sd, self.bounds = table[1], (np.log(table[2]), np.log(table[3]))
 
-    def loss(self) -> Tensor:
-        x = self.x * self.kept
-        linear = x if self.linear is None else self.linear
-        gram = self.rbf.forward(x, x) + self.plane.forward(linear, linear).to_dense()
-        return _loss(gram + torch.diag(self.label_variance + self.likelihood.noise), self.y)
+    def loss(self) -> float:
+        """The negative log marginal likelihood [nats]."""
+        return self._factorise(*self._terms(self.logs)[1:])[0]
+
+    def posterior_loss(self, logs: Array) -> tuple[float, Array]:
+        """The negative log posterior [nats] at these `logs`, and its gradient."""
+        z, rbf, plane, noise = self._terms(logs)
+        loss, lower, alpha = self._factorise(rbf, plane, noise)
+        if not np.isfinite(loss):
+            return np.inf, 0 * logs
+        # The lower triangle of K⁻¹ − ααᵀ with half its diagonal, whose sums are half the traces.
+        half = lapack.dpotri(lower, lower=True, overwrite_c=True)[0]
+        half = blas.dsyr(-1, alpha, lower=True, a=half, overwrite_a=True)
+        half[np.diag_indices_from(half)] /= 2
+        rbf *= half
+        sums = rbf.sum(0) + rbf.sum(1)
+        on_lengths = (z * (sums[:, None] * z - blas.dgemm(2, rbf, z))).sum(0)
+        on_variances = sums.sum() / 2, np.einsum("ab,ab", half, plane), noise * half.trace()
+        scores = (logs - self._median) / self._sd
+        loss += (scores**2 / 2 + np.log(self._sd * (2 * np.pi) ** 0.5)).sum()
+        return loss, np.append(on_lengths, on_variances) + scores / self._sd
 
     def optimise(self, iterations: int) -> float:
-        _minimise(self.objective, iterations, self.bounds)
-        with torch.no_grad():
-            return self.loss().item()
+        self.logs = most_probable(self.posterior_loss, self.logs, iterations, self.bounds)
+        return self.loss()
 
     def least_relevant_first(self) -> list[int]:
-        return self.shape.lengthscale[0].argsort(descending=True, stable=True).tolist()
+        return np.argsort(-self.logs[:-3], kind="stable").tolist()
 
     def hyperparameters(self) -> Hyperparameters:
-        return Hyperparameters(
-            self.kept / self.shape.lengthscale[0].detach(),
-            self.rbf.outputscale.item(),
-            self.plane.variance.item(),
-            self.likelihood.noise.item(),
+        values = np.exp(self.logs)
+        return Hyperparameters(torch.tensor(self.kept / values[:-3]), *values[-3:].tolist())
+
+    def _terms(self, logs: Array) -> tuple[Array, Array, Array, float]:
+        """The inputs in lengthscales, the RBF and linear terms of K, and the noise."""
+        x, (_, slope, noise) = self.x * self.kept, np.exp(logs[-3:])
+        z = x * np.exp(-logs[:-3])
+        rbf, offsets = _gram(z), (logs[-3] - np.square(z).sum(1)) / 2
+        rbf += offsets
+        rbf += offsets[:, None]
+        plane = slope * (_gram(x) if self._linear_gram is None else self._linear_gram)
+        return z, np.exp(np.maximum(rbf, UNDERFLOW, out=rbf), out=rbf), plane, noise
+
+    def _factorise(self, rbf: Array, plane: Array, noise: float) -> tuple[float, Array, Array]:
+        """The loss, K's Cholesky factor and α."""
+        gram = rbf + plane
+        gram[np.diag_indices_from(gram)] += noise + self.label_variance
+        lower, failed = lapack.dpotrf(gram, lower=True, overwrite_a=True)
+        if failed:
+            return np.inf, lower, self.y
+        alpha = lapack.dpotrs(lower, self.y, lower=True)[0]
+        return (
+            self.y @ alpha / 2 + np.log(lower.diagonal() * (2 * np.pi) ** 0.5).sum(),
+            lower,
+            alpha,
         )
 
-    def _posterior_loss(self) -> Tensor:
-        logs = torch.cat([parameter.flatten() for parameter in self.objective.parameters])
-        return self.loss() - self.prior.log_prob(logs).sum()
+
+def _gram(rows: Array) -> Array:
+    return blas.dgemm(1, rows, rows, trans_b=True)

@@ -11,11 +11,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from mbrl.core.progress import report
+from mbrl.models.regressors.evidence import ROWS_AN_INPUT
 from mbrl.models.selection.cross_validation import CrossValidated, held_out_losses
 from mbrl.models.steps import Transitions
 
 ORDERS = 0, 1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32  # [steps]
-ROWS_AN_INPUT, MOST_INPUTS = 3, 200
+MOST_INPUTS = 200
 # Any memory averages sensor noise out a little, and every controller pays for a larger state.
 # These add to the log of the held-out error: for any past changes, and for e times the size.
 CHANGES_PRICE, SIZE_PRICE = 0.1, 0.02

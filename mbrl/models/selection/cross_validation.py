@@ -109,21 +109,25 @@ class CrossValidated:
         return (errors / variance.sqrt()).nan_to_num().numpy()
 
     @cached_property
-    def _held_out(self) -> tuple[Tensor, Tensor]:
-        block = blocks_of(self.steps)[self.steps.rows]
-        return self.regression.leave_blocks_out([np.flatnonzero(block == k) for k in range(FOLDS)])
+    def _blocks(self) -> list[np.ndarray]:
+        return rows_of(blocks_of(self.steps)[self.steps.rows])
+
+    @cached_property
+    def _held_out_weights(self) -> Tensor:
+        if self.fold_weights is not None:
+            return self.fold_weights
+        return self.regression.weights_without(self._blocks)
 
     @property
     def held_out_scores(self) -> Array:
         """(rows, o): each step's z-score under the fit to the other blocks."""
         if self.fold_weights is None:
-            return self._held_out[1].numpy()
+            return self.regression.scores_without(self._blocks).numpy()
         weights = self.fold_weights[blocks_of(self.steps)[self.steps.rows]].transpose(0, 1)
         return (self.regression.targets - (self.regression.features * weights).sum(-1)).T.numpy()
 
     def rollout_errors(self, starts: np.ndarray, horizon: int) -> Array:
-        weights = self._held_out[0] if self.fold_weights is None else self.fold_weights
-        steps, learned = self.steps, self.regressor.expand(weights)
+        steps, learned = self.steps, self.regressor.expand(self._held_out_weights)
         advance = through(steps.memory, steps.kinematics, learned, self.mean)
         # A user's equations would be traced anew for each candidate, which costs more than torch.
         return rollout_errors(steps, advance.__call__ if self.mean else advance, starts, horizon)
@@ -188,6 +192,11 @@ def blocks_of(steps: Transitions, count: int = FOLDS) -> np.ndarray:
     """(N,): the block that each step is held out with. The cuts don't depend on the memory."""
     passed = np.cumsum(~steps.repeats)
     return (passed - 1) * count // passed[-1]
+
+
+def rows_of(blocks: np.ndarray) -> list[np.ndarray]:
+    """The rows in each block, given the block of each row."""
+    return [np.flatnonzero(blocks == k) for k in range(FOLDS)]
 
 
 def log_error_ratio(other: Candidate, model: Candidate) -> float:

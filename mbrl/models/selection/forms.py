@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mbrl.models.base import Bayesian
-from mbrl.models.regressors.evidence import WIDE
+from mbrl.models.regressors.evidence import WIDE, is_crowded
 from mbrl.models.selection.arx import price, with_best_order, with_fewer_lags
 from mbrl.models.selection.cross_validation import (
     CrossValidated,
@@ -60,7 +60,8 @@ def choose_form(
     linear = _settled(linear, choose_memory=choose_memory)
 
     alone, lagged = None, linear.steps.memory != steps.memory
-    costly = lagged and len(linear.priors) > WIDE
+    outputs = len(linear.priors)
+    costly = (lagged and outputs > WIDE) or is_crowded(steps.inputs.shape[1], outputs)
     if former.form == "regressor" if former else not costly:
         alone = CrossValidated.fit(kept, gp, None)
         if former or len(steps.rows) < ENOUGH_ROWS or log_error_ratio(alone, linear) < CLEAR:

@@ -27,7 +27,13 @@ from mbrl.models.mechanics.segments import Record
 from mbrl.models.mechanics.step import MechanismStep
 from mbrl.models.open_loop import open_loop
 from mbrl.models.outliers import CONFIRMED, robust_sd
-from mbrl.models.selection.cross_validation import FOLDS, blocks_of, hinted, log_error_ratio
+from mbrl.models.selection.cross_validation import (
+    FOLDS,
+    blocks_of,
+    hinted,
+    log_error_ratio,
+    rows_of,
+)
 from mbrl.models.steps import Function, Transitions
 from mbrl.system.memory import Memory
 
@@ -220,10 +226,7 @@ class MechanismFit:
         assert self.residual is not None
         blocks = blocks_of(self.steps)[self.residuals.steps[~self._pushed]]
         regression = self.residual.regression(*self._training_rows(~self._pushed))
-        weights, _ = regression.leave_blocks_out(
-            [np.flatnonzero(blocks == k) for k in range(FOLDS)]
-        )
-        return self.residual.expand(weights)
+        return self.residual.expand(regression.weights_without(rows_of(blocks)))
 
     @cached_property
     def _pushed(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Any gpytorch kernel, on standardised inputs, with hyperparameters of its own for each output."""
 
 import copy
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -13,9 +14,10 @@ from mbrl.core.errors import InputError
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable, given
 from mbrl.models.coverage import representative
-from mbrl.models.regressors.evidence import EVIDENCE_ROWS, evidence_rows, gpytorch, tune_kernel
+from mbrl.models.regressors.evidence import EVIDENCE_ROWS, NOISE, evidence_rows, most_probable
 from mbrl.models.regressors.kernels.base import KernelPrior
 from mbrl.models.scaling import Scaling
+from mbrl.optim.base import TorchObjective
 
 
 @dataclass
@@ -27,7 +29,8 @@ class GPyTorchKernel(Saveable, kind="GPyTorchKernel"):
     parameters: list[list[Tensor]] = field(default_factory=list)  # of each output's copy
 
     def __post_init__(self) -> None:
-        if not isinstance(self.kernel, gpytorch.kernels.Kernel):
+        gpytorch = sys.modules.get("gpytorch")  # whoever has such a kernel has imported it
+        if not (gpytorch and isinstance(self.kernel, gpytorch.kernels.Kernel)):
             raise InputError(
                 "`kernel` must be an mbrl.MechanicalKernel(spec) or a gpytorch kernel, such as "
                 f"gpytorch.kernels.MaternKernel(), not {self.kernel!r}."
@@ -74,6 +77,45 @@ class GPyTorchKernel(Saveable, kind="GPyTorchKernel"):
 
     def state(self) -> dict[str, Any]:
         return {**super().state(), "kernel": given("kernel", self.kernel)}
+
+
+def tune_kernel(kernel: Any, x: Tensor, y: Tensor, label_variance: Tensor) -> float:
+    """Tune a gpytorch `kernel` in place, under its own priors. Returns the noise's variance."""
+    median, sd, lowest, highest = NOISE
+    log_noise = y.new_tensor(np.log(median)).requires_grad_()
+
+    def loss() -> Tensor:
+        gram = kernel(x).to_dense() + torch.diag(label_variance + log_noise.exp())
+        priors = (p.log_prob(value(m)).sum() for _, m, p, value, _ in kernel.named_priors())
+        return _loss(gram, y) - sum(priors) + ((log_noise - np.log(median)) / sd) ** 2 / 2
+
+    try:
+        shape = kernel(x).to_dense().shape
+    except (RuntimeError, IndexError) as error:
+        raise InputError(f"The kernel doesn't take these {x.shape[1]} inputs: {error}") from error
+    if shape != (len(x), len(x)):
+        raise InputError("Give a kernel for one output, with no batch: each output gets a copy.")
+    objective = TorchObjective(
+        loss, [log_noise, *(p for p in kernel.parameters() if p.requires_grad)]
+    )
+    bounds = np.outer([-np.inf, np.inf], np.ones(len(objective.get())))
+    bounds[:, 0] = np.log([lowest, highest])
+    objective.set(most_probable(objective, objective.get(), 60, (bounds[0], bounds[1])))
+    return log_noise.exp().item()
+
+
+def _loss(gram: Tensor, y: Tensor) -> Tensor:
+    """The negative log marginal likelihood [nats] of targets (n,) with this covariance (n, n)."""
+    import gpytorch
+    from linear_operator.utils.errors import NanError, NotPSDError
+
+    try:
+        marginal = gpytorch.distributions.MultivariateNormal(torch.zeros_like(y), gram)
+        # By default gpytorch trades Cholesky for random estimates on large matrices.
+        with gpytorch.settings.fast_computations(False, False, False):
+            return -marginal.log_prob(y)
+    except (NanError, NotPSDError, torch.linalg.LinAlgError):
+        return gram.trace() * torch.inf
 
 
 def _resize(module: nn.Module, width: int) -> None:

@@ -7,7 +7,7 @@ many machines, and extrapolates as they do; the second lets any factor's coeffic
 The kernel is linear in the variances a and b, and the evidence switches most of them off.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,7 +19,7 @@ from mbrl.core.errors import InputError
 from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
 from mbrl.models.coverage import representative
-from mbrl.models.regressors.evidence import FLOOR, tune_variances
+from mbrl.models.regressors.evidence import FLOOR
 from mbrl.models.regressors.kernels.base import KernelPrior
 from mbrl.models.regressors.kernels.basis import Basis, Terms
 from mbrl.models.scaling import Scaling
@@ -27,6 +27,8 @@ from mbrl.system.spec import SystemSpec
 
 EVIDENCE_ROWS = 120  # the most that the variances are fitted on
 RUN = 10  # rows are picked in runs of this many, so that their sensor noise can cancel
+SWEEPS = 20  # of the fixed point
+TERM_PRICE = 2.0  # a variance grows only if its term explains this many times what chance would
 CEILING = 30.0  # with a `spread`, the most that a variance grows beyond its first guess
 
 
@@ -170,6 +172,38 @@ class MechanicalMean(Saveable, kind="MechanicalMean"):
         )
         varying = (varying * factors[..., self.factors]).flatten(-2)
         return self.offset + products @ self.slopes.T + varying @ self.outputs.T
+
+
+def tune_variances(
+    first: Sequence[Tensor],
+    gram: Callable[[Sequence[Tensor]], Tensor],
+    statistics: Callable[[Tensor, Tensor], Sequence[tuple[Tensor, Tensor]]],
+    y: Tensor,
+    label_variance: Tensor,
+    times: np.ndarray,
+    ceiling: float,
+) -> tuple[Sequence[Tensor], float, float]:
+    """The v of a kernel `gram`(v) = Σ vᵢ Kᵢ, and the white and the sensor noise of steps `times`.
+
+    With α = K⁻¹y, the evidence is stationary where αᵀKᵢα = tr(K⁻¹Kᵢ), and `statistics`(K⁻¹, α)
+    gives both sides. Each sweep multiplies vᵢ by their ratio, up to `ceiling` times its `first`
+    guess, so no gradient is needed. Reference: MacKay, "Bayesian Interpolation", 1992.
+    """
+    gaps, size = abs(times[:, None] - times), y.square().mean().clamp(min=1e-100)
+    chain = torch.tensor(2.0 * (gaps == 0) - (gaps == 1))
+    variances, white, sensor = first, 0.01 * size, 0.01 * size
+    for _ in range(SWEEPS):
+        noise = torch.diag(white + label_variance) + sensor * chain
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram(variances) + noise))
+        alpha = inverse @ y
+        ratios = [fit / (TERM_PRICE * trace) for fit, trace in statistics(inverse, alpha)]
+        variances = [
+            (variance * ratio.nan_to_num().clamp(0.1, 10)).clamp(FLOOR * guess, ceiling * guess)
+            for variance, ratio, guess in zip(variances, ratios, first, strict=True)
+        ]
+        white = torch.maximum(white * (alpha @ alpha) / inverse.trace(), FLOOR * size)
+        sensor = sensor * (alpha @ chain @ alpha / (inverse * chain).sum()).nan_to_num()
+    return variances, white.item(), sensor.item()
 
 
 def _gram(left: Terms, right: Terms, rbf: Tensor, a: Tensor, b: Tensor) -> Tensor:
