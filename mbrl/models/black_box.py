@@ -46,7 +46,7 @@ class BlackBox(FittedModel, kind="BlackBox"):
         advance = through(steps.memory, steps.kinematics, mean_function(regressor), mean)
         online = chosen.surrogate is None or isinstance(regressor, Updatable)
         surrogates = [] if online else [chosen.surrogate]
-        fitted = measure_fit(chosen, advance)
+        fitted = measure_fit(chosen, advance.__call__ if physics else advance)
         return cls(fitted, regressor, physics, surrogates, chosen.candidate.form)  # type: ignore[arg-type]
 
     def transition(self) -> Transition:

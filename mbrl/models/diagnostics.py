@@ -1,22 +1,22 @@
 """Measuring a fitted step on its data: its noise, its delay and its calibration."""
 
 import numpy as np
-import torch
 
 from mbrl.core.errors import Array
 from mbrl.models.fitted import DynamicsFit
 from mbrl.models.kinematics import split_noise
+from mbrl.models.open_loop import Advance, open_loop
 from mbrl.models.outliers import robust_sd
 from mbrl.models.response import fit_responses
 from mbrl.models.selection.fitting import Selection
 from mbrl.models.steps import Transitions
-from mbrl.models.transition import Transition
 from mbrl.system.episode import Episode
 
+MOST_PROBES = 6000  # nudged steps
 MARKED = 0.5  # the share of the strongest effect of an action at which a delay ends
 
 
-def measure_fit(selection: Selection, advance: Transition) -> DynamicsFit:
+def measure_fit(selection: Selection, advance: Advance) -> DynamicsFit:
     """`advance` is the step through the selected regressor."""
     steps = selection.steps
     memory, kinematics, n = steps.memory, steps.kinematics, steps.memory.spec.n_states
@@ -25,9 +25,8 @@ def measure_fit(selection: Selection, advance: Transition) -> DynamicsFit:
     is_context = np.isin(memory.spec.states, memory.spec.context)
 
     def misses(start: Array) -> Array:
-        with torch.no_grad():
-            predicted = advance(torch.tensor(start), torch.tensor(actions))
-        return (steps.after[steps.rows] - predicted[:, :n].numpy()) * ~is_context
+        predicted = open_loop(advance, start, actions[None])[0, :, :n]
+        return (steps.after[steps.rows] - predicted) * ~is_context
 
     errors = misses(states)
     unknown_past, calibration = np.zeros(n), np.ones(n)
@@ -68,34 +67,35 @@ def measure_fit(selection: Selection, advance: Transition) -> DynamicsFit:
     )
 
 
-@torch.no_grad()
-def _delay(steps: Transitions, advance: Transition) -> int:
+def _delay(steps: Transitions, advance: Advance) -> int:
     """For the action with the strongest effect, the least age at which that effect is marked."""
     memory, n, m = steps.memory, steps.memory.spec.n_states, steps.memory.spec.n_actions
     if not memory.actions:
         return 0
     both = np.c_[steps.states, steps.actions][steps.rows[:: 1 + len(steps.rows) // 200]]
     newest_first = np.roll(np.arange(memory.size - memory.actions * m, memory.size + m), m)
-    nudges = (0.1 * both.std(0) * np.eye(both.shape[1]))[newest_first, None]
-    rows = torch.tensor(both + np.concatenate([0 * nudges[:1], nudges]))
-    after = advance(rows[..., :-m], rows[..., -m:])[..., :n].numpy()
-    effects = (abs(after[1:] - after[0]) / np.where(steps.rms_change, steps.rms_change, 1)).mean(
-        (1, 2)
-    )
+    nudges = (0.1 * both.std(0) * np.eye(both.shape[1]))[newest_first]
+    effects = abs(_effects(advance, memory.size, both, nudges)[..., :n])
+    effects = (effects / np.where(steps.rms_change, steps.rms_change, 1)).mean((1, 2))
     by_age = effects[effects.argmax() % m :: m]
     return int(np.argmax(by_age >= MARKED * by_age.max()))
 
 
-def _momentum(steps: Transitions, advance: Transition) -> Array:
+def _momentum(steps: Transitions, advance: Advance) -> Array:
     """The share (n,) of its own last change that each state's prediction carries on."""
     memory, n = steps.memory, steps.memory.spec.n_states
     momentum = np.zeros(n)
     if memory.changes:
-        states, actions = (torch.tensor(a[steps.rows[:500]]) for a in (steps.states, steps.actions))
-        for j, nudge in enumerate(0.1 * steps.states[steps.rows, n : 2 * n].std(0)):
-            nudged = states.clone()
-            nudged[:, n + j] += nudge
-            effect = (advance(nudged, actions) - advance(states, actions))[:, j].mean().item()
-            momentum[j] = np.clip(effect / nudge, 0, 1) if nudge else 0
+        both = np.c_[steps.states, steps.actions][steps.rows[: min(500, MOST_PROBES // n)]]
+        sizes = 0.1 * steps.states[steps.rows, n : 2 * n].std(0)
+        effects = _effects(advance, memory.size, both, sizes[:, None] * np.eye(n, both.shape[1], n))
+        momentum = (effects.mean(1).diagonal() / np.where(sizes, sizes, np.inf)).clip(0, 1)
     momentum[memory.spec.index(memory.derived)] = 1
     return momentum
+
+
+def _effects(advance: Advance, size: int, rows: Array, nudges: Array) -> Array:
+    """How the next states (k, b, size) move when each of k `nudges` is added to b (s, u) `rows`."""
+    nudged = rows + np.pad(nudges, [(1, 0), (0, 0)])[:, None]
+    (after,) = open_loop(advance, nudged[..., :size], nudged[None, ..., size:])
+    return after[1:] - after[0]

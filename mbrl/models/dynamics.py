@@ -30,6 +30,7 @@ from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
+ALL_INDUCING = 3600  # points of the default GP, over all states: each step costs that many terms
 ADEQUATE = 0.05  # a mechanism that misses less than this share of the accelerations has no rival
 # How many times a mechanism's held-out error may be that of its rival. Held-out steps lie near the
 # others, where its better extrapolation doesn't show. The form in use has the benefit of the doubt.
@@ -90,7 +91,8 @@ class Dynamics(Saveable, kind="Dynamics"):
         self.spec, self.rigid_body = spec, rigid_body
         self.networks = regressor is None if networks is None else networks
         self._memory, self._physics = memory, physics
-        self._regressor = GaussianProcess() if regressor is None else regressor
+        inducing = int(np.clip(ALL_INDUCING // spec.n_states, 50, 300))
+        self._regressor = GaussianProcess(inducing) if regressor is None else regressor
         self._core: BlackBox | GreyBox | None = None
 
     @property

@@ -146,7 +146,7 @@ class Ensemble(Saveable, kind="Ensemble"):
 
 
 def _one_cycle(step: int, steps: int) -> tuple[float, float]:
-    """Adam's rate and momentum (Smith and Topin, 2019). The rate peaks after a tenth of the steps."""
+    """Adam's rate and momentum (Smith and Topin, 2019). The rate peaks a tenth of the way in."""
     peak = steps / 10 - 1
     phase = (step - peak) / (peak if step < peak else steps - 1 - peak)
     height, lowest = (1 + math.cos(math.pi * phase)) / 2, RATE / (25 if step < peak else 25e4)

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy.special
 import torch
 from scipy.linalg import blas, lapack
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from mbrl.core.errors import Array, NumericalError
 from mbrl.core.progress import report
@@ -33,7 +34,7 @@ GENTLE = 0.1  # the signal of an RBF term that isn't tuned
 COLLINEAR = 1e-12  # of the largest eigenvalue
 UNDERFLOW = -100.0  # the lowest exponent: products of less would be denormal numbers, and slow
 ROWS_AN_INPUT = 3  # the fewest that a slope or a lengthscale is fitted on
-SCREENING_ROWS, MOST_SCREENED = 2000, 6
+SCREENING_ROWS, COSINES, MOST_SCREENED = 2000, 8, 4
 WIDE = 4  # with more outputs, each gets fewer rows
 
 FLOOR = 1e-6  # of a variance, as a share of its first guess; and of the noise, of the targets'
@@ -129,23 +130,29 @@ def tune_residuals(
 
 
 def _screened(x: Tensor, basis: Tensor, errors: Tensor) -> np.ndarray:
-    """(o, i): the few inputs whose cubes or products best explain each of the `errors` (n, o).
+    """(o, i): the few inputs (n, i) that best explain each of the `errors` (n, o) of a linear fit.
 
-    Those are the residuals on an orthonormal `basis` (n, j). Of t terms, one counts if its squared
-    score is above 2 log t, which chance seldom reaches (Foster and George, Ann. Statist. 1994).
+    An input's score is the χ² statistic of a cosine series in it, or of its best product with
+    another, less what chance would give (Fan, Feng and Song, JASA 2011).
     """
-    rows, count = x[:: 1 + len(x) // SCREENING_ROWS], x.shape[1]
-    basis, errors = (part[:: 1 + len(x) // SCREENING_ROWS] for part in (basis, errors))
-    basis = torch.linalg.qr(torch.cat([basis, torch.ones_like(rows[:, :1])], 1))[0]
-    left, right = torch.triu_indices(count, count)
-    terms = torch.cat([rows[:, left] * rows[:, right], rows**3], 1)
-    terms, errors = (normalize(part - basis @ (basis.T @ part), dim=0) for part in (terms, errors))
-    scores = (len(rows) - basis.shape[1]) * (errors.T @ terms).square().numpy()
-    best = scores[:, -count:].copy()
-    for inputs in left, right:
-        np.maximum.at(best.T, inputs.numpy(), scores[:, :-count].T)
-    ranks = (-best).argsort(1).argsort(1)
-    return (best > 2 * np.log(scores.shape[1])) & (ranks < MOST_SCREENED)
+    x, basis, errors = (part[:: 1 + len(x) // SCREENING_ROWS] for part in (x, basis, errors))
+    basis, (rows, count) = torch.linalg.qr(pad(basis, (0, 1), value=1))[0], x.shape
+
+    def beyond_linear(terms: Tensor) -> Tensor:
+        return normalize(terms - basis @ (basis.T @ terms), dim=0)
+
+    errors = beyond_linear(errors) * max(rows - basis.shape[1], 0) ** 0.5
+    lowest, highest = x.aminmax(dim=0)
+    phases = torch.pi * ((x - lowest) / (highest - lowest)).nan_to_num()
+    series = beyond_linear((phases[..., None] * torch.arange(1, COSINES + 1)).cos().flatten(1))
+    series = torch.linalg.qr(series.reshape(rows, count, COSINES).transpose(0, 1))[0]
+    chance = scipy.special.chdtri([COSINES, 1], [0.1 / count, 0.2 / count**2])
+    scores = (series.mT @ errors).square().sum(1) - chance[0]
+    for i in range(count - 1):
+        products = (beyond_linear(x[:, i, None] * x[:, i + 1 :]).T @ errors).square() - chance[1]
+        scores[i:] = torch.maximum(scores[i:], torch.cat([products.amax(0)[None], products]))
+    best = scores.topk(min(MOST_SCREENED, count), dim=0).values
+    return (scores >= torch.maximum(best[-1], best[0] / 2).clamp(min=1e-9)).T.numpy()
 
 
 def smooth(start: Hyperparameters, x: Tensor, y: Tensor, shortest: float) -> Hyperparameters:

@@ -16,7 +16,10 @@ from mbrl.models.selection.cross_validation import CrossValidated, held_out_loss
 from mbrl.models.steps import Transitions
 
 ORDERS = 0, 1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32  # [steps]
-MOST_INPUTS = 200
+MOST_INPUTS, MANY_OUTPUTS = (
+    200,
+    12,
+)  # with more outputs, fewer inputs: a fit costs outputs × inputs²
 # Any memory averages sensor noise out a little, and every controller pays for a larger state.
 # These add to the log of the held-out error: for any past changes, and for e times the size.
 CHANGES_PRICE, SIZE_PRICE = 0.1, 0.02
@@ -55,7 +58,8 @@ def price(steps: Transitions) -> float:
 def _best_of(model: CrossValidated, orders: Iterable[tuple[int, int]]) -> CrossValidated:
     """Among `model` and its refits with these numbers of past changes and actions."""
     steps, memory, fits = model.steps, model.steps.memory, [model]
-    most = min(int(np.count_nonzero(~steps.repeats)) // ROWS_AN_INPUT, MOST_INPUTS)
+    most = MOST_INPUTS * min(MANY_OUTPUTS / len(model.priors), 1) ** 0.5
+    most = min(int(np.count_nonzero(~steps.repeats)) // ROWS_AN_INPUT, most)
     for order in orders:
         other = steps.remembering(*order)
         affordable = other.memory.size + memory.spec.n_actions <= most

@@ -57,11 +57,12 @@ def choose_form(
     kept = steps.remembering(*former[1:]) if former else steps
     if held_out_losses([linear := CrossValidated.fit(steps, gp, None, form="linear")]) is None:
         return choose_structure(CrossValidated.fit(kept, gp, None), choose_memory=choose_memory)
+    if is_crowded(steps.inputs.shape[1], len(linear.priors)):
+        return _among_many_inputs(linear, choose_memory, former)
     linear = _settled(linear, choose_memory=choose_memory)
 
     alone, lagged = None, linear.steps.memory != steps.memory
-    outputs = len(linear.priors)
-    costly = (lagged and outputs > WIDE) or is_crowded(steps.inputs.shape[1], outputs)
+    costly = lagged and len(linear.priors) > WIDE
     if former.form == "regressor" if former else not costly:
         alone = CrossValidated.fit(kept, gp, None)
         if former or len(steps.rows) < ENOUGH_ROWS or log_error_ratio(alone, linear) < CLEAR:
@@ -87,10 +88,26 @@ def choose_form(
     best = _best(fits, former, REACH)
     if alone is None:
         return best
-    return alone if _misses_a_bend(best, alone) else _best([alone, best], former)
+    return alone if _misses_a_nonlinearity(best, alone) else _best([alone, best], former)
 
 
-def _misses_a_bend(fit: CrossValidated, alone: CrossValidated) -> bool:
+def _among_many_inputs(
+    linear: CrossValidated, choose_memory: bool, former: Structure | None
+) -> CrossValidated:
+    """A shorter search, in which a GP on a few screened inputs comes first.
+
+    Lags would stand in for a nonlinearity, and then hide it from the screening.
+    """
+    steps, both = linear.steps, _with_gp(linear, linear.steps)
+    if log_error_ratio(both, linear) < -OUTCLASSED:
+        return with_best_order(both) if choose_memory else both
+    linear = _settled(linear, choose_memory=choose_memory)
+    if linear.steps.memory != steps.memory:
+        return _best([linear, both, _with_gp(linear, steps)], former)
+    return _best([linear, both, CrossValidated.fit(steps, linear.regressor, None)], former)
+
+
+def _misses_a_nonlinearity(fit: CrossValidated, alone: CrossValidated) -> bool:
     """Whether the GP `alone` predicts a single step decisively better than `fit`'s form can.
 
     Simulations then don't count. On an unstable plant under feedback a true model's diverge, and
@@ -107,8 +124,8 @@ def _misses_a_bend(fit: CrossValidated, alone: CrossValidated) -> bool:
 def _settled(linear: CrossValidated, *, choose_memory: bool) -> CrossValidated:
     """With its best order, and without outliers.
 
-    The steps that an unknown delay spoils look like outliers, and outliers can hide a delay. A bend
-    in the plant looks like them too, but leaving that out spoils the predictions through it.
+    The steps that an unknown delay spoils look like outliers, and outliers can hide a delay. A
+    nonlinearity looks like them too, but leaving that out spoils the predictions through it.
     """
     best = with_best_order(linear) if choose_memory else linear
     if (cleaner := without_outliers(best)) is None:
@@ -120,7 +137,7 @@ def _settled(linear: CrossValidated, *, choose_memory: bool) -> CrossValidated:
 
 
 def _with_gp(linear: CrossValidated, steps: Transitions) -> CrossValidated:
-    """It takes back the linear model's outliers, where they may be a bend in the plant."""
+    """It takes back the linear model's outliers, where they may be a nonlinearity."""
     both = replace(linear, form="linear + GP").refit(linear.steps)
     if (both.steps.outliers == steps.outliers).all():
         return both
@@ -130,7 +147,7 @@ def _with_gp(linear: CrossValidated, steps: Transitions) -> CrossValidated:
 def _short_and_smooth(
     linear: CrossValidated, steps: Transitions, choose_memory: bool
 ) -> CrossValidated:
-    """Another start for the polish, with a short memory and a GP that bends gently.
+    """Another start for the polish, with a short memory and a GP with long lengthscales.
 
     Long memories and short lengthscales may only filter noise, of which a simulation has none.
     """

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from mbrl.core.errors import Array
+from mbrl.models.kinematics import split_noise
 from mbrl.models.regressors.ensemble import Ensemble
 from mbrl.models.regressors.evidence import WIDE
 from mbrl.models.regressors.networks import Networks
@@ -112,4 +113,5 @@ def _falls_short(best: CrossValidated, steps: Transitions, *, wide: bool) -> boo
     errors = targets - best.regressor.predict(steps.inputs).numpy()
     rms = np.sqrt(np.square(errors).mean(0))
     heavy = rms > HEAVY_TAILS * np.median(abs(errors), axis=0)
-    return bool(((rms**2 > ROUGH * targets.var(0)) & (heavy | wide)).any())
+    lasting = split_noise(steps.runs(errors))[1]  # no model foresees a sensor's noise
+    return bool((np.where(heavy, rms**2, wide * lasting) > ROUGH * targets.var(0)).any())
