@@ -1,6 +1,7 @@
 """A fitted forward model that is a regressor on recent steps, over any mean of the user's."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -50,7 +51,7 @@ class BlackBox(FittedModel, kind="BlackBox"):
         return cls(fitted, regressor, physics, surrogates, chosen.candidate.form)  # type: ignore[arg-type]
 
     def transition(self) -> Transition:
-        return self._through(mean_function(self.regressor))
+        return self._mean_step
 
     def draw(self, count: int, rng: np.random.Generator) -> Transition:
         if isinstance(self.regressor, Drawable):
@@ -61,7 +62,7 @@ class BlackBox(FittedModel, kind="BlackBox"):
     def epistemic_sd(self, rows: Array) -> Array:
         fit, variance = self.fitted, np.zeros((*rows.shape[:-1], self.spec.n_states))
         if isinstance(self.regressor, Uncertain):
-            inputs = self.memory.space.extended(self.spec.n_actions).features(torch.tensor(rows))
+            inputs = torch.tensor(self.memory.space.extended(self.spec.n_actions).features(rows))
             variance[..., fit.kinematics.learned] = self.regressor.variance(inputs).cpu().numpy()
         return np.sqrt(fit.calibration * variance)
 
@@ -71,7 +72,7 @@ class BlackBox(FittedModel, kind="BlackBox"):
         learner, kinematics = [self.regressor, *self.surrogates][-1], self.fitted.kinematics
         if not isinstance(learner, Updatable):
             return self
-        expected = self.transition()(torch.tensor(before), torch.tensor(action)).numpy()
+        expected = self._mean_step(torch.tensor(before), torch.tensor(action)).numpy()
         miss = self.memory.space.difference(after, expected)[: self.spec.n_states]
         error = torch.tensor(kinematics.uncoupling[kinematics.learned] @ miss)
         x = model_inputs(self.memory, before, action)
@@ -84,6 +85,10 @@ class BlackBox(FittedModel, kind="BlackBox"):
         if self.surrogates:
             return replace(self, surrogates=[self.surrogates[0], taught])
         return replace(self, regressor=taught)
+
+    @cached_property
+    def _mean_step(self) -> Transition:
+        return self._through(mean_function(self.regressor))
 
     def _through(self, function: Function) -> Transition:
         if len(self.surrogates) == 2:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mbrl.core.storage import Saveable
 from mbrl.models.scaling import no_signs, with_signs
+from mbrl.models.weights import each_times
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Expansion(Saveable, kind="Expansion"):
         value = self.offset + (self.slopes * d).sum(-1)
         value = value + (self.rbf_weights * rbf_values(z, self.centres)).sum(-1)
         if self.phases.numel():
-            angles = torch.einsum("...oi,owi->...ow", z, self.frequencies) + self.phases
+            angles = each_times(self.frequencies, z) + self.phases
             value = value + (self.fourier_weights * angles.cos()).sum(-1)
         return value.reshape(*x.shape[:-1], len(self.offset))
 
@@ -50,5 +51,5 @@ class Expansion(Saveable, kind="Expansion"):
 
 def rbf_values(z: Tensor, centres: Tensor) -> Tensor:
     """exp(−½ |z − centre|²) for points (..., o, i) and centres (o, b, i): (..., o, b)."""
-    overlap = torch.einsum("...oi,obi->...ob", z, centres)
+    overlap = each_times(centres, z)
     return torch.exp(overlap - (z.square().sum(-1, keepdim=True) + centres.square().sum(-1)) / 2)

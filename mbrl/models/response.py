@@ -71,15 +71,13 @@ class Response(Saveable, kind="Response"):
             spare = len(x) / block - x.shape[1]  # overlapping blocks aren't independent
             if spare < 3:
                 break
-            if (inverse := _inverse(x))[-2] @ change > 0:  # a drift one way would pass for that
+            terms, variance, scores = _regress(x, change, m, spare)
+            if terms[-2] > 0:  # a drift one way would pass for a spring that pushes away
                 x[:, -2] = 0
-                inverse = _inverse(x)
-            terms = inverse @ change
-            variance = np.square(change - x @ terms).sum() / (spare * block)
-            error = np.sqrt(block * variance * np.square(inverse[:m] + inverse[m : 2 * m]).sum(1))
-            clarity = abs(terms[:m] + terms[m : 2 * m]) / np.maximum(error, 1e-300)
-            if clarity.max() > clearest:
-                clearest, seen = clarity.max(), clarity > SIGNIFICANT / 2
+                terms, variance, scores = _regress(x, change, m, spare)
+            variance /= block
+            if scores.max() > clearest:
+                clearest, seen = scores.max(), scores > SIGNIFICANT / 2
                 now, before = seen * terms[: 2 * m].reshape(2, m)
                 damping = float(np.clip(-terms[-3], 0, 1))
                 best = cls(block, dt, now, before, damping, terms[-2], terms[-1], variance**0.5)
@@ -97,10 +95,8 @@ class Response(Saveable, kind="Response"):
         x, rate = np.c_[rows[:, : 2 * m], rows[:, -3:-1]], rows[:, -1] + rows[:, -4]
         if (spare := len(x) - x.shape[1]) < 3 * x.shape[1]:
             return None
-        terms = (inverse := _inverse(x)) @ rate
-        variance = np.square(rate - x @ terms).sum() / spare
-        error = np.sqrt(variance * np.square(inverse[:m] + inverse[m : 2 * m]).sum(1))
-        seen = abs(terms[:m] + terms[m : 2 * m]) > SIGNIFICANT * error
+        terms, variance, scores = _regress(x, rate, m, spare)
+        seen = scores > SIGNIFICANT
         if not (seen.any() and variance < DIRECT * rate.var()):
             return None
         now, before = seen * terms[: 2 * m].reshape(2, m)
@@ -221,15 +217,23 @@ def braked_limits(spec: SystemSpec) -> dict[str, tuple[float, float]]:
     return limits
 
 
-def _inverse(x: Array) -> Array:
+def _regress(x: Array, y: Array, m: int, spare: float) -> tuple[Array, float, Array]:
+    """Least squares of y on columns that begin with (ū, ū₋₁), with `spare` degrees of freedom.
+
+    Returns the coefficients, the errors' variance, and the t-statistic (m,) of each action's gain.
+    """
     scale = np.where(x.any(0), np.linalg.norm(x, axis=0), np.inf)
-    return np.linalg.pinv(x / scale, 1e-6) / scale[:, None]
+    inverse = np.linalg.pinv(x / scale, 1e-6) / scale[:, None]
+    terms = inverse @ y
+    variance = np.square(y - x @ terms).sum() / spare
+    errors = np.sqrt(variance * np.square(inverse[:m] + inverse[m : 2 * m]).sum(1))
+    return terms, variance, abs(terms[:m] + terms[m : 2 * m]) / np.maximum(errors, 1e-300)
 
 
 def _rows(run: Channel, block: int, dt: float) -> Array:
     """(ū, ū₋₁, r, y, 1, r′ − r) for each step that has a block before it and one after it."""
     rate, at = run.rate(block, dt), np.arange(block, len(run.values) - block)
-    sums = np.cumsum(np.pad(run.actions, [(1, 0), (0, 0)]), axis=0) / block
+    sums = np.vstack([np.zeros(run.actions.shape[1]), run.actions]).cumsum(0) / block
     means = sums[at + block] - sums[at], sums[at] - sums[at - block]
     known = rate[at], run.values[at], np.ones(len(at))
     return np.column_stack([*means, *known, rate[at + block] - rate[at]])

@@ -19,10 +19,7 @@ from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
 MOST_ROWS = 20_000  # of more steps than this, a random sample is learned
-CURVED_CHANGES, MOST_CURVED = (
-    2,
-    16,
-)  # what a GP beside a linear mean sees: past changes, and inputs
+CURVED_CHANGES, MOST_CURVED = 2, 16  # the past changes and the inputs of a GP beside a linear mean
 
 Function = Callable[[Tensor], Tensor]
 Mean = Callable[[Memory, Kinematics], Function]
@@ -211,8 +208,8 @@ class Transitions:
 
 def model_inputs(memory: Memory, states: Array, actions: Array) -> Tensor:
     """What a regressor sees (..., i) of extended states (..., size) and actions (..., m)."""
-    rows = torch.tensor(np.concatenate([states, actions], axis=-1))
-    return memory.space.extended(memory.spec.n_actions).features(rows)
+    rows = np.concatenate([states, actions], axis=-1)
+    return torch.tensor(memory.space.extended(memory.spec.n_actions).features(rows))
 
 
 def context_changes(memory: Memory, first: Array, later: Array) -> Array:

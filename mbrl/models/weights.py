@@ -24,7 +24,13 @@ def solve(gram: Tensor, moment: Tensor) -> tuple[Tensor, Tensor]:
 
 def variance(root: Tensor, features: Tensor) -> Tensor:
     """Of ψ · w, (..., o), for roots (o, d, d) and features (..., o, d)."""
-    return torch.einsum("oab,...ob->...oa", root, features).square().sum(-1)
+    return each_times(root, features).square().sum(-1)
+
+
+def each_times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """Each output's matrix (o, a, b) times its vectors (..., o, b): (..., o, a)."""
+    rows = vectors.reshape(vectors.shape[:-2].numel(), *vectors.shape[-2:]).transpose(0, 1)
+    return rows.bmm(matrices.mT).transpose(0, 1).reshape(*vectors.shape[:-1], matrices.shape[1])
 
 
 def rank_one_update(root: Tensor, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -58,7 +58,10 @@ def predict_bands(
     particles = Particles.draw(model, np.tile(first, (PARTICLES, 1)), steps, rng)
     starts, noise = particles.start + particles.sensor[:, -1], particles.process.swapaxes(0, 1)
     states = open_loop(particles.transition, starts, plan, noise)[..., : model.spec.n_states]
-    return Bands(*np.quantile(states, BAND, axis=1))
+    ordered = np.sort(states.swapaxes(1, 2).copy(), axis=-1)  # many times faster than `quantile`
+    below, share = np.divmod(np.multiply(BAND, PARTICLES - 1), 1)
+    low, high = (ordered[..., below.astype(int) + k] for k in (0, 1))
+    return Bands(*np.moveaxis(low + share * (high - low), -1, 0))
 
 
 def _by_sampled_moments(

@@ -35,13 +35,15 @@ class Particles:
         """One particle from each extended state in `start` (p, size)."""
         fit, memory = model.fitted, model.memory
         shape = len(start), horizon, model.spec.n_states
-        idle = np.zeros((len(start), horizon - 1, model.spec.n_actions))
         # The policy's derived velocities and memory hold differences of noisy readings, and the
         # actions as they were.
         readings = fit.sensor_sd * rng.standard_normal(shape)
         if model.estimator is None:
             readings = model.spec.derive(readings, memory.derived)
-        sensor = memory.extend(readings, idle, idle.sum(1))
+        sensor = readings
+        if memory.size > shape[2]:
+            idle = np.zeros((len(start), horizon - 1, model.spec.n_actions))
+            sensor = memory.extend(readings, idle, idle.sum(1))
         enter = memory.shift()[1] @ fit.kinematics.coupling
         process = (fit.process_sd * rng.standard_normal(shape)) @ enter.T
         transition = model.draw(len(start), rng)

@@ -111,7 +111,7 @@ class Estimate:
         if prune:
             pull = normal.gram @ self.weights[live] - normal.gradient
             variance[live] = relevance(normal.gram, pull, variance[live], self.prior.price[live], 6)
-        moves = LENGTHS * np.c_[normal.moves(self.weights[live], variance[live]), np.ones(WIDTH)]
+        moves = np.hstack([LENGTHS * normal.moves(self.weights[live], variance[live]), LENGTHS])
         tried = np.tile(self.weights, (WIDTH, 1))
         tried[:, live] += moves[:, :-1]
         tried = np.where(self.prior.positive, tried.clip(min=0), tried)
@@ -121,7 +121,7 @@ class Estimate:
         )
         starts = self.starts - (normal.follows @ moves.T).transpose(2, 0, 1) * scale
         errors = self.segments.errors(self.form, self.prior.mean + tried @ self.prior.basis, starts)
-        misfit = (TAILS + len(self.noise)) * np.log1p((errors**2 / self.noise).sum(-1) / TAILS)
+        misfit = (TAILS + len(self.noise)) * np.log1p(errors**2 @ (1 / (TAILS * self.noise)))
         # A term that is to shrink stays for now, if the step that would shrink it overshoots.
         penalty = (tried**2 / np.where(live, np.maximum(variance, self.variance), np.inf)).sum(1)
         leaving = live & (variance == 0)

@@ -196,24 +196,32 @@ class Segments:
         form, context = form._replace(dt=self.record.stride * spec.dt), spec.index(spec.context)
         (_, count, n), steps = starts.shape, self.seen.shape[1] - 1
         # Context follows its readings. Where those change, the steps are taken one by one.
-        changes, warm_up = np.diff(self.seen[..., context], axis=1), self.commands.shape[1] - steps
-        length, parts = 1 if changes.any() else steps, [starts[:, :, None]]
-        states = np.empty((len(blocks), count, len(form.scale), WIDTH))
+        changes, warm_up = self._context_changes, self.commands.shape[1] - steps
+        length, paths = 1 if changes.any() else steps, np.empty((len(starts), count, steps + 1, n))
+        states, paths[:, :, 0] = np.empty((len(blocks), count, len(form.scale), WIDTH)), starts
         for t in range(0, steps, length):
             sent = self.commands[None, :, t : t + warm_up + length, ..., None].repeat(WIDTH, -1)
-            states[:, :, :n], states[:, :, n:] = to_blocks(parts[-1][:, :, -1]), sent[:, :, 0, 0]
-            paths = np.empty((len(blocks), count, length, n, WIDTH))
-            shoot(form, blocks, states, sent, paths)
-            parts.append(from_blocks(paths, len(starts)))
-            parts[-1][:, :, -1, context] += changes[:, t]
-        return np.concatenate(parts, axis=2)
+            states[:, :, :n], states[:, :, n:] = to_blocks(paths[:, :, t]), sent[:, :, 0, 0]
+            found = np.empty((len(blocks), count, length, n, WIDTH))
+            shoot(form, blocks, states, sent, found)
+            paths[:, :, t + 1 : t + 1 + length] = from_blocks(found, len(starts))
+            if context:
+                paths[:, :, t + length, context] += changes[:, t]
+        return paths
+
+    @cached_property
+    def _context_changes(self) -> Array:
+        return np.diff(self.seen[..., self.record.spec.index(self.record.spec.context)], axis=1)
 
     def errors(self, form: Form, coefficients: Array, starts: Array) -> Array:
         """Those of `simulate` in the measured states, (sets, S, T + 1, measured), bounded."""
         measured = self.record.measured
-        errors = self.simulate(form, coefficients, starts)[..., measured] - self.seen[..., measured]
-        wild = WILD * form.scale[: len(measured)][measured]
-        return np.fmax(np.fmin(errors, wild), -wild) * self.valid[..., None]
+        errors = self.simulate(form, coefficients, starts) - self.seen
+        # Whole rows of bounds, since NumPy is slow to broadcast along a short last axis.
+        wild = np.tile(WILD * form.scale[: len(measured)], (*self.valid.shape, 1))
+        wild *= self.valid[..., None]
+        np.fmax(np.fmin(errors, wild, out=errors), -wild, out=errors)
+        return errors if measured.all() else errors[..., measured]
 
     def linearise(
         self, form: Form, coefficients: Array, starts: Array, directions: Array
@@ -222,7 +230,8 @@ class Segments:
         (d, c) of the coefficients, and in each start's states, in their scales.
         """
         n, d = starts.shape[1], len(directions)
-        sets = coefficients + NUDGE * np.pad(directions, [(1, n), (0, 0)])
+        sets = np.tile(coefficients, (1 + d + n, 1))
+        sets[1 : 1 + d] += NUDGE * directions
         nudges = NUDGE * np.eye(1 + d + n, n, -1 - d) * form.scale[:n]
         errors = self.errors(form, sets, starts + nudges[:, None])
         slopes = np.moveaxis(errors[1:] - errors[0], 0, -1) / NUDGE

@@ -25,14 +25,15 @@ def relevance(
     A weight's goes to 0 unless its squared standard score is above its `price` (d,). Only the
     `tuned` ones (d,) change.
     """
-    variance = variance.copy()
+    variance, tuned = variance.copy(), np.full(len(variance), tuned)
     for _ in range(sweeps):
-        on = np.flatnonzero(variance)
-        sd = np.sqrt(variance[on])
-        precision = sd[:, None] * gram[np.ix_(on, on)] * sd
-        covariance = np.linalg.inv(precision + np.diag(1 + 1e-12 * precision.diagonal()))
+        (on,) = variance.nonzero()
+        old, sd = variance[on], np.sqrt(variance[on])
+        precision = sd[:, None] * gram[on][:, on] * sd
+        precision.flat[:: len(on) + 1] += 1 + 1e-12 * precision.diagonal()
+        covariance = np.linalg.inv(precision)
         mean, determined = sd * (covariance @ (sd * pull[on])), 1 - covariance.diagonal()
-        new = (mean**2 / (price[on] * determined.clip(min=1e-9))).clip(max=BROAD)
-        new = np.where((determined < UNDETERMINED) & (new < variance[on]), 0, new)
-        variance[on] = np.where(np.broadcast_to(tuned, len(variance))[on], new, variance[on])
+        new = np.minimum(mean**2 / (price[on] * np.maximum(determined, 1e-9)), BROAD)
+        new[(determined < UNDETERMINED) & (new < old)] = 0
+        variance[on] = np.where(tuned[on], new, old)
     return variance

@@ -3,6 +3,7 @@
 Inputs and targets are standardised here, so one set of weak priors serves every plant.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,7 +17,7 @@ from torch.nn.functional import normalize, pad
 from mbrl.core.errors import Array, NumericalError
 from mbrl.core.progress import report
 from mbrl.models.coverage import representative
-from mbrl.optim.base import Bounds, Differentiable
+from mbrl.optim.base import Bounds, Differentiable, Result
 from mbrl.optim.lbfgs import LBFGS
 
 # Each hyperparameter's log-normal prior (median, sd of the log) and range (lowest, highest).
@@ -33,6 +34,7 @@ LEAST_NOISE = 1e-7  # of a linear mean's targets' variance; any less would spoil
 GENTLE = 0.1  # the signal of an RBF term that isn't tuned
 COLLINEAR = 1e-12  # of the largest eigenvalue
 UNDERFLOW = -100.0  # the lowest exponent: products of less would be denormal numbers, and slow
+SHORT = 0.7  # a lengthscale
 ROWS_AN_INPUT = 3  # the fewest that a slope or a lengthscale is fitted on
 SCREENING_ROWS, COSINES, MOST_SCREENED = 2000, 8, 4
 WIDE = 4  # with more outputs, each gets fewer rows
@@ -67,17 +69,23 @@ class Hyperparameters:
 
 
 def maximise_evidence(
-    x: Tensor, y: Tensor, label_variance: Tensor, doubted: np.ndarray, linear: Tensor | None = None
+    x: Tensor,
+    y: Tensor,
+    label_variance: Tensor,
+    doubted: np.ndarray,
+    linear: Tensor | None = None,
+    starts: Sequence[float] = LENGTHSCALE[:1],
 ) -> Hyperparameters:
     """The most probable hyperparameters for inputs (n, i) and targets (n,).
 
     `label_variance` (n,) adds to the learned noise. Inputs that are constant are dropped, and so
     are those among `doubted` (i,) that the data doesn't call for. A long lengthscale would not do
     instead: it still bends predictions far from the data. With `linear` (n, j), the linear term
-    takes those inputs in place of `x`.
+    takes those inputs in place of `x`. The search begins at each lengthscale in `starts`.
     """
     evidence = Evidence(x, y, label_variance, linear)
-    loss = evidence.optimise(iterations=60 if linear is None else 25)
+    points = [np.append(np.full(x.shape[1], np.log(start)), evidence.logs[-3:]) for start in starts]
+    loss = evidence.optimise(60 if linear is None else 25, points)
     dropped = bool((doubted & (evidence.kept == 0)).any())
     for column in evidence.least_relevant_first():
         if doubted[column] and evidence.kept[column]:
@@ -87,7 +95,7 @@ def maximise_evidence(
             else:
                 evidence.kept[column] = 1
     if dropped:
-        evidence.optimise(iterations=15 if linear is None else 5)
+        evidence.optimise(15 if linear is None else 5)
     return evidence.hyperparameters()
 
 
@@ -107,9 +115,10 @@ def tune_residuals(
     left = (errors.square().sum(0) / max(len(x) - basis.shape[1] - 1, 1)).clamp(min=LEAST_NOISE)
     flat, priors = x.new_zeros(x.shape[1]), list[Hyperparameters]()
     some = evidence_rows(x[:, curved], y.shape[1]) if curved.any() and not gentle else None
-    seen = np.tile(curved, (y.shape[1], 1))
+    seen, starts = np.tile(curved, (y.shape[1], 1)), [LENGTHSCALE[0]]
     if some is not None and is_crowded(curved.sum(), y.shape[1]):
         seen[:, curved] = _screened(x[:, curved], basis, errors)
+        starts.append(SHORT)  # from a long lengthscale, a fast ripple passes for noise
     for error, share, own in zip(errors.T, left.tolist(), torch.tensor(seen), strict=True):
         prior = Hyperparameters(flat, FLOOR * share, LINEAR_VARIANCE, share, linear_mean=True)
         if gentle:
@@ -118,7 +127,7 @@ def tune_residuals(
             report("Fitting what the linear model misses", len(priors) / len(left))
             target, linear = error[some] / share**0.5, basis[some] * (len(x) / kept.sum()) ** 0.5
             doubted = np.ones(int(own.sum()), bool)
-            found = maximise_evidence(x[some][:, own], target, 0 * target, doubted, linear)
+            found = maximise_evidence(x[some][:, own], target, 0 * target, doubted, linear, starts)
             prior = replace(
                 prior,
                 inverse_lengthscale=flat.masked_scatter(own, found.inverse_lengthscale),
@@ -181,11 +190,11 @@ def _row_budget(outputs: int) -> int:
     return max(EVIDENCE_ROWS * WIDE**2 // max(outputs, WIDE) ** 2, EVIDENCE_ROWS // 3)
 
 
-def most_probable(loss: Differentiable, start: Array, iterations: int, bounds: Bounds) -> Array:
+def most_probable(loss: Differentiable, start: Array, iterations: int, bounds: Bounds) -> Result:
     """The hyperparameters that minimise their negative log posterior `loss`."""
     if not (result := LBFGS(iterations, 1e-5).minimize(loss, start, bounds)).ok:
         raise NumericalError("The GP's likelihood isn't finite. Check the data for wild values.")
-    return result.x
+    return result
 
 
 class Evidence:
@@ -234,8 +243,13 @@ class Evidence:
         loss += (scores**2 / 2 + np.log(self._sd * (2 * np.pi) ** 0.5)).sum()
         return loss, np.append(on_lengths, on_variances) + scores / self._sd
 
-    def optimise(self, iterations: int) -> float:
-        self.logs = most_probable(self.posterior_loss, self.logs, iterations, self.bounds)
+    def optimise(self, iterations: int, starts: Sequence[Array] = ()) -> float:
+        """From the present `logs`, or from each of these. Returns the new `loss`."""
+        found = (
+            most_probable(self.posterior_loss, start, iterations, self.bounds)
+            for start in starts or [self.logs]
+        )
+        self.logs = min(found, key=lambda result: result.value).x
         return self.loss()
 
     def least_relevant_first(self) -> list[int]:

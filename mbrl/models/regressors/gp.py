@@ -20,7 +20,7 @@ from mbrl.models.regressors.kernels.base import Kernel
 from mbrl.models.regressors.kernels.posterior import KernelFunctions, KernelPosterior
 from mbrl.models.regressors.posterior import Posterior
 from mbrl.models.scaling import Scaling, training_pair
-from mbrl.models.weights import Regression, solve
+from mbrl.models.weights import Regression, each_times, solve
 
 FOURIER_FEATURES = 64  # in a draw
 
@@ -225,7 +225,7 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
         def normal(*shape: int) -> Tensor:
             return torch.from_numpy(rng.standard_normal(shape))
 
-        spread = torch.einsum("oab,poa->pob", posterior.root, normal(count, *posterior.mean.shape))
+        spread = each_times(posterior.root.mT, normal(count, *posterior.mean.shape))
         if isinstance(posterior, KernelPosterior):
             drawn = posterior.mean + spread, normal(count, outputs)
             return KernelFunctions(posterior, self.fitted.targets, *drawn)
@@ -257,9 +257,8 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
         linear, white = weights.split([centres.shape[2], centres.shape[1]], dim=-1)
         # Take the prior's own values at the inducing points out, to leave only the weights' there.
         basis = torch.cos(centres @ frequencies.mT + phases[:, None])
-        at_centres = torch.einsum("obw,pow->pob", basis, fourier_weights)
-        white = white - torch.einsum("oab,pob->poa", whiten, at_centres)
-        rbf_weights = torch.einsum("oab,poa->pob", whiten, white) * posterior.signal[:, None]
+        white = white - each_times(whiten @ basis, fourier_weights)
+        rbf_weights = each_times(whiten.mT, white) * posterior.signal[:, None]
         sd = targets.sd[:, None]
         return Expansion(
             origin=inputs.mean,

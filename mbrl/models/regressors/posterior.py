@@ -118,7 +118,7 @@ class Posterior(InducingPosterior, kind="Posterior"):
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = x.unsqueeze(-2)
         kernel = self.signal[:, None] * rbf_values(x * self.inverse_lengthscale, self.centres)
-        white = torch.einsum("oab,...ob->...oa", self.whiten, kernel)
+        white = weights.each_times(self.whiten, kernel)
         left_out = (self.signal - white.square().sum(-1)).clamp(min=0)
         return torch.cat([x * self.slope, white], dim=-1), left_out
 

@@ -35,19 +35,21 @@ class Series(NamedTuple):
         h, k = self.harmonics.shape
         entries = k * (k + 1) // 2
         ends = entries, entries + 2 * h * (1 + entries)
-        _, waves, forces = np.split(np.arange(self.size(form)), ends)
+        _, fourier, forces = np.split(np.arange(self.size(form)), ends)
         high, low = np.maximum.outer(range(k), range(k)), np.minimum.outer(range(k), range(k))
-        inertia, waves = high * (high + 1) // 2 + low, waves.reshape(h, 1 + entries, 2).mT
-        return Places(inertia, waves[..., 0], waves[..., 1 + inertia], forces.reshape(k, -1))
+        inertia, fourier = high * (high + 1) // 2 + low, fourier.reshape(h, 1 + entries, 2).mT
+        return Places(inertia, fourier[..., 0], fourier[..., 1 + inertia], forces.reshape(k, -1))
 
     def size(self, form: Form) -> int:
         h, k = self.harmonics.shape
         return (1 + 2 * h) * k * (k + 1) // 2 + 2 * h + k * (len(form.scale) + 1)
 
     def compact(self, form: Form, used: np.ndarray) -> tuple["Series", np.ndarray]:
-        places, kept = self.places(form), np.ones(len(used), bool)
-        needed = used[places.potential].any(1) | used[places.series].any((1, 2, 3))
-        kept[places.potential[~needed]] = kept[places.series[~needed]] = False
+        (h, k), kept = self.harmonics.shape, np.ones(len(used), bool)
+        entries = k * (k + 1) // 2
+        own = slice(entries, entries + 2 * h * (1 + entries))  # harmonic after harmonic
+        needed = used[own].reshape(h, 2 * (1 + entries)).any(1)
+        kept[own] = needed.repeat(2 * (1 + entries))
         return Series(self.harmonics[needed]), kept
 
     def drift(self, form: Form) -> Array:

@@ -100,7 +100,7 @@ def tune_kernel(kernel: Any, x: Tensor, y: Tensor, label_variance: Tensor) -> fl
     )
     bounds = np.outer([-np.inf, np.inf], np.ones(len(objective.get())))
     bounds[:, 0] = np.log([lowest, highest])
-    objective.set(most_probable(objective, objective.get(), 60, (bounds[0], bounds[1])))
+    objective.set(most_probable(objective, objective.get(), 60, (bounds[0], bounds[1])).x)
     return log_noise.exp().item()
 
 
