@@ -15,7 +15,7 @@ from mbrl.models.dynamics import Dynamics
 from mbrl.models.mechanics.free_body.terms import UP
 from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.models.mechanics.mechanism import Mechanism
-from mbrl.models.mechanics.probing import rehearsals
+from mbrl.models.mechanics.probing import probe_runs
 from mbrl.models.response import Response, braked_limits, channels, fit_runs
 from mbrl.policies.base import StatePolicy
 from mbrl.system.rotations import Values, like, module_of
@@ -57,7 +57,7 @@ class ReferenceModel(Saveable, kind="ReferenceModel"):
         """How the limited states of `spec` would answer its actions, on the source's body."""
         first = source.episodes[0]
         start = np.pad(first.observations[0], (0, self.mechanism.form.n_states - spec.n_states))
-        runs = rehearsals(self.mechanism, spec, start, first.actions.mean(0), 0)
+        runs = probe_runs(self.mechanism, spec, start, first.actions.mean(0), 0)
         seen = [channels(spec, *run, ()) for run in zip(*runs, strict=True)]
         return fit_runs(spec, seen, list(braked_limits(spec)))
 

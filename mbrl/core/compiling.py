@@ -20,6 +20,7 @@ _CALLED = (
     "*/compiled/*_kernel.py",
     "*/mechanics/equations.py",
     "*/mechanics/*/terms.py",
+    "*/mechanics/arm/spatial.py",
 )
 _PATHS = [path for name in _CALLED for path in sorted(Path(__file__).parents[1].glob(name))]
 _SOURCE = b"".join(path.read_bytes() for path in _PATHS)

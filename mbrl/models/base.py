@@ -143,7 +143,7 @@ class Semiparametric(Protocol):
     ) -> Sequence[Prior]:
         """As `tune`, with any slope for every input, and that term on the `curved` ones (i,).
 
-        A `gentle` term isn't tuned, but set to bend a little over the whole of the data.
+        A `gentle` term isn't tuned, but given lengthscales as long as the data is wide.
         """
 
     def weights(self) -> Tensor:

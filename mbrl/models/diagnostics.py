@@ -3,14 +3,13 @@
 import numpy as np
 
 from mbrl.core.errors import Array
-from mbrl.models.fitted import DynamicsFit
+from mbrl.models.fitted import DynamicsFit, state_scale
 from mbrl.models.kinematics import split_noise
 from mbrl.models.open_loop import Advance, open_loop
 from mbrl.models.outliers import robust_sd
 from mbrl.models.response import fit_responses
 from mbrl.models.selection.fitting import Selection
 from mbrl.models.steps import Transitions
-from mbrl.system.episode import Episode
 
 MOST_PROBES = 6000  # nudged steps
 MARKED = 0.5  # the share of the strongest effect of an action at which a delay ends
@@ -48,22 +47,19 @@ def measure_fit(selection: Selection, advance: Advance) -> DynamicsFit:
             p, v = memory.spec.index(pair)
             sensor_sd[p], sensor_sd[v] = sensor_sd[v] * memory.spec.dt, sensor_sd[v] * 2**0.5
 
-    origin, sd = states.mean(0), states.std(0)
-    scale = memory.space.select(1.0, np.where(sd <= 1e-12 * abs(origin), 1.0, sd))
-    noises, trust = (noise, sensor_sd, process_sd), (calibration, unknown_past)
-    pairs = zip(steps.paths, steps.sent, strict=True)
-    episodes = [Episode(path, sent, derived=memory.derived) for path, sent in pairs]
-    responses = fit_responses(memory.spec, episodes, memory.spec.states)
-    found = np.flatnonzero(steps.outliers), _delay(steps, advance)
     return DynamicsFit(
         memory,
         kinematics,
-        *noises,
-        origin,
-        scale,
-        *trust,
-        *found,
-        responses,
+        noise,
+        sensor_sd,
+        process_sd,
+        origin=states.mean(0),
+        scale=state_scale(memory, states.mean(0), states.std(0)),
+        calibration=calibration,
+        unknown_past=unknown_past,
+        outliers=np.flatnonzero(steps.outliers),
+        delay=_delay(steps, advance),
+        responses=fit_responses(memory.spec, steps.episodes(), memory.spec.states),
     )
 
 

@@ -31,9 +31,9 @@ from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
 ALL_INDUCING = 3600  # points of the default GP, over all states: each step costs that many terms
-ADEQUATE = 0.05  # a mechanism that misses less than this share of the accelerations has no rival
-# How many times a mechanism's held-out error may be that of its rival. Held-out steps lie near the
-# others, where its better extrapolation doesn't show. The form in use has the benefit of the doubt.
+ADEQUATE = 0.05  # a mechanism that misses less than this share of the accelerations is kept at once
+# How many times a mechanism's held-out error may be a black box's. Held-out steps lie near the
+# others, where its better extrapolation doesn't show. The form in use gains the second factor.
 ALLOWANCE, CLEAR = 1.25, 1.25
 
 
@@ -123,8 +123,6 @@ class Dynamics(Saveable, kind="Dynamics"):
     @property
     def form(self) -> str:
         """The choice: "mechanism" or "linear", either with " + GP"; "regressor"; "networks"."""
-        if isinstance(self.core, GreyBox):
-            return "mechanism" + " + GP" * (self.core.residual is not None)
         return self.core.form
 
     @property
@@ -160,7 +158,7 @@ class Dynamics(Saveable, kind="Dynamics"):
         if self.spec.body or (self.spec.tree and self.rigid_body):
             self._core = GreyBox.of(MechanismFit.fit(steps, residual))
             return self
-        settled = isinstance(former, BlackBox) and former.form == "networks"
+        settled = former is not None and former.form == "networks"
         grey = MechanismFit.attempt(steps, residual) if self.rigid_body and not settled else None
         if grey is not None:
             proven = CLEAR * former.error_share if isinstance(former, GreyBox) else 0

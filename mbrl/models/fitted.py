@@ -29,3 +29,8 @@ class DynamicsFit(Saveable, kind="DynamicsFit"):
     responses: dict[str, Response] = field(default_factory=dict)  # by state, for braking
     stride: int = 1  # the control steps in one step of the model
     wheels: list[int] = field(default_factory=list)  # spinning angles on which nothing depends
+
+
+def state_scale(memory: Memory, origin: Array, sd: Array) -> Array:
+    """A `DynamicsFit.scale`, from the states' mean and standard deviation (size,)."""
+    return memory.space.select(1.0, np.where(sd <= 1e-12 * abs(origin), 1.0, sd))

@@ -11,12 +11,12 @@ import torch
 from mbrl.core.errors import Array
 from mbrl.core.storage import given
 from mbrl.models.base import Drawable, Regressor, Uncertain, mean_function
-from mbrl.models.fitted import DynamicsFit
+from mbrl.models.fitted import DynamicsFit, state_scale
 from mbrl.models.forward import FittedModel
 from mbrl.models.kinematics import Kinematics
 from mbrl.models.mechanics.kalman import KalmanFilter
 from mbrl.models.mechanics.posterior import MechanismPosterior
-from mbrl.models.mechanics.probing import rehearsals
+from mbrl.models.mechanics.probing import probe_runs
 from mbrl.models.mechanics.step import MechanismStep
 from mbrl.models.open_loop import open_loop
 from mbrl.models.outliers import robust_sd
@@ -63,17 +63,11 @@ class GreyBox(FittedModel, kind="GreyBox"):
         if spec.tree:  # its model holds far beyond the small moves that identified it
             for places in form.pairs:
                 sd[places] = np.maximum(sd[places], spec.tree.moves)
-        scale = memory.space.select(1.0, np.where(sd <= 1e-12 * abs(origin), 1.0, sd))
         x, _, commands = step.split(np.c_[states, actions])
-        episodes = [
-            Episode(*pair, derived=memory.derived)
-            for pair in zip(steps.paths, steps.sent, strict=True)
-        ]
-        responses = fit_responses(
-            spec, episodes, names := [*spec.states, *(spec.outputs if spec.body else ())]
-        )
+        names = [*spec.states, *(spec.outputs if spec.body else ())]
+        responses = fit_responses(spec, steps.episodes(), names)
         if spec.body:  # motors that push together hardly show one by one, but the model knows
-            runs = rehearsals(fit.posterior.mean, spec, x[0], actions.mean(0), fit.posterior.delay)
+            runs = probe_runs(fit.posterior.mean, spec, x[0], actions.mean(0), fit.posterior.delay)
             seen = (channels(spec, *run, ()) for run in zip(*runs, strict=True))
             responses |= fit_runs(spec, list(seen), names)
         fitted = DynamicsFit(
@@ -83,7 +77,7 @@ class GreyBox(FittedModel, kind="GreyBox"):
             sensor_sd,
             process_sd,
             origin,
-            scale,
+            state_scale(memory, origin, sd),
             np.ones(n),
             np.zeros(n),
             fit.outliers,
@@ -92,7 +86,7 @@ class GreyBox(FittedModel, kind="GreyBox"):
             wheels=fit.wheels,
         )
         stride = fit.planning_stride
-        # A light wrist would otherwise set the pace of the whole arm.
+        # A light wrist would otherwise set the step of the whole arm.
         noise = np.hypot(sensor_sd, process_sd) if spec.tree else 0.0
         fine, coarse = (
             fit.posterior.mean.substeps_for(x, commands, k * spec.dt, noise) for k in (1, stride)
@@ -109,6 +103,10 @@ class GreyBox(FittedModel, kind="GreyBox"):
             informed, blind = (spec.places.pooled(part**0.5) ** 2 for part in (informed, blind))
         fitted.noise, fitted.unknown_past = informed, (blind - informed).clip(min=0)
         return model
+
+    @property
+    def form(self) -> str:
+        return "mechanism" if self.residual is None else "mechanism + GP"
 
     @property
     def estimator(self) -> KalmanFilter | None:
@@ -128,7 +126,7 @@ class GreyBox(FittedModel, kind="GreyBox"):
         step, n = self._mean_step, self.spec.n_states
         x, outputs, commands = step.split(rows.reshape(-1, rows.shape[-1]))
         variance = self.mechanism.variance(np.hstack([x, outputs]), commands)[:, :n]
-        if self.residual is not None and isinstance(self.residual, Uncertain):
+        if isinstance(self.residual, Uncertain):
             inputs = torch.tensor(step.residual_space.features(np.c_[x, commands]))
             variance += self.residual.variance(inputs).numpy() @ step.residual_effect[:n].T ** 2
         return np.sqrt(variance).reshape(*rows.shape[:-1], n)

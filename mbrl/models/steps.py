@@ -79,6 +79,10 @@ class Transitions:
             path[spikes] = (path[spikes - 1] + path[spikes + 1]) / 2
         return paths
 
+    def episodes(self) -> list[Episode]:
+        pairs = zip(self.paths, self.sent, strict=True)
+        return [Episode(*pair, derived=self.memory.derived) for pair in pairs]
+
     def remembering(self, changes: int, actions: int) -> Self:
         return replace(self, memory=replace(self.memory, changes=changes, actions=actions))
 

@@ -22,7 +22,7 @@ class OverPrior:
         return self.prior(inputs) + self.learned(inputs)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Transition:
     """s′ = carry (s, u) + effect function(features(s, u)), for extended states s and actions u.
 

@@ -11,15 +11,8 @@ import numpy as np
 from mbrl.core.compiling import compiled, inlined
 from mbrl.core.errors import Array
 from mbrl.core.simd import any_above, exp, higher, lower, splat, sqrt, tanh, view, zeros
-from mbrl.models.compiled.step_kernel import (
-    Model,
-    advance,
-    distance,
-    dot,
-    embed,
-    scratch_for,
-    unembed,
-)
+from mbrl.models.compiled.expansion_kernel import distance, dot
+from mbrl.models.compiled.step_kernel import Model, advance, embed, scratch_for, unembed
 
 FAINT = 1e-14  # a law with less than this share for every particle is skipped, as most are
 

@@ -1,3 +1,5 @@
+import gc
+
 import numba
 import pytest
 
@@ -26,3 +28,9 @@ def test_a_damaged_cache_is_compiled_again_and_repaired(tmp_path, monkeypatch, s
         double = fresh_dispatcher()
         assert double(1.5) == 3
         assert double.stats.cache_hits.total() == hits
+
+
+def test_the_garbage_collector_runs_again_after_a_failed_compilation():
+    with pytest.raises(numba.TypingError):
+        fresh_dispatcher()(None)
+    assert gc.isenabled()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import mbrl
 from benchmarks.mpc import cart_pole_model
 from mbrl.models.selection.cross_validation import CrossValidated, log_error_ratio
-from mbrl.models.selection.polish import Stretches, polished
+from mbrl.models.selection.simulation_error import Stretches, refined
 from mbrl.models.steps import Transitions, model_inputs
 from tests.rigs import PENDULUM, pendulum
 
@@ -83,12 +83,12 @@ def test_a_kept_memory_yields_to_clear_evidence():
     assert model.fit(filtered(0, [0, 0, 0, 1], [1, -0.8], noise=1e-3), keep_form=True).delay == 2
 
 
-def test_the_polish_removes_the_bias_that_sensor_noise_gives_least_squares():
+def test_fitting_simulations_removes_the_bias_that_sensor_noise_gives_least_squares():
     plain = linear_fit(filtered(0, [0, 0.02], [1, -1.7, 0.72], 1000, noise=0.02, hold=20), 1, 1)
-    assert log_error_ratio(polished(plain), plain) < np.log(0.8)
+    assert log_error_ratio(refined(plain), plain) < np.log(0.8)
 
 
-def test_the_polishs_normal_equations_have_the_gradient_of_its_loss():
+def test_the_normal_equations_have_the_gradient_of_the_simulation_loss():
     steps = Transitions.of([pendulum(0, 100)], mbrl.Memory(PENDULUM, 1, 1))
     fit = CrossValidated.fit(steps, mbrl.GaussianProcess(8), None, form="linear").with_gentle_gp(
         steps

@@ -83,3 +83,14 @@ def test_a_doubtful_label_counts_less():
     doubt, truth = torch.zeros_like(y), y[0].item()
     y[0], doubt[0] = 5, 100
     assert mbrl.GaussianProcess().fit(x, y, doubt).predict(x[0]) == pytest.approx(truth, abs=0.05)
+
+
+def test_among_many_inputs_each_residual_finds_its_own():
+    rng = np.random.default_rng(0)
+    x, slopes = rng.standard_normal((500, 40)), rng.normal(0, 0.2, (40, 7))
+    y = x @ slopes + rng.normal(0, 0.01, (500, 7))
+    y[:, 0] += 0.2 * np.sin(3 * x[:, 5])
+    y[:, 1] += 0.2 * x[:, 2] * x[:, 30]
+    priors = mbrl.GaussianProcess().tune_residual(*map(torch.tensor, (x, y)), np.ones(40, bool))
+    seen = [np.flatnonzero(prior.inverse_lengthscale).tolist() for prior in priors]
+    assert seen[:2] == [[5], [2, 30]] and sum(map(len, seen[2:])) <= 1

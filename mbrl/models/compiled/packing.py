@@ -12,9 +12,10 @@ from torch import Tensor
 
 from mbrl.core.errors import Array
 from mbrl.core.simd import WIDTH, to_blocks
+from mbrl.models.compiled.expansion_kernel import Sum
 from mbrl.models.compiled.network_kernel import Net
 from mbrl.models.compiled.program_kernel import Program
-from mbrl.models.compiled.step_kernel import Body, Model, Sum, WithPhysics
+from mbrl.models.compiled.step_kernel import Body, Model, WithPhysics
 from mbrl.models.expansion import Expansion
 from mbrl.models.mechanics.step import MechanismStep
 from mbrl.models.regressors.networks import Networks
@@ -22,6 +23,7 @@ from mbrl.models.scaling import Scaling
 from mbrl.models.steps import Function
 from mbrl.models.transition import OverPrior, Transition
 
+_SINGLES: WeakKeyDictionary[Transition, list[Model]] = WeakKeyDictionary()
 _PROGRAMS: WeakKeyDictionary[Function, tuple[bytes, Program | None]] = WeakKeyDictionary()
 
 
@@ -45,7 +47,9 @@ def pack(transition: Transition, count: int) -> list[Model]:
     attitude = np.array(space.attitude, np.intp) if space.attitude else None
     frame = plain(transition.carry), plain(transition.effect), angles, attitude
     if isinstance(f, Expansion):
-        return _sums(frame, f, count)
+        if count == 1 and transition not in _SINGLES:
+            _SINGLES[transition] = _sums(frame, f, 1)
+        return _SINGLES[transition] if count == 1 else _sums(frame, f, count)
     if isinstance(f, OverPrior):
         program = _program(f.prior, transition)
         assert program and isinstance(f.learned, Expansion)

@@ -37,7 +37,7 @@ class Estimate:
         weights, variance: (c,) the coefficients in the `prior`'s basis, and their prior variances.
         starts: (S, n) of the segments.
         noise: (measured,) the variance of a usual error.
-        worth: of a step, in independent ones. It is below 1 where errors are a lasting misfit.
+        worth: of a step, in independent ones. It is below 1 where errors are a lasting model error.
         unabsorbed: (measured,) the share of the noise that the starts don't fit away.
     """
 
@@ -105,7 +105,7 @@ class Estimate:
         return Normal(both - on_starts @ follows, follows)
 
     def step(self, floor: Array | None, *, prune: bool = False) -> None:
-        """One round. Many dampings and lengths of step are tried at once, in the lanes."""
+        """One round. Many dampings and lengths of step are tried at once, in a SIMD vector."""
         live, variance = self.variance > 0, self.variance.copy()
         normal = self.equations(live, floor)
         if prune:
@@ -121,21 +121,21 @@ class Estimate:
         )
         starts = self.starts - (normal.follows @ moves.T).transpose(2, 0, 1) * scale
         errors = self.segments.errors(self.form, self.prior.mean + tried @ self.prior.basis, starts)
-        misfit = (TAILS + len(self.noise)) * np.log1p(errors**2 @ (1 / (TAILS * self.noise)))
+        terms = (TAILS + len(self.noise)) * np.log1p(errors**2 @ (1 / (TAILS * self.noise)))
         # A term that is to shrink stays for now, if the step that would shrink it overshoots.
         penalty = (tried**2 / np.where(live, np.maximum(variance, self.variance), np.inf)).sum(1)
         leaving = live & (variance == 0)
         penalty += (tried[:, leaving] != 0) @ (self.prior.price[leaving] + 1)
-        best = int((losses := (self.worth * misfit.sum((1, 2)) + penalty) / 2).argmin())
+        best = int((losses := (self.worth * terms.sum((1, 2)) + penalty) / 2).argmin())
         self.weights, self.starts, self.loss = tried[best], starts[best], losses[best]
         self.variance = np.maximum(variance, self.weights**2 / BROAD)
 
-    def rival(self, rounds: int = 2, **changes: object) -> Self:
+    def refined(self, rounds: int = 2, **changes: object) -> Self:
         """A changed copy after a few rounds under the same noise, so that the losses compare."""
-        rival = replace(self, **changes)  # type: ignore[arg-type]
+        other = replace(self, **changes)  # type: ignore[arg-type]
         for _ in range(rounds):
-            rival.step(None)
-        return rival
+            other.step(None)
+        return other
 
     def root(self, variance: Array) -> Array:
         """(c, r): a root of the coefficients' covariance, under this prior `variance` (c,)."""
@@ -199,7 +199,7 @@ def identify(record: Record, proposal: Proposal) -> Estimate:
     for stage in range(3):
         report("Identifying the mechanism", (stage + 1) / 4)
         if stage == 1:
-            fit = fit.on(replace(long, delay=fit.segments.delay)).rival(1)
+            fit = fit.on(replace(long, delay=fit.segments.delay)).refined(1)
         if small or stage == 1:  # every term gets another chance
             everything = prior.basis.any(1) & ~(prior.switches & (fit.variance == 0))
             fit.variance = everything * np.maximum(fit.variance, 0.1 if small else 1e-3)
@@ -234,7 +234,7 @@ def _with_best_delay(fit: Estimate, layout: Layout, longest: int) -> Estimate:
     fit = copy.copy(fit)
     fit.variance = fit.variance.copy()
     fit.variance[lags] = 1
-    fit, tried = fit.rival(1), {fit.segments.delay}
+    fit, tried = fit.refined(1), {fit.segments.delay}
     jump = max(fit.segments.record.stride // 2, 1)
     while jump:
         for change in (-jump, jump):
@@ -243,9 +243,9 @@ def _with_best_delay(fit: Estimate, layout: Layout, longest: int) -> Estimate:
             tried.add(delay)
             weights = fit.weights.copy()
             weights[lags] = (weights[lags] - change * dt / unit).clip(min=0)
-            rival = fit.rival(3, weights=weights, segments=replace(fit.segments, delay=delay))
-            if rival.loss < fit.loss - np.sign(change):
-                fit = rival
+            other = fit.refined(3, weights=weights, segments=replace(fit.segments, delay=delay))
+            if other.loss < fit.loss - np.sign(change):
+                fit = other
                 break
         else:
             jump //= 2
@@ -254,12 +254,12 @@ def _with_best_delay(fit: Estimate, layout: Layout, longest: int) -> Estimate:
 
 def _with_saturation(fit: Estimate, layout: Layout) -> Estimate:
     """A fit in which each motor saturates, if that is clearly better."""
-    fit = fit.rival(1)
+    fit = fit.refined(1)
     for i, most in enumerate(abs(fit.segments.commands).max((0, 1, 2))):
         if most > 0 and fit.prior.switches[layout.saturation[i]]:
             place, weights, variance = layout.saturation[i], fit.weights.copy(), fit.variance.copy()
             weights[place] = 1 / (0.75 * most * fit.prior.basis[place, place])
             variance[place] = 10 * weights[place] ** 2
-            rival = fit.rival(4, weights=weights, variance=variance)
-            fit = rival if rival.loss < fit.loss - CLEAR else fit
+            other = fit.refined(4, weights=weights, variance=variance)
+            fit = other if other.loss < fit.loss - CLEAR else fit
     return fit

@@ -32,7 +32,7 @@ def natural_rate(body: Mechanism, spec: SystemSpec, states: Array, commands: Arr
     return float(max(swing, np.sqrt(TURN * hardest / brief.form.dt)))
 
 
-def rehearsals(
+def probe_runs(
     body: Mechanism, spec: SystemSpec, start: Array, action: Array, delay: int
 ) -> tuple[Array, Array]:
     """Paths (RUNS, STEPS + 1, n) from `start` (n,), and their actions: noise round `action`."""

@@ -64,11 +64,7 @@ class WeakForm:
     @property
     def commands(self) -> Array:
         """(T, m): the motors' mean outputs."""
-        steps, sent = self.steps, self.steps.actions
-        if self.lag:
-            last = np.exp(-1 / self.lag)
-            before = scipy.signal.lfilter([0, 1 - last], [1, -last], sent, axis=0)
-            sent = sent + (1 - last) * self.lag * (before - sent)
+        steps, sent = self.steps, lagged(self.steps.actions, self.lag)
         return sent[steps.rows[:, None] + np.arange(steps.record.stride) - self.delay].mean(1)
 
     def equations(self, forces: Array) -> Array:
@@ -89,6 +85,15 @@ class WeakForm:
         out = np.empty((len(blocks), *self.pushes.shape, WIDTH))
         imbalance(self.form, blocks, rows, self.pushes, out)
         return self.equations(from_blocks(out, len(sets)))
+
+
+def lagged(commands: Array, lag: float) -> Array:
+    """The mean outputs (T, m) in each step of first-order motors from 0, for a `lag` [steps]."""
+    if not lag:
+        return commands
+    last = np.exp(-1 / lag)
+    before = scipy.signal.lfilter([0, 1 - last], [1, -last], commands, axis=0)
+    return commands + (1 - last) * lag * (before - commands)
 
 
 def first_guess(form: Form, prior: Prior, record: Record) -> Guess:

@@ -14,11 +14,12 @@ from mbrl.core.progress import report
 from mbrl.core.storage import Saveable
 from mbrl.models.base import InputHints, Prior
 from mbrl.models.expansion import Expansion
-from mbrl.models.regressors.evidence import evidence_rows, maximise_evidence, smooth, tune_residuals
+from mbrl.models.regressors.evidence import evidence_rows, maximise_evidence, smooth
 from mbrl.models.regressors.kernels.adapter import GPyTorchKernel
 from mbrl.models.regressors.kernels.base import Kernel
 from mbrl.models.regressors.kernels.posterior import KernelFunctions, KernelPosterior
 from mbrl.models.regressors.posterior import Posterior
+from mbrl.models.regressors.semiparametric import tune_residuals
 from mbrl.models.scaling import Scaling, training_pair
 from mbrl.models.weights import Regression, each_times, solve
 
@@ -70,10 +71,8 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
             return self.kernel.tune(*data, inputs)
         inputs, _, outputs = self._standardise(x, y, label_variance)
         doubted = np.ones(x.shape[1], bool) if self._hints is None else self._hints.doubted
-        doubted, some = (
-            np.pad(doubted, (0, len(inputs.signs))),
-            evidence_rows(outputs[0][0], len(outputs)),
-        )
+        doubted = np.pad(doubted, (0, len(inputs.signs)))
+        some = evidence_rows(outputs[0][0], len(outputs))
         priors = []
         for i, (z, target, variance) in enumerate(outputs):
             report("Fitting the model", i / len(outputs))
@@ -241,11 +240,8 @@ class GaussianProcess(Saveable, kind="GaussianProcess"):
         self, weights: Tensor, prior: tuple[Tensor, ...] | None = None
     ) -> Callable[[Tensor], Tensor]:
         """Functions in the data's units, from weights (p, o, i + b) and a draw from the prior."""
-        inputs, targets, posterior = (
-            self.fitted.inputs,
-            self.fitted.targets,
-            self.fitted.posterior,
-        )
+        fit = self.fitted
+        inputs, targets, posterior = fit.inputs, fit.targets, fit.posterior
         if isinstance(posterior, KernelPosterior):
             return KernelFunctions(posterior, targets, weights)
         centres, whiten = posterior.centres, posterior.whiten

@@ -19,7 +19,7 @@ from mbrl.models.selection.cross_validation import (
     log_error_ratio,
 )
 from mbrl.models.selection.lags import DECISIVE
-from mbrl.models.selection.polish import REACH, polished
+from mbrl.models.selection.simulation_error import REACH, refined
 from mbrl.models.selection.structure import (
     ENOUGH_ROWS,
     choose_structure,
@@ -84,7 +84,7 @@ def choose_form(
         starts = [linear, fits[-1]] if helps else [linear]
         if not costly:
             starts.append(_short_and_smooth(linear, steps, choose_memory))
-        fits += filter(None, map(polished, starts))
+        fits += filter(None, map(refined, starts))
     best = _best(fits, former, REACH)
     if alone is None:
         return best
@@ -113,12 +113,12 @@ def _misses_a_nonlinearity(fit: CrossValidated, alone: CrossValidated) -> bool:
     Simulations then don't count. On an unstable plant under feedback a true model's diverge, and
     the winner is one that has learned where the controller took the plant.
     """
-    pair = fit.refit(fit.steps, fit.priors), alone  # without the polish
+    pair = fit.refit(fit.steps, fit.priors), alone  # as fitted to single steps
     shared = fit.steps.kinematics.learned & alone.steps.kinematics.learned
-    own, rival = (
+    own, other = (
         np.square(one.residuals()[1]).mean(0)[shared[one.steps.kinematics.learned]] for one in pair
     )
-    return bool((rival < DECISIVE * own).any() and not (own < DECISIVE * rival).any())
+    return bool((other < DECISIVE * own).any() and not (own < DECISIVE * other).any())
 
 
 def _settled(linear: CrossValidated, *, choose_memory: bool) -> CrossValidated:
@@ -147,7 +147,7 @@ def _with_gp(linear: CrossValidated, steps: Transitions) -> CrossValidated:
 def _short_and_smooth(
     linear: CrossValidated, steps: Transitions, choose_memory: bool
 ) -> CrossValidated:
-    """Another start for the polish, with a short memory and a GP with long lengthscales.
+    """Another start for the fit to simulations, with a short memory and long lengthscales.
 
     Long memories and short lengthscales may only filter noise, of which a simulation has none.
     """

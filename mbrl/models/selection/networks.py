@@ -89,14 +89,14 @@ def challenge(best: CrossValidated, steps: Transitions, *, first: bool) -> Netwo
         networks = other if log_error_ratio(other, networks) < -NOTICEABLE else networks
     losses = held_out_losses([best, networks], with_suspects=True)
     margin = -NOTICEABLE
-    if wide and _bends(networks):
+    if wide and _is_nonlinear(networks):
         # Networks gain more from further data, and their refits cost far less than a GP's. Where
         # contacts soon scatter all runs, a linear model scores well by falling back to the mean.
         margin = OUTCLASSED if best.form == "linear" else CLEAR
     return networks if losses is not None and np.diff(losses.mean(1)) < margin else None
 
 
-def _bends(networks: NetworkFit) -> bool:
+def _is_nonlinear(networks: NetworkFit) -> bool:
     """Whether they predict the usual held-out step better than a plane fits it."""
     x, y = networks.steps.inputs.numpy(), networks.steps.targets.numpy()
     x = np.c_[x - x.mean(0), np.ones(len(x))]

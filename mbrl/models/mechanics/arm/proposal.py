@@ -92,10 +92,10 @@ def propose(record: Record) -> Proposal:
         if 0.1 < size < 3:
             options += [(np.sign(found), OTHER_UNITS * (found < 0).sum(), GAIN_ERROR)]
             options += [(np.ones(len(found)), 0, GAIN_ERROR)] * int((found < 0).any())
-        for mean[gains], price, doubt in options:
-            prior, weights = _prior(terms, weak, mean.copy(), doubt)
+        for mean[gains], price, gain_sd in options:
+            prior, weights = _prior(terms, weak, mean.copy(), gain_sd)
             trial = Regression(weak, prior, weights, 1.0 * prior.core)
-            trial = regress(trial, ROUNDS, gains=doubt > GAIN_ERROR)
+            trial = regress(trial, ROUNDS, gains=gain_sd > GAIN_ERROR)
             trials.append(trial._replace(loss=trial.loss + price))
     best = min(trials, key=lambda trial: trial.loss)
     best = regress(best, ROUNDS, gains=True, prune=True)
@@ -146,10 +146,10 @@ def _gains(weak: WeakForm, unpowered: Array) -> tuple[Array, Array]:
     return np.array(gains), np.array(shares)
 
 
-def _prior(terms: Links, weak: WeakForm, mean: Array, doubt: float) -> tuple[Prior, Array]:
+def _prior(terms: Links, weak: WeakForm, mean: Array, gain_sd: float) -> tuple[Prior, Array]:
     """Round this `mean`, and weights to begin with, at which no slope is zero by symmetry.
 
-    `doubt` is the share by which the motors' gains may be off.
+    `gain_sd` is the share by which the motors' gains may be off.
     """
     form, record, spec = weak.form, weak.steps.record, weak.steps.record.spec
     tree, places, layout, m = check_arm(spec), terms.places(form), Layout.of(form), spec.n_actions
@@ -171,7 +171,7 @@ def _prior(terms: Links, weak: WeakForm, mean: Array, doubt: float) -> tuple[Pri
     strongest = np.bincount(joints[:m], abs(gains) * spec.actuators.reach, len(speed))
     stray = np.minimum(force / 5, np.where(strongest > 0, strongest, np.inf) * OFFSET)
     sd[places.gains] = np.where(inputs < 0, stray[joints], force[joints] / form.scale[inputs])
-    sd[places.gains[:m]], price[places.gains[:m]] = doubt * gains, POSSIBLE
+    sd[places.gains[:m]], price[places.gains[:m]] = gain_sd * gains, POSSIBLE
     basis = np.diag(sd)
 
     # A link's L changes by A δ for a triangular δ, where A Aᵀ is about the link, or a payload.

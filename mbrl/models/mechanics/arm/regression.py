@@ -97,8 +97,8 @@ def regress(
     fit = Regression(options[best], prior, weights, variance)
     noise = np.square(fit.weak.errors(fit.coefficients[None])[0]).mean(0) + TINY
     # Smaller torques all round would have smaller errors, and be no better for it.
-    misfit = np.log(noise) @ moved / 2 - np.log(abs(fit.coefficients[motors])) @ moved[driven]
-    loss = np.nan_to_num(INDEPENDENT * len(error) * misfit + weights @ weights / 2, nan=np.inf)
+    log_error = np.log(noise) @ moved / 2 - np.log(abs(fit.coefficients[motors])) @ moved[driven]
+    loss = np.nan_to_num(INDEPENDENT * len(error) * log_error + weights @ weights / 2, nan=np.inf)
     root = prior.basis[live].T @ (axes / np.sqrt(curvatures))
     return fit._replace(loss=float(loss), root=root[:, root.any(0)])
 

@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
 from mbrl.core.errors import Array, InputError
 from mbrl.models.mechanics.form import Form, Layout, scale_of
@@ -12,6 +11,7 @@ from mbrl.models.mechanics.free_body.stepwise import Row, select
 from mbrl.models.mechanics.free_body.terms import ONE, POWERS, UP, Products
 from mbrl.models.mechanics.prior import POSSIBLE, UNUSUAL, USUAL, Guess, Prior, Proposal
 from mbrl.models.mechanics.segments import Record
+from mbrl.models.mechanics.weak_form import lagged
 from mbrl.system import rotations
 
 Prices = dict[tuple[int, int], float]  # of the products of two signals
@@ -51,12 +51,10 @@ class _Steps:
         Before each run they had the `idle` action, or else the run's first.
         """
         outputs = []
-        last = np.exp(-1 / max(lag, 1e-9))
         for sent in self.record.sent:
             rest = sent[0] if idle is None else idle
             late = np.pad(sent - rest, [(delay, 0), (0, 0)])[: len(sent)]
-            before = scipy.signal.lfilter([0, 1 - last], [1, -last], late, axis=0)
-            outputs.append(rest + late + (1 - last) * lag * (before - late))
+            outputs.append(rest + lagged(late, lag))
         within = self.kept[:, None] + np.arange(self.record.stride)
         return np.c_[self.states, np.vstack(outputs)[within].mean(1)]
 
@@ -74,15 +72,15 @@ def propose(record: Record) -> Proposal:
         inputs = (_products(signals, [*usual[row], *plain]) for row in targets)
         return [Row.of(x, y, steps.kept) for x, y in zip(inputs, targets.values(), strict=True)]
 
-    def misfit(slow: tuple) -> float:
-        return sum(row.misfit for row in rows(terms.signals(form, steps.with_motors(*slow))[0]))
+    def loss(slow: tuple) -> float:
+        return sum(row.log_error for row in rows(terms.signals(form, steps.with_motors(*slow))[0]))
 
     delays = range(0, record.longest_delay + 1, max(record.stride // 2, 1))
-    delay, lag = min(itertools.product(delays, LAGS), key=misfit)
+    delay, lag = min(itertools.product(delays, LAGS), key=loss)
     rest = spec.actuators.resting_action
     others = rest + np.outer(np.linspace(0, 2, 17), spec.actuators.middle - rest)
     losses = [
-        misfit((delay, lag, idle)) + HANDED_OVER * (i > 0) / len(steps.kept)
+        loss((delay, lag, idle)) + HANDED_OVER * (i > 0) / len(steps.kept)
         for i, idle in enumerate(others)
     ]
     idle = others[np.argmin(losses)]

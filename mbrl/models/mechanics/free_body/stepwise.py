@@ -1,4 +1,8 @@
-"""Stepwise regression for several rows that draw on one set of candidate terms."""
+"""Stepwise regression for several rows that draw on one set of candidate terms.
+
+It picks a few dozen of several hundred products, which is too many for the sparse Bayesian fit to
+begin with. That fit then prunes these.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -43,7 +47,7 @@ class Row:
         return self.target - self.terms @ _fit(self.terms, self.target)[0]
 
     @property
-    def misfit(self) -> float:
+    def log_error(self) -> float:
         return float(np.log(np.square(self.errors).sum() + 1e-300))
 
     def first(self) -> tuple[float, float]:

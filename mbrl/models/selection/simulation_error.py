@@ -28,7 +28,7 @@ MOST_WORK = 5e8  # multiplications in an iteration
 CONVERGED = 0.005  # in the log of the error
 
 
-def polished(model: CrossValidated) -> CrossValidated | None:
+def refined(model: CrossValidated) -> CrossValidated | None:
     """`model` with refined weights. None if its runs are too short, or it is too large."""
     steps, blocks = model.steps, blocks_of(model.steps)
     horizon = long_horizon(steps, REACH)
