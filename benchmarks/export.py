@@ -1,4 +1,4 @@
-"""MPC in C beside Python's, a policy in float and on a Cortex-M4, and the light runtime.
+"""A policy's light form, and its C in float and on a Cortex-M4.
 
 It needs `cc`, and for the microcontroller Debian's gcc-arm-none-eabi and libnewlib-arm-none-eabi.
 """
@@ -19,11 +19,12 @@ import pandas as pd
 
 import mbrl
 from benchmarks.common import main, show
-from benchmarks.mpc import CART_POLE, HORIZON, LIMITS, RAIL, TASKS, cart_pole_model, drive
-from benchmarks.mpc import quadratic_cost as cost_for
-from controllers import MPC, PILCO, export_c
+from controllers import PILCO, export_c
 
-PLANTS = {"cart-pole": CART_POLE, "rough cart-pole": "mbrl/RoughCartPoleSwingUp-v0"}
+PLANTS = {
+    "cart-pole": "mbrl/CartPoleSwingUp-v0",
+    "rough cart-pole": "mbrl/RoughCartPoleSwingUp-v0",
+}
 CORTEX_M4 = [
     *("arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"),
     *("-std=c99", "-Os", "-ffunction-sections", "-fdata-sections", "-fstack-usage"),
@@ -53,23 +54,26 @@ print(json.dumps({"start_s": ready - started, "MB": int(peak) / 1024, "step_us":
 class InC:
     """An exported policy, with the methods that `drive` and `evaluate` call."""
 
-    def __init__(self, policy, folder, precision="double"):
-        source, library, started = folder / "pilot.c", folder / "pilot.so", time.process_time()
+    def __init__(self, policy, folder, precision="double", flags=("-O2",)):
+        source, library = folder / "pilot.c", folder / "pilot.so"
         export_c(policy, source, precision=precision)
-        exported, before = time.process_time(), os.times().children_user
-        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library, "-lm"], check=True)
+        before = os.times().children_user
+        subprocess.run(["cc", *flags, "-shared", "-fPIC", source, "-o", library, "-lm"], check=True)
         self.costs = {
-            "export_s": exported - started,
             "compile_s": os.times().children_user - before,
         }
         self._type = np.dtype(precision[0])
-        size = re.search(r"values\[(\d+)]", source.with_suffix(".h").read_text())[1]
-        self._memory, self._m = np.zeros(int(size), self._type), len(policy.actuators)
+        header = source.with_suffix(".h").read_text()
+        self._memory = np.zeros(int(re.search(r"values\[(\d+)]", header)[1]), self._type)
         self.costs |= {
             "source_kB": source.stat().st_size / 1e3,
             "RAM_kB": self._memory.nbytes / 1e3,
         }
         self._library = ctypes.CDLL(library.resolve())
+        self._observation = np.zeros(int(re.search(r"_OBSERVATIONS (\d+)", header)[1]), self._type)
+        self._action = np.zeros(len(policy.actuators), self._type)
+        arrays = self._memory, self._observation, self._action
+        self._pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
 
     def reset(self):
         self._library.pilot_reset(self._memory.ctypes)
@@ -78,38 +82,9 @@ class InC:
         self._library.pilot_set_goal(self._memory.ctypes, np.array([goal["x"], math.pi]).ctypes)
 
     def __call__(self, observation):
-        observation, action = np.array(observation, self._type), np.zeros(self._m, self._type)
-        self._library.pilot_step(self._memory.ctypes, observation.ctypes, action.ctypes)
-        return action.astype(float)
-
-
-def mpc(bench):
-    gp, rows, builds = cart_pole_model(0), [], []
-    env = gym.make(CART_POLE)
-    explorer = mbrl.Explorer(MPC(gp, env.unwrapped.cost), 0.2, 0)
-    episodes = [mbrl.run_episode(env, explorer, seed=seed) for seed in range(3)]
-    for name, model in {"mechanism": mbrl.Dynamics(gp.spec).fit(episodes), "GP": gp}.items():
-        python = MPC(model, cost_for(model.spec), HORIZON, state_limits=LIMITS)
-        both = {"Python": python, "C": (c := InC(python, bench.folder / name))}
-        builds.append({"model": name} | c.costs)
-        for task in TASKS:
-            for seed in range(1 if bench.quick else 10):
-                for by, controller in both.items():
-                    states, cost, ms = drive(controller, task, seed)
-                    row = {"model": name, "task": task, "by": by, "cost": cost, "ms": ms}
-                    rows.append(row | {"kept": abs(states[:, 0]).max() <= RAIL})
-    table = pd.DataFrame(rows).groupby(["model", "task", "by"], sort=False)
-    table = table.agg(
-        median_ms=("ms", lambda ms: np.median(ms.sum())),
-        p99_ms=("ms", lambda ms: np.percentile(ms.sum(), 99)),
-        cost=("cost", "mean"),
-        kept=("kept", "mean"),
-    )
-    python = table.xs("Python", level="by")
-    table["times_faster"] = python["median_ms"] / table["median_ms"]
-    table["percent_more_cost"] = 100 * (table["cost"] / python["cost"] - 1)
-    show("A step of MPC in C and in Python, in CPU time", table.reset_index())
-    show("Building it", pd.DataFrame(builds))
+        self._observation[:] = observation
+        self._library.pilot_step(*self._pointers)
+        return self._action.astype(float)
 
 
 @functools.cache
@@ -156,4 +131,4 @@ def light(bench):
 
 
 if __name__ == "__main__":
-    main("export", __doc__, [mpc, light, microcontroller])
+    main("export", __doc__, [light, microcontroller])

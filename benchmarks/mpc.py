@@ -1,16 +1,24 @@
-"""MPC's speed beside do-mpc's, a rail limit, the safety filter, and MPC as a learner."""
+"""MPC's speed beside other solvers, in C and at scale; a rail limit; the filter; the learner.
+
+It needs `cc`.
+"""
 
 import functools
+import itertools
 import math
+import os
 import time
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 
 import mbrl
 from benchmarks.common import main, show
-from benchmarks.plants import PLANTS
+from benchmarks.export import InC
 from controllers import MPC, MPCLearner, SafetyFilter
+from controllers.mpc.learner import ExploringMPC
 from mbrl.pictures import BLUE, INK, ORANGE, figure
 
 CART_POLE = "mbrl/CartPoleSwingUp-v0"
@@ -18,6 +26,7 @@ HORIZON, STEPS = 20, 60
 WEIGHTS = {"x": 10.0, "x_dot": 0.1, "theta": 10.0, "theta_dot": 0.1, "force": 0.01}
 RAIL = 0.4  # [m]
 LIMITS = {"x": (-RAIL, RAIL)}
+MEAN_ONLY = {"confidence": None, "offset_free": False, "terminal_cost": False}
 # The start's angle, and the cart's goal in each half of the episode.
 TASKS = {
     "swing-up": (0.0, (0.0, 0.0)),
@@ -58,43 +67,137 @@ def drive(controller, task, seed):
     return np.array(states), total, times
 
 
-def race(seed, tasks):
-    from benchmarks.mpc_rival import DoMPC
+def race(controllers, tasks, seeds):
+    """A row for each episode. They take turns, so that a busy machine slows all alike."""
+    rows = []
+    for task, seed, name in itertools.product(tasks, seeds, controllers):
+        states, cost, ms = drive(controllers[name], task, seed)
+        kept = abs(states[:, 0]).max() <= RAIL
+        rows.append({"task": task, "by": name, "cost": cost, "ms": ms, "kept": kept})
+    return rows
 
-    model, rows = cart_pole_model(seed), []
+
+def tabulate(title, table, reference, keys=("task",)):
+    """With each time and cost as a multiple of those of the controller `reference`."""
+    rows = table.groupby([*keys, "by"], sort=False).agg(
+        median_ms=("ms", lambda ms: np.median(ms.sum())),
+        p99_ms=("ms", lambda ms: np.percentile(ms.sum(), 99)),
+        cost=("cost", "mean"),
+        kept=("kept", "sum"),
+        episodes=("kept", "size"),
+    )
+    rows["time_ratio"] = rows["median_ms"] / rows.xs(reference, level="by")["median_ms"]
+    rows["percent_more_cost"] = 100 * (rows["cost"] / rows.xs(reference, level="by")["cost"] - 1)
+    show(f"{title}, in CPU time", rows.reset_index())
+
+
+def against_solvers(seed, tasks, episodes, folder):
+    from benchmarks.mpc_casadi import CasadiMPC
+    from benchmarks.mpc_do_mpc import DoMPC
+
+    def in_c(*problem, **limits):
+        mpc = MPC(*problem, **limits, **MEAN_ONLY)
+        return InC(mpc, folder / f"c-{seed}", flags=("-O3", "-march=native"))
+
     makers = {
         "MPC": MPC,
-        "MPC, mean only": functools.partial(
-            MPC, confidence=None, offset_free=False, terminal_cost=False
-        ),
+        "MPC, mean only": partial(MPC, **MEAN_ONLY),
+        "MPC, mean only, in C": in_c,
+        "sqpmethod, 1 iteration": partial(CasadiMPC, solver="sqpmethod", iterations=1),
+        "sqpmethod": partial(CasadiMPC, solver="sqpmethod"),
+        "fatrop, 1 iteration": partial(CasadiMPC, solver="fatrop", iterations=1),
+        "fatrop": partial(CasadiMPC, solver="fatrop"),
         "do-mpc": DoMPC,
     }
+    model, controllers, set_up = cart_pole_model(seed), {}, {}
     for name, make in makers.items():
-        started = time.process_time()
-        controller = make(model, quadratic_cost(model.spec), HORIZON, state_limits=LIMITS)
-        set_up = time.process_time() - started
-        for task in tasks:
-            states, cost, times = drive(controller, task, seed)
-            row = {"task": task, "by": name, "set_up": set_up, "cost": cost, "ms": times}
-            rows.append(row | {"kept": abs(states[:, 0]).max() <= RAIL})
-    return rows
+        started = time.process_time() + os.times().children_user
+        controllers[name] = make(model, quadratic_cost(model.spec), HORIZON, state_limits=LIMITS)
+        set_up[name] = time.process_time() + os.times().children_user - started
+    rows = race(controllers, tasks, range(seed * episodes, (seed + 1) * episodes))
+    return [row | {"set_up_s": set_up[row["by"]]} for row in rows]
 
 
 def speed(bench):
     tasks = ["set-points"] if bench.quick else ["set-points", "swing-up"]
-    table = bench.study("speed", race, 10, {"default": {"tasks": tasks}}).table
-    rows = table.groupby(["task", "by"], sort=False).agg(
-        set_up_s=("set_up", "median"),
-        median_ms=("ms", lambda ms: np.median(ms.sum())),
-        p99_ms=("ms", lambda ms: np.percentile(ms.sum(), 99)),
-        cost=("cost", "mean"),
-        median_cost=("cost", "median"),
-        kept=("kept", "mean"),
-    )
-    rival = rows.xs("do-mpc", level="by")
-    rows["times_faster"] = rival["median_ms"] / rows["median_ms"]
-    rows["percent_more_cost"] = 100 * (rows["cost"] / rival["cost"] - 1)
-    show("A step of MPC and of do-mpc, in CPU time", rows.reset_index())
+    settings = {"tasks": tasks, "episodes": 1 if bench.quick else 2, "folder": bench.folder}
+    table = bench.study("speed", against_solvers, 5, {"default": settings}).table
+    tabulate("A step of MPC and of other solvers", table, "MPC")
+    show("Setting up", table.groupby("by", sort=False)["set_up_s"].median().reset_index())
+
+
+def in_c(bench):
+    gp, env, rows, builds = cart_pole_model(0), gym.make(CART_POLE), [], []
+    explorer = mbrl.Explorer(MPC(gp, env.unwrapped.cost), 0.2, 0)
+    episodes = [mbrl.run_episode(env, explorer, seed=seed) for seed in range(3)]
+    for name, model in {"mechanism": mbrl.Dynamics(gp.spec).fit(episodes), "GP": gp}.items():
+        python = MPC(model, quadratic_cost(model.spec), HORIZON, state_limits=LIMITS)
+        both = {"Python": python, "C": InC(python, bench.folder / name)}
+        builds.append({"model": name} | both["C"].costs)
+        rows += [row | {"model": name} for row in race(both, TASKS, range(1 if bench.quick else 5))]
+    tabulate("A step of MPC in C and in Python", pd.DataFrame(rows), "Python", ("model", "task"))
+    show("Building it", pd.DataFrame(builds))
+
+
+def chain(masses, episodes):
+    """A GP of masses between stiffening springs, of which the first is pushed, and their step."""
+    positions = [f"x{i}" for i in range(masses)]
+    rates = {name: f"{name}_dot" for name in positions}
+    spec = mbrl.SystemSpec([*rates, *rates.values()], {"force": (-5, 5)}, 0.05, velocities=rates)
+    rng, runs = np.random.default_rng(0), []
+
+    def step(state, action):
+        x, v = np.split(state, 2)
+        stretch = np.diff(x, prepend=0, append=0)
+        v = v + spec.dt * (np.diff(4 * stretch + stretch**3) - 0.3 * v + np.eye(masses)[0] * action)
+        return np.append(x + spec.dt * v, v) + rng.normal(0, 1e-3, 2 * masses)
+
+    for actions in rng.uniform(-5, 5, (episodes, STEPS, 1)):
+        states = itertools.accumulate(actions, step, initial=rng.normal(0, 0.3, 2 * masses))
+        runs.append(mbrl.Episode([*states], actions))
+    return mbrl.Dynamics(spec, mbrl.GaussianProcess(), mbrl.Memory(spec)).fit(runs), step
+
+
+def scaling(bench):
+    """The goal lies beyond a limit, which is therefore active."""
+
+    def own_cost(states, actions):
+        return (
+            (states[..., 0] - 0.5) ** 2
+            + 0.01 * states.square().sum(-1)
+            + 1e-3 * actions[..., 0] ** 2
+        )
+
+    def pushing(model, _, horizon, **limits):
+        return SafetyFilter(lambda _: 5.0, model, horizon, **limits)
+
+    cases = {
+        "MPC": (MPC, 2, 5, 20),
+        "a cost of one's own": (lambda m, _, h, **limits: MPC(m, own_cost, h, **limits), 2, 5, 20),
+        "the safety filter": (pushing, 2, 5, 20),
+        "MPCLearner's trials": (ExploringMPC, 2, 5, 20),
+    }
+    if not bench.quick:
+        cases |= {"10 × the data": (MPC, 2, 50, 20), "10 × the states": (MPC, 20, 5, 20)}
+        cases |= {
+            "10 × the stages": (MPC, 2, 5, 200),
+            "the filter, 10 × the stages": (pushing, 2, 5, 200),
+        }
+    rows, fitted = [], functools.cache(chain)
+    for name, (make, masses, episodes, stages) in cases.items():
+        (model, step), state, ms = fitted(masses, episodes), np.zeros(2 * masses), []
+        weights = dict.fromkeys(model.spec.states, 0.01) | {"x0": 1.0, "force": 1e-3}
+        cost, started = mbrl.QuadraticCost(model.spec, {"x0": 0.5}, weights), time.process_time()
+        controller = make(model, cost, stages, stride=1, state_limits={"x0": (-RAIL, RAIL)})
+        set_up = 1e3 * (time.process_time() - started)
+        for _ in range(STEPS):
+            started = time.process_time()
+            action = controller(state)
+            ms.append(1e3 * (time.process_time() - started))
+            state = step(state, action)
+        times = {"first_ms": ms[0], "median_ms": np.median(ms), "longest_ms": max(ms)}
+        rows.append({"case": name, "set_up_ms": set_up} | times | {"x0": state[0]})
+    show("A step on a chain of masses, in CPU time", pd.DataFrame(rows))
 
 
 def on_the_rail(seed, confidence, episodes):
@@ -115,10 +218,10 @@ def on_the_rail(seed, confidence, episodes):
 
 def rail(bench):
     settings = {
-        name: {"confidence": confidence, "episodes": 1 if bench.quick else 20}
+        name: {"confidence": confidence, "episodes": 1 if bench.quick else 10}
         for name, confidence in [("95% confidence", 0.95), ("mean only", None)]
     }
-    table = bench.study("rail", on_the_rail, 10, settings).table
+    table = bench.study("rail", on_the_rail, 5, settings).table
     groups = table.groupby(["task", "setting"], sort=False)
     summary = groups[["kept", "upright", "cost"]].mean().assign(episodes=groups.size())
     show(f"The share of episodes that stay within {RAIL} m", summary.reset_index())
@@ -159,7 +262,7 @@ def behind_the_filter(seed, episodes):
 
 def safety(bench):
     settings = {"default": {"episodes": 1 if bench.quick else 10}}
-    groups = bench.study("safety", behind_the_filter, 10, settings).table.groupby("model")
+    groups = bench.study("safety", behind_the_filter, 5, settings).table.groupby("model")
     summary = groups.agg({"kept": "mean", "furthest": "max"}).assign(episodes=groups.size())
     show(f"The share of noisy episodes that stay within {RAIL} m", summary.reset_index())
 
@@ -183,31 +286,13 @@ def planners(bench):
     show("Each planner's swing-up", groups[["success", "return", "mean_ms"]].mean().reset_index())
 
 
-def curve(seed, env, trials, episodes, **settings):
-    env = PLANTS.get(env, env)
-    return mbrl.LearningCurve(MPCLearner.from_env, env, trials, episodes)(seed, **settings)
-
-
-def compare(bench, name, seeds, settings):
-    if bench.quick:
-        settings = {label: settings[label] | {"trials": 1, "episodes": 1} for label in settings}
-    results = bench.study(name, curve, seeds, settings)
-    table = results.summary("success").pivot(index="setting", columns="trial", values="mean")
-    table["median trial [CPU s]"] = results.table.groupby("setting").cpu_seconds.median()
-    show(f"MPC as a learner, success after each trial: {name}", table.reset_index())
-
-
 def learning(bench):
-    compare(bench, "cart-pole", 20, {"default": {"env": CART_POLE, "trials": 2, "episodes": 10}})
-
-
-def other_plants(bench):
-    settings = {name: {"env": name} for name in PLANTS}
-    settings["Rough cart-pole"] = {"env": "mbrl/RoughCartPoleSwingUp-v0"}
-    settings["GP only"] = {"env": CART_POLE, "rigid_body": False}
-    common = {"trials": 4, "episodes": 2}
-    compare(bench, "other-plants", 3, {name: settings[name] | common for name in settings})
+    curve = mbrl.LearningCurve(MPCLearner.from_env, CART_POLE, *(1, 1) if bench.quick else (2, 5))
+    results = bench.study("learning", curve, 5)
+    table = results.summary("success").pivot(index="setting", columns="trial", values="mean")
+    table["median trial [CPU s]"] = results.table.cpu_seconds.median()
+    show("MPC as a learner, success after each trial", table.reset_index())
 
 
 if __name__ == "__main__":
-    main("mpc", __doc__, [speed, rail, safety, planners, learning, other_plants])
+    main("mpc", __doc__, [speed, in_c, scaling, rail, safety, planners, learning])

@@ -23,6 +23,7 @@ SIGMAS = 3.0  # a miss counts when it is this many of the models' standard devia
 SLACK = 0.15  # and this share of a usual step: feedback makes up for less
 TOLERATED = 0.05  # the share of missed steps up to which the paths count as feasible
 WIDER = 3.0  # the factor on the limits within which a body's model is asked what would do
+NAMED = 3  # the most actions in a message
 POOR = 0.3  # a model that leaves more of the motion unexplained gives no verdict
 
 
@@ -37,7 +38,8 @@ class Feasibility(Saveable, kind="Feasibility"):
     Attributes:
         infeasible: those that no action inside the target's limits reproduces.
         beyond_limits: those that only an action outside the limits reproduces.
-        needed: for each action whose limits are in the way, the (low, high) that would do.
+        needed: for each action whose limits are in the way, the (low, high) that would do. The
+            furthest beyond its limits comes first.
     """
 
     infeasible: float
@@ -88,12 +90,11 @@ class Feasibility(Saveable, kind="Feasibility"):
         cls, actuators: Actuators, commands: Array, impossible: np.ndarray, over: np.ndarray
     ) -> Self:
         """From the steps (T,) that no action makes, and the commands (T, m) that are `over`."""
+        low = np.where(over, commands, actuators.low).min(0).clip(max=actuators.low)
+        high = np.where(over, commands, actuators.high).max(0).clip(actuators.high)
+        order = np.argsort((low - high) / actuators.reach, kind="stable")
         needed = {
-            name: [float(wanted[rows].min(initial=low)), float(wanted[rows].max(initial=high))]
-            for (name, (low, high)), wanted, rows in zip(
-                actuators.limits.items(), commands.T, over.T, strict=True
-            )
-            if rows.any()
+            actuators.names[i]: [float(low[i]), float(high[i])] for i in order if over[:, i].any()
         }
         limited = over.any(1)
         return cls(float((impossible | limited).mean()), float(limited.mean()), needed)
@@ -121,8 +122,11 @@ class Feasibility(Saveable, kind="Feasibility"):
             return f"The source's paths look feasible on the target: {share}."
         cause = "The action limits aren't the cause: no action of any size gives that motion."
         if self.limits_are_the_cause:
-            ranges = (f"{name} from {a:.3g} to {b:.3g}" for name, (a, b) in self.needed.items())
-            cause = f"The action limits are the cause: it would take {', '.join(ranges)}."
+            ranges = [f"{name} from {a:.3g} to {b:.3g}" for name, (a, b) in self.needed.items()]
+            more = f", and more of {len(ranges) - NAMED} others" * (len(ranges) > NAMED)
+            cause = (
+                f"The action limits are the cause: it would take {', '.join(ranges[:NAMED])}{more}."
+            )
         return f"The source's paths are infeasible on the target: {share}. {cause}"
 
 

@@ -6,6 +6,8 @@ import pytest
 
 import mbrl
 from controllers import PolicyAdjustment, load
+from controllers.adjustment import Feasibility
+from mbrl.system.actuators import Actuators
 from tests.adjustment.carts import (
     Cart,
     adjusted_to,
@@ -146,3 +148,11 @@ def test_a_clock_and_a_constant_among_the_states_do_no_harm():
     assert learner.feasibility.ok
     for state in clocked(source_episodes()[0]).observations[::4]:
         assert 0.4 * learner.adjusted(state) == pytest.approx(spring(state), abs=0.1)
+
+
+def test_a_verdict_names_the_actions_that_are_furthest_beyond_their_limits():
+    actuators = Actuators(dict.fromkeys("abcde", (-1, 1)))
+    commands = np.array([[1.1, -3.0, 2.0, 0.0, 1.2], [0.0, 0.0, -2.5, 1.5, 0.0]])
+    verdict = Feasibility._count(actuators, commands, np.zeros(2, bool), abs(commands) > 1)
+    ranges = "c from -2.5 to 2, b from -3 to 1, d from -1 to 1.5, and more of 2 others."
+    assert str(verdict).endswith(ranges)
