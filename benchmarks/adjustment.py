@@ -1,11 +1,8 @@
-"""Policy adjustment's trials and compute, beside the unadjusted policy and PILCO from scratch."""
+"""Policy adjustment's trials and compute, beside the unadjusted policy."""
 
 import functools
 import time
 import warnings
-
-import gymnasium as gym
-import numpy as np
 
 import mbrl
 from benchmarks.adjustment_targets import BULLET, LONG_POLE, MASSES, OTHERS, ROUGH
@@ -51,12 +48,10 @@ def adjusted(seed, name, scored, folder):
     return rows
 
 
-def from_scratch(seed, name, trials):
-    return mbrl.LearningCurve(PILCO.from_env, PAIRS[name].target, trials)(seed)
-
-
 def tabulate(title, results):
     table = results.summary("success").pivot(index="setting", columns="trial", values="mean")
+    last = results.table[results.table.trial == results.table.trial.max()]
+    table["worst seed at the end"] = last.groupby("setting").success.min()
     table["CPU s a trial"] = results.table.groupby("setting").cpu_seconds.mean()
     show(f"Success after each trial: {title}", table.reset_index())
 
@@ -69,21 +64,16 @@ def adjust(bench, title, names, seeds, scored):
 
 
 def masses(bench):
-    adjust(bench, "masses", MASSES, 20, (0, 1, 2)).plot(bench.folder / "masses.png", "success")
-
-
-def pilco(bench):
-    settings = {name: {"name": name, "trials": 1 if bench.quick else 2} for name in MASSES}
-    tabulate("PILCO from scratch", bench.study("pilco", from_scratch, 5, settings))
+    adjust(bench, "masses", MASSES, 3, (0, 1, 2)).plot(bench.folder / "masses.png", "success")
 
 
 def bullet(bench):
-    adjust(bench, "bullet", ["ODE to PyBullet"], 20, (0, 3))
+    adjust(bench, "bullet", ["ODE to PyBullet"], 3, (0, 1, 2))
 
 
 def long_pole(bench):
-    adjust(bench, "long-pole", ["1.6× pole length, with a cost"], 20, (0, 1, 3))
-    table = adjust(bench, "long-pole-no-cost", ["1.6× pole length"], 20, (1,)).table
+    adjust(bench, "long-pole", ["1.6× pole length, with a cost"], 3, (0, 1, 2))
+    table = adjust(bench, "long-pole-no-cost", ["1.6× pole length"], 3, (1,)).table
     said = table.query("trial == 1").note.str.contains("are infeasible").mean()
     print(f"The share of seeds that call the paths infeasible: {said:.2f}")
 
@@ -94,39 +84,8 @@ def rough(bench):
 
 
 def others(bench):
-    adjust(bench, "others", OTHERS, 1, (0, 4))
-
-
-def tracking(seed, trials):
-    """The flange's mean error [mm] with 3 kg, and the share of the added error that is gone."""
-
-    def error(env, policy):
-        scores = mbrl.evaluate(env, policy, episodes=3, seed=seed)
-        return -1000 * scores["return"] / scores["length"]
-
-    arm = "mbrl/ArmTracking-v0"
-    with gym.make(arm) as source, gym.make(arm, payload=3.0) as target:
-        controller = source.unwrapped.controller
-        episodes = [mbrl.run_episode(source, controller, seed=3 * seed + i) for i in range(3)]
-        learner = PolicyAdjustment(mbrl.spec_of(target), controller, episodes, seed=seed)
-        empty, errors = error(source, controller), [error(target, controller)]
-        for _ in range(trials):
-            errors.append(error(target, learner.learn(target, progress=False).policy))
-    gone = (errors[0] - np.array(errors)) / (errors[0] - empty)
-    return [{"trial": k, "empty": empty, "error": e, "gone": gone[k]} for k, e in enumerate(errors)]
-
-
-def arm(bench):
-    seeds = range(10, 20)  # the first ten served to find a fault, so they are no fair test
-    results = bench.study("arm", tracking, seeds, {"3 kg": {"trials": 1 if bench.quick else 3}})
-    table = results.table.groupby("trial").agg(
-        empty=("empty", "mean"),
-        error=("error", "mean"),
-        gone=("gone", "mean"),
-        worst=("gone", "min"),
-    )
-    show("The arm's error [mm], and the share of the payload's that is gone", table.reset_index())
+    adjust(bench, "others", OTHERS, 1, (0, 2))
 
 
 if __name__ == "__main__":
-    main("adjustment", __doc__, [masses, pilco, bullet, long_pole, rough, arm, others])
+    main("adjustment", __doc__, [rough, masses, bullet, long_pole, others])

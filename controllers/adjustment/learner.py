@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from controllers.adjustment.allocation import Allocation
 from controllers.adjustment.closed_loop import CHANCE, in_tube, no_worse, tracking_loss
 from controllers.adjustment.conversion import Conversion
+from controllers.adjustment.exploration import LATER, default_noise, probing_noise
 from controllers.adjustment.feasibility import POOR, Feasibility
 from controllers.adjustment.labels import Labels
 from controllers.adjustment.models import (
@@ -44,10 +44,6 @@ from mbrl.system.episode import Episode, as_episodes
 from mbrl.system.memory import Memory
 from mbrl.system.spec import SystemSpec
 
-GUIDED_EXPLORATION, BLIND_EXPLORATION = 0.1, 0.3
-LATER_EXPLORATION = 0.2  # the share of it that is kept once there is an adjustment
-MOST_MOTORS = 16  # of a body, with whose number the noise grows
-NEAR_LIMIT = 0.4  # of the room between the start and a state limit
 PATIENCE = 3  # [trials] spent on looking for an action's effect
 
 
@@ -100,14 +96,12 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             self._reference = ReferenceModel.of(self.source, source_model)
         elif source_model is not None:
             raise InputError("Only a free body's adjustment takes a source_model.")
-        if exploration is None:
-            alike = self.source.spec.n_actions == target_spec.n_actions
-            # Feedback moves a body's motors together, and only the noise tells them apart.
-            motors = min(target_spec.n_actions, MOST_MOTORS) if target_spec.body else 1
-            exploration = GUIDED_EXPLORATION * motors**0.5 if alike else BLIND_EXPLORATION
+        exploration = (
+            default_noise(target_spec, self.source) if exploration is None else exploration
+        )
         self.exploration = as_positive("exploration", exploration, or_zero=True)
         self.imitation = as_positive("imitation", imitation, or_zero=True)
-        self.adjusted = AdjustedPolicy(Memory(target_spec), self.source, self._guess(), None)
+        self.adjusted = self._unadjusted()
         self.inverse: InverseDynamics | None = None
         self.feasibility: Feasibility | None = None
         self._searched: NetworkPolicy | None = None
@@ -124,7 +118,7 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
     def _policy_of(self, solution: Policy | None) -> Policy:
         """Until the first `improve`, this is the source policy inside the target's limits."""
         if solution is None:
-            return AdjustedPolicy(Memory(self.spec), self.source, self._guess(), None)
+            return self._unadjusted()
         if isinstance(solution, AdjustedPolicy):
             return solution.replace()
         return copy.deepcopy(solution)
@@ -137,10 +131,12 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         if self._searched is not None or self._terminal_cost(1) is not None:
             return self._guarded(policy)
         # While the actions' effect is unknown, each trial tries twice as hard as the last.
-        share = LATER_EXPLORATION if self._has_adjusted else 2 ** min(self._learned_from, 2)
+        share = LATER if self._has_adjusted else 2 ** min(self._learned_from, 2)
         noise = share * self.exploration
-        if noise and not self.episodes and (probe := self._probe_size()):
-            return self._guarded(FunctionPolicy(self.spec, None), probe, guided=False)
+        probe = None if self.episodes else probing_noise(self.spec, self.source, self._guess())
+        if noise and probe is not None:
+            alone = FunctionPolicy(self.spec, None)
+            return self._guarded(alone, max(self.exploration, probe), guided=False)
         return self._guarded(policy, noise)
 
     def _responses(self, names: Collection[str]) -> dict[str, Response]:
@@ -151,22 +147,6 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         elif self._reference and names and self._guess().is_identity:
             known = self._reference.responses(self.source, self.spec)
         return found | {name: known[name] for name in names if name in known}
-
-    def _probe_size(self) -> float:
-        """Of the noise that runs alone in the first trial, or 0 if the source policy may run.
-
-        A source that heads for a state limit gives the brake no time to learn which way to push.
-        The noise pushes no harder than the source. A plant that bears a load can't be let go.
-        """
-        if self.spec.body:  # it may fall if it is let go
-            return 0.0
-        spec, (_, sent, _) = self.spec, transitions(self.source.episodes)
-        pushes = self._guess()(torch.tensor(sent)).numpy() - spec.actuators.resting_action
-        path = spec.in_turn(self.source.episodes[0].observations)
-        low, high = path[0] + NEAR_LIMIT * (np.array(spec.state_bounds()) - path[0])
-        if ((low <= path) & (path <= high)).all() or (abs(pushes.mean(0)) > pushes.std(0)).any():
-            return 0.0
-        return max(self.exploration, float((pushes.std(0) / spec.actuators.reach).min()))
 
     def _supersede(self, former: Any, trial: Trial) -> None:
         if self._source_had_an_easy_start(former):
@@ -183,7 +163,7 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
         best, model = self._incumbent, self._forward
         if not (best and model) or [*self._earlier, former][best.version] is not None:
             return False
-        real, plain = self.episodes[best.trial - 1], self._policy_of(None)
+        real, plain = self.episodes[best.trial - 1], self._unadjusted()
         expected = simulate_policy(model, plain, real.observations[0], len(real))
         outcome, paths = self._outcome(expected, best.trial), self.source.episodes
         if not (outcome and outcome.worked and self.feasibility and self.feasibility.ok):
@@ -296,6 +276,9 @@ class PolicyAdjustment(StateLearner, kind="PolicyAdjustment"):
             return None
         episodes = as_episodes(self.episodes, self.spec)
         return terminal_cost(self.spec, self.source.episodes, episodes)
+
+    def _unadjusted(self) -> AdjustedPolicy:
+        return AdjustedPolicy(Memory(self.spec), self.source, self._guess(), None)
 
     def _guess(self) -> Conversion:
         sent = transitions(self.source.episodes)[1]

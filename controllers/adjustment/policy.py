@@ -1,4 +1,4 @@
-"""The adjusted policy:  u = conversion(uₛ) + trust(x) · correction(x, uₛ),  with uₛ = π(x).
+"""The adjusted policy:  u = conversion(uₛ) + weight(x) · correction(x, uₛ),  with uₛ = π(x).
 
 x is the state in which the action will arrive, and u then passes through the motors' inverse. For a
 free body, an `Allocation` takes the place of the correction and of that inverse.
@@ -83,8 +83,8 @@ class Correction(Saveable, kind="Correction"):
         spec = self.mean.basis.spec
         x = _inputs(spec, states, source_actions)
         beyond = (x[..., _state_columns(spec)] - self.middle).abs() * self.gain - TRUSTED
-        trust = torch.exp(-0.5 * beyond.clamp(min=0).square().sum(-1, keepdim=True))
-        return torch.where(trust > 0, trust * self.mean(x), 0)
+        weight = torch.exp(-0.5 * beyond.clamp(min=0).square().sum(-1, keepdim=True))
+        return torch.where(weight > 0, weight * self.mean(x), 0)
 
 
 class AdjustedPolicy(StatePolicy, kind="AdjustedPolicy"):

@@ -1,5 +1,6 @@
 """What MPC and the safety filter share: plan, follow its start, and keep the rest in hand."""
 
+import copy
 import math
 import time
 from abc import abstractmethod
@@ -208,7 +209,9 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
 
     def _predict_with(self, fine: ForwardModel) -> None:
         self._fine = Predictor(fine)
-        self._predictor = Predictor(fine, self.stride, self._coarse)
+        self._predictor = copy.copy(self._fine)  # it has a disturbance of its own
+        if self.stride > 1:
+            self._predictor = Predictor(fine, self.stride, self._coarse)
 
     def _forget(self) -> None:
         self._path = self._state = self._tracking = None
@@ -271,7 +274,7 @@ class RecedingHorizon(StatePolicy, kind="RecedingHorizon"):
 
 def shifted(path: Array, size: int, stages: float) -> Array:
     """`path` (H + 1, w), so many `stages` later. The last row's action moves nothing, and stays."""
-    places = np.arange(len(path)) + stages
+    places = np.arange(len(path), dtype=np.float64) + stages
     later = _between(path, places)
     later[:-1, size:], later[-1, size:] = _between(path[:-1, size:], places[:-1]), path[-1, size:]
     return later

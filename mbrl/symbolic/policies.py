@@ -10,7 +10,7 @@ import functools
 import importlib.util
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import casadi
@@ -76,7 +76,7 @@ def _network(policy: NetworkPolicy, observation: SX, registers: Registers, safe:
     decision = guarded(
         policy, observation, registers, safe, lambda s, _: (law(s, setpoints), Code.OK)
     )
-    return Decision(decision.action, decision.code, decision.applied, goal if len(low) else None)
+    return replace(decision, goal=goal if len(low) else None)
 
 
 @translate.register
@@ -105,7 +105,7 @@ def _decoded(policy: DecodedPolicy, observation: SX, registers: Registers, safe:
     registers.write(fresh.applied, action)
     wait = (decoding.repeat - 1) * (code == Code.OK)
     registers.write(left, casadi.if_else(asks, wait, left.before - 1))
-    return Decision(action, code, fresh.applied, fresh.goal)
+    return replace(fresh, action=action, code=code)
 
 
 def guarded(

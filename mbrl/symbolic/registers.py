@@ -82,7 +82,7 @@ class Registers:
 
 @dataclass
 class Variable:
-    """A matrix in a `Subroutine`: its `value` begins as the last step's, and is kept for the next."""
+    """A matrix in a `Subroutine`. Its `value` begins as the last step's, and is kept."""
 
     value: MX
 

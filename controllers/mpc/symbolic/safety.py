@@ -1,5 +1,7 @@
 """The `SafetyFilter`, with a policy that can be exported or with the caller's own."""
 
+from dataclasses import replace
+
 import casadi
 from casadi import DM, MX, SX
 
@@ -36,7 +38,7 @@ def _filter(policy: SafetyFilter, observation: SX, registers: Registers, safe: A
     decision = _Filter(policy, registers, wanted, observation).decision(
         observation, safe, wanted.applied, wanted.code
     )
-    return Decision(decision.action, decision.code, decision.applied, wanted.goal)
+    return replace(decision, goal=wanted.goal)
 
 
 class _Filter(SymbolicHorizon[SafetyFilter]):
