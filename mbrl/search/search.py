@@ -25,7 +25,7 @@ RATE, CLIP = 0.02, 30.0  # of Adam, and of each particle's gradient (see `Simula
 REDRAW = 5  # gradient steps on one set of particles
 HOLDING = 30  # [steps of a plan] that are refined after the goal is reached
 SCHEDULED = 4  # the factor on the particles of a gain schedule over the context
-LARGE = 400  # the entries in the Jacobian of a large plant's step
+LARGE = 100  # the entries in the Jacobian of a large plant's step
 
 
 class PolicySearch(SearchProblem):
@@ -101,9 +101,9 @@ class PolicySearch(SearchProblem):
 
     @property
     def _size(self) -> float:
-        """The work of a gradient, over a large plant's. The data needed grows with it too."""
+        """The work of a gradient, over that for a large plant."""
         spec = self.model.spec
-        return (spec.n_states * (spec.n_states + spec.n_actions) / LARGE) ** 1.5
+        return spec.n_states * (spec.n_states + spec.n_actions) / LARGE
 
     @property
     def _effort(self) -> float:
@@ -113,7 +113,7 @@ class PolicySearch(SearchProblem):
     @cached_property
     def _regulator(self) -> NetworkPolicy | None:
         """For a large plant, LQR, if that reaches the goal and holds it."""
-        if self._size <= 1 or self.moving or self.planner.period:
+        if self._size <= 1 or self.moving or self.model.spec.body:  # a body's turns need plans
             return None
         batch = self.batch(math.ceil(self.engine.particles / 2))
         policy = regulator(self, batch)

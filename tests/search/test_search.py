@@ -113,3 +113,25 @@ def test_a_wheel_whose_angle_nothing_depends_on_is_left_to_turn():
     assert model.for_control().fitted.stride >= 4  # the pendulum's pace, and not the wheel's
     for goal, wheels in [({"tilt": np.pi}, [0]), ({"tilt": np.pi, "wheel": 0}, [])]:
         assert find_goal(model, mbrl.SaturatingCost(spec, goal), episodes, rng).wheels == wheels
+
+
+def test_a_large_plant_is_regulated_without_plans(monkeypatch):
+    rng, n, m = np.random.default_rng(0), 12, 4
+    a, b = 0.9 * np.eye(n) + 0.02 * rng.standard_normal((n, n)), 0.1 * rng.standard_normal((n, m))
+    names, limits = [f"x{i}" for i in range(n)], {f"u{i}": (-1, 1) for i in range(m)}
+    spec = mbrl.SystemSpec(names, limits, 0.05)
+
+    def run(policy):
+        path, actions = [np.zeros(n)], []
+        for _ in range(80):
+            actions.append(policy(path[-1]))
+            path.append(a @ path[-1] + b @ actions[-1] + 1e-3 * rng.standard_normal(n))
+        return mbrl.Episode(path, actions)
+
+    episodes = [run(lambda _: rng.uniform(-1, 1, m))]
+    model = mbrl.Dynamics(spec, mbrl.LinearRegressor()).fit(episodes)
+    cost = mbrl.QuadraticCost(spec, {"x0": 0.3, "x1": -0.2})
+    search = PolicySearch(model, cost, episodes, 80, rng)
+    monkeypatch.setattr(search.planner, "plans", None)
+    end = run(search.improve(search.seeds())).observations[-1]
+    assert end[:2] == pytest.approx([0.3, -0.2], abs=0.02)
