@@ -131,9 +131,10 @@ def fly(seed, limited, trials=3, episodes=5):
     learner = PILCO.from_env(env, seed=seed, first_policy=poor_hover if limited else None)
     rows = []
     for trial in range(1, trials + 1):
+        started = time.process_time()
         learner.learn(env, progress=False)
+        wait, ended = time.process_time() - started, learner.episodes[-1].terminated
         success = mbrl.evaluate(env, learner.policy, episodes, seed).get("success", 0.0)
-        ended, wait = learner.episodes[-1].terminated, learner.history[-1].compute_seconds
         rows.append({"trial": trial, "success": success, "ended": int(ended), "wait": wait})
     return rows
 
@@ -144,7 +145,7 @@ def quadrotor(bench):
     results = bench.study("quadrotor", fly, 5, {n: {"limited": names[n]} | size for n in names})
     table = results.summary("success").pivot(index="setting", columns="trial", values="mean")
     runs = results.table.groupby("setting")
-    table["trials ended by a limit"], table["median wait [s]"] = (
+    table["trials ended by a limit"], table["a trial's CPU [s]"] = (
         runs.ended.sum(),
         runs.wait.median(),
     )
