@@ -16,7 +16,14 @@ from mbrl.policies.explorer import Explorer
 from mbrl.system.actuators import Actuators
 from mbrl.system.episode import Episode
 from mbrl.vision.dynamics.latency import MOST_DELAY
-from mbrl.vision.frames import as_frame, image_and_goal, is_blank, shrink_episode, thumbnail
+from mbrl.vision.frames import (
+    as_frame,
+    image_and_goal,
+    is_blank,
+    shrink_episode,
+    shrink_observation,
+    thumbnail,
+)
 
 SMALLEST = 1 / 128  # the first effort tried on each axis
 MOTION = 0.85  # what a typical step of one axis should move the image [cells of a thumbnail]
@@ -36,7 +43,8 @@ def explore(
         while done < steps and sum(map(len, batch)) < BATCH:
             report("Exploring for the feature dynamics", done / steps)
             seed, length = int(rng.integers(2**31)), min(EPISODE, steps - done)
-            batch.append(shrink_episode(run_episode(env, policy, seed=seed, steps=length)))
+            episode = run_episode(env, policy, seed=seed, steps=length, keep=shrink_observation)
+            batch.append(shrink_episode(episode))
             done += len(batch[-1])
         yield batch
 

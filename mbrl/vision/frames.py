@@ -96,8 +96,14 @@ def reduced(frame: np.ndarray, side: int = SIDE) -> np.ndarray:
     return np.asarray(Image.fromarray(frame).reduce(factor)) if factor > 1 else frame
 
 
+def shrink_observation(observation: Any) -> dict[str, np.ndarray]:
+    """A copy without the detail that `fit_frame` would drop. An episode of that takes gigabytes."""
+    frames = zip(("image", "goal"), image_and_goal(observation), strict=True)
+    return {key: reduced(as_frame(f"The {key}", frame)).copy() for key, frame in frames}
+
+
 def shrink_episode(episode: Episode) -> Episode:
-    """A copy without the detail that `fit_frame` would drop, and with a constant goal held once."""
+    """The same of a whole episode, with a constant goal held once."""
     parts = pack(episode)
     for key in "images", "goals":
         parts[key] = np.array([reduced(as_frame("A frame", frame)) for frame in parts[key]])

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mbrl
-from mbrl.vision.frames import as_frame, fit_frame, is_blank, shrink_episode
+from mbrl.vision.frames import as_frame, fit_frame, is_blank, shrink_episode, shrink_observation
 
 RGB = np.random.default_rng(0).integers(0, 256, (128, 128, 3), dtype=np.uint8)
 
@@ -67,6 +67,8 @@ def test_noise_and_nans_are_blank_but_a_picture_is_not():
 def test_a_stored_episode_reads_as_the_live_frames_did():
     large = np.random.default_rng(0).integers(0, 256, (3, 480, 640, 3), dtype=np.uint8)
     stored = shrink_episode(mbrl.Episode({"image": large, "goal": large[::-1]}, np.zeros(2)))
+    live = shrink_observation({"image": large[0], "goal": large[2]})
+    assert all(np.array_equal(live[key], stored.observations[key][0]) for key in live)
     assert stored.observations["image"].nbytes < large.nbytes / 8
     assert np.array_equal(
         fit_frame("It", stored.observations["goal"][0], 4 / 3), fit_frame("It", large[2], 4 / 3)
