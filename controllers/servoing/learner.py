@@ -27,7 +27,7 @@ from mbrl.system.episode import Episode
 from mbrl.vision.dynamics.filters import FeatureDynamics
 from mbrl.vision.dynamics.flow import FlowDynamics
 from mbrl.vision.features import Features
-from mbrl.vision.frames import pack, shrink_episode, unpack
+from mbrl.vision.frames import pack, shrink_episode, shrink_observation, unpack
 
 IDENTIFICATION = 300  # [steps] that the first trials spend on the dynamics, if nothing else has
 SAME = 0.75  # a box that has this share of its weight in common with the last one is no news
@@ -198,6 +198,9 @@ class VisualServo(Learner, kind="VisualServo"):
     def _assess(self, episode: Episode, trial: Trial) -> None:
         self.dynamics.check([*self.episodes[:1], episode])
         trial.cost = None if episode.rewards is None else -float(episode.rewards.sum())
+
+    def _record(self, observation: Any) -> Any:
+        return shrink_observation(observation)
 
     def _keep(self, episode: Episode) -> Episode:
         return shrink_episode(episode)

@@ -1,5 +1,6 @@
 """The learning loop that every method shares: run, add, improve, report, checkpoint."""
 
+import copy
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -37,6 +38,10 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
         self._improvements = 0
         self._learned_from = 0
         self._checkpoint = Checkpoint()
+
+    def _record(self, observation: Any) -> Any:
+        """The copy of an observation that a trial keeps."""
+        return copy.deepcopy(observation)
 
     def _screen(self, episode: Episode, known: Sequence[Episode]) -> None:
         """Refuse an episode that contradicts the `known` ones."""
@@ -105,7 +110,9 @@ class Learner(PolicyKeeper, Saveable, ABC, kind="Learner"):
             for _ in range(trials):
                 report(f"Trial {len(self.history) + 1}: on the plant")
                 explorer = self.explorer
-                episode = run_episode(env, explorer, seed=self._seed("reset"), steps=steps)
+                episode = run_episode(
+                    env, explorer, seed=self._seed("reset"), steps=steps, keep=self._record
+                )
                 self._add([episode], explorer, lesson=curriculum.finish() if curriculum else None)
                 save()
                 finish_trial()
