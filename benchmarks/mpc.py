@@ -282,7 +282,7 @@ def swing_ups(seed, regressors, episodes):
 def planners(bench):
     regressors = [mbrl.GaussianProcess] + [mbrl.Ensemble] * (not bench.quick)
     settings = {"default": {"regressors": regressors, "episodes": 1 if bench.quick else 2}}
-    groups = bench.study("planners", swing_ups, 3, settings).table.groupby(["model", "planner"])
+    groups = bench.study("planners", swing_ups, 2, settings).table.groupby(["model", "planner"])
     show("Each planner's swing-up", groups[["success", "return", "mean_ms"]].mean().reset_index())
 
 
