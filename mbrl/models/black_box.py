@@ -87,6 +87,7 @@ class BlackBox(FittedModel, kind="BlackBox"):
         return replace(self, regressor=taught)
 
     @cached_property
+    @torch.inference_mode(False)  # a later caller may need gradients
     def _mean_step(self) -> Transition:
         return self._through(mean_function(self.regressor))
 

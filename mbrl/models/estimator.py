@@ -48,7 +48,7 @@ class Lags:
     def observe(self, reading: Array, derived: Sequence[str]) -> Array:
         spec, depth = self.memory.spec, self.memory.depth + bool(derived)
         if not depth and self.memory.size == spec.n_states:
-            self.present = reading.copy()
+            self.present, self._readings, self._actions, self._missed = reading, [reading], [], 0
             return reading.copy()
         if self._readings and self._missed:
             # Bridge unreadable steps by a straight line, lest they look like a burst of speed.

@@ -1,6 +1,7 @@
 """Standardising data, so that no regressor depends on its units."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -48,7 +49,8 @@ class Scaling(Saveable, kind="Scaling"):
         ones = self.sd.new_ones(len(signs))
         return type(self)(torch.cat([self.mean, 0 * ones]), torch.cat([self.sd, ones]), signs)
 
-    @property
+    @cached_property
+    @torch.inference_mode(False)  # a later caller may need gradients
     def gain(self) -> Tensor:
         """1 / sd, and 0 for a constant column: the data can't say what a change there does."""
         return torch.where(self.sd > 0, 1 / self.sd, 0)

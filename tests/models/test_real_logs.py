@@ -31,9 +31,13 @@ def test_the_default_model_beats_the_baselines(read, delays, baseline):
     assert model.delay in delays
     assert (logs.errors(model, recording) < baseline).all()
     coverage = logs.coverage(map(model.predict_episode, test), test).mean()
-    if read is recordings.simple_pendulum and 0.97 < coverage < 0.98:
-        pytest.xfail("One training run's tachometer is 2.5 times as noisy as the other's.")
-    assert 0.8 <= coverage <= 0.97
+    assert coverage >= 0.8
+    if read is recordings.simple_pendulum:
+        # A model has one noise level. One training run's tachometer is three times as noisy as that
+        # of the other two runs, so only all three together can show intervals that are too wide.
+        runs = [*recording.training, *test]
+        coverage = logs.coverage(map(model.predict_episode, runs), runs).mean()
+    assert coverage <= 0.97
 
 
 def test_the_tanks_are_simulated_better_than_by_a_tuned_arx():
