@@ -30,7 +30,8 @@ _VERSION = hashlib.sha256(_SOURCE).hexdigest()[:8]
 def compiled(function: Any, signature: str | None = None) -> Any:
     """A decorator. The code releases the GIL, and is cached wherever a folder is writable."""
     function.__qualname__ += f"_{_VERSION}"  # this names its cache
-    dispatcher: Any = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")(function)
+    options: Any = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    dispatcher: Any = njit(**options)(function)
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _Cache(function)  # as `enable_caching` does
     if signature:

@@ -64,7 +64,7 @@ class Form(NamedTuple):
 
     def compact(self, coefficients: Array) -> tuple["Form", np.ndarray]:
         """The form that these `coefficients` (p, c) need, and the places of those it keeps."""
-        size, used = self.terms.size(self), coefficients.any(0)
+        size, used = self.terms.size(self), np.asarray(coefficients.any(0))
         terms, kept = self.terms.compact(self, used[:size])
         return self._replace(terms=terms), np.append(
             np.flatnonzero(kept), np.arange(size, len(used))
