@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 SCALES = 1, 10
 QUICK = "logs", "policy"
 FURUTA, PENDULUM = "mbrl/FurutaSwingUp-v0", "mbrl/PendulumSwingUp-v0"
-TRANSFER = "--source-trials 1 --vary gravity=9 --episodes 1"
+TRANSFER = "--source-trials 1 --vary gravity=9 --trials 1"
 TUNE = "--experiment benchmarks.interfaces.calls:settling --over gain=0.1..20:log"
 
 # For each function in calls.py: the commands that follow it, and may use the files that it leaves.
@@ -39,7 +39,7 @@ PARTS = {
     "policy": [("export", "policy.mbrl", 20, "basis functions")],
     "mpc": [],
     "mpc_learner": [],
-    "adjustment": [("transfer", f"{FURUTA} {TRANSFER} --trials {{n}}", 1, "trial")],
+    "adjustment": [("transfer", f"{FURUTA} {TRANSFER} --episodes {{n}}", 1, "test episode")],
     "qlearning": [("curriculum", "--trials {n} --tests 1", 2, "trials")],
     "servoing": [("servo", "mbrl/WristCamera-v0 --steps {n} --trials 0 --episodes 1", 30, "steps")],
     "imitation": [

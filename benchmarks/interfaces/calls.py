@@ -15,7 +15,8 @@ from benchmarks.interfaces.meter import stepped, stepped_in_c, stepped_in_light_
 from benchmarks.plants import Plant
 
 # Play needs thousands of steps to see enough pushes on the table in PyBullet, and here a hundred.
-gym.register("Puck-v0", "tests.play.puck:Puck", kwargs={"control": "position", "steps": 30})
+PUCK = {"control": "position", "height": 36, "steps": 30}
+gym.register("Puck-v0", "tests.play.puck:Puck", kwargs=PUCK)
 RIG = """
 states = ["link", "link_rate", "motor", "motor_rate"]
 actions = { torque = [-3.0, 3.0] }
@@ -178,10 +179,9 @@ def imitation(k):
 
 
 def play(k):
-    env, size = gym.make("Puck-v0"), (90 * k, "steps")
+    env, size = gym.make("Puck-v0"), (3 * k, "trials")
     learner = controllers.PlayLearner.from_env(env)
-    episodes = [mbrl.run_episode(env, learner.explorer, seed=i) for i in range(3 * k)]
-    improved("`PlayLearner.improve`", size, learner, episodes)
+    timed("`PlayLearner.learn`", size, lambda: learner.learn(env, size[0], progress=False))
     stepped("Its policy's step", size, learner.policy, env, 15)
 
 
