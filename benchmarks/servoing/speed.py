@@ -11,8 +11,11 @@ from PIL import Image
 from benchmarks.common import show
 from controllers import VisualServo
 from mbrl.envs.plates import Plates
+from mbrl.vision.features import Features
+from mbrl.vision.matching import Matcher
 
 SIZES = (160, 120), (640, 480), (1280, 720)  # in rising order, since a process has one peak
+KINDS = "new goal", "prepared goal", "step", "lost"
 BOX = 0.35, 0.35, 0.65, 0.65
 
 
@@ -41,31 +44,36 @@ class Enlarged(gym.Wrapper):
         return np.array(Image.fromarray(frame).resize(self.size, Image.Resampling.NEAREST))
 
 
+def replayed(policy, observations):
+    """The time of each step [ms], from a reset."""
+    policy.reset()
+    times = [time.process_time()]
+    for observation in observations:
+        policy(observation)
+        times.append(time.process_time())
+    return 1000 * np.diff(times)
+
+
 def step_times(env, policy, episodes):
-    """The median of each kind of step [ms]."""
-    times = {}
-
-    def timed(kind, observation):
-        started = time.process_time()
-        action = policy(observation)
-        times.setdefault(kind, []).append(1000 * (time.process_time() - started))
-        return action
-
+    """The median of each kind of step, of which each is the quickest of three replays [ms]."""
+    rows = []
     for seed in range(episodes):
-        elsewhere, (first, _) = env.reset(seed=seed + 50)[0]["image"], env.reset(seed=seed)
-        timed("new goal", first)
+        elsewhere, seen = env.reset(seed=seed + 50)[0], [env.reset(seed=seed)[0]]
         policy.reset()
-        action = timed("prepared goal", first)
-        for _ in range(6):
-            action = timed("step", env.step(action)[0])
-        for _ in range(2):
-            timed("lost", first | {"image": elsewhere})
-    return {kind: np.median(values) for kind, values in times.items()}
+        for _ in range(3):
+            seen.append(env.step(policy(seen[-1]))[0])
+        seen.append(seen[0] | {"image": elsewhere["image"]})
+        replays = []
+        for _ in range(3):
+            policy.prepare(elsewhere["goal"])
+            replays.append([*replayed(policy, seen[:1]), *replayed(policy, seen)])
+        rows.append(np.min(replays, axis=0)[[0, 1, 4, 5]])
+    return dict(zip(KINDS, np.median(rows, axis=0), strict=True))
 
 
 def speed(bench):
-    steps, episodes, rows = *((30, 1) if bench.quick else (300, 7)), []
-    VisualServo.from_env(Plates()).learn_dynamics(Plates(), 12, progress=False)  # loads the code
+    steps, episodes, rows = *((30, 1) if bench.quick else (200, 5)), []
+    Matcher(Plates().reset(seed=0)[0]["goal"], Features()).prepare()  # loads the compiled code
     for size in SIZES:
         env = Enlarged(size)
         servo, started = VisualServo.from_env(env), time.process_time()
