@@ -92,6 +92,6 @@ def _learner(method: Method, env: Any, seed: int) -> Any:
 
 def _implied(learner: Any, given: dict[str, Any]) -> dict[str, Any]:
     """A learner can be carried on without its run's settings. Another command's can't."""
-    methods = {"PILCO": Method.pilco, "MPCLearner": Method.mpc}
+    methods: dict[str, str] = {"PILCO": Method.pilco, "MPCLearner": Method.mpc}
     method = methods.get(type(learner).__name__) or getattr(vars(learner).get("settings"), "q", "")
     return given | {"method": method, "seed": learner.seed} if method else {}

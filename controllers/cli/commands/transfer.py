@@ -52,7 +52,7 @@ def transfer(
     if not (target or vary) and source != CART_POLE:
         raise InputError(f"Say how the target differs from {source}, with --target or --vary.")
     constants: dict[str, dict] = grid(vary) if vary else {target: {}} if target else MASSES
-    behaviour = policy and read_policy(policy)
+    behaviour = read_policy(policy) if policy else None
 
     from controllers.cli.transfer_run import TransferRun
     from mbrl.core.progress import progress_bar, say
