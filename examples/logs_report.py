@@ -10,7 +10,7 @@ import mbrl
 
 # The recording: a pendulum's encoder in degrees, a clock that jitters, a motor 0.1 s late.
 rng, theta, omega, rows = np.random.default_rng(0), 0.0, 0.0, []
-torques = np.repeat(rng.uniform(-1.5, 1.5, 130), 150)
+torques = np.repeat(rng.uniform(-2, 2, 65), 300)
 for ms, acting in enumerate(np.append(np.zeros(100), torques[:-100])):
     if ms % 10 == 0 or rng.random() < 0.05:
         rows.append([ms, round(np.degrees(theta), 1), omega + rng.normal(0, 0.03), torques[ms]])
