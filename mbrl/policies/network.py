@@ -13,8 +13,10 @@ from mbrl.core.storage import given
 from mbrl.models.estimator import Estimator
 from mbrl.policies.base import StatePolicy
 from mbrl.policies.classic import ClassicNetwork, sine_squash
+from mbrl.policies.networks import ScheduledNetwork
 from mbrl.policies.setpoints import SetPoints
 from mbrl.system.memory import Memory
+from mbrl.system.rotations import Values, like, module_of
 from mbrl.system.spec import SystemSpec
 
 
@@ -65,15 +67,17 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
         """Those of the network that may be trained."""
         return [parameter for parameter in self.network.parameters() if parameter.requires_grad]
 
-    def features(self, states: Tensor) -> Tensor:
+    def features(self, states: Values) -> Values:
         """(..., size) to (..., f). A policy without memory takes any extended state."""
-        own, origin = states[..., : len(self.scale)], self.origin + self.aims @ self.setpoints.shift
+        own: Any = states[..., : len(self.scale)]
+        origin = self.origin + self.aims @ self.setpoints.shift
         if self.shift is not None:
-            own = own - (own - own.new_tensor(self.origin)) @ own.new_tensor(self.shift)
-        features = self._space.features((own - own.new_tensor(origin)) / own.new_tensor(self.scale))
+            own = own - (own - like(own, self.origin)) @ like(own, self.shift)
+        features = self._space.features((own - like(own, origin)) / like(own, self.scale))
         if not self.setpoints:
             return features
-        return torch.cat([features, own.new_tensor(self.aims).expand(*own.shape[:-1], -1)], dim=-1)
+        xp, shape = module_of(own), (*own.shape[:-1], len(self.setpoints))
+        return xp.concatenate([features, xp.broadcast_to(like(own, self.aims), shape)], -1)
 
     def pre_tanh(self, states: Tensor) -> Tensor:
         """The network's outputs (..., m)."""
@@ -88,6 +92,9 @@ class NetworkPolicy(StatePolicy, kind="NetworkPolicy"):
         return torch.addcmul(middle, reach, shares)
 
     def act(self, state: Array) -> Array:
+        if isinstance(self.network, ScheduledNetwork):
+            shares = np.tanh(self.network.on_array(self.features(state)))
+            return self.actuators.middle + self.actuators.reach * shares
         with torch.inference_mode():
             return self.squash(self.pre_tanh(torch.tensor(state[None])))[0].numpy()
 

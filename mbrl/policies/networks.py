@@ -1,11 +1,17 @@
 """The built-in policy networks: from features (..., f) to pre-tanh actions (..., m)."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import scipy.special
 import torch
 from torch import Tensor, nn
 
+from mbrl.core.errors import Array
 from mbrl.core.storage import Saveable
+from mbrl.system.rotations import module_of
+
+Reader = Callable[[Tensor], Any]
 
 
 class GainSchedule(NamedTuple):
@@ -14,23 +20,32 @@ class GainSchedule(NamedTuple):
     pre_tanh(z) = Σ softmaxₖ(−½ |z / lengthscale − centreₖ|²) (offsetₖ + gainₖ z)
     """
 
-    inverse_lengthscale: Tensor  # (f,)
-    centres: Tensor  # (k, f)
-    offsets: Tensor  # (k, m)
-    gains: Tensor  # (k, m, f)
+    inverse_lengthscale: Any  # (f,), all as tensors or all as arrays
+    centres: Any  # (k, f)
+    offsets: Any  # (k, m)
+    gains: Any  # (k, m, f)
+
+    def __call__(self, features: Any) -> Any:
+        xp, centres = module_of(features), self.centres
+        nearness = (features * self.inverse_lengthscale) @ centres.T - (centres**2).sum(-1) / 2
+        shares = nearness.softmax(-1) if xp is torch else scipy.special.softmax(nearness, -1)
+        laws = self.offsets + xp.einsum("kmf,...f->...km", self.gains, features)
+        return (shares[..., None] * laws).sum(-2)
 
 
 class ScheduledNetwork(nn.Module, Saveable, kind="BlendNetwork"):
     """A network that can be written as a `GainSchedule`."""
 
-    def gain_schedule(self) -> GainSchedule:
+    def gain_schedule(self, read: Reader = lambda tensor: tensor) -> GainSchedule:
+        """From its parameters, each as `read` gives it."""
         raise NotImplementedError
 
     def forward(self, features: Tensor) -> Tensor:
-        inverse_lengthscale, centres, offsets, gains = self.gain_schedule()
-        nearness = (features * inverse_lengthscale) @ centres.T - centres.square().sum(-1) / 2
-        laws = offsets + torch.einsum("kmf,...f->...km", gains, features)
-        return (nearness.softmax(-1).unsqueeze(-1) * laws).sum(-2)
+        return self.gain_schedule()(features)
+
+    def on_array(self, features: Array) -> Array:
+        """`forward` in NumPy, which for one control step is several times quicker."""
+        return self.gain_schedule(lambda tensor: tensor.numpy(force=True))(features)
 
     def state(self) -> dict[str, Any]:
         return dict(self.state_dict())
@@ -43,9 +58,9 @@ class LinearNetwork(ScheduledNetwork, kind="LinearNetwork"):
         super().__init__()
         self.gain, self.bias = nn.Parameter(gain), nn.Parameter(bias)
 
-    def gain_schedule(self) -> GainSchedule:
-        nowhere = torch.zeros_like(self.gain[:1]).detach()
-        return GainSchedule(nowhere[0], nowhere, self.bias[None], self.gain[None])
+    def gain_schedule(self, read: Reader = lambda tensor: tensor) -> GainSchedule:
+        nowhere = read(torch.zeros_like(self.gain[:1]).detach())
+        return GainSchedule(nowhere[0], nowhere, read(self.bias)[None], read(self.gain)[None])
 
 
 class RBFNetwork(ScheduledNetwork, kind="RBFNetwork"):
@@ -73,12 +88,9 @@ class RBFNetwork(ScheduledNetwork, kind="RBFNetwork"):
         self.log_width = nn.Parameter(log_width)  # (f,)
         self.shifts = nn.Parameter(torch.zeros_like(anchors) if shifts is None else shifts)
 
-    def gain_schedule(self) -> GainSchedule:
-        inverse_lengthscale = torch.exp(-self.log_width)
-        offsets = self.drives - (self.gains * self.anchors[:, None]).sum(-1)
-        return GainSchedule(
-            inverse_lengthscale,
-            self.anchors * inverse_lengthscale + self.shifts,
-            offsets,
-            self.gains,
-        )
+    def gain_schedule(self, read: Reader = lambda tensor: tensor) -> GainSchedule:
+        anchors, gains = read(self.anchors), read(self.gains)
+        inverse_lengthscale = module_of(anchors).exp(-read(self.log_width))
+        offsets = read(self.drives) - (gains * anchors[:, None]).sum(-1)
+        centres = anchors * inverse_lengthscale + read(self.shifts)
+        return GainSchedule(inverse_lengthscale, centres, offsets, gains)

@@ -36,9 +36,9 @@ def simulate_policy(
     if isinstance(policy, NetworkPolicy) and (coarse := _coarser(model, policy, steps)):
         first = coarse.memory.at_rest(start[None])
         drawn = Particles.draw(coarse, first, _count(coarse, steps), np.random.default_rng(0))
-        still = {"sensor": 0 * drawn.sensor, "process": 0 * drawn.process}
-        mean = Batch(replace(drawn, transition=coarse.transition(), **still), Engine())
-        states, pre_tanh = _interpolated(mean.run(policy)[0], model, coarse, steps)
+        none = np.zeros_like(drawn.sensor)
+        mean = replace(drawn, transition=coarse.transition(), sensor=none, process=none)
+        states, pre_tanh = _interpolated(Batch(mean, Engine()).run(policy)[0], model, coarse, steps)
         return Episode(states[0, :, : len(start)].numpy(), policy.squash(pre_tanh[0]).numpy())
     step, fit, n = MeanStep(model.transition()), model.fitted, model.spec.n_states
     decoding = decoding or Decoding.identity(model.spec)
