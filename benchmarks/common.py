@@ -1,6 +1,7 @@
 """The options and the results folder that the benchmarks share."""
 
 import argparse
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ class Bench:
     quick: bool
     jobs: int
     parts: list[str]
+    most_seeds: int = sys.maxsize
 
     @classmethod
     def from_command_line(cls, name, description, parts):
@@ -25,18 +27,19 @@ class Bench:
             "--quick", action="store_true", help="a small run, to see that it works"
         )
         parser.add_argument("--jobs", type=int, default=-1, help="processes; one a core by default")
+        parser.add_argument("--seeds", type=int, default=sys.maxsize, help="run at most so many")
         parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
         options = parser.parse_args()
         if unknown := set(options.parts) - set(parts):
             parser.error(f"unknown parts: {', '.join(unknown)}")
         folder = options.out / (f"{name}-quick" if options.quick else name)
-        return cls(folder, options.quick, options.jobs, options.parts or list(parts))
+        return cls(folder, options.quick, options.jobs, options.parts or list(parts), options.seeds)
 
     def study(self, name, experiment, seeds, settings=None):
         """Run a study, on one seed in quick mode, and save its table."""
         results = mbrl.study(
             experiment,
-            1 if self.quick else seeds,
+            1 if self.quick else min(seeds, self.most_seeds),
             settings,
             folder=self.folder / name,
             jobs=self.jobs,

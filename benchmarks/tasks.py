@@ -9,7 +9,7 @@ from benchmarks.common import main, show
 from controllers import PILCO, MPCLearner
 
 os.environ.setdefault("MUJOCO_GL", "off")  # nothing is rendered
-SEEDS, SAC_EPISODES = int(os.environ.get("SEEDS", 5)), 10  # SAC gets this many times the episodes
+SEEDS, SAC_EPISODES = 5, 10  # SAC gets this many times the episodes
 
 
 class Task(NamedTuple):
