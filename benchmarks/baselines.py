@@ -10,7 +10,7 @@ from benchmarks.common import main, show
 from controllers import PILCO
 from mbrl.core.tables import save_csv
 
-SEEDS = int(os.environ.get("SEEDS", 5))
+SEEDS = 5
 DEVICE = os.environ.get("DEVICE", "cpu")  # for the runs on images
 REACH, PICK = "mbrl/PandaReach-v0", "mbrl/PandaPickAndPlace-v0"
 FROM_IMAGES = functools.partial(gym.make, REACH, observation="rgbd")

@@ -2,7 +2,6 @@
 
 import functools
 import importlib.util
-import os
 import time
 
 import gymnasium as gym
@@ -13,7 +12,7 @@ from controllers import PlayLearner
 from controllers.play.film import attempts
 from tests.play.puck import ORANGE, Puck, random_episodes
 
-SEEDS = int(os.environ.get("SEEDS", "3"))
+SEEDS = 3
 SCENES = {
     "table": functools.partial(gym.make, "mbrl/Pushing-v0"),
     "two pucks, velocity": functools.partial(Puck, clutter=True),
