@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 import mbrl
-from benchmarks.servoing.poster import Poster
 from controllers import GraspLearner, ImitationPolicy, PlayLearner, load
 from controllers.play.policy import PlayPolicy
+from mbrl.envs.poster import Poster
 from mbrl.vision.crops import SIZE
 from tests.grasping.bars import Bars
 from tests.imitation.scenes import demonstration
