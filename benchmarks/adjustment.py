@@ -64,16 +64,16 @@ def adjust(bench, title, names, seeds, scored):
 
 
 def masses(bench):
-    adjust(bench, "masses", MASSES, 3, (0, 1, 2)).plot(bench.folder / "masses.png", "success")
+    adjust(bench, "masses", MASSES, 2, (0, 1, 2)).plot(bench.folder / "masses.png", "success")
 
 
 def bullet(bench):
-    adjust(bench, "bullet", ["ODE to PyBullet"], 3, (0, 1, 2))
+    adjust(bench, "bullet", ["ODE to PyBullet"], 1, (0, 3))
 
 
 def long_pole(bench):
-    adjust(bench, "long-pole", ["1.6× pole length, with a cost"], 3, (0, 1, 2))
-    table = adjust(bench, "long-pole-no-cost", ["1.6× pole length"], 3, (1,)).table
+    adjust(bench, "long-pole", ["1.6× pole length, with a cost"], 1, (0, 3))
+    table = adjust(bench, "long-pole-no-cost", ["1.6× pole length"], 1, (1,)).table
     said = table.query("trial == 1").note.str.contains("are infeasible").mean()
     print(f"The share of seeds that call the paths infeasible: {said:.2f}")
 
