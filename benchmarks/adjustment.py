@@ -5,11 +5,11 @@ import time
 import warnings
 
 import mbrl
-from benchmarks.adjustment_targets import BULLET, LONG_POLE, MASSES, OTHERS, ROUGH
+from benchmarks.adjustment_targets import BULLET, LONG_POLE, MASSES, ROUGH
 from benchmarks.common import main, show
 from controllers import PILCO, PolicyAdjustment, load
 
-PAIRS = MASSES | {"ODE to PyBullet": BULLET} | LONG_POLE | ROUGH | OTHERS
+PAIRS = MASSES | {"ODE to PyBullet": BULLET} | LONG_POLE | ROUGH
 SOURCE_TRIALS, SOURCE_EPISODES = 2, 5
 
 
@@ -83,9 +83,5 @@ def rough(bench):
     print(f"Trials that left the state limits: {table.left_limits.sum():.0f}")
 
 
-def others(bench):
-    adjust(bench, "others", OTHERS, 1, (0, 2))
-
-
 if __name__ == "__main__":
-    main("adjustment", __doc__, [rough, masses, bullet, long_pole, others])
+    main("adjustment", __doc__, [rough, masses, bullet, long_pole])
