@@ -87,7 +87,7 @@ def test_a_text_that_parquet_stores_once_counts_every_time(tmp_path, monkeypatch
     [
         ("a.h5", b"\x89HDF\r\n\x1a\n\0\0", r"the format \.h5 isn't known.*\.mcap"),
         ("a.json", b'{"time": [0, 1]}', r"the format \.json isn't known"),
-        ("a.mat.gz", gzip.compress(b"MATLAB"), "unpack it"),
+        ("a.mat.gz", gzip.compress(b"MATLAB", mtime=0), "unpack it"),
         ("a.mat", b"MATLAB 7.3".ljust(124) + b"\0\2IM", "'-v7'"),
     ],
 )
