@@ -71,7 +71,7 @@ def random_episodes(count, steps):
 
 def cart_pole_search(count, steps):
     plant, episodes = gym.make(CART_POLE).unwrapped, random_episodes(count, steps)
-    model = mbrl.Dynamics(plant.system_spec).fit(episodes)
+    model = mbrl.Dynamics(plant.system_spec, mbrl.GaussianProcess()).fit(episodes)
     return PolicySearch(model, plant.cost, episodes, steps, np.random.default_rng(0))
 
 

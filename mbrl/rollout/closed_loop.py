@@ -34,10 +34,7 @@ def simulate_policy(
     With a `decoding`, the start, the observations and the steps are raw ones.
     """
     if isinstance(policy, NetworkPolicy) and (coarse := _coarser(model, policy, steps)):
-        first = coarse.memory.at_rest(start[None])
-        drawn = Particles.draw(coarse, first, _count(coarse, steps), np.random.default_rng(0))
-        none = np.zeros_like(drawn.sensor)
-        mean = replace(drawn, transition=coarse.transition(), sensor=none, process=none)
+        mean = Particles.nominal(coarse, coarse.memory.at_rest(start[None]), _count(coarse, steps))
         states, pre_tanh = _interpolated(Batch(mean, Engine()).run(policy)[0], model, coarse, steps)
         return Episode(states[0, :, : len(start)].numpy(), policy.squash(pre_tanh[0]).numpy())
     step, fit, n = MeanStep(model.transition()), model.fitted, model.spec.n_states

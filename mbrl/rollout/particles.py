@@ -49,6 +49,12 @@ class Particles:
         transition = model.draw(len(start), rng)
         return cls(transition, start, sensor, process, fit.origin, fit.scale, memory)
 
+    @classmethod
+    def nominal(cls, model: ForwardModel, start: Array, horizon: int) -> Self:
+        """As `draw`, but each follows the model's mean, without noise."""
+        fit, none = model.fitted, np.zeros((len(start), horizon, model.memory.size))
+        return cls(model.transition(), start, none, none, fit.origin, fit.scale, model.memory)
+
     def sensor_under(self, pushes: Array) -> Array:
         """`sensor`, less any `pushes` (p, T, m) in memory: a policy recalls only what it sent."""
         still = np.zeros((*pushes.shape[:2], self.memory.spec.n_states))

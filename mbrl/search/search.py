@@ -17,6 +17,7 @@ from mbrl.optim.adam import Adam
 from mbrl.optim.base import TorchObjective
 from mbrl.policies.network import NetworkPolicy
 from mbrl.rollout.engine import Batch
+from mbrl.rollout.particles import Particles
 from mbrl.search.adversary import Adversary
 from mbrl.search.initial import initial_policies, regulator
 from mbrl.search.problem import SearchProblem
@@ -117,7 +118,10 @@ class PolicySearch(SearchProblem):
             return None
         batch = self.batch(math.ceil(self.engine.particles / 2))
         policy = regulator(self, batch)
-        return policy if self.settling_time(policy, batch) < self.horizon / 2 else None
+        # Plans are made on the mean, so they can't help with what only its draws get wrong.
+        mean = Particles.nominal(self.model, batch.particles.start, self.horizon)
+        settled = self.settling_time(policy, replace(batch, particles=mean))
+        return policy if settled < self.horizon / 2 else None
 
     def _steps_that_matter(self, policies: Sequence[NetworkPolicy]) -> int:
         """Those in which the best of `policies` reaches the goal, and is seen to hold it."""
