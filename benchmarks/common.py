@@ -1,14 +1,10 @@
 """The options and the results folder that the benchmarks share."""
 
 import argparse
-import functools
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import gymnasium as gym
-
-import controllers
 import mbrl
 from mbrl.core.tables import save_csv
 
@@ -50,13 +46,6 @@ class Bench:
         )
         save_csv(self.folder / f"{name}.csv", results.table)
         return results
-
-
-@functools.cache  # in a script, a cached function couldn't be sent to a worker
-def warm_up():
-    """Imports and compilation happen once in a process, and are no part of a wait."""
-    env = gym.make("mbrl/RoughPendulumSwingUp-v0", steps=200)
-    controllers.PILCO.from_env(env, seed=100).learn(env, 1, progress=False)
 
 
 def show(title, table):

@@ -6,7 +6,7 @@ import time
 import gymnasium as gym
 
 import mbrl
-from benchmarks.common import main, show, warm_up
+from benchmarks.common import main, show
 from benchmarks.rough_furuta import DeskFuruta
 from benchmarks.rough_held_out import HELD_OUT
 from controllers import PILCO
@@ -35,6 +35,13 @@ class Watched(gym.Wrapper):
         *outcome, info = self.env.step(action)
         self.touched[-1], self.running = info["end_stop"], time.process_time() - self._started
         return (*outcome, info)
+
+
+@functools.cache
+def warm_up():
+    """Imports and compilation happen once in a process, and are no part of a wait."""
+    env = SWING_UPS["pendulum"](steps=200)
+    PILCO.from_env(env, seed=100).learn(env, 1, progress=False)
 
 
 def curve(seed, rig, trials=4, episodes=10):

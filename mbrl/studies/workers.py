@@ -2,7 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
+import io
 import json
+import pickle
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +27,33 @@ Task = tuple[Experiment, Run, Mapping[str, Any]]
 KILLED = "The run's process was killed or crashed. If memory ran out, try fewer `jobs`."
 
 
+class _Job:
+    """An experiment in one setting, which travels with the script's cached functions."""
+
+    def __init__(self, experiment: Experiment, setting: Mapping[str, Any]) -> None:
+        self.experiment, self.setting = experiment, setting
+
+    def __reduce__(self) -> Any:
+        _Pickler(packed := io.BytesIO()).dump((self.experiment, self.setting))
+        return _unpacked, (packed.getvalue(),)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # cloudpickle sends those by name, which means nothing to a worker.
+        if isinstance(value, functools._lru_cache_wrapper) and value.__module__ == "__main__":
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _unpacked(packed: bytes) -> _Job:
+    return _Job(*pickle.loads(packed))
+
+
+def _cached(function: Callable[..., Any], parameters: Any) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
 def on_processes(tasks: Sequence[Task], jobs: int) -> Iterator[Run]:
     """Each task's run, as it finishes.
 
@@ -36,7 +66,7 @@ def on_processes(tasks: Sequence[Task], jobs: int) -> Iterator[Run]:
 
     def pool(some: list[Task]) -> Iterator[Run]:
         parallel = joblib.Parallel(jobs, batch_size=1, return_as="generator_unordered")
-        for run in parallel(joblib.delayed(_execute)(*task, environments) for task in some):
+        for run in parallel(joblib.delayed(_execute)(*_job(t), environments) for t in some):
             del left[run.setting, run.seed]
             yield run
 
@@ -54,9 +84,7 @@ def on_dask(tasks: Sequence[Task], scheduler: str) -> Iterator[Run]:
     """Each task's run, as it finishes on the cluster at the address `scheduler`."""
     distributed, environments = import_extra("distributed", "dask"), _registered()
     with distributed.Client(scheduler, set_as_default=False) as client:
-        futures = {
-            client.submit(_execute, *task, environments, pure=False): task[1] for task in tasks
-        }
+        futures = {client.submit(_execute, *_job(t), environments, pure=False): t[1] for t in tasks}
         for future in distributed.as_completed(futures, loop=client.loop):
             if future.status == "finished":
                 yield future.result()
@@ -65,9 +93,12 @@ def on_dask(tasks: Sequence[Task], scheduler: str) -> Iterator[Run]:
                 yield futures[future]
 
 
-def _execute(
-    experiment: Experiment, run: Run, setting: Mapping[str, Any], environments: Mapping[str, bytes]
-) -> Run:
+def _job(task: Task) -> tuple[_Job, Run]:
+    experiment, run, setting = task
+    return _Job(experiment, setting), run
+
+
+def _execute(job: _Job, run: Run, environments: Mapping[str, bytes]) -> Run:
     for name, packed in environments.items():
         with contextlib.suppress(ImportError, AttributeError):  # its code is not on this worker
             gym.registry[name] = cloudpickle.loads(packed)
@@ -75,7 +106,7 @@ def _execute(
         started = time.process_time()
         try:
             with silence():
-                result = experiment(run.seed, **setting)
+                result = job.experiment(run.seed, **job.setting)
             rows = [result] if isinstance(result, Mapping) else list(result)
             run.rows = json.loads(json.dumps(rows, default=lambda number: number.item()))
         except Exception:

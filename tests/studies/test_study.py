@@ -136,7 +136,7 @@ def test_processes_and_a_dask_cluster_give_the_same():
 
 
 SCRIPT = """
-import os, sys
+import functools, os, sys
 import gymnasium as gym
 import mbrl
 
@@ -146,13 +146,17 @@ class Rig(gym.Env):
 gym.register("ByClass-v0", Rig)
 gym.register("ByName-v0", "__main__:Rig", max_episode_steps=7)
 
+@functools.cache
+def made(name):
+    return gym.make(name)
+
 def experiment(seed):
     if seed == 1:
         os._exit(9)  # as the kernel ends a process that is out of memory
     import torch
     gym.make("ByClass-v0")
     torch.ones(10**6).sum()
-    steps = gym.make("ByName-v0").spec.max_episode_steps
+    steps = made("ByName-v0").spec.max_episode_steps
     return {"steps": steps, "threads": torch.get_num_threads()}
 
 mbrl.study(experiment, 3, jobs=2, progress=False).table.to_csv(sys.argv[1])
