@@ -1,4 +1,4 @@
-"""Rough rigs of other kinds, rates and units, on which no default has been tuned.
+"""Rough rigs of other kinds, rates and units, beside those that the defaults were chosen on.
 
 Each one's `by_hand` does its task from the true state, which shows that the task can be done.
 """
