@@ -182,22 +182,21 @@ class MechanismFit:
         """The cyclic coordinates among the angles that spin: the equations don't depend on them."""
         spec, mean = self.memory.spec, self.posterior.mean
         turns = np.max([np.ptp(path, axis=0) for path in self.estimate.segments.record.paths], 0)
-        some, v = slice(None, None, 1 + len(self.states) // 64), mean.form.velocities
-        poses, actions = self.states[some, : self.memory.motion], self.steps.actions[some]
+        spinning = [place for place in spec.index(spec.angles) if turns[place] > SPINNING]
+        if not spinning:
+            return []
+        (poses, actions), v = self._samples, mean.form.velocities
         after, slopes = mean.linearise(np.c_[poses, actions], actions)
         shares = slopes[:, v].std(0) / (after - np.c_[poses, actions])[:, v].std(0)[:, None]
-        spinning = [place for place in spec.index(spec.angles) if turns[place] > SPINNING]
         return [place for place in spinning if shares[:, place].max() < CYCLIC]
 
     @property
     def planning_stride(self) -> int:
         """The control steps in a step of a plan, from the plant's own time scales."""
-        n, dt = self.memory.motion, self.memory.spec.dt
-        some, mean = slice(None, None, 1 + len(self.states) // 64), self.posterior.mean
-        poses, spec = self.states[some, :n], self.memory.spec
-        record = self.estimate.segments.record
+        spec, dt, mean = self.memory.spec, self.memory.spec.dt, self.posterior.mean
+        (poses, actions), record = self._samples, self.estimate.segments.record
         if spec.body:  # its spin is quick, but sums to an attitude that isn't
-            rate = probing.natural_rate(mean, spec, poses, self.steps.actions[some])
+            rate = probing.natural_rate(mean, spec, poses, actions)
             rate = max(rate, record.rate / SPIN)
         else:
             rate = max(mean.natural_rate(poses), record.rate_without(self.wheels))
@@ -215,6 +214,12 @@ class MechanismFit:
         known = steps.actions[rows], steps.context_changes(rows, self.memory)
         path = open_loop(step.transition(), self.states[starts], *known)[..., :n]
         return spec.as_read(path, steps.states[starts, :n], self.memory.derived) - steps.after[rows]
+
+    @property
+    def _samples(self) -> tuple[Array, Array]:
+        """At most 64 states, without their memory, and the actions taken in them."""
+        some = slice(None, None, 1 + len(self.states) // 64)
+        return self.states[some, : self.memory.motion], self.steps.actions[some]
 
     @cached_property
     def _held_out_means(self) -> Array:
